@@ -1,0 +1,59 @@
+/*
+ * A channel for testing handlers: a real pipeline with no socket, on a clock that you move.
+ * Each call ends by running the tasks and the deadlines that are due.
+ */
+#ifndef FYKE_EMBEDDED_H
+#define FYKE_EMBEDDED_H
+
+#include <fyke/pipeline.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct fk_embedded fk_embedded;
+
+/* Makes an active channel. Returns 0, -ENOMEM, or what an on_added returned. */
+int fk_embedded_new(fk_embedded **out, const fk_stage *pipeline);
+
+/* Ends the channel if it is open, and frees it with the messages that nobody took. */
+void fk_embedded_free(fk_embedded *channel);
+
+/* One read and a read-complete, as from a socket. A paused channel gets them all the same. */
+void fk_embedded_feed(fk_embedded *channel, fk_bytes bytes);
+void fk_embedded_feed_msg(fk_embedded *channel, fk_msg msg);
+
+/* Writes through every handler, and flushes. */
+void fk_embedded_write(fk_embedded *channel, fk_msg msg);
+
+/*
+ * Each takes the oldest message that came out of the pipeline: at the application's end, or at the
+ * socket's. It is lent until the next one is taken there. With none waiting, its type is NULL.
+ */
+fk_msg fk_embedded_next_read(fk_embedded *channel);
+fk_msg fk_embedded_next_written(fk_embedded *channel);
+
+/* Takes all the written bytes up to the first message of another type, joined, lent likewise. */
+fk_bytes fk_embedded_output(fk_embedded *channel);
+
+/* Takes the oldest error that no handler dealt with, or 0. Such an error leaves the channel open.
+ */
+int fk_embedded_next_error(fk_embedded *channel);
+
+/* Moves the clock. With 0, it only runs what is due. */
+void fk_embedded_advance(fk_embedded *channel, fk_time time);
+
+/* Acts as an accepted socket whose output crosses a water mark. */
+void fk_embedded_set_writable(fk_embedded *channel, bool writable);
+
+/*
+ * The context in the socket's place, or NULL once the channel has ended. Fire other events from it,
+ * or find and edit handlers; then call fk_embedded_advance().
+ */
+fk_ctx *fk_embedded_head(fk_embedded *channel);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

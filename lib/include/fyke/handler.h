@@ -1,0 +1,154 @@
+/*
+ * Handlers. A channel is a connection and its pipeline: a list of handlers, of which the first is
+ * the socket. Inbound events travel away from the socket and outbound ones towards it. Each goes to
+ * the next handler that has a function for it, and no further unless that handler passes it on.
+ *
+ *   1. Arguments are lent until the call returns. To hold one longer, keep it; drop what you kept.
+ *   2. Nothing is freed under you: closing and removing take effect after your function returns.
+ *   3. Store a fk_ref, never a fk_ctx *.
+ *   4. Pipeline calls return nothing: a failure travels as an error on its channel.
+ */
+#ifndef FYKE_HANDLER_H
+#define FYKE_HANDLER_H
+
+#include <fyke/loop.h>
+#include <fyke/message.h>
+
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A handler's place in one pipeline. */
+typedef struct fk_ctx fk_ctx;
+
+/* One constant table serves every channel. Any function may be NULL. */
+typedef struct {
+    const char *name;
+    size_t state_size; /* zeroed memory for each channel: see fk_state() */
+
+    /* First and last. If on_added returns -errno the handler is not added, and that is all. */
+    int (*on_added)(fk_ctx *ctx, const void *cfg);
+    void (*on_removed)(fk_ctx *ctx);
+
+    /* Inbound. */
+    void (*on_active)(fk_ctx *ctx);
+    void (*on_read)(fk_ctx *ctx, fk_msg msg);
+    void (*on_read_complete)(fk_ctx *ctx);              /* a batch of reads is over */
+    void (*on_input_end)(fk_ctx *ctx);                  /* unhandled, it closes the channel */
+    void (*on_event)(fk_ctx *ctx, fk_msg event);        /* whatever handlers tell each other */
+    void (*on_writability)(fk_ctx *ctx, bool writable); /* output has crossed a water mark */
+    void (*on_drain)(fk_ctx *ctx);                      /* the server is stopping: finish, close */
+    void (*on_error)(fk_ctx *ctx, int err);             /* unhandled, it is logged and closes */
+    void (*on_inactive)(fk_ctx *ctx);                   /* closed; only follows on_active */
+
+    /*
+     * A decoder has this for bytes; other messages go to its on_read, or past it. `in` is all the
+     * input that it has not consumed. It returns how much it consumed, and is called again with the
+     * rest; or 0, to wait for more; or -errno, to fire that error and discard all further input.
+     * It is not called while the channel is paused or closing. What it has not consumed when it is
+     * removed goes to the next handler.
+     */
+    ssize_t (*on_decode)(fk_ctx *ctx, fk_bytes in);
+
+    /* Outbound. */
+    void (*on_write)(fk_ctx *ctx, fk_msg msg);
+    void (*on_flush)(fk_ctx *ctx);
+    void (*on_close)(fk_ctx *ctx);
+
+    /* For this handler alone: see fk_set_deadline(). */
+    void (*on_deadline)(fk_ctx *ctx);
+} fk_handler;
+
+/* The handler's own memory on this channel, valid until on_removed returns. */
+void *fk_state(fk_ctx *ctx);
+
+/* The `cfg` of the stage that added the handler. */
+void *fk_config(const fk_ctx *ctx);
+
+/* The loop that runs the channel. */
+fk_loop *fk_loop_of(const fk_ctx *ctx);
+
+/* Each of these passes an inbound event to the handlers after `ctx`. */
+void fk_fire_active(fk_ctx *ctx);
+void fk_fire_read(fk_ctx *ctx, fk_msg msg);
+void fk_fire_read_complete(fk_ctx *ctx);
+void fk_fire_input_end(fk_ctx *ctx);
+void fk_fire_event(fk_ctx *ctx, fk_msg event);
+void fk_fire_writability(fk_ctx *ctx, bool writable);
+void fk_fire_drain(fk_ctx *ctx);
+void fk_fire_error(fk_ctx *ctx, int err);
+void fk_fire_inactive(fk_ctx *ctx);
+
+/*
+ * Passes a message to the handlers before `ctx`. The socket queues it, and sends what is queued
+ * when the batch of reads or the turn ends. Writes to a socket that is closing are dropped.
+ */
+void fk_write(fk_ctx *ctx, fk_msg msg);
+
+/* fk_write() for bytes. */
+static inline void fk_write_bytes(fk_ctx *ctx, fk_bytes bytes)
+{
+    fk_write(ctx, FK_MSG(fk_bytes, &bytes));
+}
+
+/* Sends what is queued now, as far as the kernel takes it. */
+void fk_flush(fk_ctx *ctx);
+
+/* Stops reading, sends what is queued, then closes. Closing twice is harmless. */
+void fk_close(fk_ctx *ctx);
+
+/* Closes without asking any handler, and drops what is queued. */
+void fk_abort(fk_ctx *ctx);
+
+/* Fires an error that the channel cannot survive, then aborts it. */
+void fk_fail(fk_ctx *ctx, int err);
+
+/* Whether the channel is neither closing nor closed. */
+bool fk_is_open(const fk_ctx *ctx);
+
+/* False from when queued output passes the high water mark until it is below the low one. */
+bool fk_is_writable(const fk_ctx *ctx);
+
+/*
+ * Back-pressure. While any handler holds a pause, the socket is not read and decoders hand on no
+ * more frames. A handler holds at most one, and loses it when removed. Input flows again soon after
+ * the last fk_resume(), never inside it.
+ */
+void fk_pause(fk_ctx *ctx);
+void fk_resume(fk_ctx *ctx);
+
+/* Whether any handler holds a pause, the socket included. */
+bool fk_is_paused(const fk_ctx *ctx);
+
+/*
+ * Calls on_deadline once, `delay` after fk_loop_now(). Each handler has one deadline, which a new
+ * one replaces and FK_NEVER or removal cancels. It is cheap enough to set for every message.
+ */
+void fk_set_deadline(fk_ctx *ctx, fk_time delay);
+
+/* For a decoder: waiting with more input than this is the error -EMSGSIZE. 16 MiB at first. */
+void fk_limit_input(fk_ctx *ctx, size_t size);
+
+/* For a decoder, outside on_decode: how many bytes it has been given and has not consumed. */
+size_t fk_pending_input(const fk_ctx *ctx);
+
+/* A weak reference to a handler on a channel. A zeroed one refers to nothing. */
+typedef struct {
+    fk_loop *loop;
+    uint32_t slot;
+    uint32_t generation;
+} fk_ref;
+
+/* A reference that is safe to store for as long as the loop exists. It needs no release. */
+fk_ref fk_ref_of(const fk_ctx *ctx);
+
+/* On the loop's thread: the context, good until your function returns, or NULL if it is gone. */
+fk_ctx *fk_ref_get(fk_ref ref);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,91 @@
+/*
+ * An HTTP/1.1 server codec. Handlers after it read fk_http_request and write fk_http_response, now
+ * or later and in any order: responses leave in the order of their requests. The codec answers
+ * malformed, oversized and overdue requests itself, with {"error":"the cause"}, and closes.
+ */
+#ifndef FYKE_HTTP_H
+#define FYKE_HTTP_H
+
+#include <fyke/pipeline.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Zero is the default in each field. FK_NEVER turns a timeout off. */
+typedef struct {
+    size_t max_target;    /* longer gets 414; 32 KiB */
+    size_t max_head;      /* more bytes of fields, or more than 100 fields, get 431; 32 KiB */
+    size_t max_body;      /* longer gets 413; 64 MiB, or no limit if bodies are streamed */
+    fk_time head_timeout; /* from a request's first byte to the end of its head; 30 s */
+    fk_time body_timeout; /* between reads of a body; 30 s */
+    fk_time idle_timeout; /* with no request under way; 75 s */
+    bool stream_bodies;   /* hand bodies on as fk_http_chunk, as they arrive */
+} fk_http_options;
+
+/* The codec, named "http". `options` may be NULL, and is not copied. */
+fk_stage fk_http_server(const fk_http_options *options);
+
+typedef struct {
+    fk_bytes name;
+    fk_bytes value;
+} fk_http_header;
+
+/*
+ * Each request needs one response with its `id`.
+ *
+ * When a body that is not streamed has yet to arrive, the head alone is first fired as an event,
+ * with `body_follows` set. A response written during that event refuses the request: the body takes
+ * no memory, the client is not told to continue, and the connection closes after the response.
+ */
+typedef struct {
+    uint32_t id;
+    fk_bytes method;
+    fk_bytes path;  /* as sent, still percent-encoded */
+    fk_bytes query; /* after the '?', likewise */
+    const fk_http_header *headers;
+    size_t header_count;
+    fk_bytes body;
+    bool body_follows; /* `body` is empty, and comes as chunks */
+} fk_http_request;
+
+/*
+ * The codec adds Date, Connection and the framing fields. A response with a field that is not valid
+ * HTTP, or is the codec's to set, is logged and becomes a 500.
+ */
+typedef struct {
+    uint32_t id;
+    int status;               /* 0 is 200 */
+    const char *content_type; /* NULL is none */
+    const fk_http_header *headers;
+    size_t header_count;
+    fk_bytes body;
+    bool body_follows; /* `body` is only the start, and chunks bring the rest */
+    bool close;        /* this is the connection's last response */
+} fk_http_response;
+
+/* A piece of a streamed body, in either direction. */
+typedef struct {
+    uint32_t id;
+    fk_bytes data;
+    bool last;
+} fk_http_chunk;
+
+extern const fk_type fk_http_request_type;
+extern const fk_type fk_http_response_type;
+extern const fk_type fk_http_chunk_type;
+
+/* The value of the first field with this name, in any case, or NULL. */
+const fk_bytes *fk_http_find_header(const fk_http_request *request, fk_bytes name);
+
+/* fk_write() for a response. */
+static inline void fk_http_respond(fk_ctx *ctx, const fk_http_response *response)
+{
+    fk_write(ctx, FK_MSG(fk_http_response, response));
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,72 @@
+/*
+ * An asynchronous Redis client. All callers on a loop share its one link, which is written once per
+ * turn and reconnects by itself. Commands run in the order of the calls, and one that may have run
+ * is never sent again. Commands that block or change the link (BLPOP, SELECT, SUBSCRIBE) would harm
+ * the other callers: do not send them.
+ *
+ * A call that returned 0 gets its callback on the loop, never inside the call. Its `err` is one of:
+ *   -ENOTCONN    the link could not be made, and the command was not sent: see fk_redis_problem()
+ *   -ECONNRESET  the link was lost, and the command may have run
+ *   -ETIMEDOUT   no reply came in time, and the command may have run or may yet
+ *   -ENOMEM      the command ran, but its reply did not fit in memory
+ *   -ECANCELED   the client was closed
+ */
+#ifndef FYKE_REDIS_H
+#define FYKE_REDIS_H
+
+#include <fyke/bytes.h>
+#include <fyke/loop.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct fk_redis fk_redis;
+struct redisReply;
+
+typedef struct {
+    /* redis://[[user]:password@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
+    const char *url;
+    fk_time timeout; /* from a call to its last reply; 0 is 5 s */
+    /* May be NULL. Called when the link has become ready for commands, and when it is lost. */
+    void (*on_link)(void *arg, bool up);
+    void *arg;
+} fk_redis_options;
+
+/* NULL if the URL can be used, or else a constant sentence that says why not. */
+const char *fk_redis_check_url(const char *url);
+
+/* Makes a client, which starts to connect. `options` is copied. Returns 0, -EINVAL or -ENOMEM. */
+int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options);
+
+/* Cancels the calls that are waiting, and frees the client. A callback may call it. */
+void fk_redis_close(fk_redis *redis);
+
+/* Why the link last failed, without the password; lent until the caller returns to the loop. */
+const char *fk_redis_problem(const fk_redis *redis);
+
+/* The reply is lent, and NULL if `err` is not 0. An error from Redis is a reply. */
+typedef void fk_redis_reply_fn(void *arg, int err, const struct redisReply *reply);
+
+/*
+ * Sends one command, given in hiredis's format: each %s or %b is one argument, whatever it holds.
+ * A reply nested deeper than hiredis reads (7 levels in 0.14) is the error -EPROTO.
+ * Returns 0, -EINVAL for a bad format or an empty command, or -ENOMEM.
+ */
+int fk_redis_command(fk_redis *redis, fk_redis_reply_fn *done, void *arg, const char *format, ...);
+
+/* The reply is one whole RESP value, lent, or empty if `err` is not 0. */
+typedef void fk_redis_frame_fn(void *arg, int err, fk_bytes reply);
+
+/*
+ * Sends `count` commands, already in RESP and lent, with no other caller's between them. `done` is
+ * called exactly `count` times, in order. Returns 0, -EINVAL if `count` is 0, or -ENOMEM.
+ */
+int fk_redis_send(fk_redis *redis, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
+                  size_t count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,45 @@
+/* Channels over stream sockets: TCP and Unix. */
+#ifndef FYKE_SOCKET_H
+#define FYKE_SOCKET_H
+
+#include <fyke/address.h>
+#include <fyke/pipeline.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Zero is the default in each field. FK_NEVER turns a timeout off. */
+typedef struct {
+    size_t high_water;       /* unwritable above it, and an accepted channel pauses; 64 KiB */
+    size_t low_water;        /* writable again at or below it; half of high_water */
+    size_t max_queued;       /* a write that finds more than this queued is -ENOBUFS; 64 MiB */
+    fk_time write_timeout;   /* output that does not move for this long is -ETIMEDOUT; 60 s */
+    fk_time connect_timeout; /* for the look-up, and then for each address; 30 s */
+    bool nagle;              /* leave out TCP_NODELAY */
+    int keepalive;           /* seconds of silence before TCP probes the peer; 300, -1 is off */
+    int send_buffer;         /* SO_SNDBUF; the kernel's */
+    int receive_buffer;      /* SO_RCVBUF; the kernel's */
+} fk_socket_options;
+
+/*
+ * Makes a channel and starts to connect it, looking a name up off the loop and trying each of its
+ * addresses. Writes wait in the queue until on_active. If no address answers, handlers get on_error
+ * and are removed. `options` may be NULL, and is copied. `last`, unless NULL, receives a reference
+ * to the last stage. Returns 0, or -errno with no channel made; only on_added runs during the call.
+ */
+int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
+               const fk_socket_options *options, fk_ref *last);
+
+/* The two ends of the channel's socket. They return 0 or -errno. */
+int fk_peer_address(const fk_ctx *ctx, fk_address *out);
+int fk_local_address(const fk_ctx *ctx, fk_address *out);
+
+/* Half-close: the peer reads the end of the stream after what is queued. Reading goes on. */
+void fk_end_output(fk_ctx *ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,14 @@
+/* A loop over an arena that someone else made: a worker's, made by the master. */
+#ifndef LIB_LOOP_ARENA_H
+#define LIB_LOOP_ARENA_H
+
+#include "shm/arena.h"
+
+#include <fyke/loop.h>
+
+/* Like fk_loop_new(), but options->memory is not used. Owns `arena_fd`, even on failure. */
+int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd);
+
+fk__arena_header *fk__loop_arena(fk_loop *loop);
+
+#endif

@@ -1,0 +1,39 @@
+/* The steps of serving connections, which the master and its workers take in different processes.
+ */
+#ifndef LIB_NET_ACCEPT_H
+#define LIB_NET_ACCEPT_H
+
+#include <fyke/listener.h>
+
+/*
+ * Opens a listening socket. Connections inherit the kernel-side options from it. A Unix socket that
+ * nobody listens on is replaced. Returns 0 or -errno.
+ */
+int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd);
+
+/*
+ * Makes the channel that accepts on `fd`: the `filters`, which may be NULL, then the `acceptor`, to
+ * which *out refers. It owns `fd`, even on failure, and unlinks a Unix socket's path when it ends.
+ * Pausing it ends the batch at once, and leaves connections in the backlog. Returns 0 or -errno.
+ */
+int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,
+                      fk_ref *out);
+
+/* What the connections of one listener share. It must outlive them. */
+typedef struct {
+    const fk_stage *pipeline;
+    fk_socket_options options;
+    void (*on_closed)(void *arg); /* may be NULL */
+    void *arg;
+} fk__adoption;
+
+/*
+ * Makes an active channel of an accepted, non-blocking socket. It owns `fd`, and calls on_closed
+ * exactly once, even on failure. Returns 0 or -errno.
+ */
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption);
+
+/* Fires on_drain on every adopted channel of the loop. */
+void fk__socket_drain_all(fk_loop *loop);
+
+#endif

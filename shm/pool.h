@@ -1,0 +1,35 @@
+/* The allocator over an arena's body. It belongs to one thread, and its bookkeeping is private. */
+#ifndef SHM_POOL_H
+#define SHM_POOL_H
+
+#include "shm/arena.h"
+
+#include <stdbool.h>
+
+typedef struct fk__pool fk__pool;
+
+/* Becomes the owner of the arena, and of `fd` even on failure. Returns 0 or -errno. */
+int fk__pool_open(fk__pool **out, int fd);
+void fk__pool_close(fk__pool *pool);
+
+fk__arena_header *fk__pool_header(fk__pool *pool);
+
+/*
+ * Allocates at least *size bytes, aligned to 16, and stores in *size how many may be used.
+ * Returns NULL when the budget or the system has no more.
+ */
+void *fk__pool_alloc(fk__pool *pool, size_t *size);
+
+/* `size` is what fk__pool_alloc() stored. */
+void fk__pool_free(fk__pool *pool, void *block, size_t size);
+
+/* Call once a second: gives back cached blocks and empty chunks that have stayed unused. */
+void fk__pool_trim(fk__pool *pool);
+
+/* Bytes that callers hold. */
+size_t fk__pool_in_use(const fk__pool *pool);
+
+/* Bytes of the body that the system has been asked to back. */
+size_t fk__pool_committed(const fk__pool *pool);
+
+#endif

@@ -1,0 +1,26 @@
+/* What every unit test includes: cmocka, with the headers that it needs first. */
+#ifndef TESTS_UNIT_H
+#define TESTS_UNIT_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+/* A seeded generator (SplitMix64), so that a failing property test fails again. */
+static inline uint64_t random_next(uint64_t *seed)
+{
+    uint64_t bits = *seed += 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+}
+
+static inline size_t random_below(uint64_t *seed, size_t bound)
+{
+    return (size_t)(random_next(seed) % bound);
+}
+
+#endif
