@@ -1,0 +1,54 @@
+/* Options. One row gives a server the flag --some-name, the variable FYKE_SOME_NAME and its help.
+ */
+#ifndef FYKE_OPTION_H
+#define FYKE_OPTION_H
+
+#include <fyke/clock.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    const char **items;
+    size_t count;
+} fk_option_list;
+
+/*
+ * A flag wins over the variable, and the variable over the preset; an empty variable is unset. With
+ * none of the three, the place keeps what it held. Texts and lists last until fk_serve() returns.
+ */
+typedef struct {
+    const char *name;   /* without the dashes; NULL ends a table */
+    const char *help;   /* a sentence; NULL hides the row from --help */
+    const char *value;  /* what help calls the value, such as "FILE"; each kind has a default */
+    const char *preset; /* the default, read like the variable; may be NULL */
+
+    /* The place for the value, which also gives its kind. Set exactly one. */
+    const char **text;    /* not empty */
+    fk_option_list *list; /* a flag that repeats, or a variable with commas */
+    int *integer;         /* decimal */
+    size_t *size;         /* bytes: 4096, 64M, 64MiB, 1g; every unit is a power of 1024 */
+    fk_time *time;        /* 500ms, 30s, 2m, 1h, 1d; a bare number is seconds */
+    int *choice;          /* the index of a word in `choices` */
+    bool *on;             /* a switch: the bare flag, or on/off, true/false, yes/no, 1/0 */
+
+    const char *const *choices; /* ends with NULL */
+    int64_t min, max;           /* for an integer, size or time; a max of 0 is the type's own */
+    bool secret;                /* no error repeats the value */
+
+    /* Sees each value first. Returns NULL, or what it expected, such as "a redis:// URL". */
+    const char *(*check)(const char *text);
+} fk_option;
+
+/* A table of options. It lasts as long as its block. */
+#define FK_OPTIONS(...) ((const fk_option[]){ __VA_ARGS__, { .name = NULL } })
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,98 @@
+/* A whole server: a master process that accepts connections, and workers that serve them. */
+#ifndef FYKE_SERVER_H
+#define FYKE_SERVER_H
+
+#include <fyke/listener.h>
+#include <fyke/option.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a hook in the master is given, for the length of the call. */
+typedef struct fk_master fk_master;
+
+/* Only `pipeline` is required, and `listen` unless the user is to give --listen. */
+typedef struct {
+    /* The main listener: see fk_listener. */
+    const char *listen; /* the default of --listen */
+    const fk_stage *pipeline;
+    const fk_stage *filters;
+    fk_socket_options socket;
+    int backlog;
+
+    const fk_listener *listeners; /* further ones, up to the first whose address is NULL */
+    const fk_option *options;     /* rows beside the standard ones */
+
+    const char *name;     /* in help, errors and process titles; the program's own by default */
+    const char *command;  /* a subcommand such as "serve": help shows it, and argv[1] may be it */
+    const char *summary;  /* in help, above the options */
+    const char *examples; /* in help, below them, as written */
+    const char *version;  /* fyke's by default */
+
+    /*
+     * Hooks, in the order of their calls. One that fails says why with fk_log() and returns -errno,
+     * which stops the server. Workers inherit the memory and descriptors that the first two set up.
+     */
+    void *arg;
+
+    /* The options are read, and nothing is bound. -EINVAL is a usage error. */
+    int (*on_configure)(fk_master *master, void *arg);
+
+    /* Every address is bound, so no other server has them: prepare state, ask for a companion. */
+    int (*on_bound)(fk_master *master, void *arg);
+
+    /* In each new worker, before its first connection. After start-up a failure is only a crash. */
+    int (*on_worker_start)(fk_loop *loop, void *arg);
+
+    /* Every worker has started. Called once, before the addresses are logged. */
+    void (*on_ready)(fk_master *master, void *arg);
+
+    /*
+     * In a worker that started, once its connections are gone. What the hook closes is then given a
+     * moment to finish, and the loop is freed with any channels that are left.
+     */
+    void (*on_worker_stop)(fk_loop *loop, void *arg);
+} fk_server;
+
+/*
+ * Reads the options and serves until TERM or INT. Call it once, before starting any thread, with
+ * main()'s own arguments: it overwrites their strings with the process title. Returns in the master
+ * alone, with an exit status: 0, 1 for a failure or 2 for a usage error, having said why.
+ */
+int fk_serve(int argc, char **argv, const fk_server *server);
+
+/*
+ * The addresses to listen on, those of the main listener first, or NULL past the last. From
+ * on_bound on, a port that was given as 0 is the real one.
+ */
+const fk_address *fk_master_address(const fk_master *master, size_t index);
+
+/* How many workers there are, and the budget of each one's pool. */
+int fk_master_worker_count(const fk_master *master);
+size_t fk_master_worker_memory(const fk_master *master);
+
+/*
+ * A program that the server needs, such as its database. It starts before the workers, is started
+ * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
+ * group of its own and no descriptor of ours but standard error, where its output goes.
+ */
+typedef struct {
+    const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
+
+    /* Polled in the master until the first true, so it must not block. NULL is always ready. */
+    bool (*is_ready)(void *arg);
+    void *arg;
+
+    fk_time start_timeout; /* not ready by then, the server fails to start; 0 is 10 minutes */
+    fk_time stop_timeout;  /* from TERM to KILL; 0 is 60 s */
+} fk_companion;
+
+/* In on_configure or on_bound. Returns 0, -EINVAL without a program, or -EEXIST for a second. */
+int fk_master_add_companion(fk_master *master, const fk_companion *companion);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
