@@ -18,11 +18,41 @@ typedef struct {
     _Atomic uint64_t connections_closed; /* the master knows how many it handed over */
 } fk__arena_header;
 
-/* Makes an arena whose size is sealed. Returns 0, -EINVAL below FK__MIN_BUDGET, or -errno. */
+/* The owner's mapping, which neither a fork nor a core dump includes. */
+typedef struct {
+    int fd;
+    fk__arena_header *header;
+    char *body;
+    size_t chunks; /* how many the body has addresses for: more than the budget can commit */
+} fk__arena;
+
+/*
+ * Makes an arena whose size is sealed, with the budget rounded down to whole chunks. Returns 0,
+ * -EINVAL below FK__MIN_BUDGET, -EFBIG if RLIMIT_FSIZE or the address space is too small for it,
+ * or -errno.
+ */
 int fk__arena_create(size_t budget, int *fd);
 
-/* Maps another process's header, read-only. A fork does not inherit it. Returns 0 or -errno. */
+/*
+ * Maps another process's header, read-only. A fork does not inherit it. Returns 0, -EPROTO if `fd`
+ * is not an arena of this layout, or -errno.
+ */
 int fk__arena_view(int fd, const fk__arena_header **out);
 void fk__arena_unview(const fk__arena_header *header);
+
+/* Maps an arena for writing. Takes `fd`, even on failure, and fails as fk__arena_view() does. */
+int fk__arena_open(fk__arena *arena, int fd);
+void fk__arena_close(fk__arena *arena);
+
+static inline char *fk__arena_chunk(const fk__arena *arena, size_t index)
+{
+    return arena->body + index * FK__CHUNK_SIZE;
+}
+
+/* Has the system back a chunk, so that touching it cannot raise SIGBUS. Returns 0 or -errno. */
+int fk__arena_commit(fk__arena *arena, size_t index);
+
+/* Gives a chunk's memory back to the system. Returns 0 or -errno. */
+int fk__arena_decommit(fk__arena *arena, size_t index);
 
 #endif

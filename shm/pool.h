@@ -10,13 +10,16 @@ typedef struct fk__pool fk__pool;
 
 /* Becomes the owner of the arena, and of `fd` even on failure. Returns 0 or -errno. */
 int fk__pool_open(fk__pool **out, int fd);
+
+/* Blocks that are still held end with the pool. */
 void fk__pool_close(fk__pool *pool);
 
 fk__arena_header *fk__pool_header(fk__pool *pool);
 
 /*
  * Allocates at least *size bytes, aligned to 16, and stores in *size how many may be used.
- * Returns NULL when the budget or the system has no more.
+ * Returns NULL, with *size unchanged, when the budget or the system has no more. The last eighth of
+ * the budget is kept for blocks of at most 128 KiB.
  */
 void *fk__pool_alloc(fk__pool *pool, size_t *size);
 
@@ -31,5 +34,8 @@ size_t fk__pool_in_use(const fk__pool *pool);
 
 /* Bytes of the body that the system has been asked to back. */
 size_t fk__pool_committed(const fk__pool *pool);
+
+/* Returns NULL if the bookkeeping is sound, or else the rule that it breaks. Slow: for tests. */
+const char *fk__pool_check(const fk__pool *pool);
 
 #endif

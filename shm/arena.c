@@ -1,0 +1,149 @@
+/* The system calls behind an arena. */
+#include "shm/arena.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    HEADER_SPAN = FK__CHUNK_SIZE, /* sparse, like the body that follows it */
+    SPREAD = 4, /* addresses per byte of budget, so that a huge block finds a long enough gap */
+};
+
+static const uint64_t LAYOUT = 0x66796b6500000001; /* "fyke", then the version */
+static const size_t MAX_BUDGET = (PTRDIFF_MAX - HEADER_SPAN) / SPREAD;
+
+static_assert(sizeof(fk__arena_header) <= HEADER_SPAN, "the header ends before the body");
+
+static size_t file_size(size_t budget)
+{
+    return HEADER_SPAN + budget * SPREAD;
+}
+
+/* Asking first avoids the SIGXFSZ with which the kernel would answer. */
+static int check_file_limit(size_t size)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
+        return -errno;
+    return size > limit.rlim_cur ? -EFBIG : 0;
+}
+
+static int format(int fd, size_t budget)
+{
+    fk__arena_header header = { .layout = LAYOUT, .budget = budget };
+    if (ftruncate(fd, (off_t)file_size(budget)) < 0 || pwrite(fd, &header, sizeof header, 0) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return -errno;
+    return 0;
+}
+
+int fk__arena_create(size_t budget, int *fd)
+{
+    if (budget < FK__MIN_BUDGET)
+        return -EINVAL;
+    if (budget > MAX_BUDGET)
+        return -EFBIG;
+    budget -= budget % FK__CHUNK_SIZE;
+    int err = check_file_limit(file_size(budget));
+    if (err)
+        return err;
+
+    int file = memfd_create("fyke-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0)
+        return -errno;
+    err = format(file, budget);
+    if (err) {
+        close(file);
+        return err;
+    }
+    *fd = file;
+    return 0;
+}
+
+/* Checks that `fd` is an arena, and tells its size. */
+static int measure(int fd, size_t *size)
+{
+    fk__arena_header header = { 0 };
+    struct stat file;
+    if (fstat(fd, &file) < 0 || pread(fd, &header, sizeof header, 0) < 0)
+        return -errno;
+    if (header.layout != LAYOUT || header.budget > MAX_BUDGET ||
+        (size_t)file.st_size != file_size(header.budget))
+        return -EPROTO;
+    *size = (size_t)file.st_size;
+    return 0;
+}
+
+/* A child's copy would keep the memory after its owner died; a core dump would fill every hole. */
+static int map(int fd, size_t size, int protection, void **out)
+{
+    void *start = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    if (start == MAP_FAILED)
+        return -errno;
+    if (madvise(start, size, MADV_DONTFORK) < 0 || madvise(start, size, MADV_DONTDUMP) < 0) {
+        int err = -errno;
+        munmap(start, size);
+        return err;
+    }
+    *out = start;
+    return 0;
+}
+
+int fk__arena_view(int fd, const fk__arena_header **out)
+{
+    size_t size = 0;
+    void *start = NULL;
+    int err = measure(fd, &size);
+    if (!err)
+        err = map(fd, sizeof(fk__arena_header), PROT_READ, &start);
+    if (!err)
+        *out = start;
+    return err;
+}
+
+void fk__arena_unview(const fk__arena_header *header)
+{
+    munmap((void *)header, sizeof *header);
+}
+
+int fk__arena_open(fk__arena *arena, int fd)
+{
+    size_t size = 0;
+    void *start = NULL;
+    int err = measure(fd, &size);
+    if (!err)
+        err = map(fd, size, PROT_READ | PROT_WRITE, &start);
+    if (err) {
+        close(fd);
+        return err;
+    }
+    *arena = (fk__arena){
+        .fd = fd,
+        .header = start,
+        .body = (char *)start + HEADER_SPAN,
+        .chunks = (size - HEADER_SPAN) / FK__CHUNK_SIZE,
+    };
+    return 0;
+}
+
+void fk__arena_close(fk__arena *arena)
+{
+    munmap(arena->header, HEADER_SPAN + arena->chunks * FK__CHUNK_SIZE);
+    close(arena->fd);
+}
+
+int fk__arena_commit(fk__arena *arena, size_t index)
+{
+    off_t offset = (off_t)(HEADER_SPAN + index * FK__CHUNK_SIZE);
+    return TEMP_FAILURE_RETRY(fallocate(arena->fd, 0, offset, FK__CHUNK_SIZE)) < 0 ? -errno : 0;
+}
+
+int fk__arena_decommit(fk__arena *arena, size_t index)
+{
+    return madvise(fk__arena_chunk(arena, index), FK__CHUNK_SIZE, MADV_REMOVE) < 0 ? -errno : 0;
+}

@@ -1,0 +1,46 @@
+/* Runs of pages from many chunks, which are kept in lists by usage. */
+#ifndef SHM_RUNS_H
+#define SHM_RUNS_H
+
+#include "shm/chunk.h"
+#include "shm/space.h"
+
+/* The lists by usage. All but the first, of new chunks, are named for their lowest percentage. */
+enum { FK__INIT, FK__Q0, FK__Q25, FK__Q50, FK__Q75, FK__Q100, FK__LISTS };
+
+/* Run lengths are spaced like size classes: 0, 1 to 8, 10, 12, 14, 16, 20 ... 512 pages. */
+enum { FK__BINS = 33 };
+
+/* A list is binned by each chunk's longest free run, so a search never visits a chunk in vain. */
+typedef struct {
+    uint64_t occupied; /* bit i is set iff bins[i] has a chunk */
+    LIST_HEAD(, fk__chunk) bins[FK__BINS];
+} fk__chunk_list;
+
+/* Zeroed, with `space` set, it is ready. Invariant: no listed chunk is empty. */
+typedef struct {
+    fk__space *space;
+    size_t free_pages; /* in the listed chunks */
+    fk__chunk_list lists[FK__LISTS];
+} fk__runs;
+
+/* Frees the bookkeeping, before the space is closed. */
+void fk__runs_close(fk__runs *runs);
+
+/* `pages` is one of the run lengths above. Returns NULL if no chunk has room and none can be had.
+ */
+char *fk__runs_alloc(fk__runs *runs, unsigned pages);
+
+/* A chunk that this empties goes back to the space. */
+void fk__runs_free(fk__runs *runs, const char *run, unsigned pages);
+
+/* The listed chunk that fk__runs_alloc() would use, or NULL if it needs a new one. */
+fk__chunk *fk__runs_find(const fk__runs *runs, unsigned pages);
+
+/* The bin of the longest run length that is at most `pages`. */
+unsigned fk__runs_bin(unsigned pages);
+
+/* The list that a chunk should move to at its present usage, which may be the one it is in. */
+unsigned fk__runs_list_for(const fk__chunk *chunk);
+
+#endif
