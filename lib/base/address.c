@@ -1,0 +1,102 @@
+/* Socket addresses, to and from text. */
+#include <fyke/address.h>
+
+#include <bsd/stdlib.h>
+#include <errno.h>
+#include <netdb.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char unix_prefix[] = "unix:";
+
+static int parse_unix(fk_address *out, const char *path)
+{
+    size_t len = strlen(path);
+
+    if (len == 0)
+        return -EINVAL;
+    if (len >= sizeof out->local.sun_path)
+        return -ENAMETOOLONG;
+    *out = (fk_address){ .len = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + len + 1),
+                         .local.sun_family = AF_UNIX };
+    memcpy(out->local.sun_path, path, len + 1);
+    return 1;
+}
+
+static int split_host_and_port(const char *text, char host[NI_MAXHOST], const char **port)
+{
+    const char *colon = strrchr(text, ':');
+    const char *name = colon ? text : "127.0.0.1";
+    size_t len = colon ? (size_t)(colon - text) : strlen(name);
+    const char *problem;
+
+    if (len >= 2 && name[0] == '[' && name[len - 1] == ']') {
+        name++;
+        len -= 2;
+    } else if (memchr(name, ':', len)) {
+        return -EINVAL;
+    }
+    if (len >= NI_MAXHOST)
+        return -ENAMETOOLONG;
+    memcpy(host, name, len);
+    host[len] = '\0';
+    *port = colon ? colon + 1 : text;
+    strtonum(*port, 0, 65535, &problem);
+    return len == 0 || problem || strpbrk(host, " /[]") ? -EINVAL : 0;
+}
+
+static int look_up(fk_address *out, int capacity, const char *text, int flags)
+{
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = flags | AI_NUMERICSERV };
+    struct addrinfo *found;
+    char host[NI_MAXHOST];
+    const char *port;
+    int count = 0;
+
+    if (strncmp(text, unix_prefix, strlen(unix_prefix)) == 0)
+        return parse_unix(out, text + strlen(unix_prefix));
+    int err = split_host_and_port(text, host, &port);
+    if (err)
+        return err;
+    err = getaddrinfo(host, port, &hints, &found);
+    if (err)
+        return err == EAI_MEMORY ? -ENOMEM : -ENXIO;
+    for (const struct addrinfo *one = found; one && count < capacity; one = one->ai_next) {
+        out[count] = (fk_address){ .len = one->ai_addrlen };
+        memcpy(&out[count++].local, one->ai_addr, one->ai_addrlen);
+    }
+    freeaddrinfo(found);
+    return count;
+}
+
+int fk_address_parse(fk_address *out, const char *text)
+{
+    int count = look_up(out, 1, text, AI_NUMERICHOST);
+
+    if (count == -ENXIO)
+        return -EAGAIN;
+    return count < 0 ? count : 0;
+}
+
+int fk_address_resolve(fk_address *out, int capacity, const char *text)
+{
+    return capacity < 1 ? -EINVAL : look_up(out, capacity, text, 0);
+}
+
+const char *fk_address_format(const fk_address *address, char text[FK_ADDRESS_TEXT_SIZE])
+{
+    char host[64] = "?";
+    char port[8] = "?";
+
+    if (address->any.sa_family == AF_UNIX) {
+        int len = (int)address->len - (int)offsetof(struct sockaddr_un, sun_path);
+        snprintf(text, FK_ADDRESS_TEXT_SIZE, "%s%.*s", unix_prefix, len, address->local.sun_path);
+        return text;
+    }
+    getnameinfo(&address->any, address->len, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(text, FK_ADDRESS_TEXT_SIZE, address->any.sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s",
+             host, port);
+    return text;
+}
