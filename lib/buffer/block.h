@@ -1,0 +1,35 @@
+/* Counted blocks, from the thread's pool or from the heap. */
+#ifndef LIB_BUFFER_BLOCK_H
+#define LIB_BUFFER_BLOCK_H
+
+#include "shm/pool.h"
+
+#include <fyke/bytes.h>
+
+#include <stdalign.h>
+
+struct fk_block {
+    fk__pool *pool; /* NULL for the heap */
+    size_t capacity;
+    size_t refs;
+    alignas(16) char data[];
+};
+
+/* Sets where this thread's new blocks come from, NULL being the heap, and returns the old value. */
+fk__pool *fk__block_use_pool(fk__pool *pool);
+
+/* A block of at least `capacity` bytes with one reference, or NULL. */
+fk_block *fk__block_new(size_t capacity);
+
+void fk__block_release(fk_block *block);
+
+/* Whether holding these bytes by a reference is better than by a copy. */
+bool fk__block_is_worth_sharing(fk_bytes bytes);
+
+/* The block whose `data` this is. */
+static inline fk_block *fk__block_of(void *data)
+{
+    return (fk_block *)((char *)data - offsetof(fk_block, data));
+}
+
+#endif

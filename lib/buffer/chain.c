@@ -1,0 +1,132 @@
+/* Composite buffers, as a list of parts. */
+#include "lib/buffer/block.h"
+
+#include <fyke/chain.h>
+
+#include <assert.h>
+#include <errno.h>
+
+/* A part begins a block of its own. Copied bytes follow it there; shared ones are in another. */
+struct fk_chain_part {
+    fk_chain_part *next;
+    fk_bytes bytes;
+    size_t room; /* for more copied bytes */
+    char copied[];
+};
+
+enum {
+    MIN_SHARED = 1024, /* below this, a copy costs less than one more segment in a send */
+    MIN_ROOM = 512 - sizeof(fk_block) - sizeof(fk_chain_part),
+    MAX_ROOM = 32 * 1024 - sizeof(fk_block) - sizeof(fk_chain_part),
+};
+
+static fk_chain_part *append_part(fk_chain *chain, size_t room)
+{
+    fk_block *block = fk__block_new(sizeof(fk_chain_part) + room);
+    if (!block)
+        return NULL;
+
+    fk_chain_part *part = (fk_chain_part *)block->data;
+    *part = (fk_chain_part){ .bytes = { part->copied, 0, block },
+                             .room = block->capacity - sizeof *part };
+    *(chain->last ? &chain->last->next : &chain->first) = part;
+    chain->last = part;
+    return part;
+}
+
+static int add_shared(fk_chain *chain, fk_bytes lent)
+{
+    fk_chain_part *part = append_part(chain, 0);
+    if (!part)
+        return -ENOMEM;
+
+    lent.owner->refs++;
+    part->bytes = lent;
+    part->room = 0;
+    return 0;
+}
+
+/* Room grows with the chain, so that many small writes make few parts. */
+static size_t room_for(const fk_chain *chain, size_t len)
+{
+    size_t room = chain->len > MAX_ROOM / 4 ? MAX_ROOM : 4 * chain->len;
+
+    room = room < MIN_ROOM ? MIN_ROOM : room;
+    return room < len ? len : room;
+}
+
+static int add_copy(fk_chain *chain, fk_bytes lent)
+{
+    fk_chain_part *part = chain->last;
+
+    if (!part || part->room < lent.len)
+        part = append_part(chain, room_for(chain, lent.len));
+    if (!part)
+        return -ENOMEM;
+    memcpy((char *)part->bytes.ptr + part->bytes.len, lent.ptr, lent.len);
+    part->bytes.len += lent.len;
+    part->room -= lent.len;
+    return 0;
+}
+
+int fk_chain_add(fk_chain *chain, fk_bytes lent)
+{
+    if (lent.len == 0)
+        return 0;
+
+    bool share = lent.len >= MIN_SHARED && fk__block_is_worth_sharing(lent);
+    int err = share ? add_shared(chain, lent) : add_copy(chain, lent);
+    if (!err)
+        chain->len += lent.len;
+    return err;
+}
+
+int fk_chain_add_all(fk_chain *chain, const fk_chain *lent)
+{
+    int err = 0;
+
+    assert(chain != lent && "a chain cannot be added to itself");
+    for (const fk_chain_part *part = lent->first; part && !err; part = part->next)
+        err = fk_chain_add(chain, part->bytes);
+    return err;
+}
+
+fk_bytes fk_chain_part_bytes(const fk_chain_part *part)
+{
+    return part->bytes;
+}
+
+const fk_chain_part *fk_chain_part_next(const fk_chain_part *part)
+{
+    return part->next;
+}
+
+static void free_part(fk_chain_part *part)
+{
+    fk_block *home = fk__block_of(part);
+
+    if (part->bytes.owner != home)
+        fk__block_release(part->bytes.owner);
+    fk__block_release(home);
+}
+
+void fk_chain_consume(fk_chain *chain, size_t size)
+{
+    assert(size <= chain->len && "consume no more than was added");
+    chain->len -= size;
+    while (chain->first && size >= chain->first->bytes.len) {
+        fk_chain_part *spent = chain->first;
+        size -= spent->bytes.len;
+        chain->first = spent->next;
+        free_part(spent);
+    }
+    if (chain->first)
+        chain->first->bytes = fk_skip(chain->first->bytes, size);
+    else
+        chain->last = NULL;
+}
+
+void fk_chain_clear(fk_chain *chain)
+{
+    fk_chain_consume(chain, chain->len);
+}
