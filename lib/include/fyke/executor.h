@@ -32,8 +32,9 @@ int fk_executor_new(fk_executor **out, const fk_executor_options *options);
 void fk_executor_free(fk_executor *executor);
 
 /*
- * From the loop's thread: starts the job. Returns 0, and both of its functions will be called,
- * since fk_loop_free() waits for them; or -EAGAIN if the queue is full or no thread can start.
+ * From the loop's thread: starts the job, on the loop's own small executor if `executor` is NULL.
+ * Returns 0, and both of the job's functions will be called, since fk_loop_free() waits for them;
+ * -EAGAIN if the queue is full or no thread can start; or -ESHUTDOWN if the loop has shut down.
  */
 int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job);
 

@@ -1,0 +1,33 @@
+/* What a loop offers the channels that live on it, without knowing what they are. */
+#ifndef LIB_LOOP_HOST_H
+#define LIB_LOOP_HOST_H
+
+#include <fyke/loop.h>
+
+/* Something that a shutdown must end, and wait for. */
+typedef struct fk__resident {
+    void (*evict)(struct fk__resident *resident, bool at_once);
+    uint32_t slot;
+} fk__resident;
+
+/* Returns 0, -ENOMEM or -ESHUTDOWN. */
+int fk__resident_join(fk_loop *loop, fk__resident *resident);
+void fk__resident_leave(fk_loop *loop, fk__resident *resident);
+
+/* Every resident has a slot below fk__resident_slots(). Any other slot gives NULL. */
+uint32_t fk__resident_slots(const fk_loop *loop);
+fk__resident *fk__resident_at(const fk_loop *loop, uint32_t slot);
+
+/* A number, never 0, that tells the users of one slot apart. */
+uint32_t fk__resident_new_generation(fk_loop *loop);
+
+/* Makes a one-shot timer run no later than `deadline`, without reading the clock. */
+void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
+
+/* A loop for tests, with no pool, whose clock only fk__loop_advance() moves. */
+int fk__loop_new_manual(fk_loop **out);
+
+/* Moves that clock, and takes turns until nothing more is due. */
+void fk__loop_advance(fk_loop *loop, fk_time time);
+
+#endif

@@ -1,0 +1,159 @@
+/* Watches, on level-triggered epoll. */
+#include "lib/loop/state.h"
+
+#include <fyke/log.h>
+
+#include <bsd/stdlib.h>
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+/* An event carries the generation, so one that outlives its watch cannot reach the next. */
+struct fk__watched {
+    fk_watch *watch;
+    uint32_t generation;
+};
+
+int fk__poller_open(struct fk__poller *poller)
+{
+    poller->fd = epoll_create1(EPOLL_CLOEXEC);
+    return poller->fd < 0 ? -errno : 0;
+}
+
+void fk__poller_close(struct fk__poller *poller)
+{
+    if (poller->fd >= 0)
+        close(poller->fd);
+    free(poller->by_fd);
+}
+
+static int make_room(struct fk__poller *poller, size_t fd)
+{
+    if (fd < poller->capacity)
+        return 0;
+
+    size_t capacity = fd + fd / 2 + 64;
+    struct fk__watched *by_fd =
+        recallocarray(poller->by_fd, poller->capacity, capacity, sizeof *by_fd);
+    if (!by_fd)
+        return -ENOMEM;
+    poller->by_fd = by_fd;
+    poller->capacity = capacity;
+    return 0;
+}
+
+static int control(const struct fk__poller *poller, int operation, int fd, unsigned events)
+{
+    struct epoll_event event = {
+        .events = (events & FK_READABLE ? EPOLLIN : 0U) | (events & FK_WRITABLE ? EPOLLOUT : 0U),
+        .data.u64 = (uint64_t)poller->by_fd[fd].generation << 32 | (uint32_t)fd,
+    };
+
+    return epoll_ctl(poller->fd, operation, fd, &event) < 0 ? -errno : 0;
+}
+
+static int add(struct fk__poller *poller, fk_watch *watch, unsigned events)
+{
+    int err = watch->fd < 0 ? -EBADF : make_room(poller, (size_t)watch->fd);
+
+    if (!err)
+        err = control(poller, EPOLL_CTL_ADD, watch->fd, events);
+    if (!err)
+        poller->by_fd[watch->fd].watch = watch;
+    return err;
+}
+
+static void cancel(struct fk__poller *poller, const fk_watch *watch)
+{
+    struct fk__watched *watched = &poller->by_fd[watch->fd];
+
+    control(poller, EPOLL_CTL_DEL, watch->fd, 0);
+    *watched = (struct fk__watched){ .generation = watched->generation + 1 };
+}
+
+int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
+{
+    int err = 0;
+
+    if (events == watch->events_)
+        return 0;
+    if (!events)
+        cancel(&loop->poller, watch);
+    else if (!watch->events_)
+        err = add(&loop->poller, watch, events);
+    else
+        err = control(&loop->poller, EPOLL_CTL_MOD, watch->fd, events);
+    if (!err)
+        watch->events_ = events;
+    return err;
+}
+
+/* Rounded up: waking early for a timer would only mean polling again. */
+static int to_milliseconds(fk_time patience)
+{
+    if (patience >= FK_MS(INT_MAX))
+        return -1;
+    return patience <= 0 ? 0 : (int)((patience + FK_MS(1) - 1) / FK_MS(1));
+}
+
+int fk__poller_wait(struct fk__poller *poller, fk_time patience)
+{
+    int count = epoll_wait(poller->fd, poller->ready, FK__MAX_READY, to_milliseconds(patience));
+
+    if (count < 0 && errno != EINTR) {
+        fk_log(FK_LOG_ERROR, "cannot poll: %s", strerror(errno));
+        fk__poller_rebuild(poller);
+        sleep(1);
+    }
+    return count < 0 ? 0 : count;
+}
+
+static unsigned events_for(const fk_watch *watch, uint32_t polled)
+{
+    if (polled & (EPOLLERR | EPOLLHUP))
+        return watch->events_ | FK_BROKEN;
+    return watch->events_ &
+           ((polled & EPOLLIN ? FK_READABLE : 0U) | (polled & EPOLLOUT ? FK_WRITABLE : 0U));
+}
+
+int fk__poller_dispatch(struct fk__poller *poller, int count)
+{
+    int dispatched = 0;
+
+    for (int i = 0; i < count; i++) {
+        uint64_t key = poller->ready[i].data.u64;
+        struct fk__watched watched = poller->by_fd[(uint32_t)key];
+        if (!watched.watch || watched.generation != key >> 32)
+            continue;
+
+        unsigned events = events_for(watched.watch, poller->ready[i].events);
+        if (events)
+            watched.watch->ready(watched.watch->arg, events);
+        dispatched++;
+    }
+    return dispatched;
+}
+
+/* The only way to be rid of a registration whose descriptor was closed while a copy lives on. */
+void fk__poller_rebuild(struct fk__poller *poller)
+{
+    int old = poller->fd;
+    int err = fk__poller_open(poller);
+
+    for (size_t fd = 0; fd < poller->capacity && !err; fd++) {
+        const fk_watch *watch = poller->by_fd[fd].watch;
+        if (watch)
+            err = control(poller, EPOLL_CTL_ADD, watch->fd, watch->events_);
+        if (err == -EBADF)
+            err = 0;
+    }
+
+    int unused = err ? poller->fd : old;
+    if (err) {
+        fk_log(FK_LOG_ERROR, "cannot rebuild the poller: %s", strerror(-err));
+        poller->fd = old;
+    }
+    if (unused >= 0 && unused != poller->fd)
+        close(unused);
+}

@@ -1,0 +1,94 @@
+/* A loop's state, and what each of the files that share it does for loop.c. */
+#ifndef LIB_LOOP_STATE_H
+#define LIB_LOOP_STATE_H
+
+#include "lib/loop/host.h"
+#include "shm/pool.h"
+
+#include <fyke/executor.h>
+
+#include <sys/epoll.h>
+
+enum { FK__MAX_READY = 512 };
+
+struct fk__poller {
+    int fd;
+    struct fk__watched *by_fd;
+    size_t capacity;
+    struct epoll_event ready[FK__MAX_READY];
+};
+
+struct fk__inbox {
+    _Atomic(fk_task *) newest; /* a stack of tasks from other threads, or a mark */
+    fk_watch bell;             /* an eventfd */
+    int64_t rings_owed;        /* claimed by a submitter and not yet heard */
+};
+
+struct fk__residents {
+    fk__resident **by_slot;
+    uint32_t *vacant; /* a stack of the slots below `used` that hold nobody */
+    uint32_t count, used, capacity;
+    uint32_t generation;
+};
+
+struct fk_loop {
+    fk_time now;
+    bool in_turn, stopped, shutting_down, terminated, manual_clock;
+    int io_ratio;
+    int spurious_polls;
+    fk_task tasks, tail_tasks; /* the heads of two rings */
+
+    fk_timer *next_timer; /* the root of a pairing heap */
+    fk_timer *repeating;  /* the timer now running, if it is to run again */
+    uint64_t timers_started;
+
+    fk__pool *pool;
+    fk_timer trim;
+    fk_executor *executor;
+    size_t jobs;
+    struct fk__signals *signals;
+
+    fk_task evict;
+    fk_time quiet, last_task, shutdown_deadline;
+
+    struct fk__inbox inbox;
+    struct fk__residents residents;
+    struct fk__poller poller;
+};
+
+static inline fk_time fk__loop_clock(const fk_loop *loop)
+{
+    return loop->manual_clock ? loop->now : fk_clock_now();
+}
+
+/* task.c */
+void fk__tasks_init(fk_task *ring);
+bool fk__tasks_are_waiting(const fk_task *ring);
+bool fk__tasks_run_one(fk_task *ring);
+
+/* timer.c */
+void fk__timers_run_due(fk_loop *loop);
+
+/* poller.c. Waiting returns how many descriptors are ready, and dispatching how many still were. */
+int fk__poller_open(struct fk__poller *poller);
+void fk__poller_close(struct fk__poller *poller);
+int fk__poller_wait(struct fk__poller *poller, fk_time patience);
+int fk__poller_dispatch(struct fk__poller *poller, int count);
+void fk__poller_rebuild(struct fk__poller *poller);
+
+/* inbox.c. The loop may block only between a true fk__inbox_sleep() and fk__inbox_wake(). */
+int fk__inbox_open(fk_loop *loop);
+bool fk__inbox_sleep(struct fk__inbox *inbox);
+void fk__inbox_wake(struct fk__inbox *inbox);
+void fk__inbox_collect(fk_loop *loop);
+void fk__inbox_refuse_more(fk_loop *loop);
+void fk__inbox_close(fk_loop *loop);
+
+/* signal.c */
+void fk__signals_close(fk_loop *loop);
+
+/* residents.c */
+void fk__residents_evict(fk_loop *loop, bool at_once);
+void fk__residents_free(struct fk__residents *residents);
+
+#endif

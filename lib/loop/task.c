@@ -1,0 +1,52 @@
+/* Queues of tasks, as rings. A task is queued if and only if its links are set. */
+#include "lib/loop/state.h"
+
+void fk__tasks_init(fk_task *ring)
+{
+    ring->next_ = ring->prev_ = ring;
+}
+
+bool fk__tasks_are_waiting(const fk_task *ring)
+{
+    return ring->next_ != ring;
+}
+
+static void append(fk_task *ring, fk_task *task)
+{
+    if (task->next_)
+        return;
+    task->next_ = ring;
+    task->prev_ = ring->prev_;
+    ring->prev_->next_ = task;
+    ring->prev_ = task;
+}
+
+void fk_task_queue(fk_loop *loop, fk_task *task)
+{
+    append(&loop->tasks, task);
+}
+
+void fk_task_queue_tail(fk_loop *loop, fk_task *task)
+{
+    append(&loop->tail_tasks, task);
+}
+
+void fk_task_cancel(fk_task *task)
+{
+    if (!task->next_)
+        return;
+    task->prev_->next_ = task->next_;
+    task->next_->prev_ = task->prev_;
+    task->next_ = task->prev_ = NULL;
+}
+
+bool fk__tasks_run_one(fk_task *ring)
+{
+    fk_task *task = ring->next_;
+
+    if (task == ring)
+        return false;
+    fk_task_cancel(task);
+    task->run(task->arg);
+    return true;
+}
