@@ -102,7 +102,7 @@ void fk_close(fk_ctx *ctx);
 /* Closes without asking any handler, and drops what is queued. */
 void fk_abort(fk_ctx *ctx);
 
-/* Fires an error that the channel cannot survive, then aborts it. */
+/* Aborts, and has the error fired from the socket's end before on_inactive. */
 void fk_fail(fk_ctx *ctx, int err);
 
 /* Whether the channel is neither closing nor closed. */

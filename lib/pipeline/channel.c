@@ -1,0 +1,134 @@
+/* A channel's life, and the work that its handlers' marks leave for the loop. */
+#include "lib/pipeline/edit.h"
+#include "lib/pipeline/event.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static void free_removed(fk__channel *channel)
+{
+    for (fk_ctx *ctx = channel->head->next, *next; ctx->next; ctx = next) {
+        next = ctx->next;
+        if (ctx->removed) {
+            ctx->prev->next = next;
+            next->prev = ctx->prev;
+            free(ctx);
+        }
+    }
+}
+
+static void end(fk__channel *channel)
+{
+    if (channel->error)
+        fk_fire_error(channel->head, channel->error);
+    if (channel->active)
+        fk_fire_inactive(channel->head);
+    for (fk_ctx *ctx = channel->tail.prev; ctx; ctx = ctx->prev)
+        fk__context_remove(ctx);
+
+    fk_task_cancel(&channel->settle);
+    fk_task_cancel(&channel->wake);
+    fk_timer_cancel(channel->loop, &channel->timer);
+    fk__resident_leave(channel->loop, &channel->resident);
+    free_removed(channel);
+    free(channel->head);
+    free(channel);
+}
+
+static void settle(void *arg)
+{
+    fk__channel *channel = arg;
+
+    if (channel->ended) {
+        end(channel);
+        return;
+    }
+    if (channel->flush_wanted) {
+        channel->flush_wanted = false;
+        fk__event_notify(channel->head, FK__FLUSH);
+    }
+    free_removed(channel);
+}
+
+static void wake(void *arg)
+{
+    fk__channel *channel = arg;
+    const fk__transport *transport = fk__transport_of(channel);
+
+    channel->waking = false;
+    if (transport->on_wake && !channel->ended)
+        transport->on_wake(channel->head);
+    for (fk_ctx *ctx = channel->head; ctx && !channel->pauses && !channel->closing; ctx = ctx->next)
+        fk__event_notify(ctx, FK__RESUME);
+}
+
+static void meet_deadlines(void *arg)
+{
+    fk__channel *channel = arg;
+    fk_time now = fk_loop_now(channel->loop);
+
+    for (fk_ctx *ctx = channel->head; ctx && !channel->ended; ctx = ctx->next) {
+        if (ctx->deadline <= now) {
+            ctx->deadline = FK_NEVER;
+            fk__event_notify(ctx, FK__DEADLINE);
+        } else if (ctx->deadline != FK_NEVER) {
+            fk__timer_hasten(channel->loop, &channel->timer, ctx->deadline);
+        }
+    }
+}
+
+static void evict(fk__resident *resident, bool at_once)
+{
+    fk__channel *channel = (fk__channel *)resident;
+
+    (at_once ? fk_abort : fk_close)(&channel->tail);
+}
+
+int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
+                    const fk_handler *tail, const void *cfg)
+{
+    fk__channel *channel = malloc(sizeof *channel);
+    if (!channel)
+        return -ENOMEM;
+    *channel = (fk__channel){
+        .resident.evict = evict,
+        .loop = loop,
+        .settle = { .run = settle, .arg = channel },
+        .wake = { .run = wake, .arg = channel },
+        .timer = { .run = meet_deadlines, .arg = channel },
+    };
+
+    fk_ctx *head =
+        fk__context_new(channel, (fk_stage){ .handler = &transport->handler, .cfg = cfg });
+    int err = head ? fk__resident_join(loop, &channel->resident) : -ENOMEM;
+    if (err) {
+        free(head);
+        free(channel);
+        return err;
+    }
+    channel->head = head;
+    channel->tail = fk__context_for(channel, (fk_stage){ .handler = tail, .cfg = cfg });
+    head->next = &channel->tail;
+    channel->tail.prev = head;
+    *out = channel;
+    return 0;
+}
+
+int fk__channel_add(fk__channel *channel, const fk_stage *stages)
+{
+    int err = 0;
+
+    for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
+        err = fk_pipeline_add_last(channel->head, *stage);
+    if (err)
+        fk_abort(channel->head);
+    return err;
+}
+
+void fk__channel_activate(fk__channel *channel)
+{
+    if (channel->closing)
+        return;
+    channel->active = true;
+    fk_fire_active(channel->head);
+}

@@ -1,0 +1,96 @@
+/* Channels and contexts from the inside: for this folder, and for the transports in lib/net. */
+#ifndef LIB_PIPELINE_CHANNEL_H
+#define LIB_PIPELINE_CHANNEL_H
+
+#include "lib/loop/host.h"
+
+#include <fyke/pipeline.h>
+
+#include <stdalign.h>
+
+typedef struct fk__channel fk__channel;
+typedef struct fk__event fk__event;
+
+/* A removed context stays linked, deaf, until the end of the turn: so it can still pass events on.
+ */
+struct fk_ctx {
+    fk_ctx *prev, *next;
+    fk__channel *channel;
+    const fk_handler *handler;
+    void (*driver)(fk_ctx *ctx, const fk__event *event); /* if set, takes the handler's events */
+    const void *cfg;
+    const char *name;
+    fk_time deadline;
+    uint32_t generation;
+    uint16_t mask; /* a bit for each kind of event that it takes */
+    bool running;
+    bool pausing : 1;
+    bool removed : 1;
+    bool replaced : 1; /* by the context after it */
+    bool finished : 1; /* on_removed is not, or no longer, owed */
+};
+
+/* The handler's state follows its context. */
+enum { FK__STATE_OFFSET = (sizeof(fk_ctx) + alignof(max_align_t) - 1) & -alignof(max_align_t) };
+
+static inline void *fk__state(const fk_ctx *ctx)
+{
+    return (char *)ctx + FK__STATE_OFFSET;
+}
+
+/* The head of a pipeline. Its own two functions may be NULL. */
+typedef struct {
+    fk_handler handler;
+    void (*on_wake)(fk_ctx *head);         /* a pause ended, or it called fk__channel_wake() */
+    int (*descriptor)(const fk_ctx *head); /* -1 while it has none */
+} fk__transport;
+
+struct fk__channel {
+    fk__resident resident;
+    fk_loop *loop;
+    fk_ctx *head;
+    int error; /* to fire before it ends */
+    uint16_t pauses;
+    bool active : 1;
+    bool unwritable : 1;
+    bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
+    bool ended : 1;
+    bool flush_wanted : 1;
+    bool waking : 1;
+    fk_task settle; /* at the end of the turn: flush, free what was removed, or end */
+    fk_task wake;
+    fk_timer timer; /* at or before the earliest deadline of any context */
+    fk_ctx tail;
+};
+
+static inline const fk__transport *fk__transport_of(const fk__channel *channel)
+{
+    return (const fk__transport *)channel->head->handler;
+}
+
+/* The far end of a real channel: what becomes of the events that no handler took. */
+extern const fk_handler fk__tail;
+
+/* Makes a channel of only its two ends, which share `cfg`. Returns 0, -ENOMEM or -ESHUTDOWN. */
+int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
+                    const fk_handler *tail, const void *cfg);
+
+/* Adds stages, which may be NULL, at the far end. Returns 0, or -errno with the channel aborted. */
+int fk__channel_add(fk__channel *channel, const fk_stage *stages);
+
+/* Fires on_active, unless the channel is already closing. */
+void fk__channel_activate(fk__channel *channel);
+
+/* Has the transport flushed at the end of this turn. */
+void fk__channel_flush_later(fk__channel *channel);
+
+/* Has on_wake called from a task, and then the decoders run again. */
+void fk__channel_wake(fk__channel *channel);
+
+/* The channel in a slot below fk__resident_slots(), or NULL. */
+static inline fk__channel *fk__channel_at(const fk_loop *loop, uint32_t slot)
+{
+    return (fk__channel *)fk__resident_at(loop, slot);
+}
+
+#endif

@@ -1,0 +1,193 @@
+/* Turns reads into calls of on_decode. Only input that a decoder leaves over is ever copied. */
+#include "lib/pipeline/decoder.h"
+
+#include "lib/pipeline/event.h"
+
+#include <fyke/buf.h>
+
+#include <assert.h>
+#include <errno.h>
+
+enum { DEFAULT_LIMIT = 16 << 20 };
+
+struct decoder {
+    fk_buf pending;
+    size_t limit;
+    bool decoding;
+    bool held_up;    /* by a pause, so `pending` may hold whole frames */
+    bool end_waits;  /* the end of input, behind those frames */
+    bool discarding; /* after an error */
+};
+
+static size_t offset_in_state(const fk_handler *handler)
+{
+    return (handler->state_size + alignof(struct decoder) - 1) & -alignof(struct decoder);
+}
+
+size_t fk__decoder_state_size(const fk_handler *handler)
+{
+    return offset_in_state(handler) + sizeof(struct decoder);
+}
+
+static struct decoder *decoder_of(const fk_ctx *ctx)
+{
+    assert(ctx->handler->on_decode && "only a handler with on_decode has input of its own");
+    return (struct decoder *)((char *)fk__state(ctx) + offset_in_state(ctx->handler));
+}
+
+void fk_limit_input(fk_ctx *ctx, size_t size)
+{
+    decoder_of(ctx)->limit = size;
+}
+
+size_t fk_pending_input(const fk_ctx *ctx)
+{
+    return fk_buf_len(&decoder_of(ctx)->pending);
+}
+
+/* The decoder's own on_error is the first to hear of it. */
+static void give_up(fk_ctx *ctx, struct decoder *decoder, int err)
+{
+    decoder->discarding = true;
+    fk_fire_error(ctx->prev, err);
+}
+
+/* Returns what is left of `in`. */
+static fk_bytes decode_frames(fk_ctx *ctx, struct decoder *decoder, fk_bytes in)
+{
+    decoder->held_up = false;
+    while (in.len && !decoder->discarding && !ctx->removed && !ctx->channel->closing) {
+        decoder->held_up = ctx->channel->pauses > 0;
+        if (decoder->held_up)
+            break;
+
+        ssize_t used = ctx->handler->on_decode(ctx, in);
+        assert(used <= (ssize_t)in.len && "a decoder consumes no more than it was given");
+        if (used > 0) {
+            in = fk_skip(in, (size_t)used);
+        } else if (used < 0 || in.len > decoder->limit) {
+            give_up(ctx, decoder, used < 0 ? (int)used : -EMSGSIZE);
+        } else {
+            decoder->held_up = ctx->channel->pauses > 0;
+            break;
+        }
+    }
+    return in;
+}
+
+/* Decodes what is `held` and then `fresh`, and leaves the rest in `held`. */
+static void decode_after(fk_ctx *ctx, struct decoder *decoder, fk_buf *held, fk_bytes fresh)
+{
+    if (fk_buf_len(held) == 0) {
+        fk_buf_put(held, decode_frames(ctx, decoder, fresh));
+        return;
+    }
+    fk_buf_put(held, fresh);
+    fk_bytes rest = decode_frames(ctx, decoder, fk_buf_bytes(held));
+    fk_buf_consume(held, fk_buf_len(held) - rest.len);
+}
+
+static fk_buf take(fk_buf *buf)
+{
+    fk_buf taken = *buf;
+
+    *buf = (fk_buf){ 0 };
+    return taken;
+}
+
+/* Input that arrives during on_decode waits in `pending`, so that what was lent stays in place. */
+static void feed(fk_ctx *ctx, struct decoder *decoder, fk_bytes fresh)
+{
+    if (decoder->decoding) {
+        fk_buf_put(&decoder->pending, fresh);
+        return;
+    }
+
+    fk_buf held = take(&decoder->pending);
+    decoder->decoding = true;
+    decode_after(ctx, decoder, &held, fresh);
+    while (fk_buf_len(&decoder->pending) && !decoder->pending.failed && !held.failed) {
+        fk_buf late = take(&decoder->pending);
+        decode_after(ctx, decoder, &held, fk_buf_bytes(&late));
+        fk_buf_clear(&late);
+    }
+    if ((held.failed || decoder->pending.failed) && !decoder->discarding)
+        give_up(ctx, decoder, -ENOMEM);
+    decoder->decoding = false;
+
+    fk_buf_clear(&decoder->pending);
+    if (fk_buf_len(&held) && !decoder->discarding)
+        decoder->pending = held;
+    else
+        fk_buf_clear(&held);
+}
+
+static void on_read(fk_ctx *ctx, struct decoder *decoder, fk_msg msg)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+
+    if (!bytes)
+        (ctx->handler->on_read ? ctx->handler->on_read : fk_fire_read)(ctx, msg);
+    else if (!decoder->discarding)
+        feed(ctx, decoder, *bytes);
+}
+
+static void on_input_end(fk_ctx *ctx, struct decoder *decoder)
+{
+    decoder->end_waits = decoder->held_up || ctx->removed;
+    if (!decoder->end_waits)
+        (ctx->handler->on_input_end ? ctx->handler->on_input_end : fk_fire_input_end)(ctx);
+}
+
+static void on_resume(fk_ctx *ctx, struct decoder *decoder)
+{
+    if (!decoder->held_up)
+        return;
+    feed(ctx, decoder, (fk_bytes){ 0 });
+    fk_fire_read_complete(ctx->prev);
+    if (decoder->end_waits)
+        on_input_end(ctx, decoder);
+}
+
+static void hand_over(fk_ctx *ctx, struct decoder *decoder)
+{
+    fk_bytes rest = fk_buf_bytes(&decoder->pending);
+
+    if (rest.len && !ctx->channel->closing) {
+        fk_fire_read(ctx, FK_MSG(fk_bytes, &rest));
+        fk_fire_read_complete(ctx);
+    }
+    if (decoder->end_waits && !ctx->channel->closing)
+        fk_fire_input_end(ctx);
+    fk_buf_clear(&decoder->pending);
+}
+
+static void drive(fk_ctx *ctx, const fk__event *event)
+{
+    struct decoder *decoder = decoder_of(ctx);
+
+    switch (event->kind) {
+    case FK__READ:
+        on_read(ctx, decoder, event->msg);
+        break;
+    case FK__INPUT_END:
+        on_input_end(ctx, decoder);
+        break;
+    case FK__RESUME:
+        on_resume(ctx, decoder);
+        break;
+    case FK__REMOVED:
+        fk__event_call(ctx, event);
+        hand_over(ctx, decoder);
+        break;
+    default:
+        fk__event_call(ctx, event);
+    }
+}
+
+void fk__decoder_install(fk_ctx *ctx)
+{
+    ctx->driver = drive;
+    ctx->mask |= FK__BIT(FK__READ) | FK__BIT(FK__INPUT_END) | FK__BIT(FK__RESUME);
+    fk_limit_input(ctx, DEFAULT_LIMIT);
+}

@@ -1,0 +1,12 @@
+/* The driver of handlers that have on_decode. */
+#ifndef LIB_PIPELINE_DECODER_H
+#define LIB_PIPELINE_DECODER_H
+
+#include "lib/pipeline/channel.h"
+
+/* The memory that such a handler needs after its context: its own state, then the driver's. */
+size_t fk__decoder_state_size(const fk_handler *handler);
+
+void fk__decoder_install(fk_ctx *ctx);
+
+#endif

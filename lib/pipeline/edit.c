@@ -1,0 +1,151 @@
+/* Adding, finding, replacing and removing handlers. */
+#include "lib/pipeline/edit.h"
+
+#include "lib/pipeline/decoder.h"
+#include "lib/pipeline/event.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
+fk_ctx fk__context_for(fk__channel *channel, fk_stage stage)
+{
+    return (fk_ctx){
+        .channel = channel,
+        .handler = stage.handler,
+        .cfg = stage.cfg,
+        .name = stage.name ? stage.name : stage.handler->name,
+        .deadline = FK_NEVER,
+        .generation = fk__resident_new_generation(channel->loop),
+        .mask = (uint16_t)fk__event_mask(stage.handler),
+    };
+}
+
+fk_ctx *fk__context_new(fk__channel *channel, fk_stage stage)
+{
+    const fk_handler *handler = stage.handler;
+    size_t state_size = handler->on_decode ? fk__decoder_state_size(handler) : handler->state_size;
+    fk_ctx *ctx = calloc(1, FK__STATE_OFFSET + state_size);
+
+    if (!ctx)
+        return NULL;
+    *ctx = fk__context_for(channel, stage);
+    if (handler->on_decode)
+        fk__decoder_install(ctx);
+    return ctx;
+}
+
+void fk__context_remove(fk_ctx *ctx)
+{
+    if (ctx->removed)
+        return;
+    fk_resume(ctx);
+    ctx->removed = true;
+    ctx->mask = 0;
+    ctx->deadline = FK_NEVER;
+    fk_task_queue_tail(ctx->channel->loop, &ctx->channel->settle);
+    fk__event_finish_removal(ctx);
+}
+
+void fk_remove(fk_ctx *ctx)
+{
+    assert(ctx->prev && ctx->next && "the two ends of a pipeline cannot be removed");
+    fk__context_remove(ctx);
+}
+
+fk_ctx *fk_pipeline_find(const fk_ctx *ctx, const char *name)
+{
+    for (fk_ctx *each = ctx->channel->head->next; each->next; each = each->next)
+        if (!each->removed && each->name && strcmp(each->name, name) == 0)
+            return each;
+    return NULL;
+}
+
+fk_ctx *fk_pipeline_end(const fk_ctx *ctx)
+{
+    return &ctx->channel->tail;
+}
+
+static int call_on_added(fk_ctx *ctx)
+{
+    if (!ctx->handler->on_added)
+        return 0;
+
+    ctx->running = true;
+    int err = ctx->handler->on_added(ctx, ctx->cfg);
+    ctx->running = false;
+    if (err) {
+        ctx->finished = true;
+        fk__context_remove(ctx);
+    } else if (ctx->removed) {
+        fk__event_finish_removal(ctx);
+    }
+    return err;
+}
+
+/* The stage may have the name of the one that is `leaving`. */
+static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
+{
+    if (!stage.handler)
+        return -EINVAL;
+    if (!prev)
+        return -ENOENT;
+    if (prev->channel->ended)
+        return -EPIPE;
+
+    const fk_ctx *namesake = stage.name ? fk_pipeline_find(prev, stage.name) : NULL;
+    if (namesake && namesake != leaving)
+        return -EEXIST;
+    fk_ctx *ctx = fk__context_new(prev->channel, stage);
+    if (!ctx)
+        return -ENOMEM;
+    ctx->prev = prev;
+    ctx->next = prev->next;
+    prev->next->prev = ctx;
+    prev->next = ctx;
+    return call_on_added(ctx);
+}
+
+int fk_pipeline_add_first(fk_ctx *ctx, fk_stage stage)
+{
+    return insert_after(ctx->channel->head, stage, NULL);
+}
+
+int fk_pipeline_add_last(fk_ctx *ctx, fk_stage stage)
+{
+    return insert_after(ctx->channel->tail.prev, stage, NULL);
+}
+
+int fk_pipeline_add_before(fk_ctx *ctx, const char *name, fk_stage stage)
+{
+    fk_ctx *next = fk_pipeline_find(ctx, name);
+
+    return insert_after(next ? next->prev : NULL, stage, NULL);
+}
+
+int fk_pipeline_add_after(fk_ctx *ctx, const char *name, fk_stage stage)
+{
+    return insert_after(fk_pipeline_find(ctx, name), stage, NULL);
+}
+
+int fk_pipeline_replace(fk_ctx *ctx, const char *name, fk_stage stage)
+{
+    fk_ctx *old = fk_pipeline_find(ctx, name);
+    int err = insert_after(old, stage, old);
+
+    if (err)
+        return err;
+    old->replaced = true;
+    fk_remove(old);
+    return 0;
+}
+
+int fk_pipeline_remove(fk_ctx *ctx, const char *name)
+{
+    fk_ctx *found = fk_pipeline_find(ctx, name);
+
+    if (!found)
+        return -ENOENT;
+    fk_remove(found);
+    return 0;
+}

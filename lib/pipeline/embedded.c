@@ -1,0 +1,217 @@
+/* The channel for tests: both of its ends keep what reaches them. */
+#include "lib/pipeline/channel.h"
+
+#include <fyke/buf.h>
+#include <fyke/embedded.h>
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct outlet {
+    fk_buf waiting; /* of kept fk_msg */
+    fk_msg lent;
+};
+
+struct fk_embedded {
+    fk_loop *loop;
+    fk_ref head;
+    struct outlet reads, writes;
+    fk_buf errors; /* of int */
+    fk_buf output;
+};
+
+static void record_error(fk_ctx *ctx, int err)
+{
+    fk_embedded *channel = fk_config(ctx);
+
+    fk_buf_put(&channel->errors, fk_view(&err, sizeof err));
+}
+
+static void record(fk_ctx *ctx, struct outlet *outlet, fk_msg lent)
+{
+    fk_msg kept;
+    int err = fk_buf_reserve(&outlet->waiting, sizeof kept) ? fk_msg_keep(&kept, lent) : -ENOMEM;
+
+    if (err)
+        fk_fail(ctx, err);
+    else
+        fk_buf_put(&outlet->waiting, fk_view(&kept, sizeof kept));
+}
+
+static fk_msg peek(const struct outlet *outlet)
+{
+    fk_msg oldest = { 0 };
+
+    if (fk_buf_len(&outlet->waiting))
+        memcpy(&oldest, outlet->waiting.start, sizeof oldest);
+    return oldest;
+}
+
+static fk_msg take(struct outlet *outlet)
+{
+    fk_msg_drop(&outlet->lent);
+    outlet->lent = peek(outlet);
+    if (outlet->lent.type)
+        fk_buf_consume(&outlet->waiting, sizeof(fk_msg));
+    return outlet->lent;
+}
+
+static void empty(struct outlet *outlet)
+{
+    while (take(outlet).type)
+        continue;
+    fk_buf_clear(&outlet->waiting);
+}
+
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    if (fk_is_open(ctx))
+        record(ctx, &((fk_embedded *)fk_config(ctx))->writes, msg);
+}
+
+static void on_read(fk_ctx *ctx, fk_msg msg)
+{
+    record(ctx, &((fk_embedded *)fk_config(ctx))->reads, msg);
+}
+
+static const fk__transport head = {
+    .handler = { .name = "embedded", .on_write = on_write, .on_close = fk_abort },
+};
+
+static const fk_handler tail = {
+    .name = "end",
+    .on_read = on_read,
+    .on_input_end = fk_close,
+    .on_error = record_error,
+};
+
+static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
+{
+    fk__channel *channel;
+    int err = fk__loop_new_manual(&embedded->loop);
+
+    if (!err)
+        err = fk__channel_new(&channel, embedded->loop, &head, &tail, embedded);
+    if (!err)
+        err = fk__channel_add(channel, pipeline);
+    if (err)
+        return err;
+    embedded->head = fk_ref_of(channel->head);
+    fk__channel_activate(channel);
+    fk_embedded_advance(embedded, 0);
+    return 0;
+}
+
+int fk_embedded_new(fk_embedded **out, const fk_stage *pipeline)
+{
+    fk_embedded *channel = calloc(1, sizeof *channel);
+    int err = channel ? open_channel(channel, pipeline) : -ENOMEM;
+
+    if (err)
+        fk_embedded_free(channel);
+    else
+        *out = channel;
+    return err;
+}
+
+void fk_embedded_free(fk_embedded *channel)
+{
+    if (!channel)
+        return;
+    fk_loop_free(channel->loop);
+    empty(&channel->reads);
+    empty(&channel->writes);
+    fk_buf_clear(&channel->errors);
+    fk_buf_clear(&channel->output);
+    free(channel);
+}
+
+fk_ctx *fk_embedded_head(fk_embedded *channel)
+{
+    return fk_ref_get(channel->head);
+}
+
+void fk_embedded_advance(fk_embedded *channel, fk_time time)
+{
+    fk__loop_advance(channel->loop, time);
+}
+
+void fk_embedded_feed(fk_embedded *channel, fk_bytes bytes)
+{
+    fk_embedded_feed_msg(channel, FK_MSG(fk_bytes, &bytes));
+}
+
+void fk_embedded_feed_msg(fk_embedded *channel, fk_msg msg)
+{
+    fk_ctx *ctx = fk_embedded_head(channel);
+
+    if (ctx && fk_is_open(ctx)) {
+        fk_fire_read(ctx, msg);
+        fk_fire_read_complete(ctx);
+    }
+    fk_embedded_advance(channel, 0);
+}
+
+void fk_embedded_write(fk_embedded *channel, fk_msg msg)
+{
+    fk_ctx *ctx = fk_embedded_head(channel);
+
+    if (ctx) {
+        fk_write(fk_pipeline_end(ctx), msg);
+        fk_flush(fk_pipeline_end(ctx));
+    }
+    fk_embedded_advance(channel, 0);
+}
+
+void fk_embedded_set_writable(fk_embedded *channel, bool writable)
+{
+    fk_ctx *ctx = fk_embedded_head(channel);
+
+    if (ctx && ctx->channel->unwritable == writable) {
+        ctx->channel->unwritable = !writable;
+        (writable ? fk_resume : fk_pause)(ctx);
+        fk_fire_writability(ctx, writable);
+    }
+    fk_embedded_advance(channel, 0);
+}
+
+fk_msg fk_embedded_next_read(fk_embedded *channel)
+{
+    return take(&channel->reads);
+}
+
+fk_msg fk_embedded_next_written(fk_embedded *channel)
+{
+    return take(&channel->writes);
+}
+
+static bool join(fk_buf *output, fk_msg msg)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    const fk_chain *chain = FK_AS(fk_chain, msg);
+
+    if (bytes)
+        fk_buf_put(output, *bytes);
+    for (const fk_chain_part *p = chain ? chain->first : NULL; p; p = fk_chain_part_next(p))
+        fk_buf_put(output, fk_chain_part_bytes(p));
+    return bytes || chain;
+}
+
+fk_bytes fk_embedded_output(fk_embedded *channel)
+{
+    fk_buf_truncate(&channel->output, 0);
+    while (join(&channel->output, peek(&channel->writes)))
+        take(&channel->writes);
+    return fk_buf_len(&channel->output) ? fk_buf_bytes(&channel->output) : FK_LIT("");
+}
+
+int fk_embedded_next_error(fk_embedded *channel)
+{
+    int err = channel->errors.failed || channel->output.failed ? -ENOMEM : 0;
+
+    if (fk_buf_len(&channel->errors)) {
+        memcpy(&err, channel->errors.start, sizeof err);
+        fk_buf_consume(&channel->errors, sizeof err);
+    }
+    return err;
+}

@@ -1,0 +1,163 @@
+/* Passing events along a pipeline. */
+#include "lib/pipeline/event.h"
+
+#include <assert.h>
+
+/* Inlined into each fk_fire function, where the kind is a constant and the switch folds away. */
+#define FOLDED static inline __attribute__((always_inline))
+
+static unsigned bit_if(bool wanted, fk__event_kind kind)
+{
+    return wanted ? FK__BIT(kind) : 0;
+}
+
+unsigned fk__event_mask(const fk_handler *handler)
+{
+    return bit_if(handler->on_active, FK__ACTIVE) | bit_if(handler->on_read, FK__READ) |
+           bit_if(handler->on_read_complete, FK__READ_COMPLETE) |
+           bit_if(handler->on_input_end, FK__INPUT_END) | bit_if(handler->on_event, FK__EVENT) |
+           bit_if(handler->on_writability, FK__WRITABILITY) | bit_if(handler->on_drain, FK__DRAIN) |
+           bit_if(handler->on_error, FK__ERROR) | bit_if(handler->on_inactive, FK__INACTIVE) |
+           bit_if(handler->on_write, FK__WRITE) | bit_if(handler->on_flush, FK__FLUSH) |
+           bit_if(handler->on_close, FK__CLOSE) | bit_if(handler->on_deadline, FK__DEADLINE);
+}
+
+FOLDED void call(fk_ctx *ctx, const fk__event *event)
+{
+    const fk_handler *handler = ctx->handler;
+
+    // clang-format off
+    switch (event->kind) {
+    case FK__ACTIVE:        handler->on_active(ctx); break;
+    case FK__READ:          handler->on_read(ctx, event->msg); break;
+    case FK__READ_COMPLETE: handler->on_read_complete(ctx); break;
+    case FK__INPUT_END:     handler->on_input_end(ctx); break;
+    case FK__EVENT:         handler->on_event(ctx, event->msg); break;
+    case FK__WRITABILITY:   handler->on_writability(ctx, event->value); break;
+    case FK__DRAIN:         handler->on_drain(ctx); break;
+    case FK__ERROR:         handler->on_error(ctx, event->value); break;
+    case FK__INACTIVE:      handler->on_inactive(ctx); break;
+    case FK__WRITE:         handler->on_write(ctx, event->msg); break;
+    case FK__FLUSH:         handler->on_flush(ctx); break;
+    case FK__CLOSE:         handler->on_close(ctx); break;
+    case FK__DEADLINE:      handler->on_deadline(ctx); break;
+    case FK__RESUME:        break;
+    case FK__REMOVED:       if (handler->on_removed) handler->on_removed(ctx); break;
+    }
+    // clang-format on
+}
+
+void fk__event_call(fk_ctx *ctx, const fk__event *event)
+{
+    call(ctx, event);
+}
+
+void fk__event_finish_removal(fk_ctx *ctx)
+{
+    if (ctx->running || ctx->finished)
+        return;
+    ctx->finished = true;
+    (ctx->driver ? ctx->driver : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
+}
+
+FOLDED void deliver(fk_ctx *ctx, fk__event event)
+{
+    bool was_running = ctx->running;
+
+    ctx->running = true;
+    if (ctx->driver)
+        ctx->driver(ctx, &event);
+    else
+        call(ctx, &event);
+    ctx->running = was_running;
+    if (ctx->removed)
+        fk__event_finish_removal(ctx);
+}
+
+void fk__event_notify(fk_ctx *ctx, fk__event_kind kind)
+{
+    if (ctx->mask & FK__BIT(kind))
+        deliver(ctx, (fk__event){ .kind = kind });
+}
+
+FOLDED void pass_inward(fk_ctx *from, fk__event event)
+{
+    fk_ctx *ctx = from->next;
+
+    while (ctx && !(ctx->mask & FK__BIT(event.kind)))
+        ctx = ctx->next;
+    if (ctx)
+        deliver(ctx, event);
+}
+
+FOLDED void pass_outward(fk_ctx *from, fk__event event)
+{
+    fk_ctx *ctx = from->replaced ? from->next : from->prev;
+
+    while (ctx && !(ctx->mask & FK__BIT(event.kind)))
+        ctx = ctx->prev;
+    if (ctx)
+        deliver(ctx, event);
+}
+
+void fk_fire_active(fk_ctx *ctx)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__ACTIVE });
+}
+
+void fk_fire_read(fk_ctx *ctx, fk_msg msg)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__READ, .msg = msg });
+}
+
+void fk_fire_read_complete(fk_ctx *ctx)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__READ_COMPLETE });
+}
+
+void fk_fire_input_end(fk_ctx *ctx)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__INPUT_END });
+}
+
+void fk_fire_event(fk_ctx *ctx, fk_msg event)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__EVENT, .msg = event });
+}
+
+void fk_fire_writability(fk_ctx *ctx, bool writable)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__WRITABILITY, .value = writable });
+}
+
+void fk_fire_drain(fk_ctx *ctx)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__DRAIN });
+}
+
+void fk_fire_error(fk_ctx *ctx, int err)
+{
+    assert(err < 0 && "an error is a negative errno");
+    pass_inward(ctx, (fk__event){ .kind = FK__ERROR, .value = err });
+}
+
+void fk_fire_inactive(fk_ctx *ctx)
+{
+    pass_inward(ctx, (fk__event){ .kind = FK__INACTIVE });
+}
+
+void fk_write(fk_ctx *ctx, fk_msg msg)
+{
+    pass_outward(ctx, (fk__event){ .kind = FK__WRITE, .msg = msg });
+}
+
+void fk_flush(fk_ctx *ctx)
+{
+    pass_outward(ctx, (fk__event){ .kind = FK__FLUSH });
+}
+
+void fk_close(fk_ctx *ctx)
+{
+    if (!ctx->channel->closing)
+        pass_outward(ctx, (fk__event){ .kind = FK__CLOSE });
+}

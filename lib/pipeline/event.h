@@ -1,0 +1,45 @@
+/* Events as values, and calling a handler with one. */
+#ifndef LIB_PIPELINE_EVENT_H
+#define LIB_PIPELINE_EVENT_H
+
+#include "lib/pipeline/channel.h"
+
+typedef enum {
+    FK__ACTIVE,
+    FK__READ,
+    FK__READ_COMPLETE,
+    FK__INPUT_END,
+    FK__EVENT,
+    FK__WRITABILITY,
+    FK__DRAIN,
+    FK__ERROR,
+    FK__INACTIVE,
+    FK__WRITE,
+    FK__FLUSH,
+    FK__CLOSE,
+    FK__DEADLINE,
+    FK__RESUME, /* only drivers take it */
+    FK__REMOVED,
+} fk__event_kind;
+
+struct fk__event {
+    fk__event_kind kind;
+    int value; /* an error, or whether the channel is writable */
+    fk_msg msg;
+};
+
+#define FK__BIT(kind) (1U << (kind))
+
+/* The kinds for which the handler has a function. */
+unsigned fk__event_mask(const fk_handler *handler);
+
+/* Calls the handler's function for the event, which it must have. */
+void fk__event_call(fk_ctx *ctx, const fk__event *event);
+
+/* Gives this context an event of a kind that carries nothing, if it takes that kind. */
+void fk__event_notify(fk_ctx *ctx, fk__event_kind kind);
+
+/* Calls on_removed if it is owed and none of the handler's functions is running. */
+void fk__event_finish_removal(fk_ctx *ctx);
+
+#endif
