@@ -1,0 +1,214 @@
+/* Client channels. A handler after the socket stage connects it, and then removes itself. */
+#include "lib/net/socket.h"
+
+#include <fyke/executor.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MAX_ADDRESSES = 16, DEFAULT_CONNECT_SECONDS = 30 };
+
+struct candidates {
+    int count; /* or -errno */
+    fk_address addresses[MAX_ADDRESSES];
+};
+
+struct connector {
+    fk_watch attempt;
+    int tried;
+    struct candidates candidates;
+};
+
+/* Apart from the connector, which may be gone before the look-up returns. */
+struct lookup {
+    fk_job job;
+    fk_ref connector;
+    struct candidates found;
+    char address[];
+};
+
+static void start_clock(fk_ctx *ctx)
+{
+    fk_time timeout = fk__socket_options(ctx->channel->head)->connect_timeout;
+
+    fk_set_deadline(ctx, timeout ? timeout : FK_SECONDS(DEFAULT_CONNECT_SECONDS));
+}
+
+/* Returns the attempt's descriptor, or -1 if none is under way. */
+static int take_attempt(fk_ctx *ctx)
+{
+    struct connector *connector = fk_state(ctx);
+    int fd = connector->attempt.fd;
+
+    fk_watch_set(fk_loop_of(ctx), &connector->attempt, 0);
+    connector->attempt.fd = -1;
+    return fd;
+}
+
+static void drop_attempt(fk_ctx *ctx)
+{
+    int fd = take_attempt(ctx);
+
+    if (fd >= 0)
+        close(fd);
+}
+
+static int attempt(fk_ctx *ctx, const fk_address *address)
+{
+    struct connector *connector = fk_state(ctx);
+    int fd = fk__socket_open(address->any.sa_family, fk__socket_options(ctx->channel->head));
+
+    if (fd < 0)
+        return fd;
+    connector->attempt.fd = fd;
+    if (connect(fd, &address->any, address->len) < 0 && errno != EINPROGRESS)
+        return -errno;
+    start_clock(ctx);
+    return fk_watch_set(fk_loop_of(ctx), &connector->attempt, FK_WRITABLE);
+}
+
+/* `err` is why the previous step failed, and is reported if no address is left. */
+static void try_next(fk_ctx *ctx, int err)
+{
+    struct connector *connector = fk_state(ctx);
+
+    while (err) {
+        drop_attempt(ctx);
+        if (connector->tried >= connector->candidates.count) {
+            fk_fail(ctx, err);
+            return;
+        }
+        err = attempt(ctx, &connector->candidates.addresses[connector->tried++]);
+    }
+}
+
+static void try_all(fk_ctx *ctx, const struct candidates *candidates)
+{
+    ((struct connector *)fk_state(ctx))->candidates = *candidates;
+    try_next(ctx, candidates->count < 0 ? candidates->count : -ENXIO);
+}
+
+static void on_outcome(void *arg, unsigned events)
+{
+    fk_ctx *ctx = arg;
+    struct connector *connector = fk_state(ctx);
+    int error = 0;
+
+    (void)events;
+    if (getsockopt(connector->attempt.fd, SOL_SOCKET, SO_ERROR, &error,
+                   &(socklen_t){ sizeof error }) < 0)
+        error = errno;
+    if (error) {
+        try_next(ctx, -error);
+        return;
+    }
+
+    int fd = take_attempt(ctx);
+    fk_remove(ctx);
+    fk__socket_start(ctx->channel, fd);
+}
+
+static int on_added(fk_ctx *ctx, const void *cfg)
+{
+    struct connector *connector = fk_state(ctx);
+
+    (void)cfg;
+    connector->attempt = (fk_watch){ .ready = on_outcome, .arg = ctx, .fd = -1 };
+    return 0;
+}
+
+static void on_deadline(fk_ctx *ctx)
+{
+    try_next(ctx, -ETIMEDOUT);
+}
+
+static const fk_handler connector_handler = {
+    .state_size = sizeof(struct connector),
+    .on_added = on_added,
+    .on_removed = drop_attempt,
+    .on_deadline = on_deadline,
+};
+
+static void resolve(void *arg)
+{
+    struct lookup *lookup = arg;
+
+    lookup->found.count =
+        fk_address_resolve(lookup->found.addresses, MAX_ADDRESSES, lookup->address);
+}
+
+static void on_resolved(void *arg)
+{
+    struct lookup *lookup = arg;
+    fk_ctx *ctx = fk_ref_get(lookup->connector);
+
+    if (ctx && !ctx->channel->ended)
+        try_all(ctx, &lookup->found);
+    free(lookup);
+}
+
+static void look_up(fk_ctx *ctx, const char *address)
+{
+    size_t size = strlen(address) + 1;
+    struct lookup *lookup = malloc(sizeof *lookup + size);
+    if (!lookup) {
+        fk_fail(ctx, -ENOMEM);
+        return;
+    }
+    *lookup = (struct lookup){ .job = { .work = resolve, .done = on_resolved, .arg = lookup },
+                               .connector = fk_ref_of(ctx) };
+    memcpy(lookup->address, address, size);
+    start_clock(ctx);
+
+    int err = fk_executor_run(NULL, fk_loop_of(ctx), &lookup->job);
+    if (err) {
+        free(lookup);
+        fk_fail(ctx, err);
+    }
+}
+
+/* The channel owns its copy of the options. */
+static int new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+{
+    fk_socket_options *copy = malloc(sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+    *copy = options ? *options : (fk_socket_options){ 0 };
+
+    int err = fk__socket_new(out, loop, copy);
+    if (err) {
+        free(copy);
+        return err;
+    }
+    fk__socket *socket = fk__socket_of((*out)->head);
+    socket->on_closed = free;
+    socket->on_closed_arg = copy;
+    return fk__channel_add(*out, FK_PIPELINE({ .handler = &connector_handler }));
+}
+
+int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
+               const fk_socket_options *options, fk_ref *last)
+{
+    struct candidates numeric = { .count = 1 };
+    int parsed = fk_address_parse(numeric.addresses, address);
+    if (parsed && parsed != -EAGAIN)
+        return parsed;
+
+    fk__channel *channel;
+    int err = new_client(&channel, loop, options);
+    if (err)
+        return err;
+    fk_ctx *connector = channel->tail.prev;
+    err = fk__channel_add(channel, pipeline);
+    if (err)
+        return err;
+
+    if (last)
+        *last = fk_ref_of(channel->tail.prev);
+    if (parsed == -EAGAIN)
+        look_up(connector, address);
+    else
+        try_all(connector, &numeric);
+    return 0;
+}

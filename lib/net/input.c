@@ -1,0 +1,111 @@
+/* Reading a socket: a bounded batch for each readiness, so that no peer starves the others. */
+#include "lib/buffer/block.h"
+#include "lib/net/socket.h"
+
+#include <errno.h>
+
+enum { MAX_READS = 16, SPARE_SIZE = 4096, DISCARD_SIZE = 64 * 1024 };
+
+/* Returns how many bytes arrived, 0 at the end of input, or -errno. */
+static ssize_t receive(int fd, void *room, size_t size)
+{
+    ssize_t received = recv(fd, room, size, 0);
+
+    if (received >= 0)
+        return received;
+    return errno == EINTR ? -EAGAIN : -errno;
+}
+
+static ssize_t read_into(fk_ctx *head, char *room, size_t size, fk_block *owner)
+{
+    ssize_t received = receive(fk__socket_of(head)->watch.fd, room, size);
+
+    if (received > 0)
+        fk_fire_read(head, FK_MSG(fk_bytes, (&(fk_bytes){ room, (size_t)received, owner })));
+    return received;
+}
+
+/* With the pool spent, reading goes on from the stack: it may be what frees memory. */
+static ssize_t read_once(fk_ctx *head, size_t size)
+{
+    fk_block *block = fk__block_new(size);
+    if (!block) {
+        char spare[SPARE_SIZE];
+        return read_into(head, spare, size < sizeof spare ? size : sizeof spare, NULL);
+    }
+
+    ssize_t received = read_into(head, block->data, size, block);
+    fk__block_release(block);
+    return received;
+}
+
+/* Returns the outcome of the last read. One that does not fill its buffer has emptied the socket.
+ */
+static ssize_t read_batch(fk_ctx *head)
+{
+    fk__receive_size *size = &fk__socket_of(head)->receive_size;
+    size_t total = 0;
+    ssize_t received;
+    int reads = 0;
+
+    do {
+        size_t guess = fk__receive_size_guess(size);
+        received = read_once(head, guess);
+        total += received > 0 ? (size_t)received : 0;
+        if (received != (ssize_t)guess)
+            break;
+        fk__receive_size_record(size, guess);
+    } while (++reads < MAX_READS && !head->channel->pauses && !head->channel->closing);
+    fk__receive_size_record(size, total);
+    return received;
+}
+
+/* Closing with unread input would reset the connection, and the last output with it. */
+static ssize_t discard(fk__socket *socket)
+{
+    char unwanted[DISCARD_SIZE];
+
+    socket->heard = true;
+    return receive(socket->watch.fd, unwanted, sizeof unwanted);
+}
+
+static ssize_t deliver(fk_ctx *head, fk__socket *socket)
+{
+    socket->reading = true;
+    ssize_t outcome = read_batch(head);
+    fk_fire_read_complete(head);
+    socket->reading = false;
+    fk__socket_flush(head);
+    return outcome;
+}
+
+static void end_input(fk_ctx *head, fk__socket *socket)
+{
+    socket->input_ended = true;
+    fk__socket_watch(head);
+    if (!head->channel->closing)
+        fk_fire_input_end(head);
+    if (socket->output_ended)
+        fk__channel_flush_later(head->channel);
+}
+
+void fk__socket_receive(fk_ctx *head)
+{
+    fk__channel *channel = head->channel;
+    fk__socket *socket = fk__socket_of(head);
+
+    /* Most pauses end before more input comes, and so cost no system call. */
+    if (!channel->closing && (channel->pauses || channel->waking)) {
+        socket->input_waits = !channel->waking;
+        fk__socket_watch(head);
+        return;
+    }
+
+    ssize_t outcome = channel->closing ? discard(socket) : deliver(head, socket);
+    if (outcome == 0)
+        end_input(head, socket);
+    else if (outcome < 0 && socket->lingering && outcome != -EAGAIN)
+        fk_abort(head);
+    else if (outcome < 0 && outcome != -EAGAIN)
+        fk_fail(head, (int)outcome);
+}

@@ -1,0 +1,155 @@
+/* The channel that accepts connections, and serving them on the same loop. */
+#include "lib/net/socket.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <unistd.h>
+
+enum { MAX_ACCEPTS = 16 };
+
+static int refuse_to_keep(void *copy)
+{
+    (void)copy;
+    return -ENOTSUP;
+}
+
+const fk_type fk_accepted_type = { "accepted", sizeof(fk_accepted), refuse_to_keep, NULL };
+
+static void watch_unless_paused(fk_ctx *head)
+{
+    int err = fk_watch_set(fk_loop_of(head), fk_state(head), fk_is_paused(head) ? 0 : FK_READABLE);
+
+    if (err) {
+        fk_log(FK_LOG_ERROR, "cannot watch a listener: %s", strerror(-err));
+        fk_pause(head);
+        fk_set_deadline(head, FK_SECONDS(1));
+    }
+}
+
+/* The connection stays queued and the listener readable, so only a pause keeps the loop calm. */
+static bool is_shortage(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+}
+
+/* Returns whether to go on. Any other error is that of one connection, which is gone. */
+static bool accept_one(fk_ctx *head)
+{
+    const fk_watch *watch = fk_state(head);
+    int fd = -1;
+    fk_accepted accepted = { .fd = &fd, .peer.len = sizeof accepted.peer.local };
+
+    fd = accept4(watch->fd, &accepted.peer.any, &accepted.peer.len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && is_shortage(errno)) {
+        fk_log(FK_LOG_WARN, "not accepting for a second: %s", strerror(errno));
+        fk_pause(head);
+        fk_set_deadline(head, FK_SECONDS(1));
+    }
+    if (fd < 0)
+        return errno != EAGAIN;
+    fk_fire_read(head, FK_MSG(fk_accepted, &accepted));
+    if (fd >= 0)
+        close(fd);
+    return true;
+}
+
+static void on_ready(void *arg, unsigned events)
+{
+    fk_ctx *head = arg;
+
+    (void)events;
+    for (int count = 0; count < MAX_ACCEPTS && fk_is_open(head) && !fk_is_paused(head); count++)
+        if (!accept_one(head))
+            break;
+    fk_fire_read_complete(head);
+    watch_unless_paused(head);
+}
+
+static void close_listener(int fd)
+{
+    fk_address address = { .len = sizeof address.local };
+
+    if (getsockname(fd, &address.any, &address.len) == 0 && address.any.sa_family == AF_UNIX)
+        unlink(address.local.sun_path);
+    close(fd);
+}
+
+static void on_removed(fk_ctx *head)
+{
+    fk_watch *watch = fk_state(head);
+
+    fk_watch_set(fk_loop_of(head), watch, 0);
+    close_listener(watch->fd);
+}
+
+static int descriptor(const fk_ctx *head)
+{
+    return ((const fk_watch *)fk__state(head))->fd;
+}
+
+static const fk__transport transport = {
+    .handler = {
+        .name = "listener",
+        .state_size = sizeof(fk_watch),
+        .on_removed = on_removed,
+        .on_close = fk_abort,
+        .on_deadline = fk_resume,
+    },
+    .on_wake = watch_unless_paused,
+    .descriptor = descriptor,
+};
+
+int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,
+                      fk_ref *out)
+{
+    fk__channel *channel;
+    int err = fk__channel_new(&channel, loop, &transport, &fk__tail, NULL);
+    if (err) {
+        close_listener(fd);
+        return err;
+    }
+
+    fk_ctx *head = channel->head;
+    *(fk_watch *)fk_state(head) = (fk_watch){ .ready = on_ready, .arg = head, .fd = fd };
+    err = fk__channel_add(channel, filters);
+    if (!err)
+        err = fk__channel_add(channel, FK_PIPELINE(acceptor));
+    if (err)
+        return err;
+    if (out)
+        *out = fk_ref_of(channel->tail.prev);
+    watch_unless_paused(head);
+    fk__channel_activate(channel);
+    return 0;
+}
+
+static void serve_here(fk_ctx *ctx, fk_msg msg)
+{
+    const fk_listener *listener = fk_config(ctx);
+    const fk_accepted *accepted = FK_AS(fk_accepted, msg);
+    if (!accepted || *accepted->fd < 0)
+        return;
+
+    int err = fk__socket_serve(fk_loop_of(ctx), *accepted->fd, &listener->socket,
+                               &(fk__adoption){ .pipeline = listener->pipeline });
+    *accepted->fd = -1;
+    if (err)
+        fk_log(FK_LOG_WARN, "cannot serve a connection: %s", strerror(-err));
+}
+
+int fk_listen(fk_loop *loop, const fk_listener *listener, fk_ref *out)
+{
+    static const fk_handler acceptor = { .name = "acceptor", .on_read = serve_here };
+    fk_address address;
+    int fd;
+
+    if (!listener->address || !listener->pipeline)
+        return -EINVAL;
+    int found = fk_address_resolve(&address, 1, listener->address);
+    int err = found < 0 ? found : fk__listener_bind(&address, listener, &fd);
+    if (err)
+        return err;
+    return fk__listener_open(loop, fd, listener->filters,
+                             (fk_stage){ .handler = &acceptor, .cfg = listener }, out);
+}

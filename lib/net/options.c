@@ -1,0 +1,38 @@
+/* Opening a socket with the options that the kernel keeps. */
+#include "lib/net/socket.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+enum { DEFAULT_KEEPALIVE = 300 };
+
+/* A value of 0 or less leaves the kernel's default. */
+static bool set(int fd, int level, int name, int value)
+{
+    return value <= 0 || setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+static bool set_tcp_options(int fd, const fk_socket_options *options)
+{
+    int keepalive = options->keepalive ? options->keepalive : DEFAULT_KEEPALIVE;
+
+    return set(fd, IPPROTO_TCP, TCP_NODELAY, !options->nagle) &&
+           set(fd, SOL_SOCKET, SO_KEEPALIVE, keepalive > 0) &&
+           set(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive);
+}
+
+int fk__socket_open(int family, const fk_socket_options *options)
+{
+    int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    if (set(fd, SOL_SOCKET, SO_SNDBUF, options->send_buffer) &&
+        set(fd, SOL_SOCKET, SO_RCVBUF, options->receive_buffer) &&
+        (family == AF_UNIX || set_tcp_options(fd, options)))
+        return fd;
+
+    int err = -errno;
+    close(fd);
+    return err;
+}

@@ -1,0 +1,152 @@
+/* The socket stage as a handler, and its life from adoption to the close of its descriptor. */
+#include "lib/net/socket.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static void on_ready(void *arg, unsigned events)
+{
+    fk_ctx *head = arg;
+
+    if (events & FK_WRITABLE)
+        fk__socket_send(head);
+    if (events & FK_READABLE && !head->channel->ended)
+        fk__socket_receive(head);
+}
+
+static void on_wake(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+
+    fk__socket_check_low_water(head);
+    if (head->channel->pauses)
+        return;
+    socket->input_waits = false;
+    fk__socket_watch(head);
+    if (socket->output_ended)
+        fk__channel_flush_later(head->channel);
+}
+
+static void on_close(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+
+    head->channel->closing = true;
+    if (socket->watch.fd < 0 && socket->output.len == 0)
+        fk_abort(head);
+    fk__socket_watch(head);
+    fk__channel_flush_later(head->channel);
+}
+
+static void on_removed(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+
+    fk_watch_set(head->channel->loop, &socket->watch, 0);
+    if (socket->watch.fd >= 0)
+        close(socket->watch.fd);
+    fk_chain_clear(&socket->output);
+    if (socket->on_closed)
+        socket->on_closed(socket->on_closed_arg);
+}
+
+static int descriptor(const fk_ctx *head)
+{
+    return fk__socket_of(head)->watch.fd;
+}
+
+static const fk__transport transport = {
+    .handler = {
+        .name = "socket",
+        .state_size = sizeof(fk__socket),
+        .on_removed = on_removed,
+        .on_write = fk__socket_write,
+        .on_flush = fk__socket_flush,
+        .on_close = on_close,
+        .on_deadline = fk__socket_meet_deadline,
+    },
+    .on_wake = on_wake,
+    .descriptor = descriptor,
+};
+
+int fk__socket_new(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+{
+    int err = fk__channel_new(out, loop, &transport, &fk__tail, options);
+    if (err)
+        return err;
+
+    fk_ctx *head = (*out)->head;
+    fk__socket_of(head)->watch = (fk_watch){ .ready = on_ready, .arg = head, .fd = -1 };
+    return 0;
+}
+
+void fk__socket_start(fk__channel *channel, int fd)
+{
+    fk__socket_of(channel->head)->watch.fd = fd;
+    fk__socket_watch(channel->head);
+    fk__channel_flush_later(channel);
+    fk__channel_activate(channel);
+}
+
+int fk__socket_serve(fk_loop *loop, int fd, const fk_socket_options *options,
+                     const fk__adoption *adoption)
+{
+    fk__channel *channel;
+    int err = fk__socket_new(&channel, loop, options);
+    if (err) {
+        close(fd);
+        if (adoption->on_closed)
+            adoption->on_closed(adoption->arg);
+        return err;
+    }
+
+    fk__socket *socket = fk__socket_of(channel->head);
+    socket->watch.fd = fd;
+    socket->accepted = true;
+    socket->on_closed = adoption->on_closed;
+    socket->on_closed_arg = adoption->arg;
+    err = fk__channel_add(channel, adoption->pipeline);
+    if (!err)
+        fk__socket_start(channel, fd);
+    return err;
+}
+
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
+{
+    return fk__socket_serve(loop, fd, &adoption->options, adoption);
+}
+
+void fk__socket_drain_all(fk_loop *loop)
+{
+    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
+        fk__channel *channel = fk__channel_at(loop, slot);
+        if (channel && !channel->closing && fk__transport_of(channel) == &transport &&
+            fk__socket_of(channel->head)->accepted)
+            fk_fire_drain(channel->head);
+    }
+}
+
+static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)
+{
+    const fk__transport *kind = fk__transport_of(ctx->channel);
+    int fd = kind->descriptor ? kind->descriptor(ctx->channel->head) : -1;
+    fk_address address = { .len = sizeof address.local };
+
+    if (fd < 0)
+        return -ENOTCONN;
+    if (peer ? getpeername(fd, &address.any, &address.len) < 0
+             : getsockname(fd, &address.any, &address.len) < 0)
+        return -errno;
+    *out = address;
+    return 0;
+}
+
+int fk_peer_address(const fk_ctx *ctx, fk_address *out)
+{
+    return ask_address(ctx, out, true);
+}
+
+int fk_local_address(const fk_ctx *ctx, fk_address *out)
+{
+    return ask_address(ctx, out, false);
+}

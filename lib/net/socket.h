@@ -1,0 +1,72 @@
+/* The socket stage, which heads the pipeline of every connection. */
+#ifndef LIB_NET_SOCKET_H
+#define LIB_NET_SOCKET_H
+
+#include "lib/net/accept.h"
+#include "lib/net/receive_size.h"
+#include "lib/pipeline/channel.h"
+
+#include <fyke/socket.h>
+
+typedef struct {
+    fk_watch watch; /* its descriptor is -1 until connected */
+    fk_chain output;
+    void (*on_closed)(void *arg);
+    void *on_closed_arg;
+    fk__receive_size receive_size;
+    uint8_t seconds_lingered;
+    bool accepted : 1;
+    bool reading : 1;     /* a flush will follow this batch of reads */
+    bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
+    bool input_ended : 1;
+    bool blocked : 1;       /* output waits for the socket to take more */
+    bool output_ending : 1; /* when the queue is empty */
+    bool output_ended : 1;
+    bool lingering : 1;
+    bool heard : 1; /* from the peer, during this second of lingering */
+} fk__socket;
+
+static inline fk__socket *fk__socket_of(const fk_ctx *head)
+{
+    return fk__state(head);
+}
+
+static inline const fk_socket_options *fk__socket_options(const fk_ctx *head)
+{
+    return head->cfg;
+}
+
+/* Watches for whatever the socket's state calls for. */
+static inline void fk__socket_watch(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+    bool read = !socket->input_ended && (!socket->input_waits || head->channel->closing);
+    unsigned events = (read ? FK_READABLE : 0U) | (socket->blocked ? FK_WRITABLE : 0U);
+    int err = socket->watch.fd < 0 ? 0 : fk_watch_set(head->channel->loop, &socket->watch, events);
+
+    if (err)
+        fk_fail(head, err);
+}
+
+/* socket.c. A new channel has no descriptor yet, and `options` must outlive it. */
+int fk__socket_new(fk__channel **out, fk_loop *loop, const fk_socket_options *options);
+void fk__socket_start(fk__channel *channel, int fd);
+
+/* fk__socket_adopt(), with `options` in the place of the adoption's, which need not last. */
+int fk__socket_serve(fk_loop *loop, int fd, const fk_socket_options *options,
+                     const fk__adoption *adoption);
+
+/* input.c: the socket is readable. */
+void fk__socket_receive(fk_ctx *head);
+
+/* output.c */
+void fk__socket_write(fk_ctx *head, fk_msg msg);
+void fk__socket_flush(fk_ctx *head);
+void fk__socket_send(fk_ctx *head); /* a flush that does not wait to be told there is room */
+void fk__socket_check_low_water(fk_ctx *head);
+void fk__socket_meet_deadline(fk_ctx *head);
+
+/* options.c: a non-blocking stream socket with the kernel-side options set, or -errno. */
+int fk__socket_open(int family, const fk_socket_options *options);
+
+#endif
