@@ -47,8 +47,7 @@ fk__arena_header *fk__pool_header(fk__pool *pool)
     return pool->space.arena.header;
 }
 
-/* A big block may neither open one of the reserved chunks nor leave fewer free bytes than theirs.
- */
+/* A big block may neither open a reserved chunk nor leave fewer bytes free than the reserve. */
 static bool spares_reserve(const fk__pool *pool, size_t size)
 {
     size_t reserve = howmany(pool->space.budget, RESERVE_SHARE) * FK__CHUNK_SIZE;

@@ -18,6 +18,7 @@ static const struct {
 /* Well-used chunks come first, so that little-used ones can drain and be returned. */
 static const unsigned SEARCH_ORDER[] = { FK__Q50, FK__Q25, FK__Q0, FK__INIT, FK__Q75 };
 
+/* Counting each page as the smallest class, one byte more falls in the class after that length. */
 unsigned fk__runs_bin(unsigned pages)
 {
     return fk__class_of(pages * fk__class_size(0) + 1);

@@ -27,8 +27,7 @@ typedef struct {
 /* Frees the bookkeeping, before the space is closed. */
 void fk__runs_close(fk__runs *runs);
 
-/* `pages` is one of the run lengths above. Returns NULL if no chunk has room and none can be had.
- */
+/* `pages` is one of the run lengths above. Returns NULL if there is no room. */
 char *fk__runs_alloc(fk__runs *runs, unsigned pages);
 
 /* A chunk that this empties goes back to the space. */

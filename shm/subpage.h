@@ -25,8 +25,7 @@ typedef LIST_HEAD(fk__subpage_list, fk__subpage) fk__subpage_list;
 typedef struct {
     fk__subpage_list partial;
     fk__subpage_list full;
-    fk__subpage_list
-        empty; /* at most one, kept so that a lone block does not cost a run each time */
+    fk__subpage_list empty; /* at most one, so that a lone block does not cost a run each time */
 } fk__small_class;
 
 /* Zeroed, with `runs` set, it is ready. */

@@ -38,6 +38,21 @@ static inline void close_sound_pool(fk__pool *pool)
     fk__pool_close(pool);
 }
 
+/* Gives a test a pool of the smallest budget as its state, and checks the pool afterwards. */
+#define POOL_TEST(test) cmocka_unit_test_setup_teardown(test, set_up_pool, tear_down_pool)
+
+static inline int set_up_pool(void **state)
+{
+    *state = open_pool(FK__MIN_BUDGET);
+    return 0;
+}
+
+static inline int tear_down_pool(void **state)
+{
+    close_sound_pool(*state);
+    return 0;
+}
+
 /* `start` is NULL if the pool refuses. */
 static inline block try_alloc(fk__pool *pool, size_t size)
 {
@@ -64,6 +79,12 @@ static inline size_t exhaust(fk__pool *pool, size_t size)
     while (try_alloc(pool, size).start)
         count++;
     return count;
+}
+
+/* NULL for a huge block. */
+static inline fk__chunk *chunk_of(const fk__pool *pool, const char *address)
+{
+    return fk__space_place(&pool->space, address)->chunk;
 }
 
 static inline void trim_times(fk__pool *pool, unsigned times)
