@@ -1,5 +1,4 @@
-/* The steps of serving connections, which the master and its workers take in different processes.
- */
+/* The steps of serving connections, which master and workers take in different processes. */
 #ifndef LIB_NET_ACCEPT_H
 #define LIB_NET_ACCEPT_H
 
@@ -33,7 +32,10 @@ typedef struct {
  */
 int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption);
 
-/* Fires on_drain on every adopted channel of the loop. */
+/* Fires on_drain on every open, accepted channel of the loop that has not had it yet. */
 void fk__socket_drain_all(fk_loop *loop);
+
+/* Aborts every accepted channel of the loop. */
+void fk__socket_abort_all(fk_loop *loop);
 
 #endif

@@ -39,8 +39,7 @@ static ssize_t read_once(fk_ctx *head, size_t size)
     return received;
 }
 
-/* Returns the outcome of the last read. One that does not fill its buffer has emptied the socket.
- */
+/* Returns the last outcome. A read that does not fill its buffer has emptied the socket. */
 static ssize_t read_batch(fk_ctx *head)
 {
     fk__receive_size *size = &fk__socket_of(head)->receive_size;

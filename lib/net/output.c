@@ -146,7 +146,7 @@ static void end_output(fk_ctx *head, fk__socket *socket)
     if (!socket->output_ended)
         shutdown(socket->watch.fd, SHUT_WR);
     socket->output_ended = true;
-    if (socket->input_ended && !head->channel->pauses) {
+    if (socket->input_ended && !head->channel->pauses && !head->channel->waking) {
         fk_abort(head);
     } else if (head->channel->closing && !socket->lingering) {
         socket->lingering = true;

@@ -116,14 +116,34 @@ int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
     return fk__socket_serve(loop, fd, &adoption->options, adoption);
 }
 
-void fk__socket_drain_all(fk_loop *loop)
+static void visit_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))
 {
     for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
         fk__channel *channel = fk__channel_at(loop, slot);
-        if (channel && !channel->closing && fk__transport_of(channel) == &transport &&
+        if (channel && fk__transport_of(channel) == &transport &&
             fk__socket_of(channel->head)->accepted)
-            fk_fire_drain(channel->head);
+            visit(channel->head);
     }
+}
+
+static void drain(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+
+    if (socket->draining || head->channel->closing)
+        return;
+    socket->draining = true;
+    fk_fire_drain(head);
+}
+
+void fk__socket_drain_all(fk_loop *loop)
+{
+    visit_accepted(loop, drain);
+}
+
+void fk__socket_abort_all(fk_loop *loop)
+{
+    visit_accepted(loop, fk_abort);
 }
 
 static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)

@@ -16,6 +16,7 @@ typedef struct {
     fk__receive_size receive_size;
     uint8_t seconds_lingered;
     bool accepted : 1;
+    bool draining : 1;
     bool reading : 1;     /* a flush will follow this batch of reads */
     bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
     bool input_ended : 1;

@@ -11,8 +11,7 @@
 typedef struct fk__channel fk__channel;
 typedef struct fk__event fk__event;
 
-/* A removed context stays linked, deaf, until the end of the turn: so it can still pass events on.
- */
+/* A removed context stays linked, deaf, until the turn ends: so it can still pass events on. */
 struct fk_ctx {
     fk_ctx *prev, *next;
     fk__channel *channel;
@@ -56,7 +55,7 @@ struct fk__channel {
     bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
     bool ended : 1;
     bool flush_wanted : 1;
-    bool waking : 1;
+    bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
     fk_task settle; /* at the end of the turn: flush, free what was removed, or end */
     fk_task wake;
     fk_timer timer; /* at or before the earliest deadline of any context */

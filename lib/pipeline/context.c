@@ -52,7 +52,6 @@ void fk__channel_flush_later(fk__channel *channel)
 
 void fk__channel_wake(fk__channel *channel)
 {
-    channel->waking = true;
     fk_task_queue(channel->loop, &channel->wake);
 }
 
@@ -69,8 +68,10 @@ void fk_resume(fk_ctx *ctx)
     if (!ctx->pausing)
         return;
     ctx->pausing = false;
-    if (--ctx->channel->pauses == 0)
-        fk__channel_wake(ctx->channel);
+    if (--ctx->channel->pauses > 0)
+        return;
+    ctx->channel->waking = true;
+    fk__channel_wake(ctx->channel);
 }
 
 bool fk_is_paused(const fk_ctx *ctx)

@@ -36,8 +36,7 @@ fk_msg fk_embedded_next_written(fk_embedded *channel);
 /* Takes all the written bytes up to the first message of another type, joined, lent likewise. */
 fk_bytes fk_embedded_output(fk_embedded *channel);
 
-/* Takes the oldest error that no handler dealt with, or 0. Such an error leaves the channel open.
- */
+/* Takes the oldest error that no handler dealt with, or 0. It leaves the channel open. */
 int fk_embedded_next_error(fk_embedded *channel);
 
 /* Moves the clock. With 0, it only runs what is due. */
