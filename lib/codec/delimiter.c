@@ -1,0 +1,143 @@
+/* The line and delimiter decoders, which differ only in how they find the end of a frame. */
+#include "lib/codec/options.h"
+
+#include <fyke/frame.h>
+
+#include <stdint.h>
+
+enum { DEFAULT_MAX_LENGTH = 64 * 1024 };
+
+struct search {
+    size_t scanned; /* no ending starts in this much of the input */
+    bool skipping;  /* the frame is too long, and its start is gone */
+};
+
+/* With a `len` of 0 none was found, and none starts before `at`. */
+struct ending {
+    size_t at;
+    size_t len;
+};
+
+static struct ending find_line_ending(fk_bytes in, size_t from)
+{
+    const char *lf = memchr(in.ptr + from, '\n', in.len - from);
+    size_t at = lf ? (size_t)(lf - in.ptr) : in.len;
+    size_t cr = at > from && in.ptr[at - 1] == '\r' ? 1 : 0;
+
+    return (struct ending){ at - cr, lf ? cr + 1 : 0 };
+}
+
+/* Stops at a delimiter that the input cuts short, unless this is the `last` of the input. */
+static struct ending find_delimiter(const fk_bytes *delimiters, fk_bytes in, size_t from, bool last)
+{
+    for (size_t at = from; at < in.len; at++) {
+        size_t left = in.len - at;
+
+        for (size_t i = 0; i < FK_MAX_DELIMITERS && delimiters[i].len; i++) {
+            fk_bytes wanted = delimiters[i];
+            bool fits = wanted.len <= left;
+
+            if (in.ptr[at] == wanted.ptr[0] && (fits || !last) &&
+                memcmp(in.ptr + at, wanted.ptr, fits ? wanted.len : left) == 0)
+                return (struct ending){ at, fits ? wanted.len : 0 };
+        }
+    }
+    return (struct ending){ in.len, 0 };
+}
+
+static void skip(fk_ctx *ctx, const fk_line_options *options, bool is_over)
+{
+    struct search *search = fk_state(ctx);
+    bool is_new = !search->skipping;
+
+    search->skipping = !is_over;
+    if (options->error_when_over ? is_over : is_new)
+        fk_fire_error(ctx, -EMSGSIZE);
+}
+
+/* Returns how much of `in` is consumed. */
+static size_t cut(fk_ctx *ctx, const fk_line_options *options, fk_bytes in, struct ending ending)
+{
+    struct search *search = fk_state(ctx);
+    size_t max_length = options->max_length ? options->max_length : DEFAULT_MAX_LENGTH;
+    size_t whole = ending.at + ending.len;
+
+    search->scanned = 0;
+    if (search->skipping || ending.at > max_length) {
+        skip(ctx, options, ending.len > 0);
+        return whole;
+    }
+    if (ending.len == 0) {
+        search->scanned = ending.at;
+        return 0;
+    }
+
+    fk_bytes frame = fk_slice(in, 0, options->keep_ending ? whole : ending.at);
+    fk_fire_read(ctx, FK_MSG(fk_bytes, &frame));
+    return whole;
+}
+
+static size_t scanned(fk_ctx *ctx)
+{
+    return ((struct search *)fk_state(ctx))->scanned;
+}
+
+/* `max_length` bounds what waits. */
+static int lift_input_limit(fk_ctx *ctx, const void *cfg)
+{
+    (void)cfg;
+    fk_limit_input(ctx, SIZE_MAX);
+    return 0;
+}
+
+static ssize_t decode_line(fk_ctx *ctx, fk_bytes in)
+{
+    return (ssize_t)cut(ctx, fk_config(ctx), in, find_line_ending(in, scanned(ctx)));
+}
+
+fk_stage fk_line_decoder(const fk_line_options *options)
+{
+    static const fk_line_options defaults;
+    static const fk_handler handler = {
+        .name = "line",
+        .state_size = sizeof(struct search),
+        .on_added = lift_input_limit,
+        .on_decode = decode_line,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
+}
+
+static int check_delimiters(fk_ctx *ctx, const void *cfg)
+{
+    const fk_delimiter_options *options = cfg;
+
+    if (!options || options->delimiters[0].len == 0)
+        return fk__refuse_options("delimiter decoder", "it needs a delimiter");
+    return lift_input_limit(ctx, cfg);
+}
+
+static size_t cut_at_delimiter(fk_ctx *ctx, fk_bytes in, bool last)
+{
+    const fk_delimiter_options *options = fk_config(ctx);
+
+    return cut(ctx, &options->frame, in,
+               find_delimiter(options->delimiters, in, scanned(ctx), last));
+}
+
+static ssize_t decode_delimited(fk_ctx *ctx, fk_bytes in)
+{
+    return (ssize_t)cut_at_delimiter(ctx, in, false);
+}
+
+fk_stage fk_delimiter_decoder(const fk_delimiter_options *options)
+{
+    static const fk_handler handler = {
+        .name = "delimiter",
+        .state_size = sizeof(struct search),
+        .on_added = check_delimiters,
+        .on_decode = decode_delimited,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options };
+}

@@ -1,0 +1,78 @@
+#include "tests/support/unit.h"
+
+#include <fyke/utf8.h>
+
+static void assert_scan(fk_bytes bytes, size_t len, fk_utf8_status status)
+{
+    fk_utf8_prefix prefix = fk_utf8_scan(bytes);
+
+    assert_int_equal(prefix.len, len);
+    assert_int_equal(prefix.status, status);
+}
+
+/* Any number of up to 21 bits, in `len` bytes, whether or not that form is allowed. */
+static fk_bytes encode(uint8_t *out, uint32_t code, size_t len)
+{
+    static const uint8_t marks[] = { 0, 0, 0xc0, 0xe0, 0xf0 };
+
+    for (size_t i = len - 1; i > 0; i--, code >>= 6)
+        out[i] = (uint8_t)(0x80 | (code & 0x3f));
+    out[0] = (uint8_t)(marks[len] | code);
+    return fk_view(out, len);
+}
+
+static void only_the_shortest_form_of_a_scalar_value_is_valid(void **state)
+{
+    static const uint32_t limits[] = { 0, 0x80, 0x800, 0x10000, 0x200000 };
+    uint8_t out[4];
+
+    (void)state;
+    for (size_t len = 1; len <= 4; len++) {
+        for (uint32_t code = 0; code < limits[len]; code++) {
+            bool valid = code >= limits[len - 1] && code <= 0x10ffff && code >> 11 != 0xd800 >> 11;
+            fk_bytes bytes = encode(out, code, len);
+
+            assert_scan(bytes, valid ? len : 0, valid ? FK_UTF8_VALID : FK_UTF8_INVALID);
+            for (size_t cut = 1; valid && cut < len; cut++)
+                assert_scan(fk_slice(bytes, 0, cut), 0, FK_UTF8_INCOMPLETE);
+        }
+    }
+}
+
+static void a_hopeless_start_is_invalid_at_once(void **state)
+{
+    static const char *const starts[] = { "\x80",     "\xbf",     "\xc1",      "\xf5",
+                                          "\xff",     "\xe0\x9f", "\xed\xa0",  "\xf0\x8f",
+                                          "\xf4\x90", "\xc3(",    "\xe2\x82(", "\xf0\x9f\x98\xc0" };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+        assert_scan(fk_text(starts[i]), 0, FK_UTF8_INVALID);
+}
+
+static void other_bytes_are_found_anywhere_in_ascii(void **state)
+{
+    char text[70];
+
+    (void)state;
+    assert_true(fk_utf8_is_valid((fk_bytes){ 0 }));
+    for (size_t at = 0; at + 1 < sizeof text; at++) {
+        memset(text, 'a', sizeof text);
+        text[at] = '\xc3';
+        assert_scan(fk_view(text, sizeof text), at, FK_UTF8_INVALID);
+        assert_scan(fk_view(text, at + 1), at, FK_UTF8_INCOMPLETE);
+        text[at + 1] = '\xa9';
+        assert_scan(fk_view(text, sizeof text), sizeof text, FK_UTF8_VALID);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_shortest_form_of_a_scalar_value_is_valid),
+        cmocka_unit_test(a_hopeless_start_is_invalid_at_once),
+        cmocka_unit_test(other_bytes_are_found_anywhere_in_ascii),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
