@@ -9,14 +9,58 @@
 /* A view may pin a block up to this many times its own length. */
 enum { MAX_PINNED_RATIO = 4 };
 
-static _Thread_local fk__pool *thread_pool __attribute__((tls_model("initial-exec")));
+/* While tracing, `direct` is NULL: the test for the heap then covers the leak detector too. */
+static _Thread_local struct {
+    fk__pool *pool, *direct;
+    bool must_copy;
+} source __attribute__((tls_model("initial-exec")));
 
 fk__pool *fk__block_use_pool(fk__pool *pool)
 {
-    fk__pool *previous = thread_pool;
+    fk__pool *previous = source.pool;
 
-    thread_pool = pool;
+    source.pool = pool;
+    source.direct = fk__tracing ? NULL : pool;
     return previous;
+}
+
+bool fk__block_allow_sharing(bool allowed)
+{
+    bool previous = !source.must_copy;
+
+    source.must_copy = !allowed;
+    return previous;
+}
+
+static fk_block *take_from(fk__pool *pool, size_t size)
+{
+    fk_block *block = pool ? fk__pool_alloc(pool, &size) : malloc(size);
+
+    if (block)
+        *block = (fk_block){ .pool = pool, .capacity = size - sizeof *block, .refs = 1 };
+    return block;
+}
+
+static void give_to(fk__pool *pool, fk_block *block)
+{
+    if (pool)
+        fk__pool_free(pool, block, sizeof *block + block->capacity);
+    else
+        free(block);
+}
+
+__attribute__((noinline)) static fk_block *take_slowly(size_t size, const void *caller)
+{
+    fk_block *block = take_from(source.pool, size);
+    if (!block || !fk__tracing)
+        return block;
+
+    block->pool = NULL;
+    block->trace = fk__trace_new(source.pool, size - sizeof *block, caller);
+    if (block->trace)
+        return block;
+    give_to(source.pool, block);
+    return NULL;
 }
 
 fk_block *fk__block_new(size_t capacity)
@@ -25,10 +69,8 @@ fk_block *fk__block_new(size_t capacity)
         return NULL;
 
     size_t size = sizeof(fk_block) + capacity;
-    fk_block *block = thread_pool ? fk__pool_alloc(thread_pool, &size) : malloc(size);
-    if (block)
-        *block = (fk_block){ .pool = thread_pool, .capacity = size - sizeof *block, .refs = 1 };
-    return block;
+    return source.direct ? take_from(source.direct, size)
+                         : take_slowly(size, __builtin_return_address(0));
 }
 
 void fk__block_release(fk_block *block)
@@ -37,14 +79,15 @@ void fk__block_release(fk_block *block)
     if (--block->refs > 0)
         return;
     if (block->pool)
-        fk__pool_free(block->pool, block, sizeof *block + block->capacity);
+        give_to(block->pool, block);
     else
-        free(block);
+        give_to(block->trace ? fk__trace_free(block->trace) : NULL, block);
 }
 
 bool fk__block_is_worth_sharing(fk_bytes bytes)
 {
-    return bytes.owner && bytes.len >= bytes.owner->capacity / MAX_PINNED_RATIO;
+    return bytes.owner && !source.must_copy &&
+           bytes.len >= bytes.owner->capacity / MAX_PINNED_RATIO;
 }
 
 int fk_keep(fk_bytes *out, fk_bytes lent)

@@ -2,6 +2,7 @@
 #ifndef LIB_BUFFER_BLOCK_H
 #define LIB_BUFFER_BLOCK_H
 
+#include "lib/buffer/trace.h"
 #include "shm/pool.h"
 
 #include <fyke/bytes.h>
@@ -9,7 +10,8 @@
 #include <stdalign.h>
 
 struct fk_block {
-    fk__pool *pool; /* NULL for the heap */
+    fk__pool *pool;   /* NULL for the heap, and for a traced block, whose record has it */
+    fk__trace *trace; /* NULL unless the leak detector is on */
     size_t capacity;
     size_t refs;
     alignas(16) char data[];
@@ -17,6 +19,12 @@ struct fk_block {
 
 /* Sets where this thread's new blocks come from, NULL being the heap, and returns the old value. */
 fk__pool *fk__block_use_pool(fk__pool *pool);
+
+/*
+ * While not allowed, this thread copies all the bytes that it keeps, and so touches no count of a
+ * block that another thread lent. Returns the old value.
+ */
+bool fk__block_allow_sharing(bool allowed);
 
 /* A block of at least `capacity` bytes with one reference, or NULL. */
 fk_block *fk__block_new(size_t capacity);

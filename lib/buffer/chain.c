@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sys/param.h>
 
 /* A part begins a block of its own. Copied bytes follow it there; shared ones are in another. */
 struct fk_chain_part {
@@ -46,10 +47,16 @@ static int add_shared(fk_chain *chain, fk_bytes lent)
     return 0;
 }
 
-/* Room grows with the chain, so that many small writes make few parts. */
+static bool is_copy(fk_chain_part *part)
+{
+    return part->bytes.owner == fk__block_of(part);
+}
+
+/* Room grows along a run of copies, so that they make few parts. One between shares gets little. */
 static size_t room_for(const fk_chain *chain, size_t len)
 {
-    size_t room = chain->len > MAX_ROOM / 4 ? MAX_ROOM : 4 * chain->len;
+    size_t before = chain->last && is_copy(chain->last) ? chain->last->bytes.len : 0;
+    size_t room = before > MAX_ROOM / 4 ? MAX_ROOM : 4 * before;
 
     room = room < MIN_ROOM ? MIN_ROOM : room;
     return room < len ? len : room;
@@ -101,13 +108,25 @@ const fk_chain_part *fk_chain_part_next(const fk_chain_part *part)
     return part->next;
 }
 
+bool fk_chain_peek(const fk_chain *chain, size_t offset, void *out, size_t size)
+{
+    if (offset > chain->len || size > chain->len - offset)
+        return false;
+    for (const fk_chain_part *part = chain->first; size > 0; part = part->next) {
+        size_t skipped = MIN(offset, part->bytes.len);
+        size_t taken = MIN(size, part->bytes.len - skipped);
+        out = mempcpy(out, part->bytes.ptr + skipped, taken);
+        offset -= skipped;
+        size -= taken;
+    }
+    return true;
+}
+
 static void free_part(fk_chain_part *part)
 {
-    fk_block *home = fk__block_of(part);
-
-    if (part->bytes.owner != home)
+    if (!is_copy(part))
         fk__block_release(part->bytes.owner);
-    fk__block_release(home);
+    fk__block_release(fk__block_of(part));
 }
 
 void fk_chain_consume(fk_chain *chain, size_t size)

@@ -9,6 +9,14 @@
 
 #include <cmocka.h>
 
+/* The leak detector is on in every unit test, and a block that is left at exit fails it. */
+void forbid_leaks(void);
+
+__attribute__((constructor)) static void before_any_test(void)
+{
+    forbid_leaks();
+}
+
 /* A seeded generator (SplitMix64), so that a failing property test fails again. */
 static inline uint64_t random_next(uint64_t *seed)
 {

@@ -43,8 +43,7 @@ char *fk_buf_grow(fk_buf *buf, size_t size);
 
 /*
  * Returns room for `size` more bytes, to be filled and then counted by fk_buf_commit(), or NULL
- * with `failed` set and the contents unchanged. A first reservation is exact; later ones at least
- * double.
+ * with `failed` set and the contents unchanged. A buffer that grows at least doubles what it holds.
  */
 static inline char *fk_buf_reserve(fk_buf *buf, size_t size)
 {
@@ -56,6 +55,7 @@ static inline char *fk_buf_reserve(fk_buf *buf, size_t size)
 /* Counts `size` bytes of the reserved room as written. */
 static inline void fk_buf_commit(fk_buf *buf, size_t size)
 {
+    assert(size <= (size_t)(buf->limit - buf->end) && "commit no more than was reserved");
     buf->end += size;
 }
 
@@ -72,7 +72,7 @@ static inline void fk_buf_put(fk_buf *buf, fk_bytes bytes)
 /* Appends a number in decimal. */
 void fk_buf_put_decimal(fk_buf *buf, size_t number);
 
-/* Appends formatted text, with no NUL. */
+/* Appends formatted text, with no NUL. No argument may point into this buffer. */
 void fk_buf_printf(fk_buf *buf, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Moves the read position past `size` bytes, of which there must be that many. */

@@ -7,6 +7,7 @@
 #ifndef FYKE_BYTES_H
 #define FYKE_BYTES_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
@@ -47,6 +48,7 @@ static inline fk_bytes fk_text(const char *text)
 /* The `len` bytes at `offset`, which must lie inside `bytes`. Nothing is copied or kept. */
 static inline fk_bytes fk_slice(fk_bytes bytes, size_t offset, size_t len)
 {
+    assert(offset <= bytes.len && len <= bytes.len - offset && "a slice lies inside its bytes");
     fk_bytes slice = { offset ? bytes.ptr + offset : bytes.ptr, len, bytes.owner };
     return slice;
 }
@@ -88,6 +90,13 @@ void fk_drop(fk_bytes *kept);
  */
 void *fk_alloc(size_t size);
 void fk_free(void *memory);
+
+/*
+ * With FYKE_TRACE_LEAKS=1 in the environment, every block remembers where it was allocated, and
+ * those left when their loop is freed or the process exits are logged. This logs the blocks that
+ * are held now, but none twice, and returns how many are held: 0 if tracing is off. Any thread.
+ */
+size_t fk_leaks_report(void);
 
 #ifdef __cplusplus
 }

@@ -30,6 +30,9 @@ int fk_chain_add_all(fk_chain *chain, const fk_chain *lent);
 fk_bytes fk_chain_part_bytes(const fk_chain_part *part);
 const fk_chain_part *fk_chain_part_next(const fk_chain_part *part);
 
+/* Copies out the `size` bytes at `offset`, whatever parts they span. False if there are fewer. */
+bool fk_chain_peek(const fk_chain *chain, size_t offset, void *out, size_t size);
+
 /* Drops the first `size` bytes, of which there must be that many. */
 void fk_chain_consume(fk_chain *chain, size_t size);
 

@@ -32,10 +32,12 @@ extern const fk_type fk_chain_type;
 
 /* Wraps a pointer to a T. A pointer to anything else does not compile. */
 #ifdef __cplusplus
-#define FK_MSG(T, ptr) (fk_msg{ &T##_type, static_cast<const T *>(ptr) })
+#define FK_MSG(T, ...) (fk_msg{ &T##_type, static_cast<const T *>(__VA_ARGS__) })
 #else
-// NOLINTNEXTLINE(bugprone-macro-parentheses): T is a type
-#define FK_MSG(T, ptr) ((fk_msg){ &T##_type, _Generic((ptr), T * : (ptr), const T * : (ptr)) })
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type
+#define FK_MSG(T, ...)                                                                             \
+    ((fk_msg){ &T##_type, _Generic((__VA_ARGS__), T * : (__VA_ARGS__), const T * : (__VA_ARGS__)) })
+// NOLINTEND(bugprone-macro-parentheses)
 #endif
 
 /* The T in a message, or NULL if it holds another type. */
