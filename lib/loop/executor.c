@@ -1,22 +1,34 @@
-/* A pool of threads over one queue of jobs. A finished job goes back to its loop as a task. */
+/*
+ * A pool of threads. A job goes straight to an idle thread, or else waits in its lane's queue or in
+ * the common one. A finished job goes back to its loop as a task.
+ */
 #include "lib/loop/state.h"
 
-#include <assert.h>
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 enum { DEFAULT_THREADS = 4, DEFAULT_MAX_QUEUED = 4096 };
 
+struct queue {
+    fk_job *first, *last;
+};
+
+/* Invariant: a thread that has no job has an empty queue. */
+struct thread {
+    fk_executor *executor;
+    pthread_t id;
+    pthread_cond_t changed;
+    fk_job *job;
+    struct queue own;
+    bool started;
+};
+
 struct fk_executor {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    fk_job *first, **last_next;
-    size_t queued, max_queued;
-    size_t idle, started, max_threads;
+    struct queue common;
+    size_t queued, max_queued, size;
     bool stopping;
-    pthread_t threads[];
+    struct thread threads[];
 };
 
 int fk_executor_new(fk_executor **out, const fk_executor_options *options)
@@ -25,17 +37,18 @@ int fk_executor_new(fk_executor **out, const fk_executor_options *options)
     if (given.threads < 0)
         return -EINVAL;
 
-    size_t threads = given.threads ? (size_t)given.threads : DEFAULT_THREADS;
-    fk_executor *executor = malloc(sizeof *executor + threads * sizeof(pthread_t));
+    size_t size = given.threads ? (size_t)given.threads : DEFAULT_THREADS;
+    fk_executor *executor = malloc(sizeof *executor + size * sizeof(struct thread));
     if (!executor)
         return -ENOMEM;
     *executor = (fk_executor){
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .last_next = &executor->first,
         .max_queued = given.max_queued ? given.max_queued : DEFAULT_MAX_QUEUED,
-        .max_threads = threads,
+        .size = size,
     };
+    for (size_t i = 0; i < size; i++)
+        executor->threads[i] =
+            (struct thread){ .executor = executor, .changed = PTHREAD_COND_INITIALIZER };
     *out = executor;
     return 0;
 }
@@ -46,38 +59,52 @@ void fk_executor_free(fk_executor *executor)
         return;
     pthread_mutex_lock(&executor->lock);
     executor->stopping = true;
-    pthread_cond_broadcast(&executor->changed);
     pthread_mutex_unlock(&executor->lock);
-    for (size_t i = 0; i < executor->started; i++)
-        pthread_join(executor->threads[i], NULL);
-    pthread_cond_destroy(&executor->changed);
+    for (size_t i = 0; i < executor->size; i++) {
+        struct thread *thread = &executor->threads[i];
+        pthread_cond_signal(&thread->changed);
+        if (thread->started)
+            pthread_join(thread->id, NULL);
+        pthread_cond_destroy(&thread->changed);
+    }
     pthread_mutex_destroy(&executor->lock);
     free(executor);
 }
 
 /* NULL once the executor is stopping and has no more. */
-static fk_job *wait_for_job(fk_executor *executor)
+static fk_job *wait_for_job(struct thread *thread)
 {
-    pthread_mutex_lock(&executor->lock);
-    executor->idle++;
-    while (!executor->first && !executor->stopping)
-        pthread_cond_wait(&executor->changed, &executor->lock);
-    executor->idle--;
+    fk_executor *executor = thread->executor;
 
-    fk_job *job = executor->first;
-    if (job) {
-        executor->first = job->next_;
-        if (--executor->queued == 0)
-            executor->last_next = &executor->first;
-    }
+    pthread_mutex_lock(&executor->lock);
+    while (!thread->job && !executor->stopping)
+        pthread_cond_wait(&thread->changed, &executor->lock);
+    fk_job *job = thread->job;
     pthread_mutex_unlock(&executor->lock);
     return job;
 }
 
-static void *work(void *executor)
+/* The two queues take turns, so that neither can starve the other. */
+static void take_next_job(struct thread *thread)
 {
-    for (fk_job *job; (job = wait_for_job(executor));) {
+    fk_executor *executor = thread->executor;
+
+    pthread_mutex_lock(&executor->lock);
+    bool common_turn = executor->common.first && (thread->job->lane || !thread->own.first);
+    struct queue *queue = common_turn ? &executor->common : &thread->own;
+    thread->job = queue->first;
+    if (queue->first) {
+        queue->first = queue->first->next_;
+        executor->queued--;
+    }
+    pthread_mutex_unlock(&executor->lock);
+}
+
+static void *work(void *thread)
+{
+    for (fk_job *job; (job = wait_for_job(thread));) {
         job->work(job->arg);
+        take_next_job(thread);
         int err = fk_task_submit(job->loop_, &job->task_);
         assert(!err && "a loop takes tasks for as long as it has jobs");
         (void)err;
@@ -85,29 +112,47 @@ static void *work(void *executor)
     return NULL;
 }
 
-/* Signals are for the loop, so the thread is born with all of them blocked. */
-static void start_thread(fk_executor *executor)
+static bool start(struct thread *thread)
 {
-    sigset_t all;
-    sigset_t before;
+    if (!thread->started)
+        thread->started = fk__thread_spawn(&thread->id, work, thread) == 0;
+    return thread->started;
+}
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&executor->threads[executor->started], NULL, work, executor) == 0)
-        executor->started++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+/* An idle thread, or else a new one, or else a busy one. NULL if none can start. */
+static struct thread *any_thread(fk_executor *executor)
+{
+    struct thread *unstarted = NULL;
+    struct thread *busy = NULL;
+
+    for (size_t i = 0; i < executor->size; i++) {
+        struct thread *thread = &executor->threads[i];
+        if (thread->started && !thread->job)
+            return thread;
+        *(thread->started ? &busy : &unstarted) = thread;
+    }
+    return unstarted && start(unstarted) ? unstarted : busy;
 }
 
 static int enqueue(fk_executor *executor, fk_job *job)
 {
-    if (executor->queued >= executor->idle && executor->started < executor->max_threads)
-        start_thread(executor);
-    if (executor->started == 0 || executor->queued >= executor->max_queued)
+    struct thread *thread =
+        job->lane ? &executor->threads[job->lane % executor->size] : any_thread(executor);
+
+    if (!thread || !start(thread))
         return -EAGAIN;
-    *executor->last_next = job;
-    executor->last_next = &job->next_;
+    if (!thread->job) {
+        thread->job = job;
+        pthread_cond_signal(&thread->changed);
+        return 0;
+    }
+    if (executor->queued == executor->max_queued)
+        return -EAGAIN;
+
+    struct queue *queue = job->lane ? &thread->own : &executor->common;
+    *(queue->first ? &queue->last->next_ : &queue->first) = job;
+    queue->last = job;
     executor->queued++;
-    pthread_cond_signal(&executor->changed);
     return 0;
 }
 
@@ -121,6 +166,9 @@ static void finish(void *arg)
 
 int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job)
 {
+    fk__loop_assert_thread(loop);
+    if (!job->work || !job->done)
+        return -EINVAL;
     if (loop->terminated)
         return -ESHUTDOWN;
     if (!executor && !loop->executor && fk_executor_new(&loop->executor, NULL) < 0)

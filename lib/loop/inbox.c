@@ -16,6 +16,11 @@ static fk_task marks[2];
 
 int fk_task_submit(fk_loop *loop, fk_task *task)
 {
+    assert(task->run && "a task needs a function");
+    assert(!task->next_ && "submit only a task that is not queued");
+    if (loop->thread.run && fk__lazy_thread_start(&loop->thread) < 0)
+        return -EAGAIN;
+
     int bell = loop->inbox.bell.fd; /* once the task is in, the loop may be freed */
     fk_task *newest = atomic_load(&loop->inbox.newest);
 

@@ -1,4 +1,5 @@
-/* A loop's life: making it, running it, shutting it down and freeing it. */
+/* Making a loop, and freeing it. */
+#include "lib/buffer/trace.h"
 #include "lib/loop/arena.h"
 #include "lib/loop/state.h"
 
@@ -7,16 +8,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { DEFAULT_MEMORY = 1 << 30, DEFAULT_IO_RATIO = 50 };
+enum { DEFAULT_MEMORY = 1 << 30, DEFAULT_IO_RATIO = 50, DEFAULT_MAX_STALL_MS = 250 };
 
 static void trim_pool(void *pool)
 {
     fk__pool_trim(pool);
-}
-
-static void evict_gently(void *loop)
-{
-    fk__residents_evict(loop, false);
 }
 
 static void release(fk_loop *loop)
@@ -31,15 +27,19 @@ static void release(fk_loop *loop)
 
 static int new_loop(fk_loop **out, const fk_loop_options *options)
 {
-    int io_ratio = options && options->io_ratio ? options->io_ratio : DEFAULT_IO_RATIO;
-    if (io_ratio < 1 || io_ratio > 100)
+    fk_loop_options given = options ? *options : (fk_loop_options){ 0 };
+    if (given.io_ratio < 0 || given.io_ratio > 100 || given.max_stall < 0)
         return -EINVAL;
 
     fk_loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return -ENOMEM;
-    loop->io_ratio = io_ratio;
-    loop->evict = (fk_task){ .run = evict_gently, .arg = loop };
+    loop->io_ratio = given.io_ratio ? given.io_ratio : DEFAULT_IO_RATIO;
+    loop->max_stall = given.max_stall ? given.max_stall : FK_MS(DEFAULT_MAX_STALL_MS);
+    loop->shutdown_deadline = FK_NEVER;
+    loop->thread = (fk__lazy_thread){ .run = given.own_thread ? fk__loop_thread : NULL,
+                                      .arg = loop,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER };
     loop->inbox.bell.fd = -1;
     fk__tasks_init(&loop->tasks);
     fk__tasks_init(&loop->tail_tasks);
@@ -104,86 +104,25 @@ void fk__loop_advance(fk_loop *loop, fk_time time)
            (loop->next_timer && loop->next_timer->deadline_ <= loop->now));
 }
 
-void fk_loop_stop(fk_loop *loop)
-{
-    loop->stopped = true;
-}
-
-void fk_loop_shutdown(fk_loop *loop, fk_time quiet, fk_time timeout)
-{
-    if (loop->shutting_down)
-        return;
-    loop->shutting_down = true;
-    loop->quiet = quiet;
-    loop->last_task = fk__loop_clock(loop);
-    loop->shutdown_deadline = fk_time_after(loop->last_task, timeout);
-    fk_task_queue(loop, &loop->evict);
-}
-
-/* When the loop will have shut down, if nothing more happens. */
-static fk_time shutdown_time(const fk_loop *loop)
-{
-    if (!loop->shutting_down)
-        return FK_NEVER;
-
-    bool busy = loop->residents.count || loop->jobs || fk__tasks_are_waiting(&loop->tasks);
-    fk_time quiet_at = busy ? FK_NEVER : fk_time_after(loop->last_task, loop->quiet);
-    return quiet_at < loop->shutdown_deadline ? quiet_at : loop->shutdown_deadline;
-}
-
-/* Runs the tasks queued so far, but not for ever those that queue themselves again. */
-static void run_accepted_tasks(fk_loop *loop)
-{
-    fk_task last = { .run = evict_gently, .arg = loop };
-
-    fk_task_queue(loop, &last);
-    while (last.next_)
-        fk_loop_turn(loop, 0);
-}
-
-/* The inbox stays open while jobs are out, because they come back through it. */
-static void terminate(fk_loop *loop)
-{
-    loop->shutting_down = loop->terminated = true;
-    fk__residents_evict(loop, true);
-    if (!loop->jobs)
-        fk__inbox_refuse_more(loop);
-    run_accepted_tasks(loop);
-}
-
-void fk_loop_run(fk_loop *loop)
-{
-    while (!loop->stopped && !loop->terminated) {
-        fk_time end = shutdown_time(loop);
-        fk_time patience = end == FK_NEVER ? FK_NEVER : end - fk_clock_now();
-        if (patience > 0)
-            fk_loop_turn(loop, patience);
-        else
-            terminate(loop);
-    }
-    loop->stopped = false;
-}
-
 /* Unmapping under blocks that someone still holds would turn a leak into a crash. */
 static void close_pool(fk__pool *pool)
 {
     size_t leaked = fk__pool_in_use(pool);
 
-    if (leaked)
-        fk_log(FK_LOG_ERROR, "leak: %zu bytes of buffers were kept and never dropped", leaked);
-    else
+    if (!leaked) {
         fk__pool_close(pool);
+        return;
+    }
+    fk_log(FK_LOG_ERROR, "leak: %zu bytes of buffers were kept and never dropped%s", leaked,
+           fk__tracing ? "" : "; FYKE_TRACE_LEAKS=1 shows where");
+    fk__trace_report(pool);
 }
 
 void fk_loop_free(fk_loop *loop)
 {
     if (!loop)
         return;
-    if (!loop->terminated)
-        terminate(loop);
-    while (loop->jobs)
-        fk_loop_turn(loop, FK_NEVER);
-    terminate(loop);
+    fk__loop_end(loop);
     if (loop->pool)
         close_pool(loop->pool);
     release(loop);

@@ -78,6 +78,9 @@ int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
 
     if (events == watch->events_)
         return 0;
+    fk__loop_assert_thread(loop);
+    if (!watch->ready || events & ~(unsigned)(FK_READABLE | FK_WRITABLE | FK_BROKEN))
+        return -EINVAL;
     if (!events)
         cancel(&loop->poller, watch);
     else if (!watch->events_)
@@ -93,7 +96,7 @@ int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
 static int to_milliseconds(fk_time patience)
 {
     if (patience >= FK_MS(INT_MAX))
-        return -1;
+        return patience == FK_NEVER ? -1 : INT_MAX;
     return patience <= 0 ? 0 : (int)((patience + FK_MS(1) - 1) / FK_MS(1));
 }
 
@@ -117,6 +120,14 @@ static unsigned events_for(const fk_watch *watch, uint32_t polled)
            ((polled & EPOLLIN ? FK_READABLE : 0U) | (polled & EPOLLOUT ? FK_WRITABLE : 0U));
 }
 
+static void call(const fk_watch *watch, unsigned events)
+{
+    void (*ready)(void *arg, unsigned events) = watch->ready; /* it may free the watch */
+
+    ready(watch->arg, events);
+    fk__stall_check("watch", (uintptr_t)ready);
+}
+
 int fk__poller_dispatch(struct fk__poller *poller, int count)
 {
     int dispatched = 0;
@@ -129,7 +140,7 @@ int fk__poller_dispatch(struct fk__poller *poller, int count)
 
         unsigned events = events_for(watched.watch, poller->ready[i].events);
         if (events)
-            watched.watch->ready(watched.watch->arg, events);
+            call(watched.watch, events);
         dispatched++;
     }
     return dispatched;

@@ -46,7 +46,8 @@ int fk_loop_on_signal(fk_loop *loop, int number, void (*handle)(void *arg, int n
     struct fk__signals *signals = loop->signals;
     if (!signals)
         return -ENOMEM;
-    if (number == SIGKILL || number == SIGSTOP || sigaddset(&signals->handled, number) < 0)
+    if (!handle || number == SIGKILL || number == SIGSTOP ||
+        sigaddset(&signals->handled, number) < 0)
         return -EINVAL;
     signals->by_number[number].handle = handle;
     signals->by_number[number].arg = arg;

@@ -3,10 +3,13 @@
 #define LIB_LOOP_STATE_H
 
 #include "lib/loop/host.h"
+#include "lib/loop/stall.h"
+#include "lib/loop/thread.h"
 #include "shm/pool.h"
 
 #include <fyke/executor.h>
 
+#include <assert.h>
 #include <sys/epoll.h>
 
 enum { FK__MAX_READY = 512 };
@@ -33,9 +36,11 @@ struct fk__residents {
 
 struct fk_loop {
     fk_time now;
-    bool in_turn, stopped, shutting_down, terminated, manual_clock;
+    _Atomic(void *) turner; /* the thread that is in a turn, or NULL */
+    bool stopped, shutting_down, terminated, manual_clock;
     int io_ratio;
     int spurious_polls;
+    fk_time max_stall;
     fk_task tasks, tail_tasks; /* the heads of two rings */
 
     fk_timer *next_timer; /* the root of a pairing heap */
@@ -48,8 +53,11 @@ struct fk_loop {
     size_t jobs;
     struct fk__signals *signals;
 
-    fk_task evict;
-    fk_time quiet, last_task, shutdown_deadline;
+    atomic_bool shutdown_asked;
+    fk_task shutdown;
+    fk_time quiet, timeout, last_task, shutdown_deadline;
+
+    fk__lazy_thread thread; /* its `run` is NULL unless the loop has its own */
 
     struct fk__inbox inbox;
     struct fk__residents residents;
@@ -60,6 +68,23 @@ static inline fk_time fk__loop_clock(const fk_loop *loop)
 {
     return loop->manual_clock ? loop->now : fk_clock_now();
 }
+
+/* Relaxed, as it orders nothing: it is there to catch a call from the wrong thread. */
+static inline void *fk__loop_turner(const fk_loop *loop)
+{
+    return atomic_load_explicit(&loop->turner, memory_order_relaxed);
+}
+
+static inline void fk__loop_assert_thread(const fk_loop *loop)
+{
+    assert((fk__loop_turner(loop) == __builtin_thread_pointer() || !fk__loop_turner(loop)) &&
+           "other threads reach a loop only through fk_task_submit()");
+    (void)loop;
+}
+
+/* run.c. Ending leaves the loop with no channel, job, task or thread. */
+void *fk__loop_thread(void *arg);
+void fk__loop_end(fk_loop *loop);
 
 /* task.c */
 void fk__tasks_init(fk_task *ring);

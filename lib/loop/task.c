@@ -15,6 +15,7 @@ static void append(fk_task *ring, fk_task *task)
 {
     if (task->next_)
         return;
+    assert(task->run && "a task needs a function");
     task->next_ = ring;
     task->prev_ = ring->prev_;
     ring->prev_->next_ = task;
@@ -23,11 +24,13 @@ static void append(fk_task *ring, fk_task *task)
 
 void fk_task_queue(fk_loop *loop, fk_task *task)
 {
+    fk__loop_assert_thread(loop);
     append(&loop->tasks, task);
 }
 
 void fk_task_queue_tail(fk_loop *loop, fk_task *task)
 {
+    fk__loop_assert_thread(loop);
     append(&loop->tail_tasks, task);
 }
 
@@ -35,6 +38,7 @@ void fk_task_cancel(fk_task *task)
 {
     if (!task->next_)
         return;
+    assert(task->prev_ && "a submitted task cannot be cancelled");
     task->prev_->next_ = task->next_;
     task->next_->prev_ = task->prev_;
     task->next_ = task->prev_ = NULL;
@@ -46,7 +50,10 @@ bool fk__tasks_run_one(fk_task *ring)
 
     if (task == ring)
         return false;
+
+    void (*run)(void *arg) = task->run; /* it may free the task */
     fk_task_cancel(task);
-    task->run(task->arg);
+    run(task->arg);
+    fk__stall_check("task", (uintptr_t)run);
     return true;
 }

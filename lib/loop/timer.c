@@ -76,6 +76,7 @@ bool fk_timer_is_pending(const fk_timer *timer)
 
 void fk_timer_cancel(fk_loop *loop, fk_timer *timer)
 {
+    fk__loop_assert_thread(loop);
     if (loop->repeating == timer)
         loop->repeating = NULL;
     if (fk_timer_is_pending(timer))
@@ -84,6 +85,7 @@ void fk_timer_cancel(fk_loop *loop, fk_timer *timer)
 
 static void start_at(fk_loop *loop, fk_timer *timer, fk_time deadline, fk_time period)
 {
+    assert(timer->run && "a timer needs a function");
     fk_timer_cancel(loop, timer);
     timer->deadline_ = deadline;
     timer->period_ = period;
@@ -116,19 +118,22 @@ void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline)
 
 static void run(fk_loop *loop, fk_timer *timer)
 {
+    void (*function)(void *arg) = timer->run; /* it may free the timer */
+
     take_out(loop, timer);
     loop->repeating = timer->period_ ? timer : NULL;
-    timer->run(timer->arg);
+    function(timer->arg);
+    fk__stall_check("timer", (uintptr_t)function);
     if (!loop->repeating)
         return;
 
-    loop->repeating = NULL;
-    timer->deadline_ = timer->period_ > 0 ? fk_time_after(timer->deadline_, timer->period_)
-                                          : fk_time_after(fk__loop_clock(loop), -timer->period_);
-    loop->next_timer = meld(loop->next_timer, timer);
+    fk_time period = timer->period_;
+    fk_time next = period > 0 ? fk_time_after(timer->deadline_, period)
+                              : fk_time_after(fk__loop_clock(loop), -period);
+    start_at(loop, timer, next, period);
 }
 
-/* Timers started meanwhile wait for the next turn, so that they cannot starve the sockets. */
+/* Timers started or repeated meanwhile wait for the next turn, so they cannot starve sockets. */
 void fk__timers_run_due(fk_loop *loop)
 {
     uint64_t started = loop->timers_started;

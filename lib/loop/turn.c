@@ -10,7 +10,7 @@ enum { TASKS_PER_CLOCK_READ = 64, MAX_SPURIOUS_POLLS = 512 };
 
 fk_time fk_loop_now(const fk_loop *loop)
 {
-    return loop->in_turn ? loop->now : fk__loop_clock(loop);
+    return fk__loop_turner(loop) ? loop->now : fk__loop_clock(loop);
 }
 
 static fk_time time_to_spare(const fk_loop *loop, fk_time patience)
@@ -33,6 +33,7 @@ static int poll_descriptors(fk_loop *loop, fk_time patience)
     if (asleep)
         fk__inbox_wake(&loop->inbox);
     loop->now = fk__loop_clock(loop);
+    fk__stall_start(loop->max_stall);
     return ready;
 }
 
@@ -60,6 +61,13 @@ static fk_time task_deadline(const fk_loop *loop, bool did_io)
     return now + (now - loop->now) * (100 - loop->io_ratio) / loop->io_ratio;
 }
 
+static bool must_yield(const fk_loop *loop, fk_time deadline)
+{
+    fk_time now = fk__loop_clock(loop);
+
+    return now >= deadline || now >= loop->shutdown_deadline || loop->terminated;
+}
+
 static void run_tasks(fk_loop *loop, bool did_io)
 {
     fk__inbox_collect(loop);
@@ -68,7 +76,7 @@ static void run_tasks(fk_loop *loop, bool did_io)
 
     fk_time deadline = task_deadline(loop, did_io);
     for (size_t count = 1; fk__tasks_run_one(&loop->tasks); count++)
-        if (count % TASKS_PER_CLOCK_READ == 0 && fk__loop_clock(loop) >= deadline)
+        if (count % TASKS_PER_CLOCK_READ == 0 && must_yield(loop, deadline))
             break;
     if (loop->shutting_down)
         loop->last_task = fk__loop_clock(loop);
@@ -76,9 +84,9 @@ static void run_tasks(fk_loop *loop, bool did_io)
 
 void fk_loop_turn(fk_loop *loop, fk_time patience)
 {
-    assert(!loop->in_turn && "a callback must not run its own loop");
+    assert(!fk__loop_turner(loop) && "a loop takes one turn at a time: a callback must not run it");
     fk__pool *outer_pool = fk__block_use_pool(loop->pool);
-    loop->in_turn = true;
+    atomic_store_explicit(&loop->turner, __builtin_thread_pointer(), memory_order_relaxed);
 
     int ready = poll_descriptors(loop, patience);
     dispatch(loop, ready);
@@ -87,6 +95,6 @@ void fk_loop_turn(fk_loop *loop, fk_time patience)
     while (fk__tasks_run_one(&loop->tail_tasks))
         continue;
 
-    loop->in_turn = false;
+    atomic_store_explicit(&loop->turner, NULL, memory_order_relaxed);
     fk__block_use_pool(outer_pool);
 }

@@ -20,6 +20,7 @@ typedef struct fk_job {
     void (*work)(void *arg); /* on an executor's thread */
     void (*done)(void *arg); /* afterwards, on the loop */
     void *arg;
+    unsigned lane; /* 0 is any thread; the jobs of another lane run on one thread, in order */
     fk_loop *loop_;
     struct fk_job *next_;
     fk_task task_;
@@ -34,7 +35,8 @@ void fk_executor_free(fk_executor *executor);
 /*
  * From the loop's thread: starts the job, on the loop's own small executor if `executor` is NULL.
  * Returns 0, and both of the job's functions will be called, since fk_loop_free() waits for them;
- * -EAGAIN if the queue is full or no thread can start; or -ESHUTDOWN if the loop has shut down.
+ * -EAGAIN if the queue is full or its thread cannot start; -ESHUTDOWN if the loop has shut down; or
+ * -EINVAL if the job lacks a function.
  */
 int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job);
 

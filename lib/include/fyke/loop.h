@@ -23,14 +23,22 @@ extern "C" {
 typedef struct fk_loop fk_loop;
 
 typedef struct {
-    size_t memory; /* the pool's budget; 0 is 1 GiB */
-    int io_ratio;  /* percent of a busy turn that I/O gets before tasks must yield; 0 is 50 */
+    size_t memory;     /* the pool's budget; 0 is 1 GiB */
+    int io_ratio;      /* percent of a busy turn that I/O gets before tasks must yield; 0 is 50 */
+    fk_time max_stall; /* a callback that takes longer is logged; 0 is 250 ms */
+    bool own_thread;   /* run on a new thread, which the first fk_task_submit() starts */
 } fk_loop_options;
 
-/* Makes a loop; `options` may be NULL. Returns 0 or -errno. */
+/*
+ * Makes a loop; `options` may be NULL. Returns 0 or -errno. With `own_thread`, do not run it: use
+ * fk_task_submit(), fk_loop_shutdown() and fk_loop_free() from outside, and all else from tasks.
+ */
 int fk_loop_new(fk_loop **out, const fk_loop_options *options);
 
-/* Aborts the channels that are left and frees the loop, which must not be in a turn. */
+/*
+ * Aborts the channels that are left, runs the queued tasks, waits for executor jobs and frees the
+ * loop. Not from its own callbacks. With `own_thread`, a shutdown that was asked for ends first.
+ */
 void fk_loop_free(fk_loop *loop);
 
 /* Takes turns until fk_loop_stop(), or until a shutdown is complete. */
@@ -45,6 +53,7 @@ void fk_loop_stop(fk_loop *loop);
 /*
  * Closes every channel, letting queued output go first. fk_loop_run() returns once they and all
  * executor jobs are gone and no task has run for `quiet`, or after `timeout` whatever is left.
+ * Only the first call counts. With `own_thread`, any thread may make it.
  */
 void fk_loop_shutdown(fk_loop *loop, fk_time quiet, fk_time timeout);
 
@@ -68,7 +77,8 @@ void fk_task_cancel(fk_task *task);
 
 /*
  * Queues a task that is not queued, from any thread, without a lock. One thread's tasks run in
- * order. Returns 0, and the task will run, or -ESHUTDOWN if the loop has shut down.
+ * order. Returns 0, and the task will run and cannot be cancelled; -ESHUTDOWN if the loop has shut
+ * down; or -EAGAIN if its own thread cannot start.
  */
 int fk_task_submit(fk_loop *loop, fk_task *task);
 

@@ -1,0 +1,22 @@
+/*
+ * Finds the callback that blocks a loop, and the handler that did it. The time comes from the
+ * kernel's coarse clock, which is a word in memory on any hardware: never a system call.
+ */
+#ifndef LIB_LOOP_STALL_H
+#define LIB_LOOP_STALL_H
+
+#include <fyke/clock.h>
+
+/*
+ * Charges this thread's time to the named handler from now on, or to none if it is NULL. Returns
+ * the name that was being charged: pass that when the handler returns.
+ */
+const char *fk__stall_blame(const char *name);
+
+/* After a poll: starts timing callbacks, of which each may take `limit`. */
+void fk__stall_start(fk_time limit);
+
+/* After each callback: logs it if it took longer. `kind` is "task", "timer" or "watch". */
+void fk__stall_check(const char *kind, uintptr_t function);
+
+#endif
