@@ -2,6 +2,9 @@
  * An HTTP/1.1 server codec. Handlers after it read fk_http_request and write fk_http_response, now
  * or later and in any order: responses leave in the order of their requests. The codec answers
  * malformed, oversized and overdue requests itself, with {"error":"the cause"}, and closes.
+ *
+ * It absorbs the end of input, and closes once the client has all its answers. fk_close() does not
+ * wait: the responses written so far are sent, and each request that has none gets a 503.
  */
 #ifndef FYKE_HTTP_H
 #define FYKE_HTTP_H
@@ -34,9 +37,10 @@ typedef struct {
 /*
  * Each request needs one response with its `id`.
  *
- * When a body that is not streamed has yet to arrive, the head alone is first fired as an event,
- * with `body_follows` set. A response written during that event refuses the request: the body takes
- * no memory, the client is not told to continue, and the connection closes after the response.
+ * Unless bodies are streamed, a request is read once, with its whole body. If the codec has to
+ * gather that body, it first fires the head alone as an event, with `body_follows` set. A response
+ * written during that event refuses the request: the body takes no memory, the client is not told
+ * to continue, and the connection closes after the response.
  */
 typedef struct {
     uint32_t id;
@@ -51,7 +55,9 @@ typedef struct {
 
 /*
  * The codec adds Date, Connection and the framing fields. A response with a field that is not valid
- * HTTP, or is the codec's to set, is logged and becomes a 500.
+ * HTTP, or is the codec's to set, is logged and becomes a 500. One whose `id` is unknown or already
+ * answered is logged and dropped. The body is left out for HEAD, 204, 205 and 304.
+ * A status of 1xx is an interim response, and the request still needs a final one; 101 is invalid.
  */
 typedef struct {
     uint32_t id;

@@ -1,0 +1,236 @@
+/*
+ * From bytes to requests. While it is called, the application may answer or close, and so free
+ * `conn->partial`: nothing that it is lent lives there, and the phase is checked afterwards.
+ */
+#include "lib/http/inbound.h"
+
+#include "lib/http/body.h"
+#include "lib/http/outbound.h"
+
+#include <fyke/buf.h>
+
+struct http_partial {
+    struct http_head_scan scan;
+    struct http_body body;
+    fk_msg request; /* kept while its body is gathered */
+    fk_buf gathered;
+};
+
+static void free_partial(struct http_partial *partial)
+{
+    fk_msg_drop(&partial->request);
+    fk_buf_clear(&partial->gathered);
+    fk_free(partial);
+}
+
+void fk__http_drop_partial(struct http_connection *conn)
+{
+    if (conn->partial)
+        free_partial(conn->partial);
+    conn->partial = NULL;
+}
+
+static struct http_partial *need_partial(struct http_connection *conn)
+{
+    if (!conn->partial) {
+        conn->partial = fk_alloc(sizeof *conn->partial);
+        if (conn->partial)
+            *conn->partial = (struct http_partial){ 0 };
+    }
+    return conn->partial;
+}
+
+void fk__http_reject(struct http_connection *conn, enum http_verdict verdict)
+{
+    if (!http_in_body(conn))
+        conn->next++; /* even a head that makes no sense has a place in the order */
+    fk__http_refuse(conn, http_newest(conn), verdict);
+}
+
+/* Comes before the application sees the end of a request, so that its answer can say `close`. */
+static void end_request(struct http_connection *conn, size_t input_left)
+{
+    conn->ending |= conn->draining && input_left == 0;
+    conn->phase = conn->ending ? HTTP_DEAF : HTTP_BETWEEN_REQUESTS;
+    conn->owes_continue = false;
+    conn->blank_bytes = 0;
+}
+
+static void deliver_gathered(fk_ctx *ctx, struct http_connection *conn)
+{
+    struct http_partial *partial = conn->partial;
+    conn->partial = NULL;
+
+    fk_http_request request = *FK_AS(fk_http_request, partial->request);
+    request.body_follows = false;
+    request.body = fk_buf_len(&partial->gathered) ? fk_buf_bytes(&partial->gathered) : FK_LIT("");
+    fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
+    free_partial(partial);
+}
+
+static enum http_verdict read_body(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
+{
+    struct http_partial *partial = conn->partial;
+    fk_http_chunk chunk = { .id = http_newest(conn) };
+    enum http_verdict verdict = fk__http_body_read(&partial->body, in, &chunk.data);
+    if (verdict != HTTP_VALID)
+        return verdict;
+
+    bool gathering = conn->phase == HTTP_GATHERING_BODY;
+    if (gathering)
+        fk_buf_put(&partial->gathered, chunk.data);
+    if (partial->gathered.failed)
+        return HTTP_NO_MEMORY;
+
+    chunk.last = partial->body.step == HTTP_BODY_DONE;
+    if (chunk.last) {
+        end_request(conn, in->len);
+        if (gathering)
+            deliver_gathered(ctx, conn);
+        fk__http_drop_partial(conn);
+    }
+    if (!gathering && (chunk.last || chunk.data.len > 0))
+        fk_fire_read(ctx, FK_MSG(fk_http_chunk, &chunk));
+    return HTTP_VALID;
+}
+
+static enum http_verdict start_streaming(fk_ctx *ctx, struct http_connection *conn,
+                                         const fk_http_request *request,
+                                         const struct http_terms *terms)
+{
+    conn->phase = HTTP_STREAMING_BODY;
+    if (!need_partial(conn))
+        return HTTP_NO_MEMORY;
+    conn->owes_continue = terms->expects_continue;
+    fk_fire_read(ctx, FK_MSG(fk_http_request, request));
+    return HTTP_VALID;
+}
+
+/* A counted body gets all its memory now, so that bodies under way never wait for each other. */
+static enum http_verdict start_gathering(fk_ctx *ctx, struct http_connection *conn,
+                                         const fk_http_request *request,
+                                         const struct http_terms *terms)
+{
+    conn->phase = HTTP_GATHERING_BODY;
+    fk_fire_event(ctx, FK_MSG(fk_http_request, request));
+    if (conn->phase == HTTP_DEAF)
+        return HTTP_VALID;
+
+    struct http_partial *partial = need_partial(conn);
+    if (!partial || fk_msg_keep(&partial->request, FK_MSG(fk_http_request, request)) < 0)
+        return HTTP_NO_MEMORY;
+    if (terms->length > 0 && !fk_buf_reserve(&partial->gathered, (size_t)terms->length))
+        return HTTP_NO_MEMORY;
+    conn->owes_continue = terms->expects_continue;
+    return HTTP_VALID;
+}
+
+static bool body_is_at_hand(const struct http_terms *terms, fk_bytes in,
+                            const fk_http_options *options)
+{
+    return !options->stream_bodies && !terms->chunked && !terms->expects_continue &&
+           terms->length <= in.len;
+}
+
+/* `*in` is what follows the head. */
+static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn,
+                                       struct http_head *head, fk_bytes *in,
+                                       const fk_http_options *options)
+{
+    fk_http_request request;
+    struct http_terms terms;
+    enum http_verdict verdict = fk__http_interpret(head, &request, &terms);
+    if (verdict != HTTP_VALID)
+        return verdict;
+    if (terms.length > options->max_body)
+        return HTTP_BODY_TOO_LARGE;
+
+    request.id = conn->next++;
+    http_set_bit(&conn->requests_in_1_0, request.id, head->is_1_0);
+    conn->ending = !terms.keep_alive;
+
+    if (!request.body_follows || body_is_at_hand(&terms, *in, options)) {
+        request.body = fk_slice(*in, 0, (size_t)terms.length);
+        request.body_follows = false;
+        *in = fk_skip(*in, request.body.len);
+        end_request(conn, in->len);
+        fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
+        return HTTP_VALID;
+    }
+    verdict = options->stream_bodies ? start_streaming(ctx, conn, &request, &terms)
+                                     : start_gathering(ctx, conn, &request, &terms);
+    if (conn->partial)
+        conn->partial->body = fk__http_body_start(&terms, options);
+    return verdict;
+}
+
+static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in,
+                                   const fk_http_options *options)
+{
+    /* Noted before parsing, since even a refusal of HEAD has no body. */
+    bool is_head = in->len >= 5 && memcmp(in->ptr, "HEAD ", 5) == 0;
+    http_set_bit(&conn->head_requests, conn->next, is_head);
+    conn->phase = HTTP_IN_HEAD;
+
+    struct http_head head;
+    struct http_head_scan scan = conn->partial ? conn->partial->scan : (struct http_head_scan){ 0 };
+    enum http_verdict verdict = fk__http_parse_head(&head, &scan, *in, options);
+    if (verdict == HTTP_INCOMPLETE) {
+        if (!need_partial(conn))
+            return HTTP_NO_MEMORY;
+        conn->partial->scan = scan;
+    }
+    if (verdict != HTTP_VALID)
+        return verdict;
+
+    fk__http_drop_partial(conn);
+    *in = fk_skip(*in, head.size);
+    return start_request(ctx, conn, &head, in, options);
+}
+
+/* Some clients send an empty line after a body. That does not begin a request. */
+static bool skip_blank_byte(struct http_connection *conn, fk_bytes *in)
+{
+    if (in->ptr[0] != "\r\n"[conn->blank_bytes % 2] ||
+        conn->blank_bytes == 2 * HTTP_MAX_BLANK_LINES)
+        return false;
+    conn->blank_bytes++;
+    *in = fk_skip(*in, 1);
+    return true;
+}
+
+/* This is the only place that pauses, so a request that has begun can always end. */
+static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connection *conn,
+                                               fk_bytes *in, const fk_http_options *options)
+{
+    if (skip_blank_byte(conn, in))
+        return HTTP_VALID;
+    if (fk__http_is_congested(conn)) {
+        conn->paused = true;
+        fk_pause(ctx);
+        return HTTP_INCOMPLETE;
+    }
+    if (conn->blank_bytes % 2) {
+        http_set_bit(&conn->head_requests, conn->next, false);
+        return HTTP_BAD_LINE_END;
+    }
+    return read_head(ctx, conn, in, options);
+}
+
+size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in)
+{
+    fk_http_options options = http_options(ctx);
+    fk_bytes rest = in;
+    enum http_verdict verdict = HTTP_VALID;
+
+    if (conn->phase == HTTP_BETWEEN_REQUESTS)
+        verdict = read_between_requests(ctx, conn, &rest, &options);
+    else if (conn->phase == HTTP_IN_HEAD)
+        verdict = read_head(ctx, conn, &rest, &options);
+    else if (http_in_body(conn))
+        verdict = read_body(ctx, conn, &rest);
+
+    if (verdict > HTTP_INCOMPLETE)
+        fk__http_reject(conn, verdict);
+    return conn->phase == HTTP_DEAF ? in.len : in.len - rest.len;
+}

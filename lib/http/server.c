@@ -1,0 +1,157 @@
+/* The codec as a handler: the life of a connection, its deadlines and its end. */
+#include "lib/http/held.h"
+#include "lib/http/inbound.h"
+#include "lib/http/outbound.h"
+
+/* Whether the next move is the client's: no earlier request is waiting for its answer. */
+static bool waits_for_client(const struct http_connection *conn)
+{
+    return conn->phase != HTTP_DEAF && http_open_count(conn) <= (http_in_body(conn) ? 1 : 0);
+}
+
+/* A deadline that has become irrelevant is left to run out, which is cheaper than cancelling it. */
+static void restart_deadline(fk_ctx *ctx, const struct http_connection *conn)
+{
+    if (!waits_for_client(conn))
+        return;
+    fk_http_options options = http_options(ctx);
+    if (conn->phase == HTTP_BETWEEN_REQUESTS)
+        fk_set_deadline(ctx, options.idle_timeout);
+    else
+        fk_set_deadline(ctx, http_in_body(conn) ? options.body_timeout : options.head_timeout);
+}
+
+/* Follows every change of state, and acts on it. During a write, that is left to the writer. */
+static void settle(fk_ctx *ctx, struct http_connection *conn)
+{
+    if (conn->sending)
+        return;
+    if (http_open_count(conn) > 0)
+        fk__http_send_due(ctx, conn);
+    if (conn->paused && (conn->phase == HTTP_DEAF || !fk__http_is_congested(conn))) {
+        conn->paused = false;
+        fk_resume(ctx);
+    }
+    if (conn->phase == HTTP_DEAF) {
+        fk__http_drop_partial(conn);
+        if (http_open_count(conn) == 0)
+            fk_close(ctx);
+    }
+}
+
+static int on_added(fk_ctx *ctx, const void *cfg)
+{
+    (void)cfg;
+    struct http_connection *conn = fk_state(ctx);
+    conn->oldest = conn->next = HTTP_FIRST_ID;
+    fk_limit_input(ctx, SIZE_MAX); /* the parsers have limits, and say which one was passed */
+    restart_deadline(ctx, conn);
+    return 0;
+}
+
+static void on_removed(fk_ctx *ctx)
+{
+    struct http_connection *conn = fk_state(ctx);
+    fk__http_drop_partial(conn);
+    fk__http_held_drop(&conn->held, conn->oldest, conn->next);
+}
+
+static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
+{
+    struct http_connection *conn = fk_state(ctx);
+    bool head_had_begun = conn->phase == HTTP_IN_HEAD;
+    size_t used = fk__http_read(ctx, conn, in);
+
+    if (conn->draining && conn->phase == HTTP_BETWEEN_REQUESTS && used == in.len)
+        http_stop_reading(conn);
+    settle(ctx, conn);
+    if (used > 0 || !head_had_begun)
+        restart_deadline(ctx, conn);
+    return (ssize_t)used;
+}
+
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    struct http_connection *conn = fk_state(ctx);
+    uint32_t oldest = conn->oldest;
+
+    if (msg.type == &fk_http_response_type) {
+        fk__http_respond(ctx, conn, msg.body);
+    } else if (msg.type == &fk_http_chunk_type) {
+        fk__http_respond_more(ctx, conn, msg.body);
+    } else {
+        fk_write(ctx, msg);
+        return;
+    }
+    settle(ctx, conn);
+    if (conn->oldest != oldest)
+        restart_deadline(ctx, conn);
+}
+
+static void on_input_end(fk_ctx *ctx)
+{
+    struct http_connection *conn = fk_state(ctx);
+    if (conn->phase == HTTP_BETWEEN_REQUESTS)
+        http_stop_reading(conn);
+    else if (conn->phase != HTTP_DEAF)
+        fk__http_reject(conn, HTTP_TRUNCATED);
+    settle(ctx, conn);
+}
+
+/* Input that is under way, or that a pause has kept back, comes first: on_decode() ends it then. */
+static void on_drain(fk_ctx *ctx)
+{
+    struct http_connection *conn = fk_state(ctx);
+    conn->draining = true;
+    if (conn->phase == HTTP_BETWEEN_REQUESTS && fk_pending_input(ctx) == 0) {
+        /* Clients retry when a reused connection closes, but not when a new one does. */
+        if (conn->next == HTTP_FIRST_ID)
+            fk_set_deadline(ctx, FK_SECONDS(HTTP_FIRST_REQUEST_SECONDS));
+        else
+            http_stop_reading(conn);
+    }
+    settle(ctx, conn);
+    fk_fire_drain(ctx);
+}
+
+static void on_close(fk_ctx *ctx)
+{
+    struct http_connection *conn = fk_state(ctx);
+    conn->abandoned = true;
+    http_stop_reading(conn);
+    settle(ctx, conn);
+}
+
+static void on_deadline(fk_ctx *ctx)
+{
+    struct http_connection *conn = fk_state(ctx);
+    if (!waits_for_client(conn))
+        return;
+    if (fk_is_paused(ctx)) {
+        restart_deadline(ctx, conn);
+        return;
+    }
+    if (conn->phase == HTTP_BETWEEN_REQUESTS)
+        http_stop_reading(conn);
+    else
+        fk__http_reject(conn, http_in_body(conn) ? HTTP_BODY_OVERDUE : HTTP_HEAD_OVERDUE);
+    settle(ctx, conn);
+}
+
+static const fk_handler codec = {
+    .name = "http",
+    .state_size = sizeof(struct http_connection),
+    .on_added = on_added,
+    .on_removed = on_removed,
+    .on_decode = on_decode,
+    .on_input_end = on_input_end,
+    .on_drain = on_drain,
+    .on_write = on_write,
+    .on_close = on_close,
+    .on_deadline = on_deadline,
+};
+
+fk_stage fk_http_server(const fk_http_options *options)
+{
+    return (fk_stage){ .handler = &codec, .cfg = options };
+}

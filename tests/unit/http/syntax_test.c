@@ -1,0 +1,77 @@
+/* The character classes, the vector scans against the portable one, and the date. */
+#include "lib/http/date.h"
+#include "lib/http/syntax.h"
+#include "tests/support/unit.h"
+
+#include <ctype.h>
+
+static void the_classes_are_those_of_the_specification(void **state)
+{
+    (void)state;
+    for (int c = 0; c < 256; c++) {
+        char byte = (char)c;
+        bool visible = isgraph(c) || c > 127;
+        assert_int_equal(http_is(HTTP_CLASS_TOKEN, byte),
+                         isgraph(c) && !strchr("\"(),/:;<=>?@[\\]{}", c));
+        assert_int_equal(http_is(HTTP_CLASS_HOST, byte),
+                         isgraph(c) && !strchr("\"#/<>?@\\^`{|}", c));
+        assert_int_equal(http_is(HTTP_CLASS_TARGET, byte), visible);
+        assert_int_equal(http_is(HTTP_CLASS_VALUE, byte), visible || isblank(c));
+        assert_int_equal(http_is(HTTP_CLASS_BLANK, byte), isblank(c) != 0);
+    }
+}
+
+static void assert_scans_agree(fk_bytes in, size_t pos)
+{
+    assert_int_equal(http_skip_target(in, pos), http_skip(HTTP_CLASS_TARGET, in, pos));
+    assert_int_equal(http_skip_value(in, pos), http_skip(HTTP_CLASS_VALUE, in, pos));
+}
+
+static void the_scans_agree_on_every_byte_in_every_place(void **state)
+{
+    (void)state;
+    char text[50];
+    for (int byte = 0; byte < 256; byte++) {
+        for (size_t place = 0; place < sizeof text; place++) {
+            memset(text, 'a', sizeof text);
+            text[place] = (char)byte;
+            for (size_t pos = 0; pos <= sizeof text; pos++)
+                assert_scans_agree(fk_view(text, sizeof text), pos);
+        }
+    }
+}
+
+static void the_scans_agree_on_random_text(void **state)
+{
+    (void)state;
+    uint64_t seed = 9110;
+    char text[100];
+    for (int round = 0; round < 20000; round++) {
+        size_t len = random_below(&seed, sizeof text + 1);
+        char *start = text + sizeof text - len;
+        for (size_t i = 0; i < len; i++)
+            start[i] = (char)(random_below(&seed, 4) ? 'a' : random_next(&seed));
+        assert_scans_agree(fk_view(start, len), random_below(&seed, len + 1));
+    }
+}
+
+static void dates_have_the_fixed_format(void **state)
+{
+    (void)state;
+    char date[HTTP_DATE_LEN + 1] = "";
+    fk__http_format_date(date, 784111777);
+    assert_string_equal(date, "Sun, 06 Nov 1994 08:49:37 GMT");
+    fk__http_format_date(date, 1709251199);
+    assert_string_equal(date, "Thu, 29 Feb 2024 23:59:59 GMT");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_classes_are_those_of_the_specification),
+        cmocka_unit_test(the_scans_agree_on_every_byte_in_every_place),
+        cmocka_unit_test(the_scans_agree_on_random_text),
+        cmocka_unit_test(dates_have_the_fixed_format),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
