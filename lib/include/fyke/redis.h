@@ -25,7 +25,7 @@ typedef struct fk_redis fk_redis;
 struct redisReply;
 
 typedef struct {
-    /* redis://[[user]:password@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
+    /* redis://[[user][:password]@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
     const char *url;
     fk_time timeout; /* from a call to its last reply; 0 is 5 s */
     /* May be NULL. Called when the link has become ready for commands, and when it is lost. */
@@ -39,7 +39,10 @@ const char *fk_redis_check_url(const char *url);
 /* Makes a client, which starts to connect. `options` is copied. Returns 0, -EINVAL or -ENOMEM. */
 int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options);
 
-/* Cancels the calls that are waiting, and frees the client. A callback may call it. */
+/*
+ * Gives the calls that are waiting -ECANCELED, at once, and frees the client. A call made from one
+ * of their callbacks returns -ECANCELED. Any callback may close. Close before freeing the loop.
+ */
 void fk_redis_close(fk_redis *redis);
 
 /* Why the link last failed, without the password; lent until the caller returns to the loop. */
@@ -60,7 +63,8 @@ typedef void fk_redis_frame_fn(void *arg, int err, fk_bytes reply);
 
 /*
  * Sends `count` commands, already in RESP and lent, with no other caller's between them. `done` is
- * called exactly `count` times, in order. Returns 0, -EINVAL if `count` is 0, or -ENOMEM.
+ * called exactly `count` times, in order. They are not checked: a wrong count or an empty command
+ * would give callers each other's replies. Returns 0, -EINVAL if there are none, or -ENOMEM.
  */
 int fk_redis_send(fk_redis *redis, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                   size_t count);

@@ -1,0 +1,35 @@
+/* One connection to Redis, from connecting through the handshake to its end. */
+#ifndef FYKE_REDIS_CONNECTION_H
+#define FYKE_REDIS_CONNECTION_H
+
+#include "lib/redis/handshake.h"
+
+#include <fyke/handler.h>
+
+/* Whoever uses a connection. It must stay where it is until on_end or fk__connection_abandon(). */
+typedef struct {
+    fk__redis_url url;
+    fk_time timeout; /* of a command; the connection's own deadlines follow from it */
+
+    void *arg;
+    void (*on_loading)(void *arg, const char *problem); /* the handshake must wait for Redis */
+    void (*on_writable)(void *arg); /* the handshake has passed, or there is room again */
+    void (*on_reply)(void *arg, int err, fk_bytes reply); /* one for each command; 0 or -ENOMEM */
+
+    /* Last. `err` is -ETIMEDOUT for silence and -ESHUTDOWN for the loop's. */
+    void (*on_end)(void *arg, int err, const char *problem);
+} fk__connection_owner;
+
+/* Starts to connect. Returns 0, or what fk_connect() returned. */
+int fk__connection_open(fk_ref *out, fk_loop *loop, const fk__connection_owner *owner);
+
+/* Ends the connection if it is still there. Its owner hears no more of it. */
+void fk__connection_abandon(fk_ref ref);
+
+/* The connection if it can take commands now, or else NULL. */
+fk_ctx *fk__connection_if_writable(fk_ref ref);
+
+/* Writes `count` commands, each of which is then owed a reply. */
+void fk__connection_write(fk_ctx *ctx, fk_bytes commands, size_t count);
+
+#endif

@@ -1,0 +1,44 @@
+/* A link: one connection after another to the same server, with back-off between them. */
+#ifndef FYKE_REDIS_LINK_H
+#define FYKE_REDIS_LINK_H
+
+#include "lib/redis/connection.h"
+
+/* They are called from the loop, and each may close and free the link. */
+typedef struct {
+    void (*on_up)(void *arg);
+    void (*on_writable)(void *arg); /* there is room again */
+    void (*on_reply)(void *arg, int err, fk_bytes reply);
+    void (*on_lost)(void *arg);             /* a connection that was up has ended */
+    void (*on_failure)(void *arg, int err); /* an attempt has failed; -ETIMEDOUT is silence */
+} fk__link_events;
+
+typedef struct {
+    fk_loop *loop;
+    const fk__link_events *events;
+    void *arg;
+
+    fk__connection_owner owner;
+    fk_ref connection;
+    bool up;
+    bool outage_logged;
+    char problem[FK__PROBLEM_SIZE];
+
+    fk_timer retry;
+    uint64_t attempts;
+    fk_time attempted; /* when the last one began */
+    fk_time backoff;
+    bool hurried;
+} fk__link;
+
+/* Makes a zeroed link start to connect. Returns 0, or -EINVAL for a bad URL. */
+int fk__link_open(fk__link *link, fk_loop *loop, const char *url, fk_time timeout,
+                  const fk__link_events *events, void *arg);
+
+/* Ends the connection. No event follows. */
+void fk__link_close(fk__link *link);
+
+/* Somebody is waiting: cuts the back-off short, if the link is in one. */
+void fk__link_hurry(fk__link *link);
+
+#endif
