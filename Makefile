@@ -1,12 +1,14 @@
 # make            the fyke command, the libraries and the examples
-# make run        the same, then `fyke serve $(ARGS)`
+# make run        the command, then `fyke serve $(ARGS)`
+# make install    the command, libraries and headers, under $(DESTDIR)$(PREFIX); make uninstall
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
+# make races      the threaded unit tests under ThreadSanitizer
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make bench      CPU per request, beside other servers
 #
 # Each first installs the Debian packages that it lacks, unless AUTO_INSTALL=no.
-# Everything that is built goes under $(BUILD).
+# Everything that is built goes under $(BUILD), using every core. V=1 shows the commands.
 
 VERSION := 0.1.0
 BUILD   ?= build
@@ -20,40 +22,46 @@ LIBS     := -Wl,--as-needed -lhiredis -lcrypto -lbsd
 COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) -MMD -MP
 LINK      = $(CC) -pthread $(CFLAGS) $(LDFLAGS)
 
-export BUILD CC CPPFLAGS PYTHON
+export BUILD CC CXX CPPFLAGS PYTHON
 export PYTHONPYCACHEPREFIX := $(abspath $(BUILD)/pycache)
 
 REDIS_SOURCES   := $(wildcard lib/redis/*.c)
 CORE_SOURCES    := $(filter-out $(REDIS_SOURCES),$(wildcard shm/*.c lib/*/*.c worker/*.c master/*.c))
 GATEWAY_SOURCES := $(wildcard worker/gateway/*.c)
 CLI_SOURCES     := $(wildcard master/cli/*.c)
-SUPPORT_SOURCES := $(wildcard tests/support/*.c)
 
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-files   = $(sort $(shell find $(wildcard shm lib worker master docs tests) -name '$(1)'))
-
-CORE    := $(BUILD)/libfyke.a
-REDIS   := $(BUILD)/libfyke-redis.a
-GATEWAY := $(BUILD)/obj/gateway.a
-SUPPORT := $(BUILD)/obj/support.a
-
-EXAMPLES   := $(patsubst docs/%.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
-FIXTURES   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/e2e/programs/*.c))
-PEERS      := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/peers/*.c))
-NETTY_PEER := $(BUILD)/tests/bench/peers/NettyHello.class
-SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
+objects     = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+pic_objects = $(patsubst %.c,$(BUILD)/pic/%.o,$(1))
+files       = $(sort $(shell find $(wildcard shm lib worker master docs tests) -name '$(1)'))
 
 SOURCES := $(call files,*.c)
 HEADERS := $(call files,*.h)
 
-.PHONY: all run clean packages test unit e2e sanitize lint lint-c lint-python lint-shell format bench
+CORE     := $(BUILD)/libfyke.a
+REDIS    := $(BUILD)/libfyke-redis.a
+GATEWAY  := $(BUILD)/obj/gateway.a
+SHARED   := $(BUILD)/libfyke.so.$(VERSION) $(BUILD)/libfyke-redis.so.$(VERSION)
+EXAMPLES := $(patsubst docs/%.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
+
+# Until 1.0 a minor release may break the binary interface, so the soname has both numbers.
+ABI := $(basename $(VERSION))
+
+# A sub-make shares its parent's jobs, and nothing can run beside `clean`.
+ifeq ($(MAKELEVEL)$(filter clean,$(MAKECMDGOALS)),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-print-directory
+
+ifneq ($(V),1)
+.SILENT:
+endif
 .DELETE_ON_ERROR:
+.PHONY: all run clean packages install uninstall
 
-all: $(BUILD)/fyke $(EXAMPLES)
+all: $(BUILD)/fyke $(EXAMPLES) $(SHARED)
 
-run: all
-	@exec $(BUILD)/fyke serve $(ARGS)
+run: $(BUILD)/fyke
+	exec $< serve $(ARGS)
 
 clean:
 	rm -rf $(BUILD)
@@ -64,106 +72,91 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 
 packages:
 ifneq ($(AUTO_INSTALL),no)
-	@.ci/packages build \
-	    $(call group,test,test unit e2e sanitize lint lint-c $(UNIT_TESTS) $(SDK)) \
+	.ci/packages build \
+	    $(call group,unit,test unit e2e sanitize races lint lint-c $(BUILD)/tests/%) \
+	    $(call group,e2e,test e2e sanitize $(SDK)) \
 	    $(call group,lint,lint lint-% format) \
+	    $(call group,peers,lint lint-c bench) \
 	    $(call group,bench,bench)
 endif
 
 # Building. A record's file changes only when its text does, which rebuilds what depends on it.
 
+update_record = mkdir -p $(@D) && echo "$$RECORD" | cmp -s - $@ || { echo "$$RECORD" > $@; $(1) }
+
 $(BUILD)/flags: export RECORD = $(COMPILE) $(LINK) $(LIBS)
+$(BUILD)/flags: packages
+	$(call update_record,echo "Compiling into $(BUILD)/";)
+
 $(BUILD)/sources: export RECORD = $(SOURCES)
-$(BUILD)/flags $(BUILD)/sources: packages
-	@mkdir -p $(@D)
-	@echo "$$RECORD" | cmp -s - $@ || echo "$$RECORD" > $@
+$(BUILD)/sources: packages
+	$(call update_record)
 
 $(BUILD)/obj/%.o: %.c $(BUILD)/flags
-	@mkdir -p $(@D)
+	mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
+
+$(BUILD)/%.a: $(BUILD)/sources
+	mkdir -p $(@D) && rm -f $@
+	$(AR) rcs $@ $(filter %.o,$^)
 
 $(CORE): $(call objects,$(CORE_SOURCES))
 $(REDIS): $(call objects,$(REDIS_SOURCES))
 $(GATEWAY): $(call objects,$(GATEWAY_SOURCES))
-$(SUPPORT): $(call objects,$(SUPPORT_SOURCES))
-$(CORE) $(REDIS) $(GATEWAY) $(SUPPORT): $(BUILD)/sources
-	@mkdir -p $(@D) && rm -f $@
-	$(AR) rcs $@ $(filter %.o,$^)
 
 $(BUILD)/fyke: $(call objects,$(CLI_SOURCES)) $(GATEWAY) $(REDIS) $(CORE)
 	$(LINK) $^ $(LIBS) -o $@
+	echo "Built $@"
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
-	@mkdir -p $(@D)
+	mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
 
-$(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
-	@mkdir -p $(@D)
-	$(LINK) $^ $(LIBS) -lcmocka -o $@
+# The shared libraries have objects of their own, so that programs do not pay for -fPIC.
 
--include $(patsubst %.o,%.d,$(call objects,$(SOURCES)))
+$(BUILD)/pic/%.o: %.c $(BUILD)/flags
+	mkdir -p $(@D)
+	$(COMPILE) -fPIC -fno-semantic-interposition -c $< -o $@
 
-# Tests.
+$(BUILD)/%.so.$(VERSION): lib/exports.map $(BUILD)/sources
+	$(LINK) -shared -Wl,-soname,$*.so.$(ABI),--version-script=$<,--no-undefined \
+	    $(filter %.o %.so.$(VERSION),$^) $(LIBS) -o $@
 
-RUN_UNIT = @set -e; for test in $(UNIT_TESTS); do echo $$test; timeout --foreground 300 $$test; done
-RUN_E2E  = $(PYTHON) -m pytest tests/e2e $(ARGS)
+$(BUILD)/libfyke.so.$(VERSION): $(call pic_objects,$(CORE_SOURCES))
+$(BUILD)/libfyke-redis.so.$(VERSION): $(call pic_objects,$(REDIS_SOURCES)) $(BUILD)/libfyke.so.$(VERSION)
 
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+-include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(call pic_objects,$(SOURCES)))
 
-test: $(UNIT_TESTS) all $(FIXTURES) $(SDK)
-	$(RUN_UNIT)
-	$(RUN_E2E)
+# Installing.
 
-unit: $(UNIT_TESTS)
-	$(RUN_UNIT)
+PREFIX     ?= /usr/local
+BINDIR     ?= $(PREFIX)/bin
+LIBDIR     ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
 
-e2e: all $(FIXTURES) $(SDK)
-	$(RUN_E2E)
+# Only root can refresh the loader's cache, and a staged installation must not.
+LDCONFIG ?= $(if $(DESTDIR)$(filter-out 0,$(shell id -u)),true,/sbin/ldconfig)
 
-sanitize: packages
-	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)'
+install: $(BUILD)/fyke $(CORE) $(REDIS) $(SHARED)
+	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/fyke
+	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*.h
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(CORE) $(REDIS) $(SHARED)
+	set -e; for name in fyke fyke-redis; do \
+	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
+	    ln -sf lib$$name.so.$(ABI) "$(DESTDIR)$(LIBDIR)/lib$$name.so"; \
+	    printf '%s\n' "libdir=$(LIBDIR)" "includedir=$(INCLUDEDIR)" "version=$(VERSION)" | \
+	        cat - lib/$$name.pc.in | \
+	        install -D -m 644 /dev/stdin "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
+	done
+	$(LDCONFIG)
+	echo "Installed fyke $(VERSION) under $(DESTDIR)$(PREFIX)"
 
-$(SDK): tests/e2e/sdk/package.json tests/e2e/sdk/package-lock.json | packages
-	@mkdir -p $(BUILD)/sdk && cp $^ $(BUILD)/sdk
-	cd $(BUILD)/sdk && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
+uninstall:
+	rm -rf "$(DESTDIR)$(BINDIR)/fyke" "$(DESTDIR)$(INCLUDEDIR)/fyke"
+	set -e; for name in fyke fyke-redis; do \
+	    rm -f "$(DESTDIR)$(LIBDIR)/lib$$name".a "$(DESTDIR)$(LIBDIR)/lib$$name".so* \
+	        "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
+	done
+	$(LDCONFIG)
 
-# Linters.
-
-TIDIED := $(patsubst %,$(BUILD)/tidied/%,$(SOURCES))
-
-lint: lint-c lint-python lint-shell
-
-lint-c: $(TIDIED) | packages
-	@clang-format --dry-run -Werror $(SOURCES) $(HEADERS)
-
-$(TIDIED): $(BUILD)/tidied/%: % $(HEADERS) .clang-tidy | packages
-	clang-tidy --quiet $< -- $(LANGUAGE) $(CPPFLAGS) -fno-caret-diagnostics
-	@mkdir -p $(@D) && touch $@
-
-lint-python: packages
-	flake8 tests
-	mypy --strict --cache-dir $(BUILD)/mypy tests/e2e/support $(wildcard tests/bench/*.py)
-
-lint-shell: packages
-	shellcheck .ci/* $(call files,*.sh)
-
-format: packages
-	@clang-format -i $(SOURCES) $(HEADERS)
-
-# The benchmark.
-
-NETTY_JARS = $(patsubst %,/usr/share/java/%.jar,jctools-core \
-                 $(addprefix netty-,common buffer transport resolver codec codec-http))
-
-bench $(NETTY_PEER): export CLASSPATH = $(subst $() ,:,$(abspath $(dir $(NETTY_PEER))) $(NETTY_JARS))
-
-bench: all $(PEERS) $(NETTY_PEER)
-	PYTHONPATH=tests/e2e $(PYTHON) tests/bench/compare.py $(ARGS)
-
-$(PEERS): $(BUILD)/%: $(BUILD)/obj/%.o
-	@mkdir -p $(@D)
-	$(LINK) $^ -o $@
-
-$(NETTY_PEER): $(BUILD)/%.class: %.java | packages
-	@mkdir -p $(@D)
-	javac -d $(@D) $<
+include tests/tests.mk tests/lint.mk

@@ -1,0 +1,25 @@
+# The linters, included by the Makefile.
+
+TIDIED := $(SOURCES:%=$(BUILD)/tidied/%)
+
+.PHONY: lint lint-c lint-python lint-shell format
+
+lint: lint-c lint-python lint-shell
+
+lint-c: $(TIDIED) | packages
+	clang-format --dry-run -Werror $(SOURCES) $(HEADERS)
+
+# A source's object is out of date exactly when the source or one of its headers has changed.
+$(TIDIED): $(BUILD)/tidied/%.c: $(BUILD)/obj/%.o .clang-tidy
+	clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) -fno-caret-diagnostics
+	mkdir -p $(@D) && touch $@
+
+lint-python: packages
+	flake8 tests
+	mypy --strict --cache-dir $(BUILD)/mypy tests/e2e/support $(wildcard tests/bench/*.py)
+
+lint-shell: packages
+	shellcheck .ci/* $(call files,*.sh)
+
+format: packages
+	clang-format -i $(SOURCES) $(HEADERS)

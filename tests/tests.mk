@@ -1,0 +1,41 @@
+# The test targets, included by the Makefile. See docs/testing.md.
+
+UNIT     ?= */*
+THREADED := loop/* pipeline/* net/*
+
+SUPPORT    := $(BUILD)/obj/support.a
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
+UNIT_LOGS  := $(patsubst %.c,$(BUILD)/%.log,$(wildcard $(UNIT:%=tests/unit/%.c)))
+FIXTURES   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/e2e/programs/*.c))
+SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
+
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+.PHONY: test unit e2e sanitize races $(UNIT_LOGS)
+
+test: unit
+test e2e: all $(FIXTURES) $(SDK)
+	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
+
+unit: $(UNIT_LOGS)
+	$(if $^,,$(error no unit test matches UNIT=$(UNIT)))
+
+$(UNIT_LOGS): %.log: %
+	timeout --foreground 300 $< > $@ 2>&1 || { cat $@; exit 1; }
+	echo "Passed $<"
+
+sanitize: packages
+	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)' SHARED= MARKS='not plain'
+
+races: packages
+	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' UNIT='$(THREADED)'
+
+$(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
+
+$(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
+	mkdir -p $(@D)
+	$(LINK) $^ $(LIBS) -lcmocka -o $@
+
+$(SDK): tests/e2e/sdk/package.json tests/e2e/sdk/package-lock.json | packages
+	mkdir -p $(BUILD)/sdk && cp $^ $(BUILD)/sdk
+	cd $(BUILD)/sdk && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
