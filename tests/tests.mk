@@ -1,7 +1,7 @@
 # The test targets, included by the Makefile. See docs/testing.md.
 
 UNIT     ?= */*
-THREADED := loop/* pipeline/* net/*
+THREADED := buffer/trace_test loop/* pipeline/* net/*
 
 SUPPORT    := $(BUILD)/obj/support.a
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
@@ -32,9 +32,13 @@ races: packages
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
+# For tests/support/allocation.c. The linker cannot wrap a call that -flto has resolved.
+WRAPPED := malloc calloc realloc reallocarray recallocarray strdup strndup fk__pool_alloc
+$(UNIT_TESTS): WRAP = -Wl,-u,__wrap_malloc $(WRAPPED:%=-Wl,--wrap=%)
+
 $(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
 	mkdir -p $(@D)
-	$(LINK) $^ $(LIBS) -lcmocka -o $@
+	$(LINK) $(WRAP) $^ $(LIBS) -lcmocka -o $@
 
 $(SDK): tests/e2e/sdk/package.json tests/e2e/sdk/package-lock.json | packages
 	mkdir -p $(BUILD)/sdk && cp $^ $(BUILD)/sdk
