@@ -1,4 +1,4 @@
-/* Reads a Redis URL. The functions cut up a copy of it, and return NULL or what is wrong. */
+/* Reads a Redis URL. The functions cut up a copy of it, and return NULL or what they expected. */
 #include "lib/redis/url.h"
 
 #include <fyke/address.h>
@@ -54,20 +54,20 @@ static const char *read_credentials(fk__redis_url *url, char *text)
     const char *password = cut(strchr(text, ':'));
     if (decode(&url->user, text) && decode(&url->password, password ? password : ""))
         return NULL;
-    return "a % in a Redis user or password must be written as %25";
+    return "a user and password with each % written as %25";
 }
 
 static const char *read_database(fk__redis_url *url, const char *text)
 {
     if (!text || !*text || read_number(&url->database, text, 0, INT_MAX))
         return NULL;
-    return "the Redis database must be a number, such as 0";
+    return "a database number, such as 0";
 }
 
 static const char *read_host_and_port(fk__redis_url *url, char *host)
 {
     bool bracketed = *host == '[';
-    const char *bad_host = "the Redis host must be a name, an IPv4 address or an [IPv6] address";
+    const char *bad_host = "a host name, an IPv4 address or an [IPv6] address";
     char *host_end = bracketed ? strchr(host, ']') : host;
     const char *digits = host_end ? cut(strchr(host_end, ':')) : NULL;
     if (!host_end || (digits && strchr(digits, ':')))
@@ -75,7 +75,7 @@ static const char *read_host_and_port(fk__redis_url *url, char *host)
 
     int port = 6379;
     if (digits && !read_number(&port, digits, 1, UINT16_MAX))
-        return "the Redis port must be a number from 1 to 65535";
+        return "a port from 1 to 65535";
 
     int len =
         snprintf(url->address, sizeof url->address, "%s:%d", *host ? host : "127.0.0.1", port);
@@ -97,7 +97,7 @@ static const char *read_tcp(fk__redis_url *url, char *text)
     if (!host)
         host = text;
     if (strpbrk(host, "?#"))
-        return "a redis:// URL takes no ?options; the database goes after a slash, as in /0";
+        return "a URL without ?options (the database goes after a slash, as in /0)";
 
     char *path = cut(strchr(host, '/'));
     if (path && *path && path[strlen(path) - 1] == '/')
@@ -113,7 +113,7 @@ static const char *read_path(fk__redis_url *url, char *path)
 
     snprintf(url->address, sizeof url->address, "unix:%s", path);
     if (fk_address_parse(&address, url->address) < 0)
-        return "the path of a Redis socket must have from 1 to 107 bytes";
+        return "a socket path of 1 to 107 bytes";
     return read_database(url, query ? query + strlen("db=") : NULL);
 }
 
@@ -135,14 +135,14 @@ const char *fk__redis_url_parse(fk__redis_url *out, const char *text)
 
     memset(out, 0, sizeof *out);
     if (strlcpy(copy, text ? text : "redis://", sizeof copy) >= sizeof copy)
-        return "the Redis URL is longer than 4095 bytes";
+        return "a URL of at most 4095 bytes";
     if (after(copy, "redis://"))
         return read_tcp(out, after(copy, "redis://"));
     if (after(copy, "unix:"))
         return read_unix(out, after(copy, "unix:"));
     if (after(copy, "rediss://"))
-        return "TLS is not supported for Redis (rediss://): use redis:// or unix:";
-    return "a Redis URL looks like redis://[user][:password]@host:port/db or unix:PATH";
+        return "a redis:// or unix: URL, since TLS (rediss://) is not supported";
+    return "a URL like redis://[user][:password]@host:port/db or unix:PATH";
 }
 
 const char *fk_redis_check_url(const char *url)

@@ -20,7 +20,7 @@ typedef struct {
     fk__credential password;
 } fk__redis_url;
 
-/* Returns NULL, or a constant sentence that says what is wrong with `text`. */
+/* Returns what fk_redis_check_url() returns. */
 const char *fk__redis_url_parse(fk__redis_url *out, const char *text);
 
 #endif

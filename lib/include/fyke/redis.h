@@ -33,7 +33,8 @@ typedef struct {
     void *arg;
 } fk_redis_options;
 
-/* NULL if the URL can be used, or else a constant sentence that says why not. */
+/* NULL if the URL can be used, or else what was expected of it. Fits the `check` of an fk_option.
+ */
 const char *fk_redis_check_url(const char *url);
 
 /* Makes a client, which starts to connect. `options` is copied. Returns 0, -EINVAL or -ENOMEM. */

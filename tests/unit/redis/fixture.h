@@ -2,8 +2,10 @@
 #ifndef TESTS_REDIS_FIXTURE_H
 #define TESTS_REDIS_FIXTURE_H
 
+#include "lib/loop/state.h"
 #include "tests/support/unit.h"
 
+#include <fyke/log.h>
 #include <fyke/redis.h>
 #include <fyke/resp.h>
 
@@ -43,19 +45,21 @@ static inline int set_up(void **state)
     snprintf(the.folder, sizeof the.folder, "/tmp/fyke-redis-XXXXXX");
     assert_non_null(mkdtemp(the.folder));
     snprintf(the.socket, sizeof the.socket, "%s/socket", the.folder);
+    fk_log_set_level(FK_LOG_ERROR);
     return fk_loop_new(&the.loop, &(fk_loop_options){ .memory = BUDGET });
 }
 
 static inline void close_client(void)
 {
-    fk_redis *redis = the.redis;
-    fk_redis_close(redis);
+    fk_redis_close(the.redis);
     the.redis = NULL;
 }
 
 static inline int tear_down(void)
 {
     close_client();
+    fk_loop_turn(the.loop, 0);
+    assert_int_equal(fk__pool_in_use(the.loop->pool), 0);
     fk_loop_free(the.loop);
     unlink(the.socket);
     return rmdir(the.folder);

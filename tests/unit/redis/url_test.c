@@ -1,0 +1,109 @@
+/* Reading Redis URLs. Nothing here connects. */
+#include "lib/redis/url.h"
+#include "tests/support/unit.h"
+
+#include <fyke/redis.h>
+
+#include <stdio.h>
+
+static fk__redis_url url;
+
+static void assert_credential(const fk__credential *credential, fk_bytes expected)
+{
+    assert_int_equal(credential->len, expected.len);
+    assert_memory_equal(credential->bytes, expected.ptr, expected.len);
+}
+
+static void every_form_is_read(void **state)
+{
+    static const struct {
+        const char *text, *address, *user, *password;
+        int database;
+    } forms[] = {
+        { NULL, "127.0.0.1:6379", "", "", 0 },
+        { "redis://cache", "cache:6379", "", "", 0 },
+        { "REDIS://my_cache.example:7000/", "my_cache.example:7000", "", "", 0 },
+        { "redis://[::1]/2", "[::1]:6379", "", "", 2 },
+        { "redis://:pw@[::1]:7000/15/", "[::1]:7000", "", "pw", 15 },
+        { "redis://ann@10.0.0.1:1", "10.0.0.1:1", "ann", "", 0 },
+        { "redis://a%3Ab:p%40%2fw@host", "host:6379", "a:b", "p@/w", 0 },
+        { "redis://ann:p@:/?#+\\n é@host/1", "host:6379", "ann", "p@:/?#+\\n é", 1 },
+        { "unix:redis.sock", "unix:redis.sock", "", "", 0 },
+        { "unix:/run/a@b/100%", "unix:/run/a@b/100%", "", "", 0 },
+        { "unix:///run/a@b", "unix:/run/a@b", "", "", 0 },
+        { "unix://ann:pw@/run/redis?db=4", "unix:/run/redis", "ann", "pw", 4 },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+        assert_null(fk__redis_url_parse(&url, forms[i].text));
+        assert_string_equal(url.address, forms[i].address);
+        assert_credential(&url.user, fk_text(forms[i].user));
+        assert_credential(&url.password, fk_text(forms[i].password));
+        assert_int_equal(url.database, forms[i].database);
+    }
+}
+
+static void any_password_survives_percent_encoding(void **state)
+{
+    (void)state;
+    for (uint64_t round = 0; round < 2000; round++) {
+        uint64_t seed = round;
+        unsigned char password[16];
+        char text[128] = "redis://:";
+        char *end = strchr(text, '\0');
+        for (size_t i = 0; i < sizeof password; i++) {
+            int byte = password[i] = (unsigned char)random_next(&seed);
+            bool escaped = byte == 0 || byte == '%' || random_below(&seed, 2);
+            end += sprintf(end, escaped ? "%%%02x" : "%c", byte);
+        }
+        sprintf(end, "@host");
+        assert_null(fk__redis_url_parse(&url, text));
+        assert_credential(&url.password, fk_view(password, sizeof password));
+    }
+}
+
+static void assert_refused(const char *text, const char *cause)
+{
+    const char *problem = fk_redis_check_url(text);
+
+    if (!problem || !strstr(problem, cause))
+        fail_msg("%s: %s", text, problem ? problem : "accepted");
+}
+
+static void bad_url_is_refused_with_its_cause(void **state)
+{
+    char text[FK__REDIS_URL_SIZE + 1];
+
+    (void)state;
+    assert_refused("", "a URL like");
+    assert_refused("localhost:6379", "a URL like");
+    assert_refused("rediss://host", "TLS");
+    assert_refused("redis://host:0", "port");
+    assert_refused("redis://host:65536", "port");
+    assert_refused("redis://user:password", "port");
+    assert_refused("redis://::1", "host");
+    assert_refused("redis://[::1", "host");
+    assert_refused("redis://two words", "host");
+    assert_refused("redis://host/-1", "database");
+    assert_refused("redis://host/one", "database");
+    assert_refused("redis://host?db=1", "options");
+    assert_refused("redis://:100%@host", "%25");
+    assert_refused("unix:", "path");
+    snprintf(text, sizeof text, "unix:%0108d", 0);
+    assert_refused(text, "path");
+    snprintf(text, sizeof text, "redis://x%0300d", 0);
+    assert_refused(text, "host");
+    snprintf(text, sizeof text, "redis://%04088d", 0);
+    assert_refused(text, "4095");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_form_is_read),
+        cmocka_unit_test(any_password_survives_percent_encoding),
+        cmocka_unit_test(bad_url_is_refused_with_its_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
