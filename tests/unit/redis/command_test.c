@@ -1,4 +1,5 @@
 /* Commands in hiredis's format, against a real Redis. */
+#include "tests/support/allocation.h"
 #include "tests/unit/redis/server.h"
 
 #include <hiredis/hiredis.h>
@@ -57,12 +58,56 @@ static void deep_reply_harms_no_other_call(void **state)
     expect_reply("+PONG\r\n");
 }
 
+static void check_long_string(void *arg, int err, const redisReply *reply)
+{
+    assert_true(err ? allocation_has_failed() : reply->len == 100000);
+    record_error(arg, err, reply);
+}
+
+static void call_from_the_loop(void *arg)
+{
+    int err = fk_redis_command(the.redis, check_long_string, NULL, "GET long");
+    if (err)
+        check_long_string(arg, err, NULL);
+}
+
+static void open_and_call(void *url)
+{
+    fk_redis_options options = { .url = url, .timeout = PATIENCE };
+    fk_task task = { .run = call_from_the_loop };
+
+    if (fk_redis_open(&the.redis, the.loop, &options) < 0) {
+        assert_true(allocation_has_failed());
+        return;
+    }
+    fk_task_queue(the.loop, &task);
+    assert_int_not_equal(next_result()->err, -ETIMEDOUT);
+    close_client();
+    fk_loop_turn(the.loop, 0);
+    assert_int_equal(the.recorded, the.checked);
+}
+
+static void call_gets_one_answer_whichever_allocation_fails(void **state)
+{
+    char url[128];
+
+    (void)state;
+    start_server_and_client();
+    call("SETRANGE long 99999 x");
+    expect_reply(":100000\r\n");
+    close_client();
+    fk_loop_turn(the.loop, 0);
+    snprintf(url, sizeof url, "unix:%s", the.socket);
+    fail_each_allocation(open_and_call, url);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SERVER_TEST(each_placeholder_is_one_argument),
         SERVER_TEST(bad_or_empty_command_is_refused),
         SERVER_TEST(deep_reply_harms_no_other_call),
+        SERVER_TEST(call_gets_one_answer_whichever_allocation_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 #include "lib/redis/cutter.h"
 #include "tests/support/unit.h"
 
+#include <fyke/loop.h>
 #include <fyke/resp.h>
 
 #include <errno.h>
@@ -84,11 +85,11 @@ static void assert_same_wherever_split(fk_bytes stream, const cuts *expected, ui
     }
 }
 
-static void random_streams_are_cut_alike_wherever_split_even_when_damaged(void **state)
+static void cut_random_streams(void *arg)
 {
     static const char damage[] = "+-:$*\r\n019x";
 
-    (void)state;
+    (void)arg;
     for (uint64_t round = 0; round < 3000; round++) {
         uint64_t seed = round;
         fk_buf stream = { 0 };
@@ -105,6 +106,19 @@ static void random_streams_are_cut_alike_wherever_split_even_when_damaged(void *
         assert_same_wherever_split(bytes, &expected, &seed);
         fk_buf_clear(&stream);
     }
+}
+
+/* On a loop, as in the client: damage can announce any length, and the pool must refuse it. */
+static void random_streams_are_cut_alike_wherever_split_even_when_damaged(void **state)
+{
+    fk_loop *loop;
+    fk_task task = { .run = cut_random_streams };
+
+    (void)state;
+    assert_int_equal(fk_loop_new(&loop, &(fk_loop_options){ .memory = 16 << 20 }), 0);
+    fk_task_queue(loop, &task);
+    fk_loop_turn(loop, 0);
+    fk_loop_free(loop);
 }
 
 static void what_is_not_resp2_is_refused(void **state)
