@@ -98,7 +98,7 @@ struct line_rules {
 static enum http_verdict take_line(struct http_body *body, fk_bytes *in, fk_bytes *line,
                                    struct line_rules rules)
 {
-    size_t end = body->scanned = http_skip_value(*in, body->scanned);
+    size_t end = body->scanned = http_skip_fast(HTTP_CLASS_VALUE, *in, body->scanned);
     if (end > rules.max_len)
         return rules.too_long;
     enum http_verdict verdict = http_line_end(*in, end, rules.control_character);

@@ -153,7 +153,7 @@ void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk, struct http_
 
 static bool is_value(fk_bytes text)
 {
-    return http_skip_value(text, 0) == text.len;
+    return http_skip_fast(HTTP_CLASS_VALUE, text, 0) == text.len;
 }
 
 static bool is_own_field(fk_bytes name)

@@ -19,7 +19,7 @@ static size_t part_len(const struct parser *parser)
 }
 
 /* Returns the part that has just ended, and starts the next after `separator` bytes. */
-static fk_bytes take_part(struct parser *parser, size_t separator, enum http_head_step next)
+static inline fk_bytes take_part(struct parser *parser, size_t separator, enum http_head_step next)
 {
     fk_bytes part = fk_slice(parser->in, parser->at.part_start, part_len(parser));
     parser->at.pos += separator;
@@ -43,7 +43,7 @@ static enum http_verdict read_method(struct parser *parser)
 
 static enum http_verdict read_target(struct parser *parser)
 {
-    size_t end = parser->at.pos = http_skip_target(parser->in, parser->at.pos);
+    size_t end = parser->at.pos = http_skip_fast(HTTP_CLASS_TARGET, parser->in, parser->at.pos);
     if (part_len(parser) > parser->options->max_target)
         return HTTP_TARGET_TOO_LONG;
     if (end == parser->in.len)
@@ -101,7 +101,7 @@ static enum http_verdict read_last_line(struct parser *parser)
 
 static enum http_verdict read_name(struct parser *parser)
 {
-    size_t end = parser->at.pos = http_skip(HTTP_CLASS_TOKEN, parser->in, parser->at.pos);
+    size_t end = parser->at.pos = http_skip_fast(HTTP_CLASS_TOKEN, parser->in, parser->at.pos);
     if (fields_too_large(parser))
         return HTTP_FIELDS_TOO_LARGE;
     if (end == parser->in.len)
@@ -118,7 +118,7 @@ static enum http_verdict read_name(struct parser *parser)
 
 static enum http_verdict read_value(struct parser *parser)
 {
-    size_t end = parser->at.pos = http_skip_value(parser->in, parser->at.pos);
+    size_t end = parser->at.pos = http_skip_fast(HTTP_CLASS_VALUE, parser->in, parser->at.pos);
     if (fields_too_large(parser))
         return HTTP_FIELDS_TOO_LARGE;
     enum http_verdict verdict = http_line_end(parser->in, end, HTTP_BAD_FIELD_VALUE);

@@ -31,48 +31,61 @@ static inline size_t http_skip(enum http_class class, fk_bytes in, size_t pos)
 }
 
 #ifdef __SSE2__
-/* Stops at DEL, at a byte up to `highest`, or where fewer than 16 bytes are left. */
-static inline size_t http_skip_blocks(char highest, fk_bytes in, size_t pos)
+static inline __m128i http_in_range(__m128i block, char first, char last)
+{
+    __m128i offset = _mm_sub_epi8(block, _mm_set1_epi8(first));
+    return _mm_cmpeq_epi8(_mm_min_epu8(offset, _mm_set1_epi8((char)(last - first))), offset);
+}
+
+/* A bit for each byte that may end a run of a token, a target or a value. */
+static inline unsigned http_stops(enum http_class class, __m128i block)
+{
+    if (class == HTTP_CLASS_TOKEN) {
+        __m128i letters = http_in_range(_mm_or_si128(block, _mm_set1_epi8('a' - 'A')), 'a', 'z');
+        __m128i hyphens = _mm_cmpeq_epi8(block, _mm_set1_epi8('-'));
+        return (unsigned)_mm_movemask_epi8(_mm_or_si128(letters, hyphens)) ^ 0xffff;
+    }
+    __m128i low = http_in_range(block, 0, class == HTTP_CLASS_TARGET ? ' ' : ' ' - 1);
+    __m128i del = _mm_cmpeq_epi8(block, _mm_set1_epi8(0x7f));
+    return (unsigned)_mm_movemask_epi8(_mm_or_si128(low, del));
+}
+
+/* http_skip() for those three classes. It takes whole blocks as far as the first unusual byte. */
+static inline size_t http_skip_fast(enum http_class class, fk_bytes in, size_t pos)
 {
     for (; in.len - pos >= sizeof(__m128i); pos += sizeof(__m128i)) {
-        __m128i block = _mm_loadu_si128((const void *)(in.ptr + pos));
-        __m128i low = _mm_cmpeq_epi8(_mm_subs_epu8(block, _mm_set1_epi8(highest)), (__m128i){ 0 });
-        __m128i del = _mm_cmpeq_epi8(block, _mm_set1_epi8(0x7f));
-        unsigned stops = (unsigned)_mm_movemask_epi8(_mm_or_si128(low, del));
-        if (stops)
-            return pos + (size_t)__builtin_ctz(stops);
+        unsigned stops = http_stops(class, _mm_loadu_si128((const void *)(in.ptr + pos)));
+        if (stops) {
+            pos += (size_t)__builtin_ctz(stops);
+            break;
+        }
     }
-    return pos;
+    return http_skip(class, in, pos);
 }
 #else
-static inline size_t http_skip_blocks(char highest, fk_bytes in, size_t pos)
-{
-    (void)highest;
-    (void)in;
-    return pos;
-}
+#define http_skip_fast http_skip
 #endif
-
-/* http_skip() for the two classes whose runs are long. */
-static inline size_t http_skip_target(fk_bytes in, size_t pos)
-{
-    return http_skip(HTTP_CLASS_TARGET, in, http_skip_blocks(' ', in, pos));
-}
-
-static inline size_t http_skip_value(fk_bytes in, size_t pos)
-{
-    return http_skip(HTTP_CLASS_VALUE, in, http_skip_blocks(' ' - 1, in, pos));
-}
 
 static inline bool http_is_token(fk_bytes text)
 {
     return text.len > 0 && http_skip(HTTP_CLASS_TOKEN, text, 0) == text.len;
 }
 
-/* Whether `text` is `word` in any case. Most calls end at the comparison of lengths. */
+/*
+ * Whether `text`, which has no control character but tab, is `word` in any case. The word is made
+ * of small letters, digits and hyphens, so setting one bit is enough to fold the case.
+ */
 static inline bool http_is_word(fk_bytes text, const char *word)
 {
-    return text.len == strlen(word) && fk_equal_nocase(text, fk_text(word));
+    size_t len = strlen(word);
+    if (text.len != len)
+        return false;
+#pragma GCC unroll 32
+    for (size_t i = 0; i < len; i++) {
+        if ((text.ptr[i] | ('a' - 'A')) != word[i])
+            return false;
+    }
+    return true;
 }
 
 static inline fk_bytes http_trim(fk_bytes text)

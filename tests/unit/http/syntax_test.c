@@ -23,8 +23,10 @@ static void the_classes_are_those_of_the_specification(void **state)
 
 static void assert_scans_agree(fk_bytes in, size_t pos)
 {
-    assert_int_equal(http_skip_target(in, pos), http_skip(HTTP_CLASS_TARGET, in, pos));
-    assert_int_equal(http_skip_value(in, pos), http_skip(HTTP_CLASS_VALUE, in, pos));
+    static const enum http_class classes[] = { HTTP_CLASS_TOKEN, HTTP_CLASS_TARGET,
+                                               HTTP_CLASS_VALUE };
+    for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
+        assert_int_equal(http_skip_fast(classes[i], in, pos), http_skip(classes[i], in, pos));
 }
 
 static void the_scans_agree_on_every_byte_in_every_place(void **state)
@@ -55,6 +57,20 @@ static void the_scans_agree_on_random_text(void **state)
     }
 }
 
+static void a_word_matches_in_any_case_and_in_no_other_way(void **state)
+{
+    (void)state;
+    const char *word = "100-continue";
+    for (size_t place = 0; word[place]; place++) {
+        for (int c = 0; c < 256; c++) {
+            char text[] = "100-continue";
+            text[place] = (char)c;
+            if (http_is(HTTP_CLASS_VALUE, text[place]))
+                assert_int_equal(http_is_word(fk_text(text), word), tolower(c) == word[place]);
+        }
+    }
+}
+
 static void dates_have_the_fixed_format(void **state)
 {
     (void)state;
@@ -71,6 +87,7 @@ int main(void)
         cmocka_unit_test(the_classes_are_those_of_the_specification),
         cmocka_unit_test(the_scans_agree_on_every_byte_in_every_place),
         cmocka_unit_test(the_scans_agree_on_random_text),
+        cmocka_unit_test(a_word_matches_in_any_case_and_in_no_other_way),
         cmocka_unit_test(dates_have_the_fixed_format),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
