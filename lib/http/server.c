@@ -3,6 +3,8 @@
 #include "lib/http/inbound.h"
 #include "lib/http/outbound.h"
 
+#include <errno.h>
+
 /* Whether the next move is the client's: no earlier request is waiting for its answer. */
 static bool waits_for_client(const struct http_connection *conn)
 {
@@ -37,6 +39,16 @@ static void settle(fk_ctx *ctx, struct http_connection *conn)
         if (http_open_count(conn) == 0)
             fk_close(ctx);
     }
+}
+
+/* Reads no more. A request that has begun is refused, and earlier ones still get their answers. */
+static void cut_off(fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
+{
+    if (conn->phase == HTTP_BETWEEN_REQUESTS)
+        http_stop_reading(conn);
+    else if (conn->phase != HTTP_DEAF)
+        fk__http_reject(conn, verdict);
+    settle(ctx, conn);
 }
 
 static int on_added(fk_ctx *ctx, const void *cfg)
@@ -90,12 +102,16 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
 
 static void on_input_end(fk_ctx *ctx)
 {
-    struct http_connection *conn = fk_state(ctx);
-    if (conn->phase == HTTP_BETWEEN_REQUESTS)
-        http_stop_reading(conn);
-    else if (conn->phase != HTTP_DEAF)
-        fk__http_reject(conn, HTTP_TRUNCATED);
-    settle(ctx, conn);
+    cut_off(ctx, fk_state(ctx), HTTP_TRUNCATED);
+}
+
+/* On an open channel, -ENOMEM means that input could not be stored. */
+static void on_error(fk_ctx *ctx, int err)
+{
+    if (err == -ENOMEM && fk_is_open(ctx))
+        cut_off(ctx, fk_state(ctx), HTTP_NO_MEMORY);
+    else
+        fk_fire_error(ctx, err);
 }
 
 /* Input that is under way, or that a pause has kept back, comes first: on_decode() ends it then. */
@@ -127,15 +143,10 @@ static void on_deadline(fk_ctx *ctx)
     struct http_connection *conn = fk_state(ctx);
     if (!waits_for_client(conn))
         return;
-    if (fk_is_paused(ctx)) {
+    if (fk_is_paused(ctx))
         restart_deadline(ctx, conn);
-        return;
-    }
-    if (conn->phase == HTTP_BETWEEN_REQUESTS)
-        http_stop_reading(conn);
     else
-        fk__http_reject(conn, http_in_body(conn) ? HTTP_BODY_OVERDUE : HTTP_HEAD_OVERDUE);
-    settle(ctx, conn);
+        cut_off(ctx, conn, http_in_body(conn) ? HTTP_BODY_OVERDUE : HTTP_HEAD_OVERDUE);
 }
 
 static const fk_handler codec = {
@@ -146,6 +157,7 @@ static const fk_handler codec = {
     .on_decode = on_decode,
     .on_input_end = on_input_end,
     .on_drain = on_drain,
+    .on_error = on_error,
     .on_write = on_write,
     .on_close = on_close,
     .on_deadline = on_deadline,

@@ -1,6 +1,8 @@
 /* How connections end: by request, half-close, drain, close and deadline. */
 #include "tests/unit/http/fixture.h"
 
+#include <errno.h>
+
 #define TRUNCATED 400, "the input ended in the middle of a request"
 #define ABANDONED 503, "the server closed the connection before it had an answer"
 
@@ -114,6 +116,16 @@ static void a_drain_at_any_point_lets_the_request_finish(void **state)
     }
 }
 
+static void a_drain_does_not_wait_for_what_follows_an_empty_line(void **state)
+{
+    (void)state;
+    rig.on_request = answer_at_once;
+    feed(POST("Content-Length: 1\r\n"));
+    fire(fk_fire_drain);
+    feed("a\r\n");
+    assert_ended_with(ANSWER("a"));
+}
+
 static void a_drain_lets_a_stream_finish(void **state)
 {
     (void)state;
@@ -152,6 +164,14 @@ static void the_application_can_close_from_any_callback(void **state)
         feed(POST(CHUNKED) "1\r\na\r\n0\r\n\r\n" GET("/"));
         assert_refused(ABANDONED);
     }
+}
+
+static void an_error_of_the_socket_is_passed_on(void **state)
+{
+    (void)state;
+    fk_fail(rig.app, -ENOMEM);
+    advance(0);
+    assert_int_equal(fk_embedded_next_error(rig.channel), -ENOMEM);
 }
 
 static void remove_codec(const fk_http_request *request)
@@ -239,9 +259,11 @@ int main(void)
         HTTP_TEST(a_drain_waits_a_second_for_a_first_request),
         HTTP_TEST(a_drain_answers_all_that_was_read),
         HTTP_TEST(a_drain_at_any_point_lets_the_request_finish),
+        HTTP_TEST(a_drain_does_not_wait_for_what_follows_an_empty_line),
         HTTP_TEST(a_drain_lets_a_stream_finish),
         HTTP_TEST(a_close_sends_what_is_written_and_refuses_the_rest),
         HTTP_TEST(the_application_can_close_from_any_callback),
+        HTTP_TEST(an_error_of_the_socket_is_passed_on),
         HTTP_TEST(a_removed_codec_hands_on_the_bytes_after_the_request),
         HTTP_TEST(idle_time_counts_from_the_last_answer),
         HTTP_TEST(trickling_does_not_extend_the_time_for_a_head),

@@ -152,15 +152,14 @@ static inline void advance(fk_time time)
     fk_embedded_advance(rig.channel, time);
 }
 
-/* Feeds a copy of exactly that size, so that a sanitizer sees a read past its end. */
+/* Feeds a copy that a sanitizer guards at its end, and spoils it afterwards. */
 static inline void feed_bytes(fk_bytes bytes)
 {
-    if (bytes.len == 0)
-        return;
-    char *copy = malloc(bytes.len);
-    assert_non_null(copy);
-    fk_embedded_feed(rig.channel, fk_view(memcpy(copy, bytes.ptr, bytes.len), bytes.len));
-    free(copy);
+    static char room[2048];
+    assert_true(bytes.len <= sizeof room);
+    char *copy = memcpy(room + sizeof room - bytes.len, bytes.ptr, bytes.len);
+    fk_embedded_feed(rig.channel, fk_view(copy, bytes.len));
+    memset(copy, '!', bytes.len);
 }
 
 static inline void feed(const char *text)

@@ -1,5 +1,6 @@
 /* What the codec allocates, what it does when it cannot, and kept messages. */
 #include "lib/buffer/block.h"
+#include "tests/support/allocation.h"
 #include "tests/unit/http/fixture.h"
 #include "tests/unit/shm/fixture.h"
 
@@ -103,6 +104,10 @@ static void whatever_finds_no_memory_gets_a_503(void **state)
     feed("1\r\na");
     assert_refused(NO_MEMORY);
 
+    connect_with((fk_http_options){ .stream_bodies = true });
+    feed(POST(CHUNKED));
+    assert_refused(NO_MEMORY);
+
     connect_plainly(NULL);
     feed("GET /");
     assert_refused(NO_MEMORY);
@@ -113,6 +118,32 @@ static void whatever_finds_no_memory_gets_a_503(void **state)
     answer(1, "a");
     assert_refused_after(ANSWER("a"), NO_MEMORY);
     close_pool();
+}
+
+/* A head in pieces, a gathered body, and a stream that is held behind its answer. */
+static void converse(void)
+{
+    feed("POST / HTTP/1.1\r\nHo");
+    feed("st: h\r\n" CHUNKED "\r\n1\r\na\r\n0\r\n\r\n" GET("/"));
+    respond((fk_http_response){ .id = 2, .body = FK_LIT("b"), .body_follows = true });
+    send_chunk(2, "c", true);
+    answer(1, "a");
+}
+
+static void any_allocation_can_fail(void **state)
+{
+    (void)state;
+    for (size_t nth = 1;; nth++) {
+        connect_plainly(NULL);
+        fail_allocation(nth);
+        converse();
+        bool failed = allocation_has_failed();
+        fail_allocation(0);
+        if (!failed)
+            break;
+        assert_refused_after(rig.requests == 2 ? ANSWER("a") : "", NO_MEMORY);
+    }
+    assert_output(ANSWER("a") OK(CHUNKED) "1\r\nb\r\n1\r\nc\r\n0\r\n\r\n");
 }
 
 static fk_msg kept;
@@ -167,6 +198,7 @@ int main(void)
         HTTP_TEST(a_body_is_reserved_before_the_client_is_told_to_continue),
         HTTP_TEST(a_body_that_the_application_refuses_takes_no_memory),
         HTTP_TEST(whatever_finds_no_memory_gets_a_503),
+        HTTP_TEST(any_allocation_can_fail),
         HTTP_TEST(a_kept_request_outlives_its_connection),
         HTTP_TEST(a_held_response_outlives_what_it_was_made_from),
     };

@@ -59,6 +59,16 @@ static void a_stream_keeps_its_place_between_other_answers(void **state)
     assert_output("0\r\n\r\n" ANSWER("c"));
 }
 
+static void an_interim_response_waits_for_its_turn(void **state)
+{
+    (void)state;
+    feed_requests(2);
+    respond((fk_http_response){ .id = 2, .status = 103 });
+    answer(2, "b");
+    answer(1, "a");
+    assert_output(ANSWER("a") "HTTP/1.1 103 Early Hints\r\n\r\n" ANSWER("b"));
+}
+
 static void no_request_is_started_behind_a_stream(void **state)
 {
     (void)state;
@@ -150,6 +160,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HTTP_TEST(answers_in_any_order_leave_in_the_order_of_the_requests),
         HTTP_TEST(a_stream_keeps_its_place_between_other_answers),
+        HTTP_TEST(an_interim_response_waits_for_its_turn),
         HTTP_TEST(no_request_is_started_behind_a_stream),
         HTTP_TEST(stray_and_repeated_messages_are_dropped),
         HTTP_TEST(a_closing_response_is_the_last),

@@ -113,6 +113,13 @@ static void interim_responses_precede_the_final_one_but_not_in_http_1_0(void **s
     assert_output("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" ANSWER("a") LAST_ANSWER("a"));
 }
 
+static void other_messages_pass_through(void **state)
+{
+    (void)state;
+    fk_write_bytes(rig.app, FK_LIT("raw"));
+    assert_output("raw");
+}
+
 static void an_invalid_response_becomes_a_500_and_the_connection_goes_on(void **state)
 {
     (void)state;
@@ -155,6 +162,7 @@ int main(void)
         HTTP_TEST(http_1_0_closes_unless_it_asks_not_to),
         HTTP_TEST(a_stream_to_http_1_0_is_ended_by_the_close),
         HTTP_TEST(interim_responses_precede_the_final_one_but_not_in_http_1_0),
+        HTTP_TEST(other_messages_pass_through),
         HTTP_TEST(an_invalid_response_becomes_a_500_and_the_connection_goes_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
