@@ -159,4 +159,4 @@ uninstall:
 	done
 	$(LDCONFIG)
 
-include tests/tests.mk tests/lint.mk
+include tests/tests.mk tests/lint.mk tests/bench/bench.mk

@@ -1,0 +1,38 @@
+# The benchmark, included by the Makefile. See docs/performance.md.
+
+BENCH          := $(BUILD)/tests/bench
+LOAD           := $(BENCH)/generate
+PEERS          := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/peers/*.c))
+MIMALLOC_PEER  := $(BENCH)/peers/allocate_mimalloc
+NETTY_PEERS    := $(patsubst %.java,$(BUILD)/%.class,$(wildcard tests/bench/peers/*.java))
+BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
+
+NETTY_JARS := $(patsubst %,/usr/share/java/%.jar,jctools-core \
+                  $(addprefix netty-,common buffer transport resolver codec codec-http))
+
+.PHONY: bench
+
+bench $(NETTY_PEERS): export CLASSPATH = $(subst $() ,:,$(abspath $(BENCH)/peers) $(NETTY_JARS))
+
+bench: $(BUILD)/fyke $(EXAMPLES) $(BENCH_PROGRAMS) $(LOAD) $(PEERS) $(MIMALLOC_PEER) $(NETTY_PEERS)
+	PYTHONPATH=tests/e2e $(PYTHON) tests/bench/compare.py $(ARGS)
+
+# The end-to-end tests see to it that the generator refuses wrong responses.
+test e2e: $(LOAD)
+
+$(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(CORE)
+$(PEERS): $(BUILD)/%: $(BUILD)/obj/%.o
+$(MIMALLOC_PEER): $(call objects,tests/bench/peers/allocate_malloc.c)
+$(LOAD): $(call objects,$(wildcard tests/bench/load/*.c))
+
+$(BENCH)/peers/echo_libuv: PEER_LIBS = -luv
+$(BENCH)/peers/http_h2o: PEER_LIBS = -lh2o-evloop -lssl -lcrypto
+$(MIMALLOC_PEER): PEER_LIBS = -lmimalloc
+
+$(BENCH_PROGRAMS) $(PEERS) $(MIMALLOC_PEER) $(LOAD):
+	mkdir -p $(@D)
+	$(LINK) $^ $(PEER_LIBS) $(LIBS) -o $@
+
+$(NETTY_PEERS): $(BUILD)/%.class: %.java | packages
+	mkdir -p $(@D)
+	javac -d $(@D) $<

@@ -1,0 +1,98 @@
+"""What `make bench` compares. Each row's cost is set against that of its table's first row."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import loads
+import servers
+from measures import Cpu, IdleMemory, Measure, SelfTimed
+from servers import JAVA, PEERS, PROGRAMS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    unit: Literal["µs", "ns", "B"]
+    per: str
+    rows: dict[str, Measure]
+
+
+def under(load: loads.Load, programs: dict[str, servers.Program]) -> dict[str, Measure]:
+    return {name: Cpu(program, load) for name, program in programs.items()}
+
+
+ECHO_SERVERS = {
+    "fyke": servers.ECHO,
+    "fyke without its pool": servers.ECHO_UNPOOLED,
+    "floor": servers.ECHO_FLOOR,
+    "libuv": servers.LIBUV,
+    "Netty": servers.NETTY_ECHO,
+}
+HTTP_PEERS = {"h2o": servers.H2O, "nginx": servers.NGINX, "Netty": servers.NETTY_HTTP}
+HTTP_SERVERS = {"fyke": servers.HELLO, "floor": servers.HTTP_FLOOR, **HTTP_PEERS}
+GET = loads.get(connections=256, size=100)
+PIPELINE = loads.pipeline(connections=16, commands=100, size=100)
+
+
+def new_connections(title: str, at_once: int) -> Comparison:
+    load = loads.hello_and_close(at_once)
+    return Comparison(title, "µs", "connection", {
+        **under(load, {"fyke": servers.HELLO, "nginx": servers.NGINX}),
+        "fyke's master alone": Cpu(servers.HELLO, load, of="master"),
+    })
+
+
+COMPARISONS = {
+    "echo": Comparison(
+        "Echo of 64 B, 500 connections", "µs", "message",
+        under(loads.echo(connections=500, size=64), ECHO_SERVERS),
+    ),
+    "hello": Comparison(
+        "HTTP hello, 256 connections", "µs", "request",
+        under(loads.hello(connections=256), HTTP_SERVERS),
+    ),
+    "pipelined": Comparison(
+        "HTTP hello, 256 connections, pipelined 16 deep", "µs", "request",
+        under(loads.hello(connections=256, depth=16), HTTP_SERVERS),
+    ),
+    "get": Comparison("Gateway GET of 100 B, 256 connections", "µs", "request", {
+        **under(GET, {"fyke": servers.gateway(), "floor": servers.GATEWAY_FLOOR}),
+        "webdis": Cpu(servers.WEBDIS, loads.webdis_get(connections=256, size=100)),
+    }),
+    "batch": Comparison("/pipeline of 100 base64 GETs of 100 B, 16 connections", "ns", "command", {
+        "fyke": Cpu(servers.gateway(), PIPELINE),
+        "Redis behind it": Cpu(servers.gateway(), PIPELINE, of="redis"),
+    }),
+    "pool": Comparison("Free and allocate, 1,000 live blocks of mixed sizes", "ns", "pair", {
+        "fyke's pool": SelfTimed((PROGRAMS / "allocate", "pool")),
+        "mimalloc": SelfTimed((PEERS / "allocate_mimalloc",)),
+        "glibc": SelfTimed((PEERS / "allocate_malloc",)),
+    }),
+    "buffer": Comparison("Free and allocate, 1,000 live counted buffers", "ns", "pair", {
+        "fyke": SelfTimed((PROGRAMS / "allocate", "buffer")),
+        "Netty": SelfTimed((*JAVA, "NettyAllocate")),
+    }),
+    "idle": Comparison("Memory of 10,000 idle HTTP connections", "B", "connection", {
+        name: IdleMemory(program, loads.hello(connections=10_000))
+        for name, program in {"fyke": servers.HELLO, **HTTP_PEERS}.items()
+    }),
+    "connect": new_connections("A new connection for each request, one at a time", at_once=1),
+    "burst": new_connections("A new connection for each request, 256 at a time", at_once=256),
+    "connections": Comparison("Growth with connections: HTTP hello", "µs", "request", {
+        f"{name}, {count:,}": Cpu(HTTP_SERVERS[name], loads.hello(count))
+        for name in ("fyke", "floor")
+        for count in (1_000, 10_000)
+    }),
+    "values": Comparison("Growth with a value's size: gateway GET, 4 connections", "ns", "KiB", {
+        f"{kib:,} KiB": Cpu(servers.gateway(), loads.get(4, kib * 1024, units=kib))
+        for kib in (1, 32, 1024, 10_240)
+    }),
+    "commands": Comparison("Growth with a /pipeline's length, 16 connections", "ns", "command", {
+        f"{count:,} GETs": Cpu(servers.gateway(), loads.pipeline(16, count, size=100))
+        for count in (100, 1_000, 10_000)
+    }),
+    "workers": Comparison("Growth with workers: gateway GET, 256 connections", "µs", "request", {
+        "1 worker": Cpu(servers.gateway(workers=1), GET),
+        "2 workers": Cpu(servers.gateway(workers=2), GET),
+    }),
+}

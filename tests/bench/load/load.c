@@ -1,0 +1,207 @@
+/*
+ * load PORT CONNECTIONS DEPTH MILLISECONDS bare|http|http-close REQUEST-FILE BODY-FILE
+ *
+ * A closed-loop load on loopback. Each connection sends the file of DEPTH requests, checks that
+ * every response has the expected body, and repeats. With http-close it waits for the server to
+ * close, and connects again. A wrong or missing response ends the program with status 1.
+ *
+ * The caller measures the server between these steps, so that setting up and closing do not count:
+ *   1. It opens the connections, makes one exchange on each, prints "ready" and reads a line.
+ *   2. It runs, prints "RESPONSES SECONDS P50 P99" (latencies in seconds) and reads a line.
+ */
+#include "tests/bench/load/check.h"
+#include "tests/bench/peers/loopback.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { PATIENCE_MS = 20000, MAX_SAMPLES = 1 << 24 };
+
+struct connection {
+    int fd;
+    bool awaits_room;
+    size_t sent;
+    unsigned responses;
+    double began;
+    struct check check;
+};
+
+static struct {
+    const char *port;
+    unsigned depth;
+    bool reconnects;
+    const char *request;
+    size_t request_size;
+    struct expected expected;
+} job;
+
+static int poller;
+static size_t under_way, exchanges;
+static float latencies[MAX_SAMPLES]; /* of the last exchanges, if there are more */
+
+static double now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static void watch(struct connection *connection, int operation, bool awaits_room)
+{
+    struct epoll_event event = { awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN, { connection } };
+
+    if (epoll_ctl(poller, operation, connection->fd, &event) < 0)
+        err(1, "epoll_ctl");
+    connection->awaits_room = awaits_room;
+}
+
+static void send_rest(struct connection *connection)
+{
+    ssize_t sent = send(connection->fd, job.request + connection->sent,
+                        job.request_size - connection->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+    if (sent < 0 && errno != EAGAIN)
+        err(1, "send");
+    if (sent > 0)
+        connection->sent += (size_t)sent;
+    if (connection->awaits_room != (connection->sent < job.request_size))
+        watch(connection, EPOLL_CTL_MOD, !connection->awaits_room);
+}
+
+static void begin_exchange(struct connection *connection)
+{
+    connection->began = now();
+    if (connection->fd < 0) {
+        connection->fd = loopback_connect(job.port);
+        watch(connection, EPOLL_CTL_ADD, false);
+    }
+    connection->sent = connection->responses = 0;
+    under_way++;
+    send_rest(connection);
+}
+
+/* Returns whether the exchange is over. */
+static bool receive(struct connection *connection)
+{
+    static char in[1 << 18];
+    ssize_t len = recv(connection->fd, in, sizeof in, MSG_DONTWAIT);
+
+    if (len < 0)
+        err(1, "recv");
+    if (len == 0) {
+        if (!job.reconnects || connection->responses < job.depth)
+            errx(1, "the server closed a connection");
+        close(connection->fd);
+        connection->fd = -1;
+        return true;
+    }
+    connection->responses += check_input(&connection->check, &job.expected, in, (size_t)len);
+    if (connection->responses > job.depth)
+        errx(1, "there are more responses than requests");
+    return connection->responses == job.depth && !job.reconnects;
+}
+
+/* Serves the exchanges that are under way, and follows each with another until `stop`. */
+static void run(double stop)
+{
+    struct epoll_event events[MAX_EVENTS];
+
+    while (under_way > 0) {
+        int ready = epoll_wait(poller, events, MAX_EVENTS, PATIENCE_MS);
+        if (ready == 0)
+            errx(1, "no response for %d ms", PATIENCE_MS);
+        for (int i = 0; i < ready; i++) {
+            struct connection *connection = events[i].data.ptr;
+            if (events[i].events & EPOLLOUT)
+                send_rest(connection);
+            if (events[i].events == EPOLLOUT || !receive(connection))
+                continue;
+
+            double ended = now();
+            latencies[exchanges++ % MAX_SAMPLES] = (float)(ended - connection->began);
+            under_way--;
+            if (ended < stop)
+                begin_exchange(connection);
+        }
+    }
+}
+
+static int compare_floats(const void *a, const void *b)
+{
+    float x = *(const float *)a, y = *(const float *)b;
+
+    return (x > y) - (x < y);
+}
+
+static void report(double seconds)
+{
+    size_t samples = exchanges < MAX_SAMPLES ? exchanges : MAX_SAMPLES;
+
+    qsort(latencies, samples, sizeof *latencies, compare_floats);
+    printf("%zu %g %g %g\n", exchanges * job.depth, seconds, latencies[samples / 2],
+           latencies[samples * 99 / 100]);
+}
+
+static void wait_for_caller(void)
+{
+    fflush(stdout);
+    if (getchar() != '\n')
+        exit(1);
+}
+
+static const char *map_file(const char *path, size_t *size)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY);
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        err(1, "%s", path);
+    *size = (size_t)status.st_size;
+    const char *contents = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (contents == MAP_FAILED)
+        err(1, "%s", path);
+    close(fd);
+    return contents;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 8)
+        errx(2, "expected PORT CONNECTIONS DEPTH MILLISECONDS PROTOCOL REQUEST-FILE BODY-FILE");
+    job.port = argv[1];
+    size_t count = parse_number(argv[2]);
+    job.depth = parse_number(argv[3]);
+    double duration = parse_number(argv[4]) / 1e3;
+    job.expected.http = strcmp(argv[5], "bare") != 0;
+    job.reconnects = strcmp(argv[5], "http-close") == 0;
+    job.request = map_file(argv[6], &job.request_size);
+    job.expected.body = map_file(argv[7], &job.expected.size);
+
+    struct connection *connections = calloc(count, sizeof *connections);
+    if (!connections || (poller = epoll_create1(0)) < 0)
+        err(1, "cannot start");
+    for (size_t i = 0; i < count; i++) {
+        connections[i].fd = -1;
+        begin_exchange(&connections[i]);
+        run(0);
+    }
+    puts("ready");
+    wait_for_caller();
+
+    double start = now();
+    exchanges = 0;
+    for (size_t i = 0; i < count; i++)
+        begin_exchange(&connections[i]);
+    run(start + duration);
+    report(now() - start);
+    wait_for_caller();
+    free(connections);
+    return 0;
+}

@@ -1,0 +1,129 @@
+"""What is sent to a server, what must come back, and the generator that does it."""
+
+import base64
+import contextlib
+import json
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from servers import TOKEN
+from support import BUILD, format_request
+
+AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
+
+# What @upstash/redis sends from Node.js.
+SDK_HEADERS = {
+    **AUTHORIZATION,
+    "Connection": "keep-alive",
+    "Content-Type": "application/json",
+    "Upstash-Encoding": "base64",
+    "Upstash-Telemetry-Runtime": "node@v20.0.0",
+    "Upstash-Telemetry-Platform": "unknown",
+    "Upstash-Telemetry-Sdk": "@upstash/redis@v1.35.0",
+    "Upstash-Sync-Token": "",
+    "Accept": "*/*",
+    "Accept-Language": "*",
+    "Sec-Fetch-Mode": "cors",
+    "User-Agent": "node",
+    "Accept-Encoding": "gzip, deflate",
+}
+
+
+@dataclass(frozen=True)
+class Load:
+    request: bytes
+    body: bytes  # of every response
+    connections: int
+    depth: int = 1  # requests in each write
+    protocol: Literal["bare", "http", "http-close"] = "http"
+    units: float = 1  # of work in a request: the cost is given per unit
+    value: str | None = None  # what Redis must hold under "key"
+
+
+@dataclass(frozen=True)
+class Traffic:
+    responses: float
+    seconds: float
+    p50: float
+    p99: float
+
+
+def echo(connections: int, size: int) -> Load:
+    message = _text(size).encode()
+    return Load(message, message, connections, protocol="bare")
+
+
+def hello(connections: int, depth: int = 1) -> Load:
+    return Load(format_request("GET", "/"), b"Hello, World!", connections, depth)
+
+
+def hello_and_close(connections: int) -> Load:
+    request = format_request("GET", "/", headers={"Connection": "close"})
+    return Load(request, b"Hello, World!", connections, protocol="http-close")
+
+
+def get(connections: int, size: int, units: float = 1) -> Load:
+    request, value = format_request("GET", "/get/key", headers=AUTHORIZATION), _text(size)
+    return Load(request, _json({"result": value}), connections, units=units, value=value)
+
+
+def webdis_get(connections: int, size: int) -> Load:
+    request, value = format_request("GET", "/GET/key", headers=AUTHORIZATION), _text(size)
+    return Load(request, _json({"GET": value}), connections, value=value)
+
+
+def pipeline(connections: int, commands: int, size: int) -> Load:
+    request = format_request("POST", "/pipeline", _json([["get", "key"]] * commands), SDK_HEADERS)
+    value = _text(size)
+    results = [{"result": base64.b64encode(value.encode()).decode()}] * commands
+    return Load(request, _json(results), connections, units=commands, value=value)
+
+
+class Generator:
+    """A run of load/load.c that has opened its connections and waits."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self._process = process
+        self._read_line()
+
+    def run(self) -> Traffic:
+        """Sends the load, once. The connections stay open."""
+        print(file=self._process.stdin, flush=True)
+        return Traffic(*map(float, self._read_line().split()))
+
+    def _read_line(self) -> str:
+        assert self._process.stdout and self._process.stderr
+        line = self._process.stdout.readline()
+        if not line:
+            raise LoadError(self._process.stderr.read().strip())
+        return line
+
+
+class LoadError(Exception):
+    """A response was wrong or missing."""
+
+
+@contextlib.contextmanager
+def connected(load: Load, port: int, seconds: float) -> Iterator[Generator]:
+    with tempfile.TemporaryDirectory() as folder:
+        requests, body = Path(folder, "requests"), Path(folder, "body")
+        requests.write_bytes(load.request * load.depth)
+        body.write_bytes(load.body)
+        milliseconds = max(1, round(seconds * 1000))
+        words = [port, load.connections, load.depth, milliseconds, load.protocol, requests, body]
+        command = [str(word) for word in (BUILD / "tests/bench/generate", *words)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+            yield Generator(process)
+
+
+def _text(size: int) -> str:
+    return ("pack my box with five dozen liquor jugs " * (size // 40 + 1))[:size]
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

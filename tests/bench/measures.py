@@ -1,0 +1,93 @@
+"""The kinds of measurement. Each sets up its subject, and then takes one sample per round."""
+
+import contextlib
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import loads
+import machine
+import servers
+from loads import Load, Traffic
+from servers import Program, Running
+from support import RedisServer
+
+
+@dataclass(frozen=True)
+class Setting:
+    redis: RedisServer
+    seconds: float  # of a round
+
+
+@dataclass(frozen=True)
+class Sample:
+    cost: float  # seconds or bytes, per unit of work
+    memory: int | None = None
+    traffic: Traffic | None = None
+
+
+Sampler = Callable[[], Sample]
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """CPU time under a load: of all the server's processes, of its first, or of Redis behind it."""
+
+    program: Program
+    load: Load
+    of: Literal["server", "master", "redis"] = "server"
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server:
+            self._sample(server, replace(setting, seconds=self.program.warm_up))
+            yield lambda: self._sample(server, setting)
+
+    def _sample(self, server: Running, setting: Setting) -> Sample:
+        if self.load.value:
+            setting.redis.call("SET", "key", self.load.value)
+        with loads.connected(self.load, server.port, setting.seconds) as generator:
+            everyone = server.pids
+            pids = {"server": everyone, "master": [server.master], "redis": [setting.redis.pid]}
+            before = machine.cpu_seconds(pids[self.of])
+            traffic = generator.run()
+            assert server.pids == everyone, "a process of the server was replaced"
+            spent = machine.cpu_seconds(pids[self.of]) - before
+            cost = spent / traffic.responses / self.load.units
+            return Sample(cost, machine.memory_bytes(pids[self.of]), traffic)
+
+
+@dataclass(frozen=True)
+class IdleMemory:
+    """How much a new server grows for each connection that made a request and stays open."""
+
+    program: Program
+    load: Load
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        yield lambda: self._sample(setting)
+
+    def _sample(self, setting: Setting) -> Sample:
+        with servers.start(self.program, setting.redis) as server:
+            with loads.connected(replace(self.load, connections=1), server.port, 0):
+                before = machine.memory_bytes(server.pids)
+                with loads.connected(self.load, server.port, 0):
+                    after = machine.memory_bytes(server.pids)
+        return Sample((after - before) / self.load.connections, after)
+
+
+@dataclass(frozen=True)
+class SelfTimed:
+    """A program that prints its own CPU seconds per unit of work."""
+
+    command: tuple[str | Path, ...]
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        yield lambda: Sample(float(subprocess.check_output([*machine.pinned(), *self.command])))
+
+
+Measure = Cpu | IdleMemory | SelfTimed

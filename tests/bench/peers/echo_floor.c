@@ -1,0 +1,32 @@
+/* echo_floor PORT: system calls and nothing else. A short write closes the connection. */
+#include "tests/bench/peers/loopback.h"
+
+#include <unistd.h>
+
+static void echo(int fd)
+{
+    static char in[1 << 16];
+    ssize_t len = recv(fd, in, sizeof in, 0);
+
+    if (len <= 0 || send(fd, in, (size_t)len, 0) != len)
+        close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2)
+        errx(2, "expected PORT");
+    int listener = loopback_listen(argv[1]), poller = epoll_create1(0);
+    struct epoll_event events[MAX_EVENTS];
+
+    watch_input(poller, listener);
+    for (;;) {
+        int ready = epoll_wait(poller, events, MAX_EVENTS, -1);
+        for (int i = 0; i < ready; i++) {
+            if (events[i].data.fd == listener)
+                accept_all(poller, listener);
+            else
+                echo(events[i].data.fd);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+/* Sockets on loopback for the benchmark's programs. A failure ends the program. */
+#ifndef TESTS_BENCH_PEERS_LOOPBACK_H
+#define TESTS_BENCH_PEERS_LOOPBACK_H
+
+#include <arpa/inet.h>
+#include <bsd/stdlib.h>
+#include <err.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+enum { MAX_EVENTS = 512, BACKLOG = 4096 };
+
+static inline unsigned parse_number(const char *text)
+{
+    const char *problem;
+    long long number = strtonum(text, 1, INT_MAX, &problem);
+
+    if (problem)
+        errx(2, "the number %s is %s", text, problem);
+    return (unsigned)number;
+}
+
+static inline int loopback_socket(const char *port, int flags, struct sockaddr_in *address)
+{
+    int on = 1, fd = socket(AF_INET, SOCK_STREAM | flags, 0);
+
+    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0)
+        err(1, "socket");
+    *address = (struct sockaddr_in){
+        .sin_family = AF_INET,
+        .sin_port = htons((uint16_t)parse_number(port)),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+    return fd;
+}
+
+/* The listener does not block, and the sockets that it accepts inherit TCP_NODELAY. */
+static inline int loopback_listen(const char *port)
+{
+    struct sockaddr_in address;
+    int fd = loopback_socket(port, SOCK_NONBLOCK, &address);
+
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, BACKLOG) < 0)
+        err(1, "cannot listen on port %s", port);
+    signal(SIGPIPE, SIG_IGN);
+    return fd;
+}
+
+static inline int loopback_connect(const char *port)
+{
+    struct sockaddr_in address;
+    int fd = loopback_socket(port, 0, &address);
+
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
+        err(1, "cannot connect to port %s", port);
+    return fd;
+}
+
+static inline void watch_input(int poller, int fd)
+{
+    struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
+
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) < 0)
+        err(1, "epoll_ctl");
+}
+
+static inline void accept_all(int poller, int listener)
+{
+    for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;)
+        watch_input(poller, fd);
+}
+
+#endif

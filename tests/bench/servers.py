@@ -1,0 +1,119 @@
+"""The servers that are measured, and how each is started."""
+
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+import machine
+from support import BUILD, ROOT, RedisServer, Server, children, connect, free_port, wait_until
+
+PEERS = BUILD / "tests/bench/peers"
+PROGRAMS = BUILD / "tests/bench/programs"
+TOKEN = "benchmark-token-of-a-usual-length-0123456789"
+
+JAVA = (
+    "java",
+    "-Dio.netty.leakDetection.level=disabled",
+    "-Dio.netty.tryReflectionSetAccessible=true",
+    *(
+        f"--add-opens=java.base/{package}=ALL-UNNAMED"
+        for package in ("java.nio", "sun.nio.ch", "jdk.internal.misc")
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    """$port, $redis_port and $folder are filled in, in the command and in its configuration."""
+
+    command: tuple[str | Path, ...]
+    configuration: str | None = None  # a file of peers/, which is copied to $folder
+    workers: int = 1
+    warm_up: float = 0.5  # seconds
+
+
+@dataclass(frozen=True)
+class Running:
+    port: int
+    master: int
+
+    @property
+    def pids(self) -> list[int]:
+        return [self.master, *children(self.master)]
+
+
+def fyke(*command: str | Path, workers: int = 1) -> Program:
+    options = ("--listen", "127.0.0.1:$port", "--workers", str(workers))
+    return Program((*command, *options), workers=workers)
+
+
+def gateway(workers: int = 1) -> Program:
+    options = ("--redis", "redis://127.0.0.1:$redis_port", "--token", TOKEN)
+    return fyke(BUILD / "fyke", "serve", *options, workers=workers)
+
+
+ECHO = fyke(BUILD / "examples/echo")
+ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
+HELLO = fyke(BUILD / "examples/hello")
+
+ECHO_FLOOR = Program((PEERS / "echo_floor", "$port"))
+HTTP_FLOOR = Program((PEERS / "http_floor", "$port"))
+GATEWAY_FLOOR = Program((PEERS / "http_floor", "$port", "$redis_port"))
+
+LIBUV = Program((PEERS / "echo_libuv", "$port"))
+H2O = Program((PEERS / "http_h2o", "$port"))
+NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_up=10)
+NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_up=10)
+NGINX = Program(("/usr/sbin/nginx", "-estderr", "-p$folder", "-cnginx.conf"), "nginx.conf")
+WEBDIS = Program(("webdis", "webdis.json"), "webdis.json")
+
+
+@contextlib.contextmanager
+def start(program: Program, redis: RedisServer) -> Iterator[Running]:
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+
+        def fill_in(text: str | Path) -> str:
+            return Template(str(text)).safe_substitute(
+                port=port, redis_port=redis.port, folder=folder
+            )
+
+        if program.configuration:
+            template = ROOT / "tests/bench/peers" / program.configuration
+            (folder / program.configuration).write_text(fill_in(template.read_text()))
+        command = [*machine.pinned(program.workers), *map(fill_in, program.command)]
+        server = Server(command, folder, cwd=folder, env=_environment(folder))
+        try:
+            wait_until(lambda: _listens(server, port), f"{' '.join(command)} to listen")
+            yield Running(port, server.pid)
+        finally:
+            _stop(server)
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    """Without the user's settings, so that fyke is measured with its defaults."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("FYKE_")}
+    return {**kept, "XDG_STATE_HOME": str(folder)}
+
+
+def _listens(server: Server, port: int) -> bool:
+    assert server.process.poll() is None, f"the server ended:\n{server.log}"
+    try:
+        connect(f"127.0.0.1:{port}").close()
+    except ConnectionRefusedError:
+        return False
+    return True
+
+
+def _stop(server: Server) -> None:
+    """Any exit status will do, since most peers simply die of the signal."""
+    try:
+        server.signal(signal.SIGTERM)
+        server.wait()
+    finally:
+        server.finish()

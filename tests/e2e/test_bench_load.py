@@ -1,0 +1,80 @@
+"""The benchmark's load generator counts right responses only, so errors cannot pass for speed."""
+
+import socket
+import subprocess
+
+import pytest
+
+from support import BUILD, DEADLINE
+
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = OK + b"content-length: 5\r\n\r\nhello"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n"
+
+
+@pytest.fixture
+def generate(cleanup, tmp_path):
+    """Starts the generator, which expects "hello", and gives it with the server's end."""
+
+    def generate(protocol):
+        listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(DEADLINE)
+        (tmp_path / "request").write_text("?")
+        (tmp_path / "body").write_text("hello")
+        arguments = [str(listener.getsockname()[1]), "1", "1", "1", protocol, "request", "body"]
+        process = subprocess.Popen(
+            [BUILD / "tests/bench/generate", *arguments],
+            cwd=tmp_path,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        cleanup.enter_context(process)
+        return process, cleanup.enter_context(listener.accept()[0])
+
+    return generate
+
+
+@pytest.mark.parametrize(
+    "protocol, reply", [("bare", b"hello"), ("http", SIZED), ("http", CHUNKED)]
+)
+def test_right_responses_are_counted(protocol, reply, generate):
+    process, server = generate(protocol)
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    process.stdin.write(b"\n\n")
+    process.stdin.flush()
+
+    replies = 0
+    while server.recv(1):
+        replies += 1
+        for byte in reply:
+            server.send(bytes([byte]))
+
+    output, errors = process.communicate(timeout=DEADLINE)
+    assert process.returncode == 0, errors
+    assert int(output.split()[1]) == replies - 1 > 0
+
+
+@pytest.mark.parametrize(
+    "protocol, reply, complaint",
+    [
+        ("bare", b"hullo", "the body is wrong"),
+        ("http", SIZED.replace(b"200", b"503"), "the status is not 200"),
+        ("http", SIZED.replace(b"hello", b"hullo"), "the body is wrong"),
+        ("http", CHUNKED.replace(b"llo", b"lls"), "the body is wrong"),
+        ("http", OK + b"Content-Length: 4\r\n\r\nhell", "the body has 4 bytes of 5"),
+        ("http", OK + b"Content-Length: 6\r\n\r\nhello!", "the body is wrong"),
+        ("http", SIZED * 2, "more responses than requests"),
+        ("http", SIZED[:-1], "the server closed a connection"),
+        ("http-close", b"", "the server closed a connection"),
+    ],
+)
+def test_a_wrong_response_ends_the_run(protocol, reply, complaint, generate):
+    process, server = generate(protocol)
+    assert server.recv(1) == b"?"
+    server.sendall(reply)
+    server.close()
+
+    output, errors = process.communicate(timeout=DEADLINE)
+    assert (process.returncode, output) == (1, b"")
+    assert complaint in errors.decode()
