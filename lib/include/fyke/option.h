@@ -1,5 +1,4 @@
-/* Options. One row gives a server the flag --some-name, the variable FYKE_SOME_NAME and its help.
- */
+/* Options. One row gives a server a flag, --some-name, a variable, FYKE_SOME_NAME, and help. */
 #ifndef FYKE_OPTION_H
 #define FYKE_OPTION_H
 

@@ -1,0 +1,34 @@
+/* What the master and a worker tell each other, on a SOCK_SEQPACKET pair. */
+#ifndef LIB_IPC_CONTROL_H
+#define LIB_IPC_CONTROL_H
+
+#include <fyke/clock.h>
+
+/* In every message of either pair. It changes with their layout or meaning. */
+enum { FK__IPC_VERSION = 1 };
+
+/* The end of the master's stream says that no more connections will come: drain, then exit. */
+typedef enum {
+    FK__CONTROL_READY,  /* worker: I take connections */
+    FK__CONTROL_FULL,   /* worker: I take none until I say READY */
+    FK__CONTROL_RETIRE, /* worker: I was asked to stop, so replace me */
+    FK__CONTROL_PROBE,  /* master: show that you are alive, by saying READY or FULL */
+    FK__CONTROL_DRAIN,  /* master: finish your connections, and those to come, in `timeout` */
+    FK__CONTROL_TYPES,
+} fk__control_type;
+
+typedef struct {
+    fk__control_type type;
+    fk_time timeout;
+} fk__control;
+
+/* Makes a non-blocking pair, for control or for connections. Returns 0 or -errno. */
+int fk__ipc_pair(int *master_end, int *worker_end);
+
+/* Returns 0 or -errno. */
+int fk__control_send(int socket, fk__control message);
+
+/* Returns 0, -EAGAIN, -EPIPE at the end, -EPROTO for a message that it skipped, or -errno. */
+int fk__control_receive(int socket, fk__control *out);
+
+#endif

@@ -1,0 +1,33 @@
+/* A worker's end of its queue: it adopts connections for as long as it has descriptors for them. */
+#ifndef WORKER_INTAKE_H
+#define WORKER_INTAKE_H
+
+#include "lib/net/accept.h"
+
+#include <fyke/server.h>
+
+typedef struct {
+    fk_loop *loop;
+    fk_watch queue;
+    fk_timer retry;
+    fk__adoption *adoptions; /* the main listener's, then one for each further one */
+    size_t listener_count;
+
+    bool full;              /* short of descriptors, and so not reading the queue */
+    uint64_t taken, closed; /* connections, since the start */
+    fk_time last_taken;
+} fk__intake;
+
+/* Starts to read `queue`. Returns 0, -EMFILE if no connection would fit, or -errno. */
+int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_server *server);
+
+/* Takes no more connections. */
+void fk__intake_stop(fk__intake *intake);
+
+/* Once the connections are gone. A zeroed intake may be freed too. */
+void fk__intake_free(fk__intake *intake);
+
+/* Whether no connection is open or waiting in the queue. */
+bool fk__intake_is_idle(const fk__intake *intake);
+
+#endif

@@ -1,0 +1,178 @@
+/* A worker starts, serves what the master sends, drains and stops. */
+#include "worker/worker.h"
+
+#include "lib/ipc/control.h"
+#include "lib/loop/arena.h"
+#include "worker/intake.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* A new connection looks idle while its first request is on the way: it gets this long to send. */
+#define FIRST_REQUEST_GRACE FK_MS(250)
+#define DRAIN_TICK FK_MS(10)
+
+struct worker {
+    const fk__worker_config *config;
+    fk_loop *loop;
+    fk_watch control;
+    fk__intake intake;
+    int error;
+    bool said_full; /* what the master believes */
+    bool probed;    /* the master waits for a word */
+    bool dismissed; /* no more connections will come */
+
+    fk_time deadline;    /* FK_NEVER until the drain */
+    fk_timer drain_tick; /* pending during the drain */
+    uint64_t drained;    /* how many of the connections taken have had on_drain */
+};
+
+/* A send fails only if the master is gone, which the end of its stream tells. */
+static void tell(const struct worker *worker, fk__control_type type)
+{
+    fk__control_send(worker->control.fd, (fk__control){ .type = type });
+}
+
+static void report_room(struct worker *worker)
+{
+    bool full = worker->intake.full;
+    if (worker->probed || full != worker->said_full)
+        tell(worker, full ? FK__CONTROL_FULL : FK__CONTROL_READY);
+    worker->said_full = full;
+    worker->probed = false;
+}
+
+/* Timers run after the turn's reads, so what had arrived by fk_loop_now() has been seen. */
+static void drain_connections(void *arg)
+{
+    struct worker *worker = arg;
+    const fk__intake *intake = &worker->intake;
+    if (worker->drained == intake->taken ||
+        fk_loop_now(worker->loop) - intake->last_taken < FIRST_REQUEST_GRACE)
+        return;
+    worker->drained = intake->taken;
+    fk__socket_drain_all(worker->loop);
+}
+
+static void start_drain(struct worker *worker, fk_time timeout)
+{
+    worker->deadline = MIN(worker->deadline, fk_time_after(fk_loop_now(worker->loop), timeout));
+    fk_timer_start_fixed_delay(worker->loop, &worker->drain_tick, 0, DRAIN_TICK);
+}
+
+static void read_control(void *arg, unsigned events)
+{
+    (void)events;
+    struct worker *worker = arg;
+    fk__control message;
+    int err = fk__control_receive(worker->control.fd, &message);
+    if (err == -EPIPE) {
+        fk_watch_set(worker->loop, &worker->control, 0);
+        worker->dismissed = true;
+        start_drain(worker, worker->config->drain_timeout);
+    } else if (err == 0 && message.type == FK__CONTROL_DRAIN) {
+        start_drain(worker, message.timeout);
+    } else if (err == 0 && message.type == FK__CONTROL_PROBE) {
+        worker->probed = true;
+    }
+}
+
+static void ask_to_retire(void *arg, int number)
+{
+    (void)number;
+    tell(arg, FK__CONTROL_RETIRE);
+}
+
+static bool is_finished(const struct worker *worker)
+{
+    return (worker->dismissed && fk__intake_is_idle(&worker->intake)) ||
+           fk_loop_now(worker->loop) >= worker->deadline;
+}
+
+static void start(void *arg)
+{
+    struct worker *worker = arg;
+    const fk_server *server = worker->config->server;
+    if (server->on_worker_start)
+        worker->error = server->on_worker_start(worker->loop, server->arg);
+}
+
+static int serve(struct worker *worker, int queue)
+{
+    int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->server);
+    if (err == 0)
+        err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
+    if (err == 0)
+        err = fk_loop_on_signal(worker->loop, SIGTERM, ask_to_retire, worker);
+    if (err < 0)
+        fk_log(FK_LOG_ERROR, "a worker cannot take connections: %s", strerror(-err));
+
+    while (err == 0 && !is_finished(worker)) {
+        report_room(worker);
+        fk_loop_turn(worker->loop, FK_NEVER);
+    }
+    fk__intake_stop(&worker->intake);
+    fk_watch_set(worker->loop, &worker->control, 0);
+    fk_timer_cancel(worker->loop, &worker->drain_tick);
+    return err;
+}
+
+static void abort_connections(void *arg)
+{
+    struct worker *worker = arg;
+    fk_log(FK_LOG_WARN, "the drain timed out; connections closed unfinished: %" PRIu64,
+           worker->intake.taken - worker->intake.closed);
+    fk__socket_abort_all(worker->loop);
+}
+
+static void stop(void *arg)
+{
+    struct worker *worker = arg;
+    const fk_server *server = worker->config->server;
+    if (server->on_worker_stop)
+        server->on_worker_stop(worker->loop, server->arg);
+    fk_loop_shutdown(worker->loop, 0, FK__WORKER_STOP_TIMEOUT);
+}
+
+/* Only during a turn do buffers come from the loop's pool. */
+static void run_in_turn(struct worker *worker, void (*step)(void *worker))
+{
+    fk_task task = { .run = step, .arg = worker };
+    fk_task_queue_tail(worker->loop, &task);
+    fk_loop_turn(worker->loop, 0);
+}
+
+int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
+{
+    struct worker worker = {
+        .config = config,
+        .control = { .ready = read_control, .arg = &worker, .fd = fds.control },
+        .probed = true,
+        .deadline = FK_NEVER,
+        .drain_tick = { .run = drain_connections, .arg = &worker },
+    };
+    int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);
+    if (err < 0) {
+        fk_log(FK_LOG_ERROR, "a worker cannot map its memory or make its loop: %s%s",
+               strerror(-err), err == -ENOMEM ? "; raise `ulimit -v` or lower --memory" : "");
+        return EXIT_FAILURE;
+    }
+
+    run_in_turn(&worker, start);
+    if (worker.error == 0) {
+        worker.error = serve(&worker, fds.queue);
+        if (worker.intake.taken > worker.intake.closed)
+            run_in_turn(&worker, abort_connections);
+        run_in_turn(&worker, stop);
+        fk_loop_run(worker.loop);
+    }
+    fk_loop_free(worker.loop);
+    fk__intake_free(&worker.intake);
+    return worker.error ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,24 @@
+/* The life of a worker process. */
+#ifndef WORKER_WORKER_H
+#define WORKER_WORKER_H
+
+#include <fyke/server.h>
+
+/* How long a worker goes on after its connections are gone, for on_worker_stop's sake. */
+#define FK__WORKER_STOP_TIMEOUT FK_SECONDS(1)
+
+/* What all workers have in common. */
+typedef struct {
+    const fk_server *server;
+    fk_time drain_timeout;
+} fk__worker_config;
+
+/* What one worker gets from the master. */
+typedef struct {
+    int control, queue, arena;
+} fk__worker_fds;
+
+/* Serves until the master dismisses it or dies. Returns an exit status. */
+int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds);
+
+#endif
