@@ -1,0 +1,131 @@
+/* Supervision: keeping a worker in every seat. */
+#include "master/crew.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+int fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint)
+{
+    int count = blueprint->settings->workers;
+    *crew = (fk__crew){ .loop = loop,
+                        .blueprint = blueprint,
+                        .seats = calloc((size_t)count, sizeof(fk__seat)),
+                        .seat_count = count };
+    TAILQ_INIT(&crew->members);
+    return crew->seats ? 0 : -ENOMEM;
+}
+
+void fk__crew_free(fk__crew *crew)
+{
+    fk__member *member, *next;
+    TAILQ_FOREACH_SAFE (member, &crew->members, link, next)
+        fk__member_free(member);
+    free(crew->seats);
+}
+
+static void promote_successor(const fk__crew *crew, fk__seat *seat)
+{
+    fk__member *old = seat->holder;
+    if (old) {
+        fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->seat, old->pid,
+               seat->successor->pid);
+        fk__member_drain(old, crew->blueprint->settings->drain_timeout);
+        fk__member_dismiss(old);
+    }
+    seat->holder = seat->successor;
+    seat->successor = NULL;
+}
+
+static fk_time fill_seat(fk__crew *crew, int index)
+{
+    fk__seat *seat = &crew->seats[index];
+    if (seat->successor && seat->successor->state == FK__SERVING)
+        promote_successor(crew, seat);
+    if (seat->successor || (seat->holder && !seat->holder->outdated))
+        return FK_NEVER;
+
+    fk_time now = fk_loop_now(crew->loop);
+    if (now < seat->backoff.not_before)
+        return seat->backoff.not_before;
+    seat->successor = fk__spawn(crew->blueprint, crew->loop, index);
+    if (seat->successor) {
+        TAILQ_INSERT_TAIL(&crew->members, seat->successor, link);
+        return FK_NEVER;
+    }
+    crew->failures++;
+    fk__backoff_note(&seat->backoff, now, 0);
+    return seat->backoff.not_before;
+}
+
+fk_time fk__crew_fill_seats(fk__crew *crew)
+{
+    fk_time next = FK_NEVER;
+    unsigned failures = crew->failures;
+    for (int i = 0; i < crew->seat_count; i++) {
+        fk_time due = fill_seat(crew, i);
+        next = MIN(next, due);
+        if (crew->failures != failures) /* The others would fail alike: they get the next turn. */
+            return 0;
+    }
+    return next;
+}
+
+bool fk__crew_is_complete(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (!crew->seats[i].holder)
+            return false;
+    return true;
+}
+
+static void log_end(const fk__member *member, int status)
+{
+    char fate[FK__FATE_SIZE];
+    if (member->why_killed)
+        fk_log(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->seat, member->pid,
+               member->why_killed);
+    else
+        fk_log(member->draining && status == 0 ? FK_LOG_DEBUG : FK_LOG_ERROR,
+               "worker %d (pid %d) %s", member->seat, member->pid, fk__child_fate(status, fate));
+}
+
+static void vacate(fk__crew *crew, const fk__member *member)
+{
+    fk__seat *seat = &crew->seats[member->seat];
+    if (seat->holder == member)
+        seat->holder = NULL;
+    else if (seat->successor == member)
+        seat->successor = NULL;
+    else
+        return;
+
+    fk_time now = fk_loop_now(crew->loop);
+    fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
+    crew->failures++;
+}
+
+void fk__crew_reap(fk__crew *crew, pid_t pid, int status)
+{
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link) {
+        if (member->pid == pid && member->state != FK__DEAD) {
+            log_end(member, status);
+            vacate(crew, member);
+            fk__member_bury(member);
+        }
+    }
+}
+
+void fk__crew_sweep(fk__crew *crew)
+{
+    fk__member *member, *next;
+    TAILQ_FOREACH_SAFE (member, &crew->members, link, next) {
+        if (member->state == FK__DEAD && fk__queue_is_empty(&member->queue)) {
+            TAILQ_REMOVE(&crew->members, member, link);
+            fk__member_free(member);
+        }
+    }
+}

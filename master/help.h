@@ -1,0 +1,11 @@
+/* The text of --help. */
+#ifndef MASTER_HELP_H
+#define MASTER_HELP_H
+
+#include "master/options.h"
+
+#include <fyke/server.h>
+
+void fk__help_print(const char *name, const fk_server *server, const fk__options *options);
+
+#endif

@@ -1,0 +1,220 @@
+/*
+ * The master's phases. Callbacks on its loop only note what happened; between two turns, the
+ * current phase acts on it. So no fork happens inside a callback, and a turn's accepts are one
+ * batch.
+ */
+#include "master/master.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#define POLL_INTERVAL FK_MS(10)
+
+static const int handled_signals[] = { SIGTERM, SIGINT, SIGCHLD, SIGHUP, SIGTTIN, SIGTTOU };
+enum { SIGNAL_COUNT = sizeof handled_signals / sizeof *handled_signals };
+
+void fk__master_hold_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (int i = 0; i < SIGNAL_COUNT; i++)
+        sigaddset(&signals, handled_signals[i]);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGCHLD, SIG_DFL); /* Inherited as ignored, it would leave nothing to reap. */
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void reap(fk_master *master)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        fk__crew_reap(&master->crew, pid, status);
+        fk__companion_reap(&master->companion, pid, status, fk_loop_now(master->loop));
+    }
+}
+
+static void on_signal(void *arg, int number)
+{
+    fk_master *master = arg;
+    if (number == SIGCHLD)
+        reap(master);
+    else if (number == SIGTERM || number == SIGINT)
+        fk_log(FK_LOG_INFO, "SIG%s: %s", sigabbrev_np(number),
+               master->stop_requests++ ? "stopping at once" : "draining");
+    else
+        fk_log(FK_LOG_WARN, "SIG%s is ignored", sigabbrev_np(number));
+}
+
+static void wake_by(fk_master *master, fk_time time)
+{
+    master->wake_at = MIN(master->wake_at, time);
+}
+
+static void keep_serving(fk_master *master, fk_time now)
+{
+    wake_by(master, fk__companion_keep_running(&master->companion, now));
+    fk__crew_sweep(&master->crew);
+    wake_by(master, fk__crew_fill_seats(&master->crew));
+    fk__dispatch(&master->dispatcher, &master->crew.members, master->settings.dispatch);
+    fk__crew_sweep(&master->crew);
+    fk__endpoints_pause(&master->endpoints, master->dispatcher.count > 0);
+}
+
+static fk__phase begin_drain(fk_master *master, fk_time now)
+{
+    master->drain_deadline = fk_time_after(now, master->settings.drain_timeout);
+    return master->phase == FK__RUNNING ? FK__CLEARING_BACKLOG : FK__STOPPING_WORKERS;
+}
+
+static fk__phase fail_to_start(fk_master *master, fk_time now)
+{
+    fk_log(FK_LOG_ERROR, "the server could not start");
+    master->failed = true;
+    return begin_drain(master, now);
+}
+
+static fk__phase await_companion(fk_master *master, fk_time now)
+{
+    if (master->stop_requests)
+        return begin_drain(master, now);
+    if (!master->companion.failed)
+        fk__companion_keep_running(&master->companion, now);
+
+    int err = fk__companion_poll(&master->companion, now);
+    if (err != -EAGAIN)
+        return err ? fail_to_start(master, now) : FK__AWAITING_WORKERS;
+    fk__endpoints_pause(&master->endpoints, true);
+    wake_by(master, now + POLL_INTERVAL);
+    return FK__AWAITING_COMPANION;
+}
+
+static void announce(fk_master *master)
+{
+    const fk_server *server = master->blueprint.server;
+    char text[FK_ADDRESS_TEXT_SIZE];
+    if (server->on_ready)
+        server->on_ready(master, server->arg);
+    for (size_t i = 0; i < master->endpoints.count; i++)
+        fk_log(FK_LOG_INFO, "listening on %s",
+               fk_address_format(&master->endpoints.items[i].address, text));
+}
+
+static fk__phase await_workers(fk_master *master, fk_time now)
+{
+    if (master->stop_requests)
+        return begin_drain(master, now);
+    if (master->crew.failures)
+        return fail_to_start(master, now);
+    keep_serving(master, now);
+    if (!fk__crew_is_complete(&master->crew))
+        return FK__AWAITING_WORKERS;
+    announce(master);
+    return FK__RUNNING;
+}
+
+static fk__phase run(fk_master *master, fk_time now)
+{
+    if (master->stop_requests)
+        return begin_drain(master, now);
+    keep_serving(master, now);
+    return FK__RUNNING;
+}
+
+static void drain_workers(fk_master *master, fk_time now)
+{
+    fk__member *member;
+    TAILQ_FOREACH (member, &master->crew.members, link) {
+        fk__member_drain(member, master->drain_deadline - now);
+        member->outdated = false;
+    }
+}
+
+static fk__phase clear_backlog(fk_master *master, fk_time now)
+{
+    if (master->stop_requests > 1 || now >= master->drain_deadline)
+        return FK__STOPPING_WORKERS;
+    drain_workers(master, now);
+    keep_serving(master, now);
+    if (fk__endpoints_close(&master->endpoints, false) &&
+        fk__dispatch_is_done(&master->dispatcher, &master->crew.members))
+        return FK__STOPPING_WORKERS;
+    wake_by(master, now + POLL_INTERVAL);
+    return FK__CLEARING_BACKLOG;
+}
+
+static fk__phase stop_workers(fk_master *master, fk_time now)
+{
+    fk__endpoints_close(&master->endpoints, true);
+    fk__dispatch_abandon(&master->dispatcher, &master->crew.members);
+    drain_workers(master, now);
+
+    fk__member *member;
+    bool any_alive = false;
+    TAILQ_FOREACH (member, &master->crew.members, link) {
+        fk__member_dismiss(member);
+        if (master->stop_requests > 1)
+            fk__member_kill(member, "of a second signal to stop");
+        any_alive |= member->state != FK__DEAD;
+    }
+    if (!any_alive)
+        return FK__STOPPING_COMPANION;
+    if (!master->failed)
+        wake_by(master, fk__companion_keep_running(&master->companion, now));
+    return FK__STOPPING_WORKERS;
+}
+
+static fk__phase stop_companion(fk_master *master, fk_time now)
+{
+    wake_by(master, fk__companion_stop(&master->companion, now, master->stop_requests > 1));
+    return master->companion.pid ? FK__STOPPING_COMPANION : FK__FINISHED;
+}
+
+static void take_step(fk_master *master)
+{
+    static fk__phase (*const steps[])(fk_master *, fk_time) = {
+        [FK__AWAITING_COMPANION] = await_companion,
+        [FK__AWAITING_WORKERS] = await_workers,
+        [FK__RUNNING] = run,
+        [FK__CLEARING_BACKLOG] = clear_backlog,
+        [FK__STOPPING_WORKERS] = stop_workers,
+        [FK__STOPPING_COMPANION] = stop_companion,
+    };
+    fk_time now = fk_loop_now(master->loop);
+    master->wake_at = FK_NEVER;
+    fk__phase next = steps[master->phase](master, now);
+    if (next == master->phase)
+        fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
+    master->phase = next;
+}
+
+static int prepare(fk_master *master)
+{
+    int err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
+    for (int i = 0; i < SIGNAL_COUNT && !err; i++)
+        err = fk_loop_on_signal(master->loop, handled_signals[i], on_signal, master);
+    if (!err)
+        err = fk__crew_init(&master->crew, master->loop, &master->blueprint);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot start the master: %s", fk__spawn_failure(err));
+    return err ? err : fk__endpoints_open(&master->endpoints, master->loop, &master->dispatcher);
+}
+
+int fk__master_run(fk_master *master)
+{
+    master->failed = prepare(master) < 0;
+    if (master->failed)
+        master->phase = FK__FINISHED;
+    while (master->phase != FK__FINISHED)
+        take_step(master);
+
+    fk__crew_free(&master->crew);
+    master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
+    fk_loop_free(master->loop);
+    return master->failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

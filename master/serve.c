@@ -1,0 +1,155 @@
+/* fk_serve(): from the command line to bound addresses, and what the hooks may ask meanwhile. */
+#include "master/help.h"
+#include "master/master.h"
+
+#include <fyke/log.h>
+
+#include <bsd/libutil.h>
+#include <bsd/stdlib.h>
+#include <bsd/unistd.h>
+#include <errno.h>
+#include <string.h>
+
+enum { EXIT_USAGE = 2 };
+
+/* Of the master's: its loop, a worker being started, and a batch of connections. */
+enum { DESCRIPTORS_PER_WORKER = 4, OTHER_DESCRIPTORS = 12 + FK__HANDOFF_BATCH };
+
+const fk_address *fk_master_address(const fk_master *master, size_t index)
+{
+    return index < master->endpoints.count ? &master->endpoints.items[index].address : NULL;
+}
+
+int fk_master_worker_count(const fk_master *master)
+{
+    return master->settings.workers;
+}
+
+size_t fk_master_worker_memory(const fk_master *master)
+{
+    return fk__settings_worker_memory(&master->settings);
+}
+
+int fk_master_add_companion(fk_master *master, const fk_companion *companion)
+{
+    if (!companion->argv || !companion->argv[0] || master->loop)
+        return -EINVAL;
+    if (master->companion.config.argv)
+        return -EEXIST;
+    master->companion.config = *companion;
+    return 0;
+}
+
+/* The lock says whether a server runs, so a file that a killed one left is no obstacle. */
+static int write_pid_file(fk_master *master)
+{
+    const char *path = master->settings.pid_file;
+    if (!path)
+        return 0;
+
+    pid_t other = -1;
+    master->pid_file = pidfile_open(path, 0644, &other);
+    if (master->pid_file && pidfile_write(master->pid_file) == 0)
+        return 0;
+    int err = -errno;
+    if (err == -EEXIST)
+        fk_log(FK_LOG_ERROR, "the pid file %s belongs to a running server, pid %d", path, other);
+    else
+        fk_log(FK_LOG_ERROR, "cannot write the pid file %s: %s", path, strerror(-err));
+    return err;
+}
+
+static int check_descriptor_limit(const fk_master *master)
+{
+    size_t needed = master->blueprint.inherited.count + OTHER_DESCRIPTORS +
+                    DESCRIPTORS_PER_WORKER * (size_t)master->settings.workers;
+    if (needed <= (size_t)getdtablesize())
+        return 0;
+    fk_log(FK_LOG_ERROR, "%d workers need %zu descriptors: raise `ulimit -n` or lower --workers",
+           master->settings.workers, needed);
+    return -EMFILE;
+}
+
+/* All that is open by now is the application's, but for the listeners and the pid file. */
+static int note_inherited_descriptors(fk_master *master)
+{
+    fk__fd_set *inherited = &master->blueprint.inherited;
+    int err = fk__fd_set_add_open(inherited);
+    if (err) {
+        fk_log(FK_LOG_ERROR, "cannot read /proc/self/fd: %s", strerror(-err));
+        return err;
+    }
+    err = check_descriptor_limit(master);
+    for (size_t i = 0; i < master->endpoints.count; i++)
+        fk__fd_set_remove(inherited, master->endpoints.items[i].fd);
+    if (master->pid_file)
+        fk__fd_set_remove(inherited, pidfile_fileno(master->pid_file));
+    return err;
+}
+
+static int start(fk_master *master, const fk_server *server)
+{
+    char address[FK_ADDRESS_TEXT_SIZE];
+    fk_log_set_level((fk_log_level)master->settings.log_level);
+    fk__descriptors_prepare();
+    if (fk__endpoints_resolve(&master->endpoints, server, master->settings.listen) < 0)
+        return EXIT_FAILURE;
+
+    int err = server->on_configure ? server->on_configure(master, server->arg) : 0;
+    if (err < 0)
+        return err == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+
+    fk__master_hold_signals();
+    if (write_pid_file(master) < 0 || fk__endpoints_bind(&master->endpoints) < 0 ||
+        (server->on_bound && server->on_bound(master, server->arg) < 0) ||
+        note_inherited_descriptors(master) < 0)
+        return EXIT_FAILURE;
+
+    setproctitle("-%s: master %s", master->blueprint.name,
+                 fk_address_format(fk_master_address(master, 0), address));
+    return fk__master_run(master);
+}
+
+static int obey(fk_master *master, const fk_server *server, int argc, char **argv)
+{
+    const char *name = master->blueprint.name;
+    fk__settings *settings = &master->settings;
+    int err = fk__settings_read(settings, server, argc, argv);
+    if (err == -EINVAL) {
+        fprintf(stderr, "%s: %s\nTry '%s%s%s --help'.\n", name, settings->options.error, name,
+                server->command ? " " : "", server->command ? server->command : "");
+        return EXIT_USAGE;
+    }
+    if (err) {
+        fprintf(stderr, "%s: %s\n", name, strerror(-err));
+        return EXIT_FAILURE;
+    }
+
+    if (settings->help)
+        fk__help_print(name, server, &settings->options);
+    else if (settings->version)
+        printf("%s %s\n", name, server->version ? server->version : FK_VERSION);
+    else
+        return start(master, server);
+    return EXIT_SUCCESS;
+}
+
+int fk_serve(int argc, char **argv, const fk_server *server)
+{
+    /* This moves the arguments to the heap, and the first title wipes them, secrets included. */
+    setproctitle_init(argc, argv, environ);
+    const char *name = server->name ? server->name : getprogname();
+    setproctitle("-%s: master", name);
+
+    fk_master master = {
+        .blueprint = { .name = name, .server = server, .settings = &master.settings },
+    };
+    int status = obey(&master, server, argc, argv);
+
+    fk__endpoints_free(&master.endpoints);
+    if (master.pid_file)
+        pidfile_remove(master.pid_file);
+    free(master.blueprint.inherited.fds);
+    fk__options_free(&master.settings.options);
+    return status;
+}

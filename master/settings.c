@@ -1,0 +1,112 @@
+/* The standard rows of the option table, and the defaults that depend on the machine. */
+#include "master/settings.h"
+
+#include "master/machine.h"
+#include "shm/arena.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { MAX_WORKERS = 1024, DEFAULT_SHARE_OF_MEMORY = 4 };
+
+static const char *check_address(const char *text)
+{
+    fk_address address;
+    int err = fk_address_parse(&address, text);
+    if (err == -ENAMETOOLONG)
+        return "a shorter address (a socket's path has at most 107 bytes)";
+    return err == -EINVAL ? "HOST:PORT, [IPV6]:PORT, unix:PATH or a port up to 65535" : NULL;
+}
+
+static int add_standard_rows(fk__settings *settings, const fk_server *server)
+{
+    static const char *const policies[] = { "least-loaded", "round-robin", "source-hash", NULL };
+    static const char *const levels[] = { "error", "warn", "info", "debug", NULL };
+    const fk_option rows[] = {
+        { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
+          server->listen, .list = &settings->listen, .check = check_address },
+        { "workers", "How many worker processes to run. Default: one for each usable CPU.",
+          .integer = &settings->workers, .min = 1, .max = MAX_WORKERS },
+        { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",
+          .choice = &settings->dispatch, .choices = policies },
+        { "memory",
+          "The budget for the buffers of all workers together. Default: a quarter of the RAM, or "
+          "of the cgroup's limit.",
+          .size = &settings->memory, .min = FK__MIN_BUDGET },
+        { "drain-timeout", "How long connections get to finish at a stop.", .preset = "30s",
+          .time = &settings->drain_timeout },
+        { "watchdog-timeout", "Kill and replace a worker that is stuck for this long; 0 is never.",
+          .preset = "30s", .time = &settings->watchdog_timeout },
+        { "log-level", "The least that is logged.", "LEVEL", "info", .choice = &settings->log_level,
+          .choices = levels },
+        { "pid-file", "Keep the master's process id in this file.", "FILE",
+          .text = &settings->pid_file },
+        { "pin-cpus", "Tie each worker to one CPU.", .on = &settings->pin_cpus },
+        { "priority", "The workers' nice value, from -20 (first in line) to 19.",
+          .integer = &settings->priority, .min = -20, .max = 19 },
+        { .name = NULL },
+    };
+    return fk__options_add(&settings->options, rows);
+}
+
+static int read_flags(fk__settings *settings, const fk_server *server, int argc, char **argv)
+{
+    const fk_option *questions =
+        FK_OPTIONS({ "help", "Show this text.", .on = &settings->help },
+                   { "version", "Show the version.", .on = &settings->version });
+    fk__options *options = &settings->options;
+    int err = add_standard_rows(settings, server);
+    if (!err)
+        err = fk__options_add(options, server->options);
+    if (!err)
+        err = fk__options_add(options, questions);
+    if (err)
+        return err;
+
+    /* They are flags alone: a FYKE_VERSION in the environment is somebody else's. */
+    options->entries[options->count - 2].given = true;
+    options->entries[options->count - 1].given = true;
+    int skipped = argc > 1 && server->command && strcmp(argv[1], server->command) == 0;
+    settings->help = argc > skipped + 1 && strcmp(argv[skipped + 1], "-h") == 0;
+    return settings->help ? 0 : fk__options_read_flags(options, argc - skipped, argv + skipped);
+}
+
+static int complete(fk__settings *settings)
+{
+    fk__capacity machine = fk__machine_capacity();
+    size_t affordable = settings->memory ? settings->memory / FK__MIN_BUDGET : MAX_WORKERS;
+    if (!settings->workers)
+        settings->workers = (int)MIN((size_t)machine.cpus, affordable);
+
+    size_t least = (size_t)settings->workers * FK__MIN_BUDGET;
+    if (!settings->memory)
+        settings->memory = MAX(machine.memory / DEFAULT_SHARE_OF_MEMORY, least);
+
+    char *error = settings->options.error;
+    if (settings->memory < least)
+        snprintf(error, sizeof settings->options.error, "--memory: %d workers need at least %zuM",
+                 settings->workers, least >> 20);
+    else if (settings->listen.count == 0)
+        snprintf(error, sizeof settings->options.error, "--listen is required");
+    return *error ? -EINVAL : 0;
+}
+
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv)
+{
+    *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY };
+    int err = read_flags(settings, server, argc, argv);
+    if (err || settings->help || settings->version)
+        return err;
+    err = fk__options_read_variables(&settings->options);
+    if (!err)
+        err = fk__options_read_presets(&settings->options);
+    return err ? err : complete(settings);
+}
+
+size_t fk__settings_worker_memory(const fk__settings *settings)
+{
+    size_t share = settings->memory / (size_t)settings->workers;
+    return share - share % FK__CHUNK_SIZE;
+}

@@ -1,0 +1,39 @@
+/* The options that every server has. */
+#ifndef MASTER_SETTINGS_H
+#define MASTER_SETTINGS_H
+
+#include "master/options.h"
+
+#include <fyke/server.h>
+
+#include <limits.h>
+
+enum { FK__LEAST_LOADED, FK__ROUND_ROBIN, FK__SOURCE_HASH };
+enum { FK__INHERITED_PRIORITY = INT_MIN };
+
+typedef struct {
+    fk_option_list listen;
+    int workers;
+    int dispatch;
+    size_t memory;
+    fk_time drain_timeout;
+    fk_time watchdog_timeout;
+    int log_level;
+    const char *pid_file;
+    bool pin_cpus;
+    int priority;
+    bool help, version;
+
+    fk__options options; /* these and the server's own */
+} fk__settings;
+
+/*
+ * Reads every source and works out the defaults, unless a flag asks for help or the version.
+ * Returns 0, -ENOMEM, or -EINVAL with a message in options.error. Free `options` in any case.
+ */
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv);
+
+/* The budget of one worker's pool. */
+size_t fk__settings_worker_memory(const fk__settings *settings);
+
+#endif

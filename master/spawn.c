@@ -1,0 +1,102 @@
+/* From the fork to the worker's own code. */
+#include "master/spawn.h"
+
+#include "master/machine.h"
+#include "worker/worker.h"
+
+#include <fyke/log.h>
+
+#include <bsd/unistd.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+const char *fk__spawn_failure(int err)
+{
+    if (err == -EFBIG)
+        return "shared memory is a sparse file of four times a worker's budget, which is too "
+               "large: raise `ulimit -f` or lower --memory";
+    return err == -EMFILE ? "too many open files: raise `ulimit -n`" : strerror(-err);
+}
+
+/* The master's loop and pool stay as they are, unused: freeing them would act on the master's. */
+static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
+{
+    if (fk__fd_set_add(kept, fds.control) < 0 || fk__fd_set_add(kept, fds.queue) < 0 ||
+        fk__fd_set_add(kept, fds.arena) < 0) {
+        fk_log(FK_LOG_ERROR, "a worker has no memory to start with");
+        return -ENOMEM;
+    }
+    fk__fd_set_close_others(kept);
+    return 0;
+}
+
+static int schedule(const fk__settings *settings, int seat)
+{
+    int err = settings->pin_cpus ? fk__machine_pin(seat) : 0;
+    if (err) {
+        fk_log(FK_LOG_ERROR, "cannot apply --pin-cpus: %s", strerror(-err));
+    } else if (settings->priority != FK__INHERITED_PRIORITY &&
+               setpriority(PRIO_PROCESS, 0, settings->priority) < 0) {
+        err = -errno;
+        fk_log(FK_LOG_ERROR, "cannot apply --priority %d: %s", settings->priority, strerror(-err));
+    }
+    return err;
+}
+
+/* The other signals stay blocked: what a terminal sends the whole group is the master's to act on.
+ */
+static void unblock_child_signal(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
+{
+    setproctitle("-%s: worker %d", blueprint->name, seat);
+    unblock_child_signal();
+    if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
+        schedule(blueprint->settings, seat) < 0)
+        return EXIT_FAILURE;
+
+    fk__worker_config config = { blueprint->server, blueprint->settings->drain_timeout };
+    return fk__worker_run(&config, fds);
+}
+
+static int fork_worker(fk__blueprint *blueprint, fk__member *member, int control)
+{
+    fflush(NULL); /* or the child's exit() would write it again */
+    pid_t pid = fork();
+    if (pid == 0)
+        exit(become_worker(blueprint, member->seat,
+                           (fk__worker_fds){ control, member->queue.far_end, member->arena_fd }));
+
+    int err = pid < 0 ? -errno : 0;
+    close(control);
+    if (!err)
+        fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
+    return err;
+}
+
+fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat)
+{
+    fk__member *member;
+    int control;
+    int err =
+        fk__member_new(&member, loop, fk__settings_worker_memory(blueprint->settings), &control);
+    if (!err) {
+        member->seat = seat;
+        err = fork_worker(blueprint, member, control);
+        if (!err)
+            return member;
+        fk__member_free(member);
+    }
+    fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", seat, fk__spawn_failure(err));
+    return NULL;
+}

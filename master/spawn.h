@@ -1,0 +1,26 @@
+/* Forking a worker. */
+#ifndef MASTER_SPAWN_H
+#define MASTER_SPAWN_H
+
+#include "master/descriptors.h"
+#include "master/member.h"
+#include "master/settings.h"
+
+/* What every worker is made from. */
+typedef struct {
+    const char *name;
+    const fk_server *server;
+    const fk__settings *settings;
+    fk__fd_set inherited; /* the application's descriptors; all others are the master's */
+} fk__blueprint;
+
+/*
+ * Starts a worker for a seat, or logs why not and returns NULL. Call it between turns: during one,
+ * the child would take buffers from the master's pool, which a fork does not map.
+ */
+fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat);
+
+/* Words for why an arena, or what else a process needs, could not be made. */
+const char *fk__spawn_failure(int err);
+
+#endif
