@@ -19,6 +19,11 @@ void fk_log_set_level(fk_log_level level)
     threshold = level;
 }
 
+bool fk_log_is_enabled(fk_log_level level)
+{
+    return level <= threshold;
+}
+
 static size_t put_prefix(char *line, fk_log_level level)
 {
     static const char *const names[] = { "error", "warn", "info", "debug" };
@@ -33,7 +38,7 @@ static size_t put_prefix(char *line, fk_log_level level)
 
 void fk_log(fk_log_level level, const char *format, ...)
 {
-    if (level > threshold)
+    if (!fk_log_is_enabled(level))
         return;
 
     int saved_errno = errno;

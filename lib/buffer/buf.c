@@ -67,21 +67,28 @@ void fk_buf_put_decimal(fk_buf *buf, size_t number)
     fk_buf_put(buf, fk_view(digits + first, sizeof digits - first));
 }
 
+void fk_buf_vprintf(fk_buf *buf, const char *format, va_list args)
+{
+    va_list copy;
+
+    va_copy(copy, args);
+    int len = vsnprintf(NULL, 0, format, copy);
+    va_end(copy);
+
+    char *room = fk_buf_reserve(buf, len < 0 ? SIZE_MAX : (size_t)len + 1);
+    if (!room)
+        return;
+    vsnprintf(room, (size_t)len + 1, format, args);
+    fk_buf_commit(buf, (size_t)len);
+}
+
 void fk_buf_printf(fk_buf *buf, const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
-    int len = vsnprintf(NULL, 0, format, args);
+    fk_buf_vprintf(buf, format, args);
     va_end(args);
-
-    char *room = fk_buf_reserve(buf, len < 0 ? SIZE_MAX : (size_t)len + 1);
-    if (!room)
-        return;
-    va_start(args, format);
-    vsnprintf(room, (size_t)len + 1, format, args);
-    va_end(args);
-    fk_buf_commit(buf, (size_t)len);
 }
 
 void fk_buf_consume(fk_buf *buf, size_t size)

@@ -186,3 +186,8 @@ int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job)
         loop->jobs++;
     return err;
 }
+
+size_t fk__loop_jobs(const fk_loop *loop)
+{
+    return loop->jobs;
+}

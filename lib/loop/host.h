@@ -24,6 +24,9 @@ uint32_t fk__resident_new_generation(fk_loop *loop);
 /* Makes a one-shot timer run no later than `deadline`, without reading the clock. */
 void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
 
+/* How many executor jobs have yet to come back. */
+size_t fk__loop_jobs(const fk_loop *loop);
+
 /* A loop for tests, with no pool, whose clock only fk__loop_advance() moves. */
 int fk__loop_new_manual(fk_loop **out);
 

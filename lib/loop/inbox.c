@@ -10,9 +10,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static fk_task marks[2];
+static fk_task marks[3];
 #define ASLEEP (&marks[0])
 #define REFUSING (&marks[1])
+#define BOTTOM (&marks[2]) /* ends the stack, so that every task in it has a link */
 
 int fk_task_submit(fk_loop *loop, fk_task *task)
 {
@@ -25,9 +26,11 @@ int fk_task_submit(fk_loop *loop, fk_task *task)
     fk_task *newest = atomic_load(&loop->inbox.newest);
 
     do {
-        task->next_ = newest == ASLEEP || newest == REFUSING ? NULL : newest;
-        if (newest == REFUSING)
+        if (newest == REFUSING) {
+            task->next_ = NULL;
             return -ESHUTDOWN;
+        }
+        task->next_ = !newest || newest == ASLEEP ? BOTTOM : newest;
     } while (!atomic_compare_exchange_weak(&loop->inbox.newest, &newest, task));
     if (newest == ASLEEP)
         eventfd_write(bell, 1);
@@ -72,7 +75,7 @@ static void queue_oldest_first(fk_loop *loop, fk_task *newest)
 {
     fk_task *oldest = NULL;
 
-    while (newest) {
+    while (newest != BOTTOM) {
         fk_task *task = newest;
         newest = task->next_;
         task->next_ = oldest;
@@ -98,7 +101,7 @@ void fk__inbox_refuse_more(fk_loop *loop)
 {
     fk_task *newest = atomic_exchange(&loop->inbox.newest, REFUSING);
 
-    if (newest != REFUSING)
+    if (newest && newest != REFUSING)
         queue_oldest_first(loop, newest);
 }
 

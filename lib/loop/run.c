@@ -74,6 +74,7 @@ void fk_loop_run(fk_loop *loop)
 {
     assert((!loop->thread.run || own_loop == loop) && "a loop with its own thread runs itself");
     while (!loop->stopped && !loop->terminated) {
+        fk__inbox_collect(loop); /* a task that has been accepted breaks the quiet */
         fk_time end = shutdown_time(loop);
         fk_time patience = end == FK_NEVER ? FK_NEVER : end - fk_clock_now();
         if (patience > 0)

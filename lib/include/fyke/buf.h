@@ -9,6 +9,8 @@
 
 #include <fyke/bytes.h>
 
+#include <stdarg.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -74,6 +76,8 @@ void fk_buf_put_decimal(fk_buf *buf, size_t number);
 
 /* Appends formatted text, with no NUL. No argument may point into this buffer. */
 void fk_buf_printf(fk_buf *buf, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void fk_buf_vprintf(fk_buf *buf, const char *format, va_list args)
+    __attribute__((format(printf, 2, 0)));
 
 /* Moves the read position past `size` bytes, of which there must be that many. */
 void fk_buf_consume(fk_buf *buf, size_t size);

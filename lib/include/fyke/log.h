@@ -2,6 +2,8 @@
 #ifndef FYKE_LOG_H
 #define FYKE_LOG_H
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -10,6 +12,9 @@ typedef enum { FK_LOG_ERROR, FK_LOG_WARN, FK_LOG_INFO, FK_LOG_DEBUG } fk_log_lev
 
 /* Leaves out what is less important than `level`, FK_LOG_INFO at first. Set it before threads. */
 void fk_log_set_level(fk_log_level level);
+
+/* Whether a line of this level would be logged: for skipping the work of building one. */
+bool fk_log_is_enabled(fk_log_level level);
 
 /*
  * Logs the time, the level, the process id and the message. Control characters are escaped, so a
