@@ -73,6 +73,7 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
+	    $(call group,run,run test e2e sanitize) \
 	    $(call group,unit,test unit e2e sanitize races lint lint-c $(BUILD)/tests/%) \
 	    $(call group,e2e,test e2e sanitize $(SDK)) \
 	    $(call group,lint,lint lint-% format) \
