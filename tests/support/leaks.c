@@ -1,6 +1,7 @@
 /* Turns the leak detector on, and makes a leak fail the whole test program. */
-#include "lib/buffer/trace.h"
 #include "tests/support/unit.h"
+
+#include <fyke/bytes.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,6 @@ void forbid_leaks(void)
     if (tester)
         return;
     tester = getpid();
-    fk__tracing = true;
+    setenv("FYKE_TRACE_LEAKS", "1", false);
     atexit(fail_if_leaked);
 }

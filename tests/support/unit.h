@@ -12,7 +12,7 @@
 /* The leak detector is on in every unit test, and a block that is left at exit fails it. */
 void forbid_leaks(void);
 
-__attribute__((constructor)) static void before_any_test(void)
+__attribute__((constructor(101))) static void before_the_library_starts(void)
 {
     forbid_leaks();
 }
