@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import BUILD, RedisServer, Server  # noqa: E402 (must follow the registration)
+from support.gateway import TOKEN, GatewayClient  # noqa: E402
 from support.server import LISTENING  # noqa: E402
 
 
@@ -76,3 +77,29 @@ def start_redis(cleanup, tmp_path_factory):
 def redis(start_redis):
     """An empty redis-server."""
     return start_redis()
+
+
+@pytest.fixture
+def start_gateway(serve):
+    """start_gateway(url, "--max-body", "1k") serves that Redis, with TOKEN.
+
+    Unless told otherwise it has one worker, so that all its clients share one link to Redis.
+    """
+
+    def start_gateway(url, *arguments, workers=1):
+        options = ["--redis", url, "--token", TOKEN, "--workers", workers]
+        return serve("fyke", "serve", *options, *arguments)
+
+    return start_gateway
+
+
+@pytest.fixture
+def gateway(start_gateway, redis):
+    """A gateway in front of `redis`."""
+    return start_gateway(redis.url)
+
+
+@pytest.fixture
+def client(gateway):
+    """A connection to `gateway`."""
+    return GatewayClient(gateway)

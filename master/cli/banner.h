@@ -1,0 +1,10 @@
+/* What a user sees when the server is up. */
+#ifndef MASTER_CLI_BANNER_H
+#define MASTER_CLI_BANNER_H
+
+#include <fyke/address.h>
+
+/* `token` is NULL if the user gave it, and `data` if the user has a Redis. */
+void banner_print(const fk_address *address, const char *token, const char *data);
+
+#endif

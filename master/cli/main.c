@@ -1,0 +1,103 @@
+/* The fyke command: the gateway, as a program on fk_serve(). */
+#include "master/cli/banner.h"
+#include "master/cli/private_redis.h"
+#include "master/cli/settings.h"
+#include "master/cli/token.h"
+#include "worker/gateway/scripts.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <sys/mman.h>
+
+/* What the server provides for itself, where the user has not. */
+struct provisions {
+    struct folder folder;
+    struct private_redis redis;
+    char token[TOKEN_SIZE];
+};
+
+static int on_configure(fk_master *master, void *arg)
+{
+    (void)master;
+    (void)arg;
+    return settings_check();
+}
+
+static int share_scripts(struct gateway *gateway)
+{
+    gateway->scripts =
+        mmap(NULL, scripts_size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (gateway->scripts != MAP_FAILED)
+        return 0;
+    fk_log(FK_LOG_ERROR, "cannot map shared memory: %s", strerror(errno));
+    return -errno;
+}
+
+static int on_bound(fk_master *master, void *arg)
+{
+    struct provisions *own = arg;
+    struct gateway *gateway = &settings.gateway;
+    int err = share_scripts(gateway);
+
+    if (!err && (!gateway->redis.url || !gateway->token))
+        err = folder_open(&own->folder, settings.data_dir, fk_master_address(master, 0));
+    if (!err && !gateway->redis.url) {
+        err = private_redis_add(&own->redis, master, &own->folder);
+        gateway->redis.url = own->redis.url;
+    }
+    if (!err && !gateway->token) {
+        err = token_load(own->token, &own->folder);
+        gateway->token = own->token;
+    }
+    return err;
+}
+
+static int on_worker_start(fk_loop *loop, void *arg)
+{
+    (void)arg;
+    return gateway_start(&settings.gateway, loop);
+}
+
+static void on_ready(fk_master *master, void *arg)
+{
+    const struct provisions *own = arg;
+
+    banner_print(fk_master_address(master, 0), own->token[0] ? own->token : NULL,
+                 own->redis.url[0] ? own->folder.path : NULL);
+}
+
+static void on_worker_stop(fk_loop *loop, void *arg)
+{
+    (void)loop;
+    (void)arg;
+    gateway_stop(&settings.gateway);
+}
+
+int main(int argc, char **argv)
+{
+    static struct provisions own;
+    const fk_server server = {
+        .name = "fyke",
+        .command = "serve",
+        .summary = "Serves Redis over HTTP, to Upstash's clients and to curl.",
+        .examples =
+            "  fyke serve\n"
+            "  FYKE_TOKEN=secret fyke serve --listen 0.0.0.0:8079 --redis redis://db:6379\n",
+        .listen = "127.0.0.1:8079",
+        .pipeline = FK_PIPELINE(fk_http_server(&settings.http),
+                                { &gateway_handler, &settings.gateway, NULL }),
+        /* The rounds of a job bound what is queued, and a reply may be as large as memory allows.
+         */
+        .socket = { .max_queued = SIZE_MAX },
+        .options = settings_table,
+        .arg = &own,
+        .on_configure = on_configure,
+        .on_bound = on_bound,
+        .on_worker_start = on_worker_start,
+        .on_ready = on_ready,
+        .on_worker_stop = on_worker_stop,
+    };
+
+    return fk_serve(argc, argv, &server);
+}

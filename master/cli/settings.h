@@ -1,0 +1,20 @@
+/* The options that `fyke serve` has beside the standard ones. */
+#ifndef MASTER_CLI_SETTINGS_H
+#define MASTER_CLI_SETTINGS_H
+
+#include "worker/gateway/gateway.h"
+
+struct settings {
+    struct gateway gateway;
+    fk_http_options http;
+    const char *data_dir;
+};
+
+/* Where the table puts its values. */
+extern struct settings settings;
+extern const fk_option settings_table[];
+
+/* Checks the options against each other. Returns 0, or -EINVAL having logged why. */
+int settings_check(void);
+
+#endif

@@ -1,0 +1,78 @@
+"""Who may do what: the read-only token, --allow and --cors."""
+
+import pytest
+
+from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of
+
+READER = "the-read-only-token"
+PAGE = "https://app.example"
+
+
+@pytest.fixture
+def reader(start_gateway, redis):
+    redis.call("SET", "k", "v")
+    gateway = start_gateway(redis.url, "--read-only-token", READER, "--allow", "config")
+    return GatewayClient(gateway, READER)
+
+
+def test_reader_reads(reader):
+    assert reader.call("GET", "k") == "v"
+    assert reader.call("PING") == "PONG"
+    assert reader.call("OBJECT", "ENCODING", "k") == "embstr"
+    assert json_of(reader.post("/multi-exec", [["TTL", "k"]])) == [{"result": -1}]
+
+
+def test_reader_cannot_write_list_keys_or_run_scripts_in_any_form(reader, redis):
+    lines = ["SET k w", "DEL k", "GETDEL k", "GETEX k EX 1", "FLUSHALL", "PUBLISH c m", "KEYS *"]
+    lines += ["SCAN 0", "RANDOMKEY", "EVAL return 0", "EVAL_RO return 0", "SCRIPT FLUSH"]
+    lines += ["SORT k STORE l", "BLPOP l 1", "CONFIG GET port"]
+    for command in map(str.split, lines):
+        assert "read-only" in error_of(reader.post("/", command), 403)
+        error_of(reader.post("/multi-exec", [command]), 403)
+        refusal, value = json_of(reader.post("/pipeline", [command, ["GET", "k"]]))
+        assert (list(refusal), value) == (["error"], {"result": "v"})
+    assert redis.call("TTL", "k") == -1
+
+
+def test_tokens_must_differ(launch):
+    run = launch("fyke", "serve", "--token", TOKEN, "--read-only-token", TOKEN)
+    assert run.wait() == 2
+    assert "--read-only-token" in run.log
+
+
+def test_allow_lifts_one_refusal(start_gateway, redis):
+    client = GatewayClient(start_gateway(redis.url, "--allow", "Config Get", "--allow", "slowlog"))
+    assert client.call("CONFIG", "GET", "port") == ["port", str(redis.port)]
+    assert client.call("SLOWLOG", "RESET") == "OK"
+    assert "--allow" in error_of(client.post("/", ["CONFIG", "SET", "maxmemory", 1]), 403)
+    error_of(client.get("/save"), 403)
+
+
+def test_page_from_an_allowed_origin_may_ask_and_read(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--cors", "https://other.example", "--cors", PAGE)
+    asked = {"Origin": PAGE, "Access-Control-Request-Headers": "authorization,upstash-encoding"}
+    preflight = gateway.http().request("OPTIONS", "/pipeline", None, asked)
+    assert preflight.status == 204
+    assert preflight.headers["access-control-allow-origin"] == PAGE
+    assert preflight.headers["access-control-allow-headers"] == "authorization,upstash-encoding"
+    assert "POST" in preflight.headers["access-control-allow-methods"]
+
+    for token, status in [(TOKEN, 200), ("wrong", 401)]:
+        response = GatewayClient(gateway, token).get("/ping", {"Origin": PAGE})
+        assert (response.status, response.headers["access-control-allow-origin"]) == (status, PAGE)
+        assert response.headers["vary"] == "Origin"
+
+
+def test_page_from_another_origin_gets_no_leave(start_gateway, redis):
+    client = GatewayClient(start_gateway(redis.url, "--cors", PAGE))
+    for origin in (PAGE + ".evil.example", "null", "http://app.example"):
+        preflight = client.request("OPTIONS", "/", None, {"Origin": origin})
+        response = client.get("/ping", {"Origin": origin})
+        assert "--cors" in error_of(preflight, 403)
+        assert result_of(response) == "PONG"
+        assert "access-control-allow-origin" not in {**preflight.headers, **response.headers}
+
+
+def test_star_admits_any_origin(start_gateway, redis):
+    response = GatewayClient(start_gateway(redis.url, "--cors", "*")).get("/ping", {"Origin": PAGE})
+    assert response.headers["access-control-allow-origin"] == "*"

@@ -1,0 +1,53 @@
+#include "tests/unit/gateway/fixture.h"
+#include "worker/gateway/table.h"
+
+/* As Redis 6 lists them: no subcommands, no flag for blocking, and POST among the commands. */
+static const fk_bytes old_reply = FK_LIT_INIT("*5\r\n"
+                                              "*3\r\n$3\r\nget\r\n:2\r\n*1\r\n+readonly\r\n"
+                                              "*3\r\n$5\r\nblpop\r\n:-3\r\n*1\r\n+write\r\n"
+                                              "*3\r\n$6\r\nscript\r\n:-2\r\n*0\r\n"
+                                              "*3\r\n$4\r\npost\r\n:-1\r\n*1\r\n+readonly\r\n"
+                                              "*3\r\n$7\r\nslowlog\r\n:-2\r\n*1\r\n+admin\r\n");
+
+static const struct command *find(struct table *table, const char *name, const char *args)
+{
+    return table_find(table, &(struct frame){ .name = fk_text(name), .args = fk_text(args) });
+}
+
+static void rules_hold_for_a_server_that_tells_less(void **state)
+{
+    struct table *table = table_new(old_reply, (fk_option_list){ 0 });
+
+    (void)state;
+    assert_true(find(table, "GET", "")->for_readers);
+    assert_int_equal(find(table, "blpop", "")->kind, COMMAND_BLOCKING);
+    assert_int_equal(find(table, "post", "")->kind, COMMAND_FORBIDDEN_NAME);
+    assert_int_equal(find(table, "slowlog", "$3\r\nget\r\n")->kind, COMMAND_ADMINISTRATIVE);
+    assert_int_equal(find(table, "script", "$5\r\nDebug\r\n")->kind, COMMAND_CHANGES_LINK);
+    assert_int_equal(find(table, "script", "$4\r\nLOAD\r\n")->script, SCRIPT_LOAD);
+    assert_int_equal(find(table, "script", "$5\r\nflush\r\n")->kind, COMMAND_ORDINARY);
+    assert_null(find(table, "script|load", ""));
+    assert_null(find(table, "set", ""));
+    table_free(table);
+}
+
+static void reply_of_another_shape_gives_no_table(void **state)
+{
+    static const char *const replies[] = {
+        "+OK\r\n", "-ERR no\r\n", "*0\r\n", "*-1\r\n", "*2\r\n:1\r\n$3\r\nget\r\n", "*1\r\n*0\r\n",
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof replies / sizeof *replies; i++)
+        assert_null(table_new(fk_text(replies[i]), (fk_option_list){ 0 }));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rules_hold_for_a_server_that_tells_less),
+        cmocka_unit_test(reply_of_another_shape_gives_no_table),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

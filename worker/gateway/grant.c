@@ -1,0 +1,100 @@
+#include "worker/gateway/grant.h"
+
+#include "worker/gateway/url.h"
+
+#include <openssl/crypto.h>
+
+#include <ctype.h>
+
+static const struct grant *match(const struct grant *grants, size_t count, fk_bytes token)
+{
+    for (const struct grant *grant = grants; grant < grants + count; grant++)
+        if (token.len == grant->token.len &&
+            CRYPTO_memcmp(token.ptr, grant->token.ptr, token.len) == 0)
+            return grant;
+    return NULL;
+}
+
+static bool find_bearer_token(const fk_http_request *request, fk_bytes *token)
+{
+    const fk_bytes *field = fk_http_find_header(request, FK_LIT("authorization"));
+    fk_bytes scheme;
+
+    if (!field)
+        return false;
+    *token = *field;
+    fk_split(token, ' ', &scheme);
+    while (token->len && token->ptr[0] == ' ')
+        *token = fk_skip(*token, 1);
+    return fk_equal_nocase(scheme, FK_LIT("bearer"));
+}
+
+static bool find_query_token(fk_bytes query, fk_buf *token, struct refusal *why)
+{
+    struct url_parameter parameter;
+
+    while (url_next_parameter(&query, &parameter))
+        if (fk_equal(parameter.name, FK_LIT("_token")))
+            return url_decode(parameter.value, token, why);
+    return false;
+}
+
+const struct grant *grant_find(const struct grant *grants, size_t count,
+                               const fk_http_request *request, struct refusal *why)
+{
+    fk_buf decoded = { 0 };
+    fk_bytes token;
+    bool given = find_bearer_token(request, &token);
+
+    if (!given) {
+        given = find_query_token(request->query, &decoded, why);
+        token = fk_buf_bytes(&decoded);
+    }
+
+    const struct grant *grant = given ? match(grants, count, token) : NULL;
+    if (decoded.failed)
+        refuse_for_memory(why);
+    else if (!grant && given)
+        refuse(why, 401, "Unauthorized: the token is not valid");
+    else if (!grant)
+        refuse(why, 401, "Unauthorized: send a token as 'Authorization: Bearer TOKEN'");
+    fk_buf_clear(&decoded);
+    return grant;
+}
+
+static void forbid(const struct command *command, const char *reason, struct refusal *why)
+{
+    char name[COMMAND_NAME_SIZE];
+
+    for (size_t i = 0; i < sizeof name; i++)
+        name[i] = (char)(command->name[i] == '|' ? ' ' : toupper((unsigned char)command->name[i]));
+    refuse(why, 403, "NOPERM %s is refused: %s", name, reason);
+}
+
+const struct command *grant_admit(const struct grant *grant, fk_bytes entry, struct frame *frame,
+                                  struct refusal *why)
+{
+    if (entry.ptr[0] == '-') {
+        fk_bytes text = fk_resp_next(&entry).text;
+        refuse(why, 400, "%.*s", (int)text.len, text.ptr);
+        return NULL;
+    }
+
+    *frame = frame_open(entry);
+    const struct command *command = table_find(grant->backend->table, frame);
+
+    if (!command || command->kind == COMMAND_FORBIDDEN_NAME) {
+        int shown = frame->name.len < COMMAND_NAME_SIZE ? (int)frame->name.len : COMMAND_NAME_SIZE;
+        refuse(why, 400, "ERR unknown command '%.*s'", shown, frame->name.ptr);
+        backend_doubt(grant->backend); /* a module may have brought it since */
+    } else if (command->kind == COMMAND_CHANGES_LINK) {
+        forbid(command, "it would change a link that all clients share", why);
+    } else if (grant->read_only && !command->for_readers) {
+        forbid(command, "the token is read-only", why);
+    } else if (command->kind == COMMAND_ADMINISTRATIVE) {
+        forbid(command, "it is administrative, and fyke was not started with --allow for it", why);
+    } else {
+        return command;
+    }
+    return NULL;
+}

@@ -1,0 +1,27 @@
+/* Tokens, and what each one grants. */
+#ifndef WORKER_GATEWAY_GRANT_H
+#define WORKER_GATEWAY_GRANT_H
+
+#include "worker/gateway/backend.h"
+
+#include <fyke/http.h>
+
+struct grant {
+    fk_bytes token;
+    bool read_only;
+    struct backend *backend;
+    struct scripts *scripts;
+};
+
+/* The grant whose token the request carries, or NULL. */
+const struct grant *grant_find(const struct grant *grants, size_t count,
+                               const fk_http_request *request, struct refusal *why);
+
+/*
+ * Decides on one entry of a translated request: a command, or an error in its place. Returns the
+ * command's description, having filled in `frame`, or NULL. The backend must have its table.
+ */
+const struct command *grant_admit(const struct grant *grant, fk_bytes entry, struct frame *frame,
+                                  struct refusal *why);
+
+#endif

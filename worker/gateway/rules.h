@@ -1,0 +1,39 @@
+/* What the gateway makes of each command: the server's flags, corrected where they mislead. */
+#ifndef WORKER_GATEWAY_RULES_H
+#define WORKER_GATEWAY_RULES_H
+
+#include <fyke/bytes.h>
+#include <fyke/option.h>
+
+enum { COMMAND_NAME_SIZE = 64 };
+
+enum command_kind {
+    COMMAND_ORDINARY,
+    COMMAND_BLOCKING,
+    COMMAND_ADMINISTRATIVE,
+    COMMAND_CHANGES_LINK,
+    COMMAND_FORBIDDEN_NAME, /* Redis takes it for an attack, and closes the link */
+};
+
+/* What a command's first arguments are. */
+enum script_use { SCRIPT_NONE, SCRIPT_TEXT, SCRIPT_HASH, SCRIPT_LOAD, SCRIPT_EXISTS };
+
+struct command {
+    char name[COMMAND_NAME_SIZE]; /* in lower case; a subcommand's is like "config|get" */
+    int arity;                    /* its words, or minus their least number */
+    enum command_kind kind;
+    enum script_use script;
+    bool for_readers; /* a read-only token may send it */
+    bool has_subcommands;
+};
+
+/* Fills in what follows from the name, the server's flags (a RESP array) and --allow. */
+void rules_classify(struct command *command, fk_bytes flags, fk_option_list allowed);
+
+/* Whether --allow can take this name: nothing lifts the refusal of what changes the link. */
+bool rules_can_allow(const char *name);
+
+/* Whether the command would block, given these arguments in RESP. */
+bool rules_would_block(const struct command *command, fk_bytes args);
+
+#endif
