@@ -42,7 +42,8 @@ class Cpu:
     @contextlib.contextmanager
     def prepare(self, setting: Setting) -> Iterator[Sampler]:
         with servers.start(self.program, setting.redis) as server:
-            self._sample(server, replace(setting, seconds=self.program.warm_up))
+            for _ in range(self.program.warm_ups):
+                self._sample(server, replace(setting, seconds=1))
             yield lambda: self._sample(server, setting)
 
     def _sample(self, server: Running, setting: Setting) -> Sample:

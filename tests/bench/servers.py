@@ -34,7 +34,7 @@ class Program:
     command: tuple[str | Path, ...]
     configuration: str | None = None  # a file of peers/, which is copied to $folder
     workers: int = 1
-    warm_up: float = 0.5  # seconds
+    warm_ups: int = 1  # whole rounds, since a JIT compiler must see connections close too
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ GATEWAY_FLOOR = Program((PEERS / "http_floor", "$port", "$redis_port"))
 
 LIBUV = Program((PEERS / "echo_libuv", "$port"))
 H2O = Program((PEERS / "http_h2o", "$port"))
-NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_up=10)
-NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_up=10)
+NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_ups=10)
+NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_ups=10)
 NGINX = Program(("/usr/sbin/nginx", "-estderr", "-p$folder", "-cnginx.conf"), "nginx.conf")
 WEBDIS = Program(("webdis", "webdis.json"), "webdis.json")
 
