@@ -62,7 +62,6 @@ static void keep_serving(fk_master *master, fk_time now)
     fk__crew_sweep(&master->crew);
     wake_by(master, fk__crew_fill_seats(&master->crew));
     fk__dispatch(&master->dispatcher, &master->crew.members, master->settings.dispatch);
-    fk__crew_sweep(&master->crew);
     fk__endpoints_pause(&master->endpoints, master->dispatcher.count > 0);
 }
 

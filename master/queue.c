@@ -3,7 +3,10 @@
 
 #include "lib/ipc/control.h"
 
+#include <fyke/log.h>
+
 #include <errno.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -80,10 +83,15 @@ size_t fk__queue_send(fk__queue *queue, const fk__handoff *batch, size_t count)
 size_t fk__queue_take_back(fk__queue *queue, fk__handoff *batch, size_t count)
 {
     int taken = fk__handoff_receive(queue->far_end, batch, count);
-    if (taken < 0)
-        return 0;
-    queue->handed -= (size_t)taken;
-    return (size_t)taken;
+    size_t intact = 0;
+    for (int i = 0; i < taken; i++) {
+        queue->handed--;
+        if (batch[i].fd >= 0)
+            batch[intact++] = batch[i];
+        else
+            fk_log(FK_LOG_WARN, "cannot take a connection back: %s", strerror(-batch[i].fd));
+    }
+    return intact;
 }
 
 bool fk__queue_is_empty(const fk__queue *queue)

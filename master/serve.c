@@ -1,14 +1,15 @@
 /* fk_serve(): from the command line to bound addresses, and what the hooks may ask meanwhile. */
 #include "master/help.h"
 #include "master/master.h"
+#include "master/title.h"
 
 #include <fyke/log.h>
 
 #include <bsd/libutil.h>
 #include <bsd/stdlib.h>
-#include <bsd/unistd.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -105,8 +106,8 @@ static int start(fk_master *master, const fk_server *server)
         note_inherited_descriptors(master) < 0)
         return EXIT_FAILURE;
 
-    setproctitle("-%s: master %s", master->blueprint.name,
-                 fk_address_format(fk_master_address(master, 0), address));
+    fk__title_set(master->blueprint.name, "master",
+                  fk_address_format(fk_master_address(master, 0), address));
     return fk__master_run(master);
 }
 
@@ -136,10 +137,9 @@ static int obey(fk_master *master, const fk_server *server, int argc, char **arg
 
 int fk_serve(int argc, char **argv, const fk_server *server)
 {
-    /* This moves the arguments to the heap, and the first title wipes them, secrets included. */
-    setproctitle_init(argc, argv, environ);
+    fk__title_init(argc, argv);
     const char *name = server->name ? server->name : getprogname();
-    setproctitle("-%s: master", name);
+    fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 
     fk_master master = {
         .blueprint = { .name = name, .server = server, .settings = &master.settings },

@@ -2,17 +2,18 @@
 #include "master/spawn.h"
 
 #include "master/machine.h"
+#include "master/title.h"
 #include "worker/worker.h"
 
 #include <fyke/log.h>
 
-#include <bsd/unistd.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 const char *fk__spawn_failure(int err)
 {
@@ -59,7 +60,9 @@ static void unblock_child_signal(void)
 
 static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
 {
-    setproctitle("-%s: worker %d", blueprint->name, seat);
+    char number[16];
+    snprintf(number, sizeof number, "%d", seat);
+    fk__title_set(blueprint->name, "worker", number);
     unblock_child_signal();
     if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
         schedule(blueprint->settings, seat) < 0)

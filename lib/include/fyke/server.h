@@ -57,8 +57,9 @@ typedef struct {
 
 /*
  * Reads the options and serves until TERM or INT. Call it once, before starting any thread, with
- * main()'s own arguments: it overwrites their strings with the process title. Returns in the master
- * alone, with an exit status: 0, 1 for a failure or 2 for a usage error, having said why.
+ * main()'s own arguments. The process title overwrites their strings and those that getenv() has
+ * returned so far; later calls of getenv() work as usual. Returns in the master alone, with an exit
+ * status: 0, 1 for a failure or 2 for a usage error, having said why.
  */
 int fk_serve(int argc, char **argv, const fk_server *server);
 

@@ -1,0 +1,24 @@
+/* Process titles, by libbsd. */
+#include "master/title.h"
+
+#include <bsd/unistd.h>
+#include <string.h>
+
+static char *title;
+static size_t program_length;
+
+void fk__title_init(int argc, char **argv)
+{
+    title = argv[0];
+    program_length = strlen(title);
+    setproctitle_init(argc, argv, environ);
+}
+
+void fk__title_set(const char *name, const char *role, const char *detail)
+{
+    setproctitle("-%s: %s %s", name, role, detail);
+
+    /* libbsd leaves a dot where a longer argv[0] ended, and ps would show it. */
+    if (strlen(title) < program_length)
+        title[program_length] = '\0';
+}

@@ -1,0 +1,10 @@
+/* What ps shows for the master and its workers. */
+#ifndef MASTER_TITLE_H
+#define MASTER_TITLE_H
+
+/* Moves the arguments but the first, and the environment, to the heap. Titles overwrite them. */
+void fk__title_init(int argc, char **argv);
+
+void fk__title_set(const char *name, const char *role, const char *detail);
+
+#endif
