@@ -1,6 +1,13 @@
 """What /proc says about a process. One that is gone has no state, children or command line."""
 
+import contextlib
+import os
+import resource
+import signal
+from collections.abc import Callable
 from pathlib import Path
+
+from .waiting import wait_until
 
 
 def _read(pid: int, name: str) -> str:
@@ -32,3 +39,27 @@ def children(parent: int) -> list[int]:
 
 def command_line(pid: int) -> str:
     return _read(pid, "cmdline").replace("\0", " ").strip()
+
+
+def descriptors(pid: int) -> list[str]:
+    """What each open descriptor refers to, such as "socket:[1234]"."""
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
+    return targets
+
+
+def cpu_seconds(pid: int) -> float:
+    return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def suspend(pid: int) -> None:
+    """Sends STOP, and waits until it has taken effect."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state(pid) == "T", f"process {pid} to stop")
+
+
+def limited(kind: int, soft: int, hard: int | None = None) -> Callable[[], None]:
+    """A preexec_fn that sets a resource limit."""
+    return lambda: resource.setrlimit(kind, (soft, soft if hard is None else hard))

@@ -1,0 +1,24 @@
+"""Talking to programs/puppet.c, which answers each line with its worker's pid."""
+
+import socket
+
+PUPPET = "tests/e2e/programs/puppet"
+
+
+def answer(stream: socket.socket) -> int:
+    """Reads one answer."""
+    line = b""
+    while not line.endswith(b"\n"):
+        byte = stream.recv(1)
+        assert byte, "the server closed the connection"
+        line += byte
+    return int(line)
+
+
+def ask(stream: socket.socket, command: str = "") -> int:
+    return answer(send(stream, command))
+
+
+def send(stream: socket.socket, command: str = "") -> socket.socket:
+    stream.sendall(f"{command}\n".encode())
+    return stream
