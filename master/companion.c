@@ -56,7 +56,7 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
     if (pid == 0)
         become_companion(companion->config.argv, master);
     if (pid < 0) {
-        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->config.argv[0], strerror(errno));
+        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->config.name, strerror(errno));
         companion->failed = true;
         fk__backoff_note(&companion->backoff, now, 0);
         return companion->backoff.not_before;
@@ -77,7 +77,7 @@ int fk__companion_poll(fk__companion *companion, fk_time now)
     fk_time timeout = config->start_timeout ? config->start_timeout : DEFAULT_START_TIMEOUT;
     if (!companion->pid || now - companion->started_at < timeout)
         return -EAGAIN;
-    fk_log(FK_LOG_ERROR, "%s was not ready after %g s", config->argv[0], (double)timeout / 1e9);
+    fk_log(FK_LOG_ERROR, "%s was not ready after %g s", config->name, (double)timeout / 1e9);
     return -ESRCH;
 }
 
@@ -107,7 +107,7 @@ void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time
     char fate[FK__FATE_SIZE];
     bool obeyed = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
     fk_log(companion->kill_at && obeyed ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
-           companion->config.argv[0], pid, fk__child_fate(status, fate));
+           companion->config.name, pid, fk__child_fate(status, fate));
     kill(-pid, SIGKILL); /* whatever it left in its group */
     companion->pid = 0;
     companion->failed = true;

@@ -38,19 +38,17 @@ static int add(fk__endpoints *endpoints, fk_listener listener, uint32_t index)
     return 0;
 }
 
-int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server, fk_option_list main)
+int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_listener *listeners, size_t count,
+                          fk_option_list main_addresses)
 {
-    fk_listener listener = { .pipeline = server->pipeline,
-                             .filters = server->filters,
-                             .socket = server->socket,
-                             .backlog = server->backlog };
+    fk_listener first = listeners[0];
     int err = 0;
-    for (size_t i = 0; i < main.count && !err; i++) {
-        listener.address = main.items[i];
-        err = add(endpoints, listener, 0);
+    for (size_t i = 0; i < main_addresses.count && !err; i++) {
+        first.address = main_addresses.items[i];
+        err = add(endpoints, first, 0);
     }
-    for (uint32_t i = 0; server->listeners && server->listeners[i].address && !err; i++)
-        err = add(endpoints, server->listeners[i], i + 1);
+    for (uint32_t i = 1; i < count && !err; i++)
+        err = add(endpoints, listeners[i], i);
     return err;
 }
 

@@ -22,7 +22,8 @@ typedef struct {
 } fk__endpoints;
 
 /* The steps, in order, from a zeroed struct. Each returns 0, or logs why not and returns -errno. */
-int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server, fk_option_list main);
+int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_listener *listeners, size_t count,
+                          fk_option_list main_addresses);
 int fk__endpoints_bind(fk__endpoints *endpoints);
 int fk__endpoints_open(fk__endpoints *endpoints, fk_loop *loop, fk__dispatcher *dispatcher);
 

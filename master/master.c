@@ -95,7 +95,7 @@ static fk__phase await_companion(fk_master *master, fk_time now)
 
 static void announce(fk_master *master)
 {
-    const fk_server *server = master->blueprint.server;
+    const fk_server *server = master->server;
     char text[FK_ADDRESS_TEXT_SIZE];
     if (server->on_ready)
         server->on_ready(master, server->arg);

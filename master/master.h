@@ -17,6 +17,7 @@ typedef enum {
 } fk__phase;
 
 struct fk_master {
+    const fk_server *server;
     fk__settings settings;
     fk__blueprint blueprint;
     struct pidfh *pid_file;

@@ -59,7 +59,7 @@ static int give(fk__options *options, fk__option_entry *entry, const char *sourc
         return refuse(options, "%s: expected %s", source, expected);
     if (err == -EINVAL)
         return refuse(options, "%s: expected %s, not '%s'", source, expected, text);
-    if (row.list)
+    if (entry->row.list)
         *entry->row.list = entry->items;
     entry->given = true;
     return err;

@@ -38,6 +38,8 @@ int fk_master_add_companion(fk_master *master, const fk_companion *companion)
     if (master->companion.config.argv)
         return -EEXIST;
     master->companion.config = *companion;
+    if (!companion->name)
+        master->companion.config.name = companion->argv[0];
     return 0;
 }
 
@@ -88,12 +90,40 @@ static int note_inherited_descriptors(fk_master *master)
     return err;
 }
 
+/* Puts the main listener and the further ones in one table, for the workers and the endpoints. */
+static int gather_listeners(fk_master *master, const fk_server *server)
+{
+    size_t count = 1;
+    while (server->listeners && server->listeners[count - 1].address)
+        count++;
+    fk_listener *listeners = calloc(count, sizeof *listeners);
+    if (!listeners) {
+        fk_log(FK_LOG_ERROR, "cannot start the master: %s", strerror(ENOMEM));
+        return -ENOMEM;
+    }
+
+    listeners[0] = (fk_listener){ .pipeline = server->pipeline,
+                                  .filters = server->filters,
+                                  .socket = server->socket,
+                                  .backlog = server->backlog };
+    for (size_t i = 1; i < count; i++)
+        listeners[i] = server->listeners[i - 1];
+    master->blueprint.worker =
+        (fk__worker_config){ .listeners = listeners,
+                             .listener_count = count,
+                             .on_start = server->on_worker_start,
+                             .on_stop = server->on_worker_stop,
+                             .arg = server->arg,
+                             .drain_timeout = master->settings.drain_timeout };
+    return fk__endpoints_resolve(&master->endpoints, listeners, count, master->settings.listen);
+}
+
 static int start(fk_master *master, const fk_server *server)
 {
     char address[FK_ADDRESS_TEXT_SIZE];
     fk_log_set_level((fk_log_level)master->settings.log_level);
     fk__descriptors_prepare();
-    if (fk__endpoints_resolve(&master->endpoints, server, master->settings.listen) < 0)
+    if (gather_listeners(master, server) < 0)
         return EXIT_FAILURE;
 
     int err = server->on_configure ? server->on_configure(master, server->arg) : 0;
@@ -142,13 +172,15 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 
     fk_master master = {
-        .blueprint = { .name = name, .server = server, .settings = &master.settings },
+        .server = server,
+        .blueprint = { .name = name, .settings = &master.settings },
     };
     int status = obey(&master, server, argc, argv);
 
     fk__endpoints_free(&master.endpoints);
     if (master.pid_file)
         pidfile_remove(master.pid_file);
+    free(master.blueprint.worker.listeners);
     free(master.blueprint.inherited.fds);
     fk__options_free(&master.settings.options);
     return status;

@@ -3,7 +3,6 @@
 
 #include "master/machine.h"
 #include "master/title.h"
-#include "worker/worker.h"
 
 #include <fyke/log.h>
 
@@ -67,9 +66,7 @@ static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
     if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
         schedule(blueprint->settings, seat) < 0)
         return EXIT_FAILURE;
-
-    fk__worker_config config = { blueprint->server, blueprint->settings->drain_timeout };
-    return fk__worker_run(&config, fds);
+    return fk__worker_run(&blueprint->worker, fds);
 }
 
 static int fork_worker(fk__blueprint *blueprint, fk__member *member, int control)

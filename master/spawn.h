@@ -5,12 +5,13 @@
 #include "master/descriptors.h"
 #include "master/member.h"
 #include "master/settings.h"
+#include "worker/worker.h"
 
 /* What every worker is made from. */
 typedef struct {
     const char *name;
-    const fk_server *server;
     const fk__settings *settings;
+    fk__worker_config worker;
     fk__fd_set inherited; /* the application's descriptors; all others are the master's */
 } fk__blueprint;
 

@@ -82,31 +82,23 @@ static void take_batch(void *arg, unsigned events)
     }
 }
 
-static fk__adoption adoption(fk__intake *intake, const fk_stage *pipeline,
-                             fk_socket_options options)
+int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_listener *listeners,
+                    size_t listener_count)
 {
-    return (fk__adoption){ pipeline, options, count_closed, intake };
-}
-
-int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_server *server)
-{
-    const fk_listener *further = server->listeners;
-    size_t count = 1;
-    while (further && further[count - 1].address)
-        count++;
-
     *intake = (fk__intake){
         .loop = loop,
         .queue = { .ready = take_batch, .arg = intake, .fd = queue },
         .retry = { .run = retry, .arg = intake },
-        .adoptions = calloc(count, sizeof(fk__adoption)),
-        .listener_count = count,
+        .adoptions = calloc(listener_count, sizeof(fk__adoption)),
+        .listener_count = listener_count,
     };
     if (!intake->adoptions)
         return -ENOMEM;
-    intake->adoptions[0] = adoption(intake, server->pipeline, server->socket);
-    for (size_t i = 1; i < count; i++)
-        intake->adoptions[i] = adoption(intake, further[i - 1].pipeline, further[i - 1].socket);
+    for (size_t i = 0; i < listener_count; i++)
+        intake->adoptions[i] = (fk__adoption){ .pipeline = listeners[i].pipeline,
+                                               .options = listeners[i].socket,
+                                               .on_closed = count_closed,
+                                               .arg = intake };
     return room() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }
 

@@ -4,13 +4,11 @@
 
 #include "lib/net/accept.h"
 
-#include <fyke/server.h>
-
 typedef struct {
     fk_loop *loop;
     fk_watch queue;
     fk_timer retry;
-    fk__adoption *adoptions; /* the main listener's, then one for each further one */
+    fk__adoption *adoptions; /* one for each listener */
     size_t listener_count;
 
     bool full;              /* short of descriptors, and so not reading the queue */
@@ -19,7 +17,8 @@ typedef struct {
 } fk__intake;
 
 /* Starts to read `queue`. Returns 0, -EMFILE if no connection would fit, or -errno. */
-int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_server *server);
+int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_listener *listeners,
+                    size_t listener_count);
 
 /* Takes no more connections. */
 void fk__intake_stop(fk__intake *intake);

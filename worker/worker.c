@@ -98,14 +98,15 @@ static bool is_finished(const struct worker *worker)
 static void start(void *arg)
 {
     struct worker *worker = arg;
-    const fk_server *server = worker->config->server;
-    if (server->on_worker_start)
-        worker->error = server->on_worker_start(worker->loop, server->arg);
+    const fk__worker_config *config = worker->config;
+    if (config->on_start)
+        worker->error = config->on_start(worker->loop, config->arg);
 }
 
 static int serve(struct worker *worker, int queue)
 {
-    int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->server);
+    int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
+                              worker->config->listener_count);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)
@@ -134,9 +135,9 @@ static void abort_connections(void *arg)
 static void stop(void *arg)
 {
     struct worker *worker = arg;
-    const fk_server *server = worker->config->server;
-    if (server->on_worker_stop)
-        server->on_worker_stop(worker->loop, server->arg);
+    const fk__worker_config *config = worker->config;
+    if (config->on_stop)
+        config->on_stop(worker->loop, config->arg);
     fk_loop_shutdown(worker->loop, 0, FK__WORKER_STOP_TIMEOUT);
 }
 

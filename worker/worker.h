@@ -2,14 +2,18 @@
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
-#include <fyke/server.h>
+#include <fyke/listener.h>
 
 /* How long a worker goes on after its connections are gone, for on_worker_stop's sake. */
 #define FK__WORKER_STOP_TIMEOUT FK_SECONDS(1)
 
 /* What all workers have in common. */
 typedef struct {
-    const fk_server *server;
+    fk_listener *listeners; /* by the index that comes with each connection */
+    size_t listener_count;
+    int (*on_start)(fk_loop *loop, void *arg); /* as in fk_server */
+    void (*on_stop)(fk_loop *loop, void *arg);
+    void *arg;
     fk_time drain_timeout;
 } fk__worker_config;
 

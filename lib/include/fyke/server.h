@@ -80,6 +80,7 @@ size_t fk_master_worker_memory(const fk_master *master);
  */
 typedef struct {
     const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
+    const char *name;        /* in the log; argv[0] by default */
 
     /* Polled in the master until the first true, so it must not block. NULL is always ready. */
     bool (*is_ready)(void *arg);
