@@ -94,6 +94,8 @@ int private_redis_add(struct private_redis *redis, fk_master *master, const stru
     snprintf(redis->url, sizeof redis->url, "unix:/proc/self/fd/%d/" SOCKET_NAME, folder->fd);
     redis->probe = -1;
     write_command(redis, folder);
-    return fk_master_add_companion(
-        master, &(fk_companion){ .argv = redis->argv, .is_ready = is_ready, .arg = redis });
+    return fk_master_add_companion(master, &(fk_companion){ .name = "redis-server",
+                                                            .argv = redis->argv,
+                                                            .is_ready = is_ready,
+                                                            .arg = redis });
 }
