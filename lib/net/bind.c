@@ -39,6 +39,9 @@ static int start_listening(int fd, const fk_address *address, int backlog)
 
 int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd)
 {
+    if (!fk__socket_options_are_valid(&listener->socket))
+        return -EINVAL;
+
     int opened = fk__socket_open(address->any.sa_family, &listener->socket);
     if (opened < 0)
         return opened;

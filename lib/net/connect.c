@@ -168,35 +168,18 @@ static void look_up(fk_ctx *ctx, const char *address)
     }
 }
 
-/* The channel owns its copy of the options. */
-static int new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
-{
-    fk_socket_options *copy = malloc(sizeof *copy);
-    if (!copy)
-        return -ENOMEM;
-    *copy = options ? *options : (fk_socket_options){ 0 };
-
-    int err = fk__socket_new(out, loop, copy);
-    if (err) {
-        free(copy);
-        return err;
-    }
-    fk__socket *socket = fk__socket_of((*out)->head);
-    socket->on_closed = free;
-    socket->on_closed_arg = copy;
-    return fk__channel_add(*out, FK_PIPELINE({ .handler = &connector_handler }));
-}
-
 int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
                const fk_socket_options *options, fk_ref *last)
 {
     struct candidates numeric = { .count = 1 };
-    int parsed = fk_address_parse(numeric.addresses, address);
+    int parsed = address ? fk_address_parse(numeric.addresses, address) : -EINVAL;
     if (parsed && parsed != -EAGAIN)
         return parsed;
 
     fk__channel *channel;
-    int err = new_client(&channel, loop, options);
+    int err = fk__socket_new_client(&channel, loop, options);
+    if (!err)
+        err = fk__channel_add(channel, FK_PIPELINE({ .handler = &connector_handler }));
     if (err)
         return err;
     fk_ctx *connector = channel->tail.prev;
@@ -205,7 +188,7 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
         return err;
 
     if (last)
-        *last = fk_ref_of(channel->tail.prev);
+        *last = fk__channel_last(channel);
     if (parsed == -EAGAIN)
         look_up(connector, address);
     else

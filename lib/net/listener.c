@@ -118,7 +118,7 @@ int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage a
     if (err)
         return err;
     if (out)
-        *out = fk_ref_of(channel->tail.prev);
+        *out = fk__channel_last(channel);
     watch_unless_paused(head);
     fk__channel_activate(channel);
     return 0;
@@ -131,8 +131,7 @@ static void serve_here(fk_ctx *ctx, fk_msg msg)
     if (!accepted || *accepted->fd < 0)
         return;
 
-    int err = fk__socket_serve(fk_loop_of(ctx), *accepted->fd, &listener->socket,
-                               &(fk__adoption){ .pipeline = listener->pipeline });
+    int err = fk__socket_serve(fk_loop_of(ctx), *accepted->fd, listener);
     *accepted->fd = -1;
     if (err)
         fk_log(FK_LOG_WARN, "cannot serve a connection: %s", strerror(-err));

@@ -1,11 +1,23 @@
-/* Opening a socket with the options that the kernel keeps. */
+/* Checking a socket's options, and opening one with those that the kernel keeps. */
 #include "lib/net/socket.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-enum { DEFAULT_KEEPALIVE = 300 };
+enum { DEFAULT_HIGH_WATER = 64 * 1024, DEFAULT_KEEPALIVE = 300 };
+
+size_t fk__socket_high_water(const fk_socket_options *options)
+{
+    return options->high_water ? options->high_water : DEFAULT_HIGH_WATER;
+}
+
+bool fk__socket_options_are_valid(const fk_socket_options *options)
+{
+    return options->low_water <= fk__socket_high_water(options) && options->write_timeout >= 0 &&
+           options->connect_timeout >= 0 && options->send_buffer >= 0 &&
+           options->receive_buffer >= 0;
+}
 
 /* A value of 0 or less leaves the kernel's default. */
 static bool set(int fd, int level, int name, int value)

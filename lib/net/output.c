@@ -1,20 +1,12 @@
-/* Writing a socket: the queue, its water marks, gathered sends, and the end of the output. */
+/* Writing a socket: water marks, waiting for room, and the end of the output. */
 #include "lib/net/socket.h"
-
-#include <fyke/log.h>
+#include "lib/pipeline/completion.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-enum {
-    DEFAULT_HIGH_WATER = 64 * 1024,
-    DEFAULT_MAX_QUEUED = 64 << 20,
-    DEFAULT_WRITE_SECONDS = 60,
-    MAX_SENDS = 16,
-    MAX_SEGMENTS = 256,
-    MAX_LINGER_SECONDS = 30,
-};
+enum { DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_WRITE_SECONDS = 60, MAX_LINGER_SECONDS = 30 };
 
 /* A message, so that it keeps its place behind what other handlers still hold. */
 static const fk_type end_of_output = { .name = "end of output" };
@@ -24,60 +16,63 @@ void fk_end_output(fk_ctx *ctx)
     fk_write(ctx, (fk_msg){ .type = &end_of_output });
 }
 
-static size_t high_water(const fk_socket_options *options)
-{
-    return options->high_water ? options->high_water : DEFAULT_HIGH_WATER;
-}
-
 static bool can_be_writable_again(const fk_ctx *head)
 {
     const fk_socket_options *options = fk__socket_options(head);
 
-    return head->channel->unwritable && !head->channel->closing &&
-           fk__socket_of(head)->output.len <=
-               (options->low_water ? options->low_water : high_water(options) / 2);
+    return head->full && !head->channel->closing &&
+           fk__queue_backlog(&fk__socket_of(head)->output) <=
+               (options->low_water ? options->low_water : fk__socket_high_water(options) / 2);
 }
 
 /* A client that stopped reading on full output could deadlock with a server that does the same. */
 static void check_high_water(fk_ctx *head, const fk__socket *socket)
 {
-    if (head->channel->unwritable || socket->output.len <= high_water(fk__socket_options(head)))
+    if (head->full ||
+        fk__queue_backlog(&socket->output) <= fk__socket_high_water(fk__socket_options(head)))
         return;
-    head->channel->unwritable = true;
     if (socket->accepted)
         fk_pause(head);
-    fk_fire_writability(head, false);
+    fk__channel_set_full(head, true);
 }
 
 void fk__socket_check_low_water(fk_ctx *head)
 {
     if (!can_be_writable_again(head))
         return;
-    head->channel->unwritable = false;
     fk_resume(head);
-    fk_fire_writability(head, true);
+    fk__channel_set_full(head, false);
 }
 
 static int enqueue(fk__socket *socket, const fk_socket_options *options, fk_msg msg)
 {
-    if (socket->output.len > (options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED))
-        return -ENOBUFS;
-    if (msg.type == &fk_bytes_type)
-        return fk_chain_add(&socket->output, *FK_AS(fk_bytes, msg));
-    if (msg.type == &fk_chain_type)
-        return fk_chain_add_all(&socket->output, FK_AS(fk_chain, msg));
+    size_t max_queued = options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED;
+
     if (msg.type == &end_of_output) {
         socket->output_ending = true;
         return 0;
     }
-    fk_log(FK_LOG_ERROR, "no handler encoded a message of type %s for the socket", msg.type->name);
-    return -EINVAL;
+    if (fk__queue_memory(&socket->output) > max_queued)
+        return -ENOBUFS;
+    return fk__queue_add(&socket->output, msg);
+}
+
+/* After the end of the output, a receipt is still good until a write has been dropped. */
+static bool is_too_late(fk_ctx *head, fk__socket *socket, fk_msg msg)
+{
+    if (!socket->output_ending || msg.type == &end_of_output)
+        return false;
+    if (msg.type != &fk__receipt_type)
+        socket->dropped = true;
+    else if (socket->dropped)
+        fk__completions_reach(head->channel, msg, -EPIPE);
+    return socket->dropped;
 }
 
 void fk__socket_write(fk_ctx *head, fk_msg msg)
 {
     fk__socket *socket = fk__socket_of(head);
-    if (socket->output_ending || head->channel->closing)
+    if (head->channel->closing || is_too_late(head, socket, msg))
         return;
 
     int err = enqueue(socket, fk__socket_options(head), msg);
@@ -88,41 +83,6 @@ void fk__socket_write(fk_ctx *head, fk_msg msg)
     if (!socket->reading)
         fk__channel_flush_later(head->channel);
     check_high_water(head, socket);
-}
-
-/* Returns how many bytes went, or -1 and errno. Stores how many were offered. */
-static ssize_t send_front(int fd, const fk_chain *output, size_t *offered)
-{
-    if (output->first == output->last) {
-        *offered = output->len;
-        return send(fd, fk_chain_part_bytes(output->first).ptr, output->len, MSG_NOSIGNAL);
-    }
-
-    struct iovec segments[MAX_SEGMENTS];
-    struct msghdr message = { .msg_iov = segments };
-    *offered = 0;
-    for (const fk_chain_part *part = output->first; part && message.msg_iovlen < MAX_SEGMENTS;
-         part = fk_chain_part_next(part)) {
-        fk_bytes bytes = fk_chain_part_bytes(part);
-        segments[message.msg_iovlen++] = (struct iovec){ (void *)bytes.ptr, bytes.len };
-        *offered += bytes.len;
-    }
-    return sendmsg(fd, &message, MSG_NOSIGNAL);
-}
-
-/* Sends until the queue is empty, the socket is full, or others have waited long enough. */
-static int send_some(fk__socket *socket)
-{
-    for (int sends = 0; socket->output.len && sends < MAX_SENDS; sends++) {
-        size_t offered;
-        ssize_t sent = send_front(socket->watch.fd, &socket->output, &offered);
-        if (sent < 0)
-            return errno == EAGAIN || errno == EINTR ? 0 : -errno;
-        fk_chain_consume(&socket->output, (size_t)sent);
-        if ((size_t)sent < offered)
-            break;
-    }
-    return 0;
 }
 
 static void set_blocked(fk_ctx *head, fk__socket *socket, bool blocked)
@@ -160,14 +120,16 @@ void fk__socket_send(fk_ctx *head)
     if (socket->watch.fd < 0 || head->channel->ended)
         return;
 
-    int err = send_some(socket);
+    int err = fk__queue_send(&socket->output, socket->watch.fd, head->channel);
     if (err) {
         fk_fail(head, err);
         return;
     }
-    if (socket->output.len || socket->blocked)
-        set_blocked(head, socket, socket->output.len > 0);
-    if (!socket->output.len && (socket->output_ending || head->channel->closing))
+
+    bool empty = fk__queue_is_empty(&socket->output);
+    if (!empty || socket->blocked)
+        set_blocked(head, socket, !empty);
+    if (empty && (socket->output_ending || head->channel->closing))
         end_output(head, socket);
     if (can_be_writable_again(head))
         fk__channel_wake(head->channel);
@@ -196,13 +158,13 @@ static void linger(fk_ctx *head, fk__socket *socket)
 void fk__socket_meet_deadline(fk_ctx *head)
 {
     fk__socket *socket = fk__socket_of(head);
-    size_t queued = socket->output.len;
+    uint64_t backlog = fk__queue_backlog(&socket->output);
 
     if (socket->lingering) {
         linger(head, socket);
         return;
     }
     fk__socket_send(head);
-    if (socket->output.len == queued)
+    if (fk__queue_backlog(&socket->output) == backlog)
         fk_fail(head, -ETIMEDOUT);
 }

@@ -2,12 +2,17 @@
 #include "lib/net/socket.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static void on_ready(void *arg, unsigned events)
 {
     fk_ctx *head = arg;
 
+    if (head->channel->ended) { /* it may be waiting for an offloaded handler */
+        fk_watch_set(head->channel->loop, &fk__socket_of(head)->watch, 0);
+        return;
+    }
     if (events & FK_WRITABLE)
         fk__socket_send(head);
     if (events & FK_READABLE && !head->channel->ended)
@@ -32,10 +37,21 @@ static void on_close(fk_ctx *head)
     fk__socket *socket = fk__socket_of(head);
 
     head->channel->closing = true;
-    if (socket->watch.fd < 0 && socket->output.len == 0)
+    if (socket->watch.fd < 0 && fk__queue_is_empty(&socket->output))
         fk_abort(head);
     fk__socket_watch(head);
     fk__channel_flush_later(head->channel);
+}
+
+static const fk__adoption *adoption_of(const fk_ctx *head)
+{
+    return (const fk__adoption *)((const char *)head->cfg - offsetof(fk__adoption, options));
+}
+
+static void report_closed(const fk__adoption *adoption)
+{
+    if (adoption->on_closed)
+        adoption->on_closed(adoption->arg);
 }
 
 static void on_removed(fk_ctx *head)
@@ -45,9 +61,12 @@ static void on_removed(fk_ctx *head)
     fk_watch_set(head->channel->loop, &socket->watch, 0);
     if (socket->watch.fd >= 0)
         close(socket->watch.fd);
-    fk_chain_clear(&socket->output);
-    if (socket->on_closed)
-        socket->on_closed(socket->on_closed_arg);
+    socket->watch.fd = -1;
+    fk__queue_clear(&socket->output);
+    if (socket->adopted)
+        report_closed(adoption_of(head));
+    else if (!socket->accepted)
+        free(fk_config(head));
 }
 
 static int descriptor(const fk_ctx *head)
@@ -69,7 +88,7 @@ static const fk__transport transport = {
     .descriptor = descriptor,
 };
 
-int fk__socket_new(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+static int new_channel(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
 {
     int err = fk__channel_new(out, loop, &transport, &fk__tail, options);
     if (err)
@@ -80,6 +99,19 @@ int fk__socket_new(fk__channel **out, fk_loop *loop, const fk_socket_options *op
     return 0;
 }
 
+int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+{
+    fk_socket_options *copy = malloc(sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+    *copy = options ? *options : (fk_socket_options){ 0 };
+
+    int err = fk__socket_options_are_valid(copy) ? new_channel(out, loop, copy) : -EINVAL;
+    if (err)
+        free(copy);
+    return err;
+}
+
 void fk__socket_start(fk__channel *channel, int fd)
 {
     fk__socket_of(channel->head)->watch.fd = fd;
@@ -88,32 +120,42 @@ void fk__socket_start(fk__channel *channel, int fd)
     fk__channel_activate(channel);
 }
 
-int fk__socket_serve(fk_loop *loop, int fd, const fk_socket_options *options,
-                     const fk__adoption *adoption)
+static int serve(fk__channel *channel, int fd, const fk_stage *pipeline)
 {
-    fk__channel *channel;
-    int err = fk__socket_new(&channel, loop, options);
-    if (err) {
-        close(fd);
-        if (adoption->on_closed)
-            adoption->on_closed(adoption->arg);
-        return err;
-    }
-
     fk__socket *socket = fk__socket_of(channel->head);
+
     socket->watch.fd = fd;
     socket->accepted = true;
-    socket->on_closed = adoption->on_closed;
-    socket->on_closed_arg = adoption->arg;
-    err = fk__channel_add(channel, adoption->pipeline);
+    int err = fk__channel_add(channel, pipeline);
     if (!err)
         fk__socket_start(channel, fd);
     return err;
 }
 
+int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener)
+{
+    fk__channel *channel;
+    int err = new_channel(&channel, loop, &listener->socket);
+
+    if (err) {
+        close(fd);
+        return err;
+    }
+    return serve(channel, fd, listener->pipeline);
+}
+
 int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
 {
-    return fk__socket_serve(loop, fd, &adoption->options, adoption);
+    fk__channel *channel;
+    int err = new_channel(&channel, loop, &adoption->options);
+
+    if (err) {
+        close(fd);
+        report_closed(adoption);
+        return err;
+    }
+    fk__socket_of(channel->head)->adopted = true;
+    return serve(channel, fd, adoption->pipeline);
 }
 
 static void visit_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))

@@ -3,6 +3,7 @@
 #define LIB_NET_SOCKET_H
 
 #include "lib/net/accept.h"
+#include "lib/net/queue.h"
 #include "lib/net/receive_size.h"
 #include "lib/pipeline/channel.h"
 
@@ -10,12 +11,11 @@
 
 typedef struct {
     fk_watch watch; /* its descriptor is -1 until connected */
-    fk_chain output;
-    void (*on_closed)(void *arg);
-    void *on_closed_arg;
+    fk__queue output;
     fk__receive_size receive_size;
     uint8_t seconds_lingered;
     bool accepted : 1;
+    bool adopted : 1; /* its options are those of a fk__adoption */
     bool draining : 1;
     bool reading : 1;     /* a flush will follow this batch of reads */
     bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
@@ -23,6 +23,7 @@ typedef struct {
     bool blocked : 1;       /* output waits for the socket to take more */
     bool output_ending : 1; /* when the queue is empty */
     bool output_ended : 1;
+    bool dropped : 1; /* a write, for coming after the end */
     bool lingering : 1;
     bool heard : 1; /* from the peer, during this second of lingering */
 } fk__socket;
@@ -49,13 +50,12 @@ static inline void fk__socket_watch(fk_ctx *head)
         fk_fail(head, err);
 }
 
-/* socket.c. A new channel has no descriptor yet, and `options` must outlive it. */
-int fk__socket_new(fk__channel **out, fk_loop *loop, const fk_socket_options *options);
+/* socket.c. A client channel has no descriptor until it starts, and its own copy of `options`. */
+int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options);
 void fk__socket_start(fk__channel *channel, int fd);
 
-/* fk__socket_adopt(), with `options` in the place of the adoption's, which need not last. */
-int fk__socket_serve(fk_loop *loop, int fd, const fk_socket_options *options,
-                     const fk__adoption *adoption);
+/* Like fk__socket_adopt(), for a listener on this loop. */
+int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 
 /* input.c: the socket is readable. */
 void fk__socket_receive(fk_ctx *head);
@@ -67,7 +67,11 @@ void fk__socket_send(fk_ctx *head); /* a flush that does not wait to be told the
 void fk__socket_check_low_water(fk_ctx *head);
 void fk__socket_meet_deadline(fk_ctx *head);
 
-/* options.c: a non-blocking stream socket with the kernel-side options set, or -errno. */
+/* options.c */
+size_t fk__socket_high_water(const fk_socket_options *options);
+bool fk__socket_options_are_valid(const fk_socket_options *options);
+
+/* A non-blocking stream socket with the kernel-side options set, or -errno. */
 int fk__socket_open(int family, const fk_socket_options *options);
 
 #endif

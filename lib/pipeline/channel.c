@@ -1,4 +1,6 @@
 /* A channel's life, and the work that its handlers' marks leave for the loop. */
+#include "lib/pipeline/attribute.h"
+#include "lib/pipeline/completion.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
 
@@ -17,14 +19,36 @@ static void free_removed(fk__channel *channel)
     }
 }
 
-static void end(fk__channel *channel)
+static void fire_end(fk__channel *channel)
 {
+    channel->end_fired = true;
     if (channel->error)
         fk_fire_error(channel->head, channel->error);
     if (channel->active)
         fk_fire_inactive(channel->head);
+}
+
+/* A held context may have events yet to pass on. Its removal brings the loop back here. */
+static bool release_held(fk__channel *channel)
+{
+    for (fk_ctx *ctx = channel->head; ctx; ctx = ctx->next) {
+        if (ctx->held) {
+            fk__context_remove(ctx);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void end(fk__channel *channel)
+{
+    if (!channel->end_fired)
+        fire_end(channel);
+    if (!release_held(channel))
+        return;
     for (fk_ctx *ctx = channel->tail.prev; ctx; ctx = ctx->prev)
         fk__context_remove(ctx);
+    fk__attributes_drop(channel);
 
     fk_task_cancel(&channel->settle);
     fk_task_cancel(&channel->wake);
@@ -130,5 +154,19 @@ void fk__channel_activate(fk__channel *channel)
     if (channel->closing)
         return;
     channel->active = true;
+    fk__completions_activate(channel);
     fk_fire_active(channel->head);
+}
+
+void fk__channel_set_full(fk_ctx *ctx, bool full)
+{
+    fk__channel *channel = ctx->channel;
+
+    ctx->full = full;
+    for (const fk_ctx *each = channel->head; each && !full; each = each->next)
+        full = each->full;
+    if (channel->unwritable == full || channel->closing)
+        return;
+    channel->unwritable = full;
+    fk_fire_writability(channel->head, !full);
 }

@@ -24,6 +24,9 @@ struct fk_ctx {
     uint16_t mask; /* a bit for each kind of event that it takes */
     bool running;
     bool pausing : 1;
+    bool full : 1;    /* of output, so the channel is unwritable */
+    bool held : 1;    /* it has work out: its driver is asked to leave, and removes it later */
+    bool leaving : 1; /* it has been asked */
     bool removed : 1;
     bool replaced : 1; /* by the context after it */
     bool finished : 1; /* on_removed is not, or no longer, owed */
@@ -48,15 +51,18 @@ struct fk__channel {
     fk__resident resident;
     fk_loop *loop;
     fk_ctx *head;
+    struct fk__attribute *attributes;
     int error; /* to fire before it ends */
     uint16_t pauses;
+    bool off_loop : 1; /* a stand-in on another thread, whose marks are carried to the real one */
     bool active : 1;
     bool unwritable : 1;
     bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
     bool ended : 1;
+    bool end_fired : 1;
     bool flush_wanted : 1;
     bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
-    fk_task settle; /* at the end of the turn: flush, free what was removed, or end */
+    fk_task settle;  /* at the end of the turn: flush, free what was removed, or end */
     fk_task wake;
     fk_timer timer; /* at or before the earliest deadline of any context */
     fk_ctx tail;
@@ -77,8 +83,17 @@ int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *trans
 /* Adds stages, which may be NULL, at the far end. Returns 0, or -errno with the channel aborted. */
 int fk__channel_add(fk__channel *channel, const fk_stage *stages);
 
+/* A reference to the last handler that is not removed. */
+fk_ref fk__channel_last(const fk__channel *channel);
+
 /* Fires on_active, unless the channel is already closing. */
 void fk__channel_activate(fk__channel *channel);
+
+/* Marks a context as full of output or not, and fires on_writability if that changes anything. */
+void fk__channel_set_full(fk_ctx *ctx, bool full);
+
+/* Has what is marked dealt with at the end of this turn. */
+void fk__channel_settle_later(fk__channel *channel);
 
 /* Has the transport flushed at the end of this turn. */
 void fk__channel_flush_later(fk__channel *channel);

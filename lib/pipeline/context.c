@@ -18,6 +18,11 @@ fk_loop *fk_loop_of(const fk_ctx *ctx)
     return ctx->channel->loop;
 }
 
+bool fk_is_active(const fk_ctx *ctx)
+{
+    return ctx->channel->active;
+}
+
 bool fk_is_open(const fk_ctx *ctx)
 {
     return !ctx->channel->closing;
@@ -28,12 +33,18 @@ bool fk_is_writable(const fk_ctx *ctx)
     return !ctx->channel->unwritable && !ctx->channel->closing;
 }
 
+void fk__channel_settle_later(fk__channel *channel)
+{
+    if (!channel->off_loop)
+        fk_task_queue_tail(channel->loop, &channel->settle);
+}
+
 void fk_abort(fk_ctx *ctx)
 {
     fk__channel *channel = ctx->channel;
 
     channel->closing = channel->ended = true;
-    fk_task_queue_tail(channel->loop, &channel->settle);
+    fk__channel_settle_later(channel);
 }
 
 void fk_fail(fk_ctx *ctx, int err)
@@ -47,12 +58,13 @@ void fk_fail(fk_ctx *ctx, int err)
 void fk__channel_flush_later(fk__channel *channel)
 {
     channel->flush_wanted = true;
-    fk_task_queue_tail(channel->loop, &channel->settle);
+    fk__channel_settle_later(channel);
 }
 
 void fk__channel_wake(fk__channel *channel)
 {
-    fk_task_queue(channel->loop, &channel->wake);
+    if (!channel->off_loop)
+        fk_task_queue(channel->loop, &channel->wake);
 }
 
 void fk_pause(fk_ctx *ctx)
@@ -84,7 +96,12 @@ void fk_set_deadline(fk_ctx *ctx, fk_time delay)
 {
     fk__channel *channel = ctx->channel;
 
-    assert(ctx->handler->on_deadline && "a handler that sets a deadline needs on_deadline");
+    assert((ctx->handler->on_deadline || ctx->held) &&
+           "a handler that sets a deadline needs on_deadline");
+    if (channel->off_loop) {
+        ctx->deadline = delay < 0 ? 0 : delay; /* the loop adds the time */
+        return;
+    }
     ctx->deadline = delay == FK_NEVER ? delay : fk_time_after(fk_loop_now(channel->loop), delay);
     if (ctx->deadline != FK_NEVER)
         fk__timer_hasten(channel->loop, &channel->timer, ctx->deadline);
@@ -93,6 +110,15 @@ void fk_set_deadline(fk_ctx *ctx, fk_time delay)
 fk_ref fk_ref_of(const fk_ctx *ctx)
 {
     return (fk_ref){ ctx->channel->loop, ctx->channel->resident.slot, ctx->generation };
+}
+
+fk_ref fk__channel_last(const fk__channel *channel)
+{
+    const fk_ctx *ctx = channel->tail.prev;
+
+    while (ctx->removed)
+        ctx = ctx->prev;
+    return fk_ref_of(ctx);
 }
 
 fk_ctx *fk_ref_get(fk_ref ref)

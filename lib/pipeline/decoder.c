@@ -45,6 +45,11 @@ size_t fk_pending_input(const fk_ctx *ctx)
     return fk_buf_len(&decoder_of(ctx)->pending);
 }
 
+fk_bytes fk_pending_bytes(const fk_ctx *ctx)
+{
+    return fk_buf_bytes(&decoder_of(ctx)->pending);
+}
+
 /* The decoder's own on_error is the first to hear of it. */
 static void give_up(fk_ctx *ctx, struct decoder *decoder, int err)
 {

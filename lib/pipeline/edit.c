@@ -1,6 +1,7 @@
 /* Adding, finding, replacing and removing handlers. */
 #include "lib/pipeline/edit.h"
 
+#include "lib/loop/stall.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/event.h"
 
@@ -35,15 +36,27 @@ fk_ctx *fk__context_new(fk__channel *channel, fk_stage stage)
     return ctx;
 }
 
+static void ask_to_leave(fk_ctx *ctx)
+{
+    if (ctx->leaving)
+        return;
+    ctx->leaving = true;
+    ctx->driver(ctx, &(fk__event){ .kind = FK__REMOVED });
+}
+
 void fk__context_remove(fk_ctx *ctx)
 {
     if (ctx->removed)
         return;
+    if (ctx->held) {
+        ask_to_leave(ctx);
+        return;
+    }
     fk_resume(ctx);
     ctx->removed = true;
     ctx->mask = 0;
     ctx->deadline = FK_NEVER;
-    fk_task_queue_tail(ctx->channel->loop, &ctx->channel->settle);
+    fk__channel_settle_later(ctx->channel);
     fk__event_finish_removal(ctx);
 }
 
@@ -56,7 +69,7 @@ void fk_remove(fk_ctx *ctx)
 fk_ctx *fk_pipeline_find(const fk_ctx *ctx, const char *name)
 {
     for (fk_ctx *each = ctx->channel->head->next; each->next; each = each->next)
-        if (!each->removed && each->name && strcmp(each->name, name) == 0)
+        if (!each->removed && !each->leaving && each->name && strcmp(each->name, name) == 0)
             return each;
     return NULL;
 }
@@ -66,14 +79,16 @@ fk_ctx *fk_pipeline_end(const fk_ctx *ctx)
     return &ctx->channel->tail;
 }
 
-static int call_on_added(fk_ctx *ctx)
+int fk__context_start(fk_ctx *ctx)
 {
     if (!ctx->handler->on_added)
         return 0;
 
+    const char *outer = fk__stall_blame(ctx->name);
     ctx->running = true;
     int err = ctx->handler->on_added(ctx, ctx->cfg);
     ctx->running = false;
+    fk__stall_blame(outer);
     if (err) {
         ctx->finished = true;
         fk__context_remove(ctx);
@@ -86,7 +101,7 @@ static int call_on_added(fk_ctx *ctx)
 /* The stage may have the name of the one that is `leaving`. */
 static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
 {
-    if (!stage.handler)
+    if (!stage.handler || (prev && prev->channel->off_loop))
         return -EINVAL;
     if (!prev)
         return -ENOENT;
@@ -103,7 +118,7 @@ static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
     ctx->next = prev->next;
     prev->next->prev = ctx;
     prev->next = ctx;
-    return call_on_added(ctx);
+    return fk__context_start(ctx);
 }
 
 int fk_pipeline_add_first(fk_ctx *ctx, fk_stage stage)
@@ -136,6 +151,7 @@ int fk_pipeline_replace(fk_ctx *ctx, const char *name, fk_stage stage)
     if (err)
         return err;
     old->replaced = true;
+    old->mask &= (uint16_t)~FK__OUTBOUND; /* if it is held, its writes must not come round again */
     fk_remove(old);
     return 0;
 }
@@ -149,3 +165,14 @@ int fk_pipeline_remove(fk_ctx *ctx, const char *name)
     fk_remove(found);
     return 0;
 }
+
+static int initialize(fk_ctx *ctx, const void *cfg)
+{
+    const fk_initializer *initializer = cfg;
+    int err = initializer && initializer->run ? initializer->run(ctx, initializer->arg) : -EINVAL;
+
+    fk_remove(ctx);
+    return err;
+}
+
+const fk_handler fk_initializer_handler = { .name = "initializer", .on_added = initialize };

@@ -1,5 +1,5 @@
 /* The channel for tests: both of its ends keep what reaches them. */
-#include "lib/pipeline/channel.h"
+#include "lib/pipeline/completion.h"
 
 #include <fyke/buf.h>
 #include <fyke/embedded.h>
@@ -16,7 +16,8 @@ struct fk_embedded {
     fk_loop *loop;
     fk_ref head;
     struct outlet reads, writes;
-    fk_buf errors; /* of int */
+    struct outlet receipts; /* held back while it is unwritable */
+    fk_buf errors;          /* of int */
     fk_buf output;
 };
 
@@ -65,8 +66,16 @@ static void empty(struct outlet *outlet)
 
 static void on_write(fk_ctx *ctx, fk_msg msg)
 {
-    if (fk_is_open(ctx))
-        record(ctx, &((fk_embedded *)fk_config(ctx))->writes, msg);
+    fk_embedded *channel = fk_config(ctx);
+
+    if (!fk_is_open(ctx))
+        return;
+    if (msg.type != &fk__receipt_type)
+        record(ctx, &channel->writes, msg);
+    else if (ctx->full)
+        record(ctx, &channel->receipts, msg);
+    else
+        fk__completions_reach(ctx->channel, msg, 0);
 }
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
@@ -121,6 +130,7 @@ void fk_embedded_free(fk_embedded *channel)
     fk_loop_free(channel->loop);
     empty(&channel->reads);
     empty(&channel->writes);
+    empty(&channel->receipts);
     fk_buf_clear(&channel->errors);
     fk_buf_clear(&channel->output);
     free(channel);
@@ -134,6 +144,10 @@ fk_ctx *fk_embedded_head(fk_embedded *channel)
 void fk_embedded_advance(fk_embedded *channel, fk_time time)
 {
     fk__loop_advance(channel->loop, time);
+    while (fk__loop_jobs(channel->loop)) {
+        fk_loop_turn(channel->loop, FK_NEVER);
+        fk__loop_advance(channel->loop, 0);
+    }
 }
 
 void fk_embedded_feed(fk_embedded *channel, fk_bytes bytes)
@@ -167,10 +181,11 @@ void fk_embedded_set_writable(fk_embedded *channel, bool writable)
 {
     fk_ctx *ctx = fk_embedded_head(channel);
 
-    if (ctx && ctx->channel->unwritable == writable) {
-        ctx->channel->unwritable = !writable;
+    if (ctx && ctx->full == writable) {
+        while (take(&channel->receipts).type)
+            fk__completions_reach(ctx->channel, channel->receipts.lent, 0);
         (writable ? fk_resume : fk_pause)(ctx);
-        fk_fire_writability(ctx, writable);
+        fk__channel_set_full(ctx, !writable);
     }
     fk_embedded_advance(channel, 0);
 }

@@ -1,6 +1,8 @@
 /* Passing events along a pipeline. */
 #include "lib/pipeline/event.h"
 
+#include "lib/loop/stall.h"
+
 #include <assert.h>
 
 /* Inlined into each fk_fire function, where the kind is a constant and the switch folds away. */
@@ -57,12 +59,17 @@ void fk__event_finish_removal(fk_ctx *ctx)
     if (ctx->running || ctx->finished)
         return;
     ctx->finished = true;
+
+    const char *outer = fk__stall_blame(ctx->name);
     (ctx->driver ? ctx->driver : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
+    fk__stall_blame(outer);
 }
 
 FOLDED void deliver(fk_ctx *ctx, fk__event event)
 {
     bool was_running = ctx->running;
+    bool timed = ctx->prev != NULL; /* the transport's time is charged to whoever called it */
+    const char *outer = timed ? fk__stall_blame(ctx->name) : NULL;
 
     ctx->running = true;
     if (ctx->driver)
@@ -70,6 +77,8 @@ FOLDED void deliver(fk_ctx *ctx, fk__event event)
     else
         call(ctx, &event);
     ctx->running = was_running;
+    if (timed)
+        fk__stall_blame(outer);
     if (ctx->removed)
         fk__event_finish_removal(ctx);
 }
@@ -160,4 +169,14 @@ void fk_close(fk_ctx *ctx)
 {
     if (!ctx->channel->closing)
         pass_outward(ctx, (fk__event){ .kind = FK__CLOSE });
+}
+
+void fk__event_pass(fk_ctx *from, const fk__event *event)
+{
+    if (event->kind == FK__CLOSE)
+        fk_close(from);
+    else if (FK__BIT(event->kind) & FK__OUTBOUND)
+        pass_outward(from, *event);
+    else
+        pass_inward(from, *event);
 }

@@ -30,11 +30,19 @@ struct fk__event {
 
 #define FK__BIT(kind) (1U << (kind))
 
+enum {
+    FK__INBOUND = FK__BIT(FK__WRITE) - 1,
+    FK__OUTBOUND = FK__BIT(FK__WRITE) | FK__BIT(FK__FLUSH) | FK__BIT(FK__CLOSE),
+};
+
 /* The kinds for which the handler has a function. */
 unsigned fk__event_mask(const fk_handler *handler);
 
 /* Calls the handler's function for the event, which it must have. */
 void fk__event_call(fk_ctx *ctx, const fk__event *event);
+
+/* Passes on an inbound or outbound event, as its own fk_ function does. */
+void fk__event_pass(fk_ctx *from, const fk__event *event);
 
 /* Gives this context an event of a kind that carries nothing, if it takes that kind. */
 void fk__event_notify(fk_ctx *ctx, fk__event_kind kind);

@@ -1,6 +1,6 @@
 /*
  * A channel for testing handlers: a real pipeline with no socket, on a clock that you move.
- * Each call ends by running the tasks and the deadlines that are due.
+ * Each call ends by running the tasks and the deadlines that are due, and waits for offloaded work.
  */
 #ifndef FYKE_EMBEDDED_H
 #define FYKE_EMBEDDED_H
@@ -42,7 +42,10 @@ int fk_embedded_next_error(fk_embedded *channel);
 /* Moves the clock. With 0, it only runs what is due. */
 void fk_embedded_advance(fk_embedded *channel, fk_time time);
 
-/* Acts as an accepted socket whose output crosses a water mark. */
+/*
+ * Acts as an accepted socket whose output crosses a water mark. While it is unwritable, the futures
+ * of fk_when_written() wait.
+ */
 void fk_embedded_set_writable(fk_embedded *channel, bool writable);
 
 /*

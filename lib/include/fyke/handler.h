@@ -105,6 +105,9 @@ void fk_abort(fk_ctx *ctx);
 /* Aborts, and has the error fired from the socket's end before on_inactive. */
 void fk_fail(fk_ctx *ctx, int err);
 
+/* Whether on_active has been fired. */
+bool fk_is_active(const fk_ctx *ctx);
+
 /* Whether the channel is neither closing nor closed. */
 bool fk_is_open(const fk_ctx *ctx);
 
@@ -133,6 +136,9 @@ void fk_limit_input(fk_ctx *ctx, size_t size);
 
 /* For a decoder, outside on_decode: how many bytes it has been given and has not consumed. */
 size_t fk_pending_input(const fk_ctx *ctx);
+
+/* For a decoder, outside on_decode: the input that it has not consumed, lent until more comes. */
+fk_bytes fk_pending_bytes(const fk_ctx *ctx);
 
 /* A weak reference to a handler on a channel. A zeroed one refers to nothing. */
 typedef struct {

@@ -19,9 +19,30 @@ typedef struct {
 #define FK_PIPELINE(...) ((const fk_stage[]){ __VA_ARGS__, { .handler = NULL } })
 
 /*
+ * An initializer builds a pipeline that differs from channel to channel. Its stage calls `run`,
+ * which adds handlers, and then removes itself. If `run` returns -errno, so does adding the stage.
+ */
+typedef struct {
+    int (*run)(fk_ctx *ctx, void *arg);
+    void *arg;
+} fk_initializer;
+
+/* Its cfg is a fk_initializer. */
+extern const fk_handler fk_initializer_handler;
+
+#define FK_INITIALIZER(run, arg)                                                                   \
+    {                                                                                              \
+        .handler = &fk_initializer_handler, .cfg = &(const fk_initializer)                         \
+        {                                                                                          \
+            (run), (arg)                                                                           \
+        }                                                                                          \
+    }
+
+/*
  * Each adds a handler and calls its on_added; earlier events are not replayed. "First" is just
  * after the socket. They return 0, -EEXIST if the stage's own name is taken, -ENOENT if no handler
- * is called `name`, -EPIPE if the channel has ended, -ENOMEM, or what on_added returned.
+ * is called `name`, -EINVAL for a stage without a handler, -EPIPE if the channel has ended,
+ * -ENOMEM, or what on_added returned.
  */
 int fk_pipeline_add_first(fk_ctx *ctx, fk_stage stage);
 int fk_pipeline_add_last(fk_ctx *ctx, fk_stage stage);

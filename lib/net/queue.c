@@ -1,0 +1,211 @@
+/* Queueing output, and sending it in order: bytes gathered, files by sendfile. */
+#include "lib/net/queue.h"
+
+#include "lib/pipeline/completion.h"
+
+#include <fyke/file.h>
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_SENDS = 16,
+    MAX_SEGMENTS = 256,
+    MAX_FILE_SEND = 1 << 20,
+    RECEIPT_COST = 128,
+    FILE_COST = 4096, /* for its descriptor, so that many small files push back too */
+};
+
+struct fk__stop {
+    struct fk__stop *next;
+    uint64_t position; /* it is reached when that many bytes are `sent` */
+    fk_msg msg;
+};
+
+static fk_file_region *region_of(const struct fk__stop *stop)
+{
+    return (fk_file_region *)FK_AS(fk_file_region, stop->msg);
+}
+
+static size_t cost_of(const struct fk__stop *stop)
+{
+    return region_of(stop) ? FILE_COST : RECEIPT_COST;
+}
+
+static size_t file_bytes_of(const struct fk__stop *stop)
+{
+    return region_of(stop) ? region_of(stop)->len : 0;
+}
+
+static int append_stop(fk__queue *queue, struct fk__stop *stop)
+{
+    fk__stops *stops = queue->stops;
+
+    if (stops) {
+        stops->last->next = stop;
+    } else {
+        stops = queue->stops = fk_alloc(sizeof *stops);
+        if (!stops)
+            return -ENOMEM;
+        *stops = (fk__stops){ .first = stop };
+    }
+    stop->position = stops->sent + queue->bytes.len;
+    stops->last = stop;
+    if (!stops->file && file_bytes_of(stop))
+        stops->file = stop;
+    stops->overhead += cost_of(stop);
+    stops->file_bytes += file_bytes_of(stop);
+    return 0;
+}
+
+static void free_stop(struct fk__stop *stop)
+{
+    fk_msg_drop(&stop->msg);
+    fk_free(stop);
+}
+
+static int add_stop(fk__queue *queue, fk_msg msg)
+{
+    struct fk__stop *stop = fk_alloc(sizeof *stop);
+    if (!stop)
+        return -ENOMEM;
+    *stop = (struct fk__stop){ 0 };
+
+    int err = fk_msg_keep(&stop->msg, msg);
+    if (!err)
+        err = append_stop(queue, stop);
+    if (err)
+        free_stop(stop);
+    return err;
+}
+
+static void drop_first_stop(fk__queue *queue)
+{
+    fk__stops *stops = queue->stops;
+    struct fk__stop *stop = stops->first;
+
+    stops->first = stop->next;
+    stops->overhead -= cost_of(stop);
+    free_stop(stop);
+    if (!stops->first) {
+        fk_free(stops);
+        queue->stops = NULL;
+    }
+}
+
+int fk__queue_add(fk__queue *queue, fk_msg msg)
+{
+    if (msg.type == &fk_bytes_type)
+        return fk_chain_add(&queue->bytes, *FK_AS(fk_bytes, msg));
+    if (msg.type == &fk_chain_type)
+        return fk_chain_add_all(&queue->bytes, FK_AS(fk_chain, msg));
+    if (msg.type == &fk_file_region_type || msg.type == &fk__receipt_type)
+        return add_stop(queue, msg);
+    fk_log(FK_LOG_ERROR, "no handler encoded a message of type %s for the socket", msg.type->name);
+    return -EINVAL;
+}
+
+void fk__queue_clear(fk__queue *queue)
+{
+    fk_chain_clear(&queue->bytes);
+    while (queue->stops)
+        drop_first_stop(queue);
+}
+
+/* Offers at most the first `*len` bytes, and stores how many. Returns as send() does. */
+static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
+{
+    if (bytes->first == bytes->last)
+        return send(fd, fk_chain_part_bytes(bytes->first).ptr, *len, flags);
+
+    struct iovec segments[MAX_SEGMENTS];
+    struct msghdr message = { .msg_iov = segments };
+    size_t left = *len;
+    for (const fk_chain_part *part = bytes->first; left && message.msg_iovlen < MAX_SEGMENTS;
+         part = fk_chain_part_next(part)) {
+        fk_bytes view = fk_chain_part_bytes(part);
+        size_t taken = view.len < left ? view.len : left;
+        segments[message.msg_iovlen++] = (struct iovec){ (void *)view.ptr, taken };
+        left -= taken;
+    }
+    *len -= left;
+    return sendmsg(fd, &message, flags);
+}
+
+/* This and send_file() return 0 if all that they offered went, or -errno: -EAGAIN if less did. */
+static int send_bytes(fk__queue *queue, int fd)
+{
+    fk__stops *stops = queue->stops;
+    const struct fk__stop *file = stops ? stops->file : NULL;
+    size_t len = file ? (size_t)(file->position - stops->sent) : queue->bytes.len;
+
+    ssize_t sent = send_front(fd, &queue->bytes, &len, MSG_NOSIGNAL | (file ? MSG_MORE : 0));
+    if (sent < 0)
+        return -errno;
+    fk_chain_consume(&queue->bytes, (size_t)sent);
+    if (stops)
+        stops->sent += (size_t)sent;
+    return (size_t)sent < len ? -EAGAIN : 0;
+}
+
+/* sendfile() has no MSG_NOSIGNAL. Returns how many bytes went, or -errno. */
+static ssize_t sendfile_quietly(int fd, fk_file_region *region, size_t len)
+{
+    sigset_t sigpipe;
+    sigset_t before;
+
+    sigemptyset(&sigpipe);
+    sigaddset(&sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+    ssize_t sent = sendfile(fd, region->fd, &region->offset, len);
+    if (sent < 0)
+        sent = -errno;
+    if (sent != (ssize_t)len)
+        sigtimedwait(&sigpipe, NULL, &(struct timespec){ 0 });
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return sent;
+}
+
+static int send_file(fk__stops *stops, int fd)
+{
+    fk_file_region *region = region_of(stops->file);
+    size_t len = region->len < MAX_FILE_SEND ? region->len : MAX_FILE_SEND;
+    ssize_t sent = sendfile_quietly(fd, region, len);
+
+    if (sent <= 0)
+        return sent ? (int)sent : -ENODATA;
+    region->len -= (size_t)sent;
+    stops->file_bytes -= (size_t)sent;
+    while (stops->file && !file_bytes_of(stops->file))
+        stops->file = stops->file->next;
+    return (size_t)sent < len ? -EAGAIN : 0;
+}
+
+/* Drops the stops at the front that have nothing left to send, before them or of their own. */
+static void pass_stops(fk__queue *queue, fk__channel *channel)
+{
+    while (queue->stops) {
+        const struct fk__stop *stop = queue->stops->first;
+        if (stop->position > queue->stops->sent || file_bytes_of(stop))
+            return;
+        if (!region_of(stop))
+            fk__completions_reach(channel, stop->msg, 0);
+        drop_first_stop(queue);
+    }
+}
+
+int fk__queue_send(fk__queue *queue, int fd, fk__channel *channel)
+{
+    int err = 0;
+
+    pass_stops(queue, channel);
+    for (int sends = 0; !err && sends < MAX_SENDS && !fk__queue_is_empty(queue); sends++) {
+        bool at_file = queue->stops && queue->stops->first->position == queue->stops->sent;
+        err = at_file ? send_file(queue->stops, fd) : send_bytes(queue, fd);
+        pass_stops(queue, channel);
+    }
+    return err == -EAGAIN || err == -EINTR ? 0 : err;
+}

@@ -1,0 +1,250 @@
+/* Writing a socket: order, water marks, limits, write futures and closing. */
+#include "tests/unit/net/fixture.h"
+
+enum { LARGE = 2 << 20 }; /* more than a socket pair holds */
+
+static void output_waits_for_a_flush_or_the_end_of_the_turn(void **state)
+{
+    (void)state;
+    SERVE(APP);
+    fk_write_bytes(app(), FK_LIT("a"));
+    assert_false(peer_has(1));
+    fk_flush(app());
+    assert_true(peer_has(1));
+    fk_write_bytes(app(), FK_LIT("b"));
+    fk_loop_turn(loop, 0);
+    assert_true(peer_has(2));
+    free_loop();
+}
+
+static void each_crossing_of_a_water_mark_fires_once(void **state)
+{
+    (void)state;
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), pattern(0, 65536));
+    assert_true(fk_is_writable(app()));
+    fk_write_bytes(app(), pattern(65536, 1));
+    assert_true(!fk_is_writable(app()) && fk_is_paused(app()));
+    fk_write_bytes(app(), pattern(65537, LARGE));
+    assert_journal("a:unwritable");
+
+    TURN_UNTIL(peer_has(65537 + LARGE) && loop_is_idle());
+    assert_journal("a:writable");
+    assert_false(fk_is_paused(app()));
+    assert_received_pattern(65537 + LARGE);
+    free_loop();
+}
+
+static void an_echo_to_a_peer_that_never_reads_stops_reading(void **state)
+{
+    (void)state;
+    size_t sent = 0;
+
+    SERVE(APP, ECHO);
+    do {
+        ssize_t count = write(peer, pattern(sent, 65536).ptr, 65536);
+        sent += count > 0 ? (size_t)count : 0;
+        assert_true(sent < LARGE);
+    } while (!loop_is_idle() || !fk_is_paused(app()));
+    TURN_UNTIL(peer_has(sent));
+    assert_received_pattern(sent);
+    free_loop();
+}
+
+static size_t produced;
+
+static void produce(fk_ctx *ctx, bool writable)
+{
+    for (; writable && fk_is_writable(ctx) && produced < LARGE; produced += 4096) {
+        fk_write_bytes(ctx, pattern(produced, 4096));
+        if (produced % 65536 == 0)
+            fk_flush(ctx);
+    }
+    if (produced == LARGE)
+        fk_close(ctx);
+}
+
+static void a_writability_handler_can_write_flush_and_close(void **state)
+{
+    (void)state;
+    SERVE(APP, { .handler = &(fk_handler){ .on_writability = produce } });
+    produce(app(), true);
+    TURN_UNTIL(peer_is_at_end());
+    assert_received_pattern(LARGE);
+    free_loop();
+}
+
+static void a_write_future_waits_for_all_earlier_writes_and_no_later_one(void **state)
+{
+    (void)state;
+    int empty, first, second;
+
+    SERVE(APP);
+    await(fk_when_written(app()), &empty);
+    fk_write_bytes(app(), pattern(0, LARGE));
+    await(fk_when_written(app()), &first);
+    fk_write_bytes(app(), pattern(LARGE, LARGE));
+    await(fk_when_written(app()), &second);
+    TURN_UNTIL(loop_is_idle());
+    assert_int_equal(empty, 0);
+    assert_int_equal(first, PENDING);
+
+    TURN_UNTIL(peer_has(LARGE) && first == 0);
+    assert_int_equal(second, PENDING);
+    fk_abort(app());
+    TURN_UNTIL(second == -EPIPE);
+    free_loop();
+}
+
+static void write_futures_do_not_split_a_send(void **state)
+{
+    (void)state;
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends), 0);
+    peer = ends[1]; /* each read is one send */
+    adoption.pipeline = FK_PIPELINE(APP);
+    assert_int_equal(fk__socket_adopt(loop, ends[0], &adoption), 0);
+    for (size_t i = 0; i < 5; i++) {
+        fk_write_bytes(app(), pattern(i, 1));
+        assert_non_null(fk_when_written(app()));
+    }
+    fk_flush(app());
+    assert_true(peer_has(5));
+    free_loop();
+}
+
+static void a_send_error_fails_the_channel_and_its_write_futures(void **state)
+{
+    (void)state;
+    int result;
+
+    SERVE(APP, PLAIN("a"));
+    shutdown(peer, SHUT_RD);
+    fk_write_bytes(app(), FK_LIT("x"));
+    await(fk_when_written(app()), &result);
+    TURN_UNTIL(result == -EPIPE);
+    assert_journal("a:error(EPIPE) a:inactive a:removed");
+    free_loop();
+}
+
+static void a_write_past_the_cap_fails_the_channel(void **state)
+{
+    (void)state;
+    adoption.options.max_queued = 10;
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), pattern(0, 11));
+    assert_true(fk_is_open(app()));
+    fk_write_bytes(app(), pattern(0, 1));
+    TURN_UNTIL(!app());
+    assert_journal("a:error(ENOBUFS) a:inactive a:removed");
+    free_loop();
+}
+
+static void a_message_that_nobody_encoded_fails_the_channel(void **state)
+{
+    (void)state;
+    SERVE(APP, PLAIN("a"));
+    fk_write(app(), (fk_msg){ .type = &(fk_type){ .name = "stranger" } });
+    TURN_UNTIL(!app());
+    assert_journal("a:error(EINVAL) a:inactive a:removed");
+    free_loop();
+}
+
+static void output_that_does_not_move_times_out_even_while_closing(void **state)
+{
+    (void)state;
+    adoption.options.write_timeout = FK_MS(10);
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), pattern(0, LARGE));
+    fk_close(app());
+    TURN_UNTIL(!app());
+    assert_journal("a:unwritable a:error(ETIMEDOUT) a:inactive a:removed");
+    free_loop();
+}
+
+static void a_close_sends_the_queue_and_nothing_later(void **state)
+{
+    (void)state;
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), pattern(0, LARGE));
+    fk_close(app());
+    fk_write_bytes(app(), FK_LIT("late"));
+    peer_sends("ignored");
+    TURN_UNTIL(peer_is_at_end());
+    assert_received_pattern(LARGE);
+    shutdown(peer, SHUT_WR);
+    TURN_UNTIL(!app());
+    assert_journal("a:unwritable a:inactive a:removed");
+    free_loop();
+}
+
+static void unread_input_does_not_reset_away_the_last_reply(void **state)
+{
+    (void)state;
+    fk_listener listener = { .address = "127.0.0.1:0", .pipeline = FK_PIPELINE(APP) };
+    fk_ref ref;
+
+    assert_int_equal(fk_listen(loop, &listener, &ref), 0);
+    peer = dial(address_of(ref));
+    TURN_UNTIL(app());
+    peer_sends("never read");
+    fk_write_bytes(app(), pattern(0, LARGE));
+    fk_close(app());
+    TURN_UNTIL(peer_is_at_end());
+    assert_received_pattern(LARGE);
+    TURN_UNTIL(!app()); /* although the peer stays */
+    free_loop();
+}
+
+static void reading_goes_on_after_the_output_ends(void **state)
+{
+    (void)state;
+    int in_time;
+    int late;
+
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), FK_LIT("last"));
+    fk_end_output(app());
+    await(fk_when_written(app()), &in_time);
+    fk_write_bytes(app(), pattern(0, LARGE));
+    await(fk_when_written(app()), &late);
+    TURN_UNTIL(peer_is_at_end() && in_time == 0 && late == -EPIPE);
+    assert_bytes(fk_buf_bytes(&received), "last");
+    peer_sends("more");
+    fk_loop_turn(loop, 0);
+    assert_journal("a:read(more) a:complete");
+    free_loop();
+}
+
+static void a_shutdown_lets_queued_output_go_first(void **state)
+{
+    (void)state;
+    SERVE(APP);
+    fk_write_bytes(app(), pattern(0, LARGE));
+    fk_loop_shutdown(loop, 0, FK_NEVER);
+    TURN_UNTIL(peer_is_at_end());
+    assert_received_pattern(LARGE);
+    free_loop();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
+        LOOP_TEST(each_crossing_of_a_water_mark_fires_once),
+        LOOP_TEST(an_echo_to_a_peer_that_never_reads_stops_reading),
+        LOOP_TEST(a_writability_handler_can_write_flush_and_close),
+        LOOP_TEST(a_write_future_waits_for_all_earlier_writes_and_no_later_one),
+        LOOP_TEST(write_futures_do_not_split_a_send),
+        LOOP_TEST(a_send_error_fails_the_channel_and_its_write_futures),
+        LOOP_TEST(a_write_past_the_cap_fails_the_channel),
+        LOOP_TEST(a_message_that_nobody_encoded_fails_the_channel),
+        LOOP_TEST(output_that_does_not_move_times_out_even_while_closing),
+        LOOP_TEST(a_close_sends_the_queue_and_nothing_later),
+        LOOP_TEST(unread_input_does_not_reset_away_the_last_reply),
+        LOOP_TEST(reading_goes_on_after_the_output_ends),
+        LOOP_TEST(a_shutdown_lets_queued_output_go_first),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
