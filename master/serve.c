@@ -115,6 +115,7 @@ static int gather_listeners(fk_master *master, const fk_server *server)
                              .on_stop = server->on_worker_stop,
                              .arg = server->arg,
                              .drain_timeout = master->settings.drain_timeout };
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): fk_serve() frees the table
     return fk__endpoints_resolve(&master->endpoints, listeners, count, master->settings.listen);
 }
 
