@@ -2,6 +2,7 @@
 #include "lib/redis/cutter.h"
 #include "tests/support/unit.h"
 
+#include <fyke/log.h>
 #include <fyke/loop.h>
 #include <fyke/resp.h>
 
@@ -115,6 +116,7 @@ static void random_streams_are_cut_alike_wherever_split_even_when_damaged(void *
     fk_task task = { .run = cut_random_streams };
 
     (void)state;
+    fk_log_set_level(FK_LOG_ERROR); /* the long task is no news */
     assert_int_equal(fk_loop_new(&loop, &(fk_loop_options){ .memory = 16 << 20 }), 0);
     fk_task_queue(loop, &task);
     fk_loop_turn(loop, 0);
