@@ -130,12 +130,23 @@ static ssize_t decode_delimited(fk_ctx *ctx, fk_bytes in)
     return (ssize_t)cut_at_delimiter(ctx, in, false);
 }
 
+/* A short delimiter may have been waiting to see whether it was part of a longer one. */
+static void decode_last(fk_ctx *ctx)
+{
+    fk_bytes rest = fk_pending_bytes(ctx);
+
+    for (size_t used = 1; used && rest.len && fk_is_open(ctx); rest = fk_skip(rest, used))
+        used = cut_at_delimiter(ctx, rest, true);
+    fk_fire_input_end(ctx);
+}
+
 fk_stage fk_delimiter_decoder(const fk_delimiter_options *options)
 {
     static const fk_handler handler = {
         .name = "delimiter",
         .state_size = sizeof(struct search),
         .on_added = check_delimiters,
+        .on_input_end = decode_last,
         .on_decode = decode_delimited,
     };
 

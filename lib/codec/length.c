@@ -2,8 +2,7 @@
 #include "lib/codec/length_field.h"
 
 #include <fyke/frame.h>
-
-#include <stdint.h>
+#include <fyke/integer.h>
 
 enum { DEFAULT_MAX_LENGTH = 1 << 20 };
 
@@ -46,13 +45,10 @@ static int on_added(fk_ctx *ctx, const void *cfg)
 
 static uint64_t load_field(const fk_length_options *options, fk_bytes in)
 {
-    const uint8_t *field = (const uint8_t *)in.ptr + options->offset;
+    const char *field = in.ptr + options->offset;
     size_t width = fk__field_width(options->width);
-    uint64_t value = 0;
 
-    for (size_t i = 0; i < width; i++)
-        value = value << 8 | field[options->little_endian ? width - 1 - i : i];
-    return value;
+    return options->little_endian ? fk_load_le(field, width) : fk_load_be(field, width);
 }
 
 /* Returns the length of header and payload, or 0 if the field makes no sense. */

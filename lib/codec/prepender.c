@@ -1,9 +1,9 @@
 /* Writing frames that give their own length. */
 #include "lib/codec/length_field.h"
 
+#include <fyke/file.h>
 #include <fyke/frame.h>
-
-#include <stdint.h>
+#include <fyke/integer.h>
 
 static int on_added(fk_ctx *ctx, const void *cfg)
 {
@@ -21,29 +21,41 @@ static int add_field(fk_chain *frame, const fk_prepender_options *options, uint6
     if (__builtin_add_overflow(len, extra, &value) || value < 0 ||
         (width < sizeof value && value >> 8 * width))
         return -EMSGSIZE;
-    for (size_t i = 0; i < width; i++)
-        field[options->little_endian ? i : width - 1 - i] = (uint8_t)(value >> 8 * i);
+    (options->little_endian ? fk_store_le : fk_store_be)(field, width, (uint64_t)value);
     return fk_chain_add(frame, fk_view(field, width));
 }
 
-/* One message, so that nothing written from on_writability can come between field and payload. */
-static void on_write(fk_ctx *ctx, fk_msg msg)
+/* Field and payload go as one message, so that another prepender takes them as one. */
+static int fill(fk_chain *frame, const fk_prepender_options *options, fk_msg msg)
 {
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
     const fk_chain *chain = FK_AS(fk_chain, msg);
-    if (!bytes && !chain) {
+    if (!bytes && !chain)
+        return add_field(frame, options, FK_AS(fk_file_region, msg)->len);
+
+    int err = add_field(frame, options, bytes ? bytes->len : chain->len);
+    if (err)
+        return err;
+    return bytes ? fk_chain_add(frame, *bytes) : fk_chain_add_all(frame, chain);
+}
+
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    bool is_region = msg.type == &fk_file_region_type;
+    if (!is_region && msg.type != &fk_bytes_type && msg.type != &fk_chain_type) {
         fk_write(ctx, msg);
         return;
     }
 
     fk_chain frame = { 0 };
-    int err = add_field(&frame, fk_config(ctx), bytes ? bytes->len : chain->len);
-    if (!err)
-        err = bytes ? fk_chain_add(&frame, *bytes) : fk_chain_add_all(&frame, chain);
-    if (!err)
-        fk_write(ctx, FK_MSG(fk_chain, &frame));
-    else
+    int err = fill(&frame, fk_config(ctx), msg);
+    if (err) {
         (err == -EMSGSIZE ? fk_fire_error : fk_fail)(ctx, err);
+    } else {
+        fk_write(ctx, FK_MSG(fk_chain, &frame));
+        if (is_region)
+            fk_write(ctx, msg);
+    }
     fk_chain_clear(&frame);
 }
 

@@ -74,9 +74,9 @@ typedef struct {
 } fk_prepender_options;
 
 /*
- * Puts a length field before each fk_bytes or fk_chain that is written, making one fk_chain. Named
- * "prepender". `options` may be NULL. If the field cannot hold the number, nothing is written and
- * the handlers after this one get -EMSGSIZE.
+ * Puts a length field before each fk_bytes or fk_chain that is written, making one fk_chain, and
+ * writes one ahead of each file region. Named "prepender". `options` may be NULL. If the field
+ * cannot hold the number, nothing is written and the handlers after this one get -EMSGSIZE.
  */
 fk_stage fk_length_prepender(const fk_prepender_options *options);
 

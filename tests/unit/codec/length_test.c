@@ -1,5 +1,6 @@
 #include "tests/unit/codec/transcript.h"
 
+#include <fyke/file.h>
 #include <fyke/frame.h>
 
 #define DECODER(...) fk_length_decoder(&(fk_length_options){ __VA_ARGS__ })
@@ -124,6 +125,18 @@ static void prependers_nest_share_a_large_payload_and_pass_other_types(void **st
     fk_buf_clear(&payload);
 }
 
+static void a_file_region_follows_its_field(void **state)
+{
+    fk_embedded *channel;
+
+    (void)state;
+    assert_int_equal(fk_embedded_new(&channel, FK_PIPELINE(PREPENDER(.width = 2))), 0);
+    fk_embedded_write(channel, FK_MSG(fk_file_region, &(fk_file_region){ 1, 0, 0x1234 }));
+    assert_bytes(fk_embedded_output(channel), FK_LIT("\x12\x34"));
+    assert_non_null(FK_AS(fk_file_region, fk_embedded_next_written(channel)));
+    fk_embedded_free(channel);
+}
+
 static void random_frames_survive_a_round_trip_however_it_is_split(void **state)
 {
     static const size_t widths[] = { 1, 2, 3, 4, 8 };
@@ -190,6 +203,7 @@ int main(void)
         cmocka_unit_test(a_long_frame_is_not_stored_and_is_reported_when_asked),
         cmocka_unit_test(the_prepender_writes_the_field_as_asked),
         cmocka_unit_test(prependers_nest_share_a_large_payload_and_pass_other_types),
+        cmocka_unit_test(a_file_region_follows_its_field),
         cmocka_unit_test(random_frames_survive_a_round_trip_however_it_is_split),
         cmocka_unit_test(fixed_frames_come_in_full_groups),
         cmocka_unit_test(senseless_options_are_refused),

@@ -2,6 +2,7 @@
 #ifndef TESTS_CODEC_TRANSCRIPT_H
 #define TESTS_CODEC_TRANSCRIPT_H
 
+#include "tests/support/log.h"
 #include "tests/support/unit.h"
 
 #include <fyke/buf.h>
@@ -91,7 +92,10 @@ static inline void assert_refused(fk_stage stage)
 {
     fk_embedded *channel;
 
-    assert_int_equal(fk_embedded_new(&channel, FK_PIPELINE(stage)), -EINVAL);
+    capture_log();
+    int err = fk_embedded_new(&channel, FK_PIPELINE(stage));
+    assert_contains(captured_log(), "bad options for the ");
+    assert_int_equal(err, -EINVAL);
 }
 
 #endif

@@ -1,0 +1,254 @@
+/*
+ * The chunked writer. It never flushes: the socket fills to its high water mark and sends at the
+ * end of the turn, so a fast peer with a long source cannot keep the loop to itself.
+ */
+#include "lib/codec/source.h"
+
+#include <fyke/buf.h>
+#include <fyke/file.h>
+
+#include <errno.h>
+#include <unistd.h>
+
+enum { DEFAULT_CHUNK_SIZE = 8192, DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_CLOSE_SECONDS = 60 };
+
+struct writer {
+    fk_buf queue;  /* of kept fk_msg */
+    size_t queued; /* their weight */
+    size_t sent;   /* of the first of them */
+    int failure;   /* of the channel */
+    bool pumping;
+    bool refilling;
+    bool closing;
+};
+
+static size_t weight_of(fk_msg msg)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    const fk_chain *chain = FK_AS(fk_chain, msg);
+
+    return sizeof msg + msg.type->size + (bytes ? bytes->len : 0) + (chain ? chain->len : 0);
+}
+
+static int enqueue(struct writer *writer, const fk_chunked_options *options, fk_msg lent)
+{
+    fk_msg kept;
+
+    if (writer->queued > (options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED))
+        return -ENOBUFS;
+    int err = fk_buf_reserve(&writer->queue, sizeof kept) ? fk_msg_keep(&kept, lent) : -ENOMEM;
+    if (err)
+        return err;
+    fk_buf_put(&writer->queue, fk_view(&kept, sizeof kept));
+    writer->queued += weight_of(kept);
+    return 0;
+}
+
+static fk_msg first(const struct writer *writer)
+{
+    fk_msg msg;
+
+    memcpy(&msg, writer->queue.start, sizeof msg);
+    return msg;
+}
+
+static void finish_first(struct writer *writer, int err)
+{
+    fk_msg msg = first(writer);
+
+    fk_buf_consume(&writer->queue, sizeof msg);
+    if (fk_buf_len(&writer->queue) == 0)
+        fk_buf_clear(&writer->queue);
+    writer->queued -= weight_of(msg);
+    writer->sent = 0;
+    if (fk__transfer_in(msg))
+        fk__transfer_finish(fk__transfer_in(msg), err);
+    fk_msg_drop(&msg);
+}
+
+static bool is_chunked(fk_msg msg)
+{
+    return fk__transfer_in(msg) || FK_AS(fk_file_region, msg);
+}
+
+static ssize_t read_region(const fk_file_region *region, size_t sent, char *room, size_t size)
+{
+    size_t left = region->len - sent;
+    if (left == 0)
+        return 0;
+
+    ssize_t len = pread(region->fd, room, left < size ? left : size, region->offset + (off_t)sent);
+    if (len < 0)
+        return -errno;
+    return len ? len : -ENODATA;
+}
+
+/* Returns what a source's `read` does. */
+static ssize_t write_chunk(fk_ctx *ctx, struct writer *writer, fk_msg msg)
+{
+    const fk_chunked_options *options = fk_config(ctx);
+    const fk_file_region *region = FK_AS(fk_file_region, msg);
+    size_t size = options->chunk_size ? options->chunk_size : DEFAULT_CHUNK_SIZE;
+    fk_buf chunk = { 0 };
+    char *room = fk_buf_reserve(&chunk, size);
+    if (!room)
+        return -ENOMEM;
+
+    ssize_t len = region ? read_region(region, writer->sent, room, size)
+                         : fk__transfer_read(fk__transfer_in(msg), room, size);
+    if (len > 0) {
+        writer->sent += (size_t)len;
+        fk_buf_commit(&chunk, (size_t)len);
+        fk_write_bytes(ctx, fk_buf_bytes(&chunk));
+    }
+    fk_buf_clear(&chunk);
+    return len;
+}
+
+/* Returns whether there is any point in another step. */
+static bool step(fk_ctx *ctx, struct writer *writer)
+{
+    fk_msg msg = first(writer);
+
+    if (!is_chunked(msg)) {
+        fk_write(ctx, msg);
+        finish_first(writer, 0);
+        return true;
+    }
+    if (!fk_is_writable(ctx))
+        return false;
+
+    ssize_t len = write_chunk(ctx, writer, msg);
+    if (len == -EAGAIN)
+        return false;
+    if (len < 0)
+        fk_fail(ctx, (int)len);
+    if (len <= 0)
+        finish_first(writer, (int)len);
+    return true;
+}
+
+/* A peer that does not read is the socket's to time out; a source that stays dry is ours. */
+static void restart_close_timeout(fk_ctx *ctx, const struct writer *writer)
+{
+    fk_time timeout = ((const fk_chunked_options *)fk_config(ctx))->close_timeout;
+
+    if (!timeout)
+        timeout = FK_SECONDS(DEFAULT_CLOSE_SECONDS);
+    if (writer->closing)
+        fk_set_deadline(ctx, fk_is_writable(ctx) ? timeout : FK_NEVER);
+}
+
+static void pump(fk_ctx *ctx)
+{
+    struct writer *writer = fk_state(ctx);
+    if (writer->pumping)
+        return;
+
+    writer->pumping = true;
+    while (fk_buf_len(&writer->queue) && fk_is_open(ctx) && step(ctx, writer))
+        restart_close_timeout(ctx, writer);
+    writer->pumping = false;
+    if (writer->closing && fk_buf_len(&writer->queue) == 0) {
+        fk_set_deadline(ctx, FK_NEVER);
+        fk_close(ctx);
+        fk_resume(ctx);
+    }
+}
+
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    struct writer *writer = fk_state(ctx);
+    bool is_first = fk_buf_len(&writer->queue) == 0;
+
+    if (writer->closing || !fk_is_open(ctx))
+        return;
+    if (is_first && !is_chunked(msg)) {
+        fk_write(ctx, msg);
+        return;
+    }
+
+    int err = enqueue(writer, fk_config(ctx), msg);
+    if (err)
+        fk_fail(ctx, err);
+    else if (is_first)
+        pump(ctx);
+}
+
+static void on_flush(fk_ctx *ctx)
+{
+    pump(ctx);
+    fk_flush(ctx);
+}
+
+/* Room goes to what waits here first. If that takes it all, later handlers need not hear of it. */
+static void on_writability(fk_ctx *ctx, bool writable)
+{
+    struct writer *writer = fk_state(ctx);
+
+    if (writer->refilling)
+        return;
+    restart_close_timeout(ctx, writer);
+    if (writable) {
+        writer->refilling = true;
+        pump(ctx);
+        writer->refilling = false;
+    }
+    if (writable == fk_is_writable(ctx))
+        fk_fire_writability(ctx, writable);
+}
+
+static void on_close(fk_ctx *ctx)
+{
+    struct writer *writer = fk_state(ctx);
+
+    if (writer->closing)
+        return;
+    writer->closing = true;
+    fk_pause(ctx);
+    restart_close_timeout(ctx, writer);
+    pump(ctx);
+}
+
+static void on_deadline(fk_ctx *ctx)
+{
+    fk_fail(ctx, -ETIMEDOUT);
+}
+
+static void on_error(fk_ctx *ctx, int err)
+{
+    if (!fk_is_open(ctx))
+        ((struct writer *)fk_state(ctx))->failure = err;
+    fk_fire_error(ctx, err);
+}
+
+static void on_removed(fk_ctx *ctx)
+{
+    struct writer *writer = fk_state(ctx);
+
+    if (fk_buf_len(&writer->queue) && fk_is_open(ctx)) {
+        writer->failure = -ECANCELED;
+        fk_fail(ctx, writer->failure);
+    }
+    while (fk_buf_len(&writer->queue))
+        finish_first(writer, writer->failure ? writer->failure : -EPIPE);
+    fk_buf_clear(&writer->queue);
+}
+
+fk_stage fk_chunked_writer(const fk_chunked_options *options)
+{
+    static const fk_chunked_options defaults;
+    static const fk_handler handler = {
+        .name = "chunked",
+        .state_size = sizeof(struct writer),
+        .on_removed = on_removed,
+        .on_writability = on_writability,
+        .on_error = on_error,
+        .on_write = on_write,
+        .on_flush = on_flush,
+        .on_close = on_close,
+        .on_deadline = on_deadline,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
+}

@@ -1,0 +1,149 @@
+/* The idle detector. Activity only moves instants later; the deadline finds that out when due. */
+#include "lib/codec/options.h"
+
+#include <fyke/completion.h>
+#include <fyke/idle.h>
+
+#include <assert.h>
+#include <sys/param.h>
+
+enum { KINDS = FK_IDLE_ALL + 1 };
+
+struct detector {
+    fk_time due[KINDS];
+    bool fired[KINDS]; /* since the last activity */
+    bool awaiting;     /* the completion of earlier writes */
+    bool wrote_since;
+};
+
+const fk_type fk_idle_type = { .name = "idle", .size = sizeof(fk_idle) };
+
+static fk_time next_due(fk_ctx *ctx, fk_idle_kind kind)
+{
+    const fk_idle_options *options = fk_config(ctx);
+    fk_time period = (fk_time[]){ options->reader, options->writer, options->all }[kind];
+
+    return period ? fk_time_after(fk_loop_now(fk_loop_of(ctx)), MAX(period, FK_MS(1))) : FK_NEVER;
+}
+
+static void note_activity(fk_ctx *ctx, fk_idle_kind activity)
+{
+    struct detector *detector = fk_state(ctx);
+
+    for (fk_idle_kind kind = 0; kind < (fk_idle_kind)KINDS; kind++) {
+        if (kind == activity || kind == FK_IDLE_ALL || activity == FK_IDLE_ALL) {
+            detector->due[kind] = next_due(ctx, kind);
+            detector->fired[kind] = false;
+        }
+    }
+}
+
+static void wait_for_next(fk_ctx *ctx)
+{
+    const fk_time *due = ((struct detector *)fk_state(ctx))->due;
+    fk_time next = MIN(due[FK_IDLE_ALL], MIN(due[FK_IDLE_READER], due[FK_IDLE_WRITER]));
+
+    if (next != FK_NEVER)
+        fk_set_deadline(ctx, next - fk_loop_now(fk_loop_of(ctx)));
+}
+
+static void start(fk_ctx *ctx)
+{
+    note_activity(ctx, FK_IDLE_ALL);
+    wait_for_next(ctx);
+}
+
+static int on_added(fk_ctx *ctx, const void *cfg)
+{
+    const fk_idle_options *options = cfg;
+
+    if (options->reader < 0 || options->writer < 0 || options->all < 0)
+        return fk__refuse_options("idle detector", "a period is negative");
+    if (fk_is_active(ctx))
+        start(ctx);
+    return 0;
+}
+
+static void on_active(fk_ctx *ctx)
+{
+    start(ctx);
+    fk_fire_active(ctx);
+}
+
+static void on_read(fk_ctx *ctx, fk_msg msg)
+{
+    note_activity(ctx, FK_IDLE_READER);
+    fk_fire_read(ctx, msg);
+}
+
+static void on_written(fk_ctx *ctx, int result)
+{
+    struct detector *detector = fk_state(ctx);
+
+    if (result < 0)
+        return;
+    note_activity(ctx, FK_IDLE_WRITER);
+    detector->awaiting = detector->wrote_since;
+    detector->wrote_since = false;
+    if (detector->awaiting)
+        fk_then(ctx, fk_when_written(ctx), on_written);
+}
+
+/* One future at a time serves any number of writes. */
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    const fk_idle_options *options = fk_config(ctx);
+    struct detector *detector = fk_state(ctx);
+
+    fk_write(ctx, msg);
+    if (detector->awaiting) {
+        detector->wrote_since = true;
+    } else if (options->writer || options->all) {
+        detector->awaiting = true;
+        fk_then(ctx, fk_when_written(ctx), on_written);
+    }
+}
+
+/* One event a call, since whoever gets it may close the channel or remove the detector. */
+static void on_deadline(fk_ctx *ctx)
+{
+    struct detector *detector = fk_state(ctx);
+    fk_idle_kind kind = FK_IDLE_READER;
+
+    if (!fk_is_open(ctx))
+        return;
+    while (kind < FK_IDLE_ALL && detector->due[kind] > fk_loop_now(fk_loop_of(ctx)))
+        kind++;
+    if (detector->due[kind] > fk_loop_now(fk_loop_of(ctx))) {
+        wait_for_next(ctx);
+        return;
+    }
+
+    fk_idle idle = { kind, !detector->fired[kind] };
+    detector->fired[kind] = true;
+    detector->due[kind] = next_due(ctx, kind);
+    wait_for_next(ctx);
+    fk_fire_event(ctx, FK_MSG(fk_idle, &idle));
+}
+
+fk_stage fk_idle_detector(const fk_idle_options *options)
+{
+    static const fk_idle_options defaults;
+    static const fk_handler handler = {
+        .name = "idle",
+        .state_size = sizeof(struct detector),
+        .on_added = on_added,
+        .on_active = on_active,
+        .on_read = on_read,
+        .on_write = on_write,
+        .on_deadline = on_deadline,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
+}
+
+void fk_idle_reset(fk_ctx *detector, fk_idle_kind kind)
+{
+    assert(kind <= FK_IDLE_ALL && "activity is of the reader, the writer or all");
+    note_activity(detector, kind);
+}

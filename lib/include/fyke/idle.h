@@ -1,0 +1,41 @@
+/* Noticing that a channel is quiet, for heartbeats and the like. */
+#ifndef FYKE_IDLE_H
+#define FYKE_IDLE_H
+
+#include <fyke/pipeline.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* How long a quiet makes an event of each kind. 0 or FK_NEVER is none; below 0 is -EINVAL. */
+typedef struct {
+    fk_time reader; /* nothing read */
+    fk_time writer; /* nothing written: a write counts when all of it has reached the kernel */
+    fk_time all;    /* neither */
+} fk_idle_options;
+
+typedef enum { FK_IDLE_READER, FK_IDLE_WRITER, FK_IDLE_ALL } fk_idle_kind;
+
+typedef struct {
+    fk_idle_kind kind;
+    bool first; /* of its kind since the last activity */
+} fk_idle;
+
+extern const fk_type fk_idle_type;
+
+/*
+ * Fires an fk_idle event once a period for as long as the channel is active, open and quiet. It
+ * closes nothing. Named "idle". `options` may be NULL, and is not copied. A period is at least 1
+ * ms.
+ */
+fk_stage fk_idle_detector(const fk_idle_options *options);
+
+/* Counts as a read, a write or both. `detector` is its context, from fk_pipeline_find(). */
+void fk_idle_reset(fk_ctx *detector, fk_idle_kind kind);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
