@@ -17,6 +17,7 @@ struct fk_redis {
     fk_timer expiry; /* pending while there are calls, and due no later than the first of them */
     unsigned holds;  /* the user's, and one for each function that is running callbacks */
     bool closed;
+    fk__link_events events;
     fk__link link;
 };
 
@@ -89,6 +90,12 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     fk__calls_answer(&redis->calls, err, reply);
 }
 
+static void on_message(void *arg, fk_bytes message)
+{
+    const fk_redis *redis = arg;
+    redis->options.on_message(redis->options.arg, message);
+}
+
 /* Calls that were not sent go on to the next connection. */
 static void on_lost(void *arg)
 {
@@ -117,14 +124,6 @@ static void on_failure(void *arg, int err)
     release(redis);
 }
 
-static const fk__link_events link_events = {
-    .on_up = on_up,
-    .on_writable = send_soon,
-    .on_reply = on_reply,
-    .on_lost = on_lost,
-    .on_failure = on_failure,
-};
-
 int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options)
 {
     fk_redis *redis = calloc(1, sizeof *redis);
@@ -138,10 +137,18 @@ int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options
         redis->options.timeout = DEFAULT_TIMEOUT;
     redis->sender = (fk_task){ .run = send_waiting, .arg = redis };
     redis->expiry = (fk_timer){ .run = expire, .arg = redis };
+    redis->events = (fk__link_events){
+        .on_up = on_up,
+        .on_writable = send_soon,
+        .on_reply = on_reply,
+        .on_message = redis->options.on_message ? on_message : NULL,
+        .on_lost = on_lost,
+        .on_failure = on_failure,
+    };
 
     hold(redis);
     int err = fk__link_open(&redis->link, loop, redis->options.url, redis->options.timeout,
-                            &link_events, redis);
+                            &redis->events, redis);
     if (err) {
         free(redis);
         return err;

@@ -106,18 +106,49 @@ static void take_reply(fk_ctx *ctx, connection *self, int err, fk_bytes reply)
         drop(ctx, err, strerror(-err));
     else
         judge_handshake(ctx, self, reply);
-    fk__cutter_release(&self->cutter);
 }
 
 /* Redis speaks out of turn only to say why it is about to close. */
-static void drop_for_unsolicited(fk_ctx *ctx, connection *self, fk_bytes in)
+static void drop_for_unsolicited(fk_ctx *ctx, int err, fk_bytes reply)
 {
     char problem[FK__PROBLEM_SIZE] = "the server sent a reply that nobody asked for";
-    fk_bytes reply;
 
-    if (in.ptr[0] == '-' && fk__cut(&self->cutter, &in, &reply) == 0)
+    if (!err && reply.ptr[0] == '-')
         fk__quote_error(fk_resp_next(&reply).text, problem);
     drop(ctx, -EPROTO, problem);
+}
+
+static bool is_message(fk_bytes reply)
+{
+    if (fk_resp_next(&reply).kind != FK_RESP_ARRAY)
+        return false;
+
+    fk_bytes kind = fk_resp_next(&reply).text;
+    return fk_equal(kind, FK_LIT("message")) || fk_equal(kind, FK_LIT("pmessage"));
+}
+
+/* `*due` is how many replies these bytes can still hold. */
+static void take_next(fk_ctx *ctx, connection *self, fk_bytes *in, size_t *due)
+{
+    bool subscribes = self->owner->on_message && self->step == FK__HANDSHAKE_DONE;
+    fk_bytes reply;
+    int err = fk__cut(&self->cutter, in, &reply);
+
+    if (err == -EAGAIN && (subscribes || *due > 0))
+        return;
+    if (subscribes && err == 0 && is_message(reply)) {
+        self->owner->on_message(self->owner->arg, reply);
+    } else if (subscribes && err == -ENOMEM) {
+        drop(ctx, err, "a message does not fit in memory"); /* or was it a reply? */
+    } else if (*due == 0) {
+        drop_for_unsolicited(ctx, err, reply);
+    } else if (err == -EPROTO) {
+        drop(ctx, err, "the server does not speak Redis's protocol, RESP2");
+    } else {
+        --*due;
+        take_reply(ctx, self, err, reply);
+    }
+    fk__cutter_release(&self->cutter);
 }
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
@@ -130,18 +161,8 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     if (self->owner && self->step == FK__HANDSHAKE_DONE)
         expect_input(ctx, self);
 
-    while (in.len > 0 && !self->err) {
-        if (due-- == 0) {
-            drop_for_unsolicited(ctx, self, in);
-            return;
-        }
-        fk_bytes reply;
-        int err = fk__cut(&self->cutter, &in, &reply);
-        if (err == -EPROTO)
-            drop(ctx, err, "the server does not speak Redis's protocol, RESP2");
-        else if (err != -EAGAIN)
-            take_reply(ctx, self, err, reply);
-    }
+    while (in.len > 0 && self->owner && !self->err)
+        take_next(ctx, self, &in, &due);
 }
 
 static void on_deadline(fk_ctx *ctx)

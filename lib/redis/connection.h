@@ -16,6 +16,8 @@ typedef struct {
     void (*on_writable)(void *arg); /* the handshake has passed, or there is room again */
     void (*on_reply)(void *arg, int err, fk_bytes reply); /* one for each command; 0 or -ENOMEM */
 
+    void (*on_message)(void *arg, fk_bytes message); /* NULL unless it subscribes */
+
     /* Last. `err` is -ETIMEDOUT for silence and -ESHUTDOWN for the loop's. */
     void (*on_end)(void *arg, int err, const char *problem);
 } fk__connection_owner;

@@ -89,6 +89,12 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     link->events->on_reply(link->arg, err, reply);
 }
 
+static void on_message(void *arg, fk_bytes message)
+{
+    const fk__link *link = arg;
+    link->events->on_message(link->arg, message);
+}
+
 static void attempt(void *arg)
 {
     fk__link *link = arg;
@@ -111,6 +117,7 @@ int fk__link_open(fk__link *link, fk_loop *loop, const char *url, fk_time timeou
     link->owner.on_loading = on_loading;
     link->owner.on_writable = on_writable;
     link->owner.on_reply = on_reply;
+    link->owner.on_message = events->on_message ? on_message : NULL;
     link->owner.on_end = on_end;
 
     link->loop = loop;

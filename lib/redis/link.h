@@ -9,7 +9,8 @@ typedef struct {
     void (*on_up)(void *arg);
     void (*on_writable)(void *arg); /* there is room again */
     void (*on_reply)(void *arg, int err, fk_bytes reply);
-    void (*on_lost)(void *arg);             /* a connection that was up has ended */
+    void (*on_message)(void *arg, fk_bytes message); /* NULL unless the link subscribes */
+    void (*on_lost)(void *arg);                      /* a connection that was up has ended */
     void (*on_failure)(void *arg, int err); /* an attempt has failed; -ETIMEDOUT is silence */
 } fk__link_events;
 

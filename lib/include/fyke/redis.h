@@ -2,7 +2,7 @@
  * An asynchronous Redis client. All callers on a loop share its one link, which is written once per
  * turn and reconnects by itself. Commands run in the order of the calls, and one that may have run
  * is never sent again. Commands that block or change the link (BLPOP, SELECT, SUBSCRIBE) would harm
- * the other callers: do not send them.
+ * the other callers: give them a client of their own.
  *
  * A call that returned 0 gets its callback on the loop, never inside the call. Its `err` is one of:
  *   -ENOTCONN    the link could not be made, and the command was not sent: see fk_redis_problem()
@@ -30,6 +30,12 @@ typedef struct {
     fk_time timeout; /* from a call to its last reply; 0 is 5 s */
     /* May be NULL. Called when the link has become ready for commands, and when it is lost. */
     void (*on_link)(void *arg, bool up);
+    /*
+     * Makes the client one for subscribing: the "message" and "pmessage" arrays, lent, come here.
+     * Name one channel in each SUBSCRIBE or UNSUBSCRIBE, so that it has one reply. Subscriptions
+     * end with the link, and a message that does not fit in memory ends the link.
+     */
+    void (*on_message)(void *arg, fk_bytes message);
     void *arg;
 } fk_redis_options;
 
