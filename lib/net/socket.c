@@ -37,7 +37,7 @@ static void on_close(fk_ctx *head)
     fk__socket *socket = fk__socket_of(head);
 
     head->channel->closing = true;
-    if (socket->watch.fd < 0 && fk__queue_is_empty(&socket->output))
+    if (socket->watch.fd < 0 && fk__outbound_is_empty(&socket->output))
         fk_abort(head);
     fk__socket_watch(head);
     fk__channel_flush_later(head->channel);
@@ -62,7 +62,7 @@ static void on_removed(fk_ctx *head)
     if (socket->watch.fd >= 0)
         close(socket->watch.fd);
     socket->watch.fd = -1;
-    fk__queue_clear(&socket->output);
+    fk__outbound_clear(&socket->output);
     if (socket->adopted)
         report_closed(adoption_of(head));
     else if (!socket->accepted)

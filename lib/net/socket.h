@@ -3,7 +3,7 @@
 #define LIB_NET_SOCKET_H
 
 #include "lib/net/accept.h"
-#include "lib/net/queue.h"
+#include "lib/net/outbound.h"
 #include "lib/net/receive_size.h"
 #include "lib/pipeline/channel.h"
 
@@ -11,7 +11,7 @@
 
 typedef struct {
     fk_watch watch; /* its descriptor is -1 until connected */
-    fk__queue output;
+    fk__outbound output;
     fk__receive_size receive_size;
     uint8_t seconds_lingered;
     bool accepted : 1;

@@ -1,7 +1,7 @@
 /* A socket's output: bytes, and between them the file regions and receipts that few channels have.
  */
-#ifndef LIB_NET_QUEUE_H
-#define LIB_NET_QUEUE_H
+#ifndef LIB_NET_OUTBOUND_H
+#define LIB_NET_OUTBOUND_H
 
 #include "lib/pipeline/channel.h"
 
@@ -18,34 +18,34 @@ typedef struct {
 typedef struct {
     fk_chain bytes;
     fk__stops *stops; /* or NULL */
-} fk__queue;
+} fk__outbound;
 
-static inline bool fk__queue_is_empty(const fk__queue *queue)
+static inline bool fk__outbound_is_empty(const fk__outbound *queue)
 {
     return !queue->bytes.len && !queue->stops;
 }
 
 /* What the queue costs to hold. */
-static inline size_t fk__queue_memory(const fk__queue *queue)
+static inline size_t fk__outbound_memory(const fk__outbound *queue)
 {
     return queue->bytes.len + (queue->stops ? queue->stops->overhead : 0);
 }
 
 /* That, and what is still in files. */
-static inline uint64_t fk__queue_backlog(const fk__queue *queue)
+static inline uint64_t fk__outbound_backlog(const fk__outbound *queue)
 {
-    return fk__queue_memory(queue) + (queue->stops ? queue->stops->file_bytes : 0);
+    return fk__outbound_memory(queue) + (queue->stops ? queue->stops->file_bytes : 0);
 }
 
 /* Returns 0, -EINVAL for a type that sockets do not send, or why the message cannot be kept. */
-int fk__queue_add(fk__queue *queue, fk_msg msg);
+int fk__outbound_add(fk__outbound *queue, fk_msg msg);
 
 /*
  * Sends until the queue is empty, the socket is full, or others have waited long enough, and tells
  * the channel of the receipts that it reaches. Returns 0 or -errno.
  */
-int fk__queue_send(fk__queue *queue, int fd, fk__channel *channel);
+int fk__outbound_send(fk__outbound *queue, int fd, fk__channel *channel);
 
-void fk__queue_clear(fk__queue *queue);
+void fk__outbound_clear(fk__outbound *queue);
 
 #endif

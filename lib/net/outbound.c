@@ -1,5 +1,5 @@
 /* Queueing output, and sending it in order: bytes gathered, files by sendfile. */
-#include "lib/net/queue.h"
+#include "lib/net/outbound.h"
 
 #include "lib/pipeline/completion.h"
 
@@ -40,7 +40,7 @@ static size_t file_bytes_of(const struct fk__stop *stop)
     return region_of(stop) ? region_of(stop)->len : 0;
 }
 
-static int append_stop(fk__queue *queue, struct fk__stop *stop)
+static int append_stop(fk__outbound *queue, struct fk__stop *stop)
 {
     fk__stops *stops = queue->stops;
 
@@ -67,7 +67,7 @@ static void free_stop(struct fk__stop *stop)
     fk_free(stop);
 }
 
-static int add_stop(fk__queue *queue, fk_msg msg)
+static int add_stop(fk__outbound *queue, fk_msg msg)
 {
     struct fk__stop *stop = fk_alloc(sizeof *stop);
     if (!stop)
@@ -82,7 +82,7 @@ static int add_stop(fk__queue *queue, fk_msg msg)
     return err;
 }
 
-static void drop_first_stop(fk__queue *queue)
+static void drop_first_stop(fk__outbound *queue)
 {
     fk__stops *stops = queue->stops;
     struct fk__stop *stop = stops->first;
@@ -96,7 +96,7 @@ static void drop_first_stop(fk__queue *queue)
     }
 }
 
-int fk__queue_add(fk__queue *queue, fk_msg msg)
+int fk__outbound_add(fk__outbound *queue, fk_msg msg)
 {
     if (msg.type == &fk_bytes_type)
         return fk_chain_add(&queue->bytes, *FK_AS(fk_bytes, msg));
@@ -108,7 +108,7 @@ int fk__queue_add(fk__queue *queue, fk_msg msg)
     return -EINVAL;
 }
 
-void fk__queue_clear(fk__queue *queue)
+void fk__outbound_clear(fk__outbound *queue)
 {
     fk_chain_clear(&queue->bytes);
     while (queue->stops)
@@ -136,7 +136,7 @@ static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
 }
 
 /* This and send_file() return 0 if all that they offered went, or -errno: -EAGAIN if less did. */
-static int send_bytes(fk__queue *queue, int fd)
+static int send_bytes(fk__outbound *queue, int fd)
 {
     fk__stops *stops = queue->stops;
     const struct fk__stop *file = stops ? stops->file : NULL;
@@ -185,7 +185,7 @@ static int send_file(fk__stops *stops, int fd)
 }
 
 /* Drops the stops at the front that have nothing left to send, before them or of their own. */
-static void pass_stops(fk__queue *queue, fk__channel *channel)
+static void pass_stops(fk__outbound *queue, fk__channel *channel)
 {
     while (queue->stops) {
         const struct fk__stop *stop = queue->stops->first;
@@ -197,12 +197,12 @@ static void pass_stops(fk__queue *queue, fk__channel *channel)
     }
 }
 
-int fk__queue_send(fk__queue *queue, int fd, fk__channel *channel)
+int fk__outbound_send(fk__outbound *queue, int fd, fk__channel *channel)
 {
     int err = 0;
 
     pass_stops(queue, channel);
-    for (int sends = 0; !err && sends < MAX_SENDS && !fk__queue_is_empty(queue); sends++) {
+    for (int sends = 0; !err && sends < MAX_SENDS && !fk__outbound_is_empty(queue); sends++) {
         bool at_file = queue->stops && queue->stops->first->position == queue->stops->sent;
         err = at_file ? send_file(queue->stops, fd) : send_bytes(queue, fd);
         pass_stops(queue, channel);
