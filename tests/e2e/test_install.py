@@ -1,0 +1,128 @@
+"""`make install`, and building against what it installs with pkg-config alone."""
+
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from support import ROOT, symbols
+
+pytestmark = pytest.mark.plain
+
+CC = shlex.split(os.environ.get("CC", "cc"))
+CXX = shlex.split(os.environ.get("CXX", "g++"))
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+
+
+def run(*command, **options):
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def make(*arguments):
+    """Rebuilds nothing for a change of flags, since other tests are running these programs."""
+    build = os.environ.get("BUILD", "build")
+    as_built = [f"--old-file={build}/flags", f"--old-file={build}/sources"]
+    run("make", *as_built, "AUTO_INSTALL=no", "LDCONFIG=true", *arguments, cwd=ROOT)
+
+
+def pkg_config(prefix, *arguments):
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    return shlex.split(run("pkg-config", *arguments, env=environment))
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    make("install", f"PREFIX={folder}")
+    return folder
+
+
+@pytest.fixture
+def build_example(prefix, tmp_path):
+    def build_example(name, package, static):
+        shutil.copy(ROOT / f"docs/examples/{name}.c", tmp_path)
+        flags = pkg_config(prefix, "--cflags", "--libs", *["--static"] * static, package)
+        run(*CC, *["-static"] * static, f"{name}.c", *flags, "-o", name, cwd=tmp_path)
+        return tmp_path / name
+
+    return build_example
+
+
+@pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
+def test_echo_builds_and_runs_outside_the_tree(static, prefix, build_example, serve):
+    program = build_example("echo", "fyke", static)
+    assert ("[libfyke.so." in run("readelf", "--dynamic", program)) != static
+
+    libraries = {} if static else {"LD_LIBRARY_PATH": str(prefix / "lib")}
+    client = serve(program, "--workers", 2, env=libraries).connect()
+    client.sendall(b"installed\n")
+    assert client.makefile("rb").readline() == b"installed\n"
+
+
+@pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
+def test_so_does_a_redis_client(static, prefix, build_example, serve, redis):
+    program = build_example("hits", "fyke-redis", static)
+    libraries = {} if static else {"LD_LIBRARY_PATH": str(prefix / "lib")}
+    server = serve(program, "--workers", 1, "--redis", redis.url, env=libraries)
+    assert server.http().request("GET", "/").status == 200
+    assert redis.call("DBSIZE") == 1
+
+
+def test_the_command_and_the_packages_give_one_version(prefix):
+    core, client = pkg_config(prefix, "--modversion", "fyke", "fyke-redis")
+    assert core == client == run(prefix / "bin/fyke", "--version").split()[-1]
+
+
+@pytest.mark.parametrize(
+    "compiler", [[*CC, "-xc", "-std=c11"], [*CXX, "-xc++", "-std=c++11"]], ids=["C11", "C++11"]
+)
+def test_each_header_compiles_alone(compiler, prefix, tmp_path):
+    for header in symbols.PUBLIC_HEADERS:
+        (tmp_path / header.stem).write_text(f"#include <fyke/{header.name}>\n" * 2)
+    flags = pkg_config(prefix, "--cflags", "fyke")
+    run(*compiler, *STRICT, *flags, "-fsyntax-only", *tmp_path.iterdir())
+
+
+def test_every_public_name_links_from_cxx(prefix, tmp_path):
+    lines = [f"#include <fyke/{header.name}>" for header in symbols.PUBLIC_HEADERS]
+    for header in symbols.PUBLIC_HEADERS:
+        lines += [f"auto use_{name} = &{name};" for name in symbols.declared(header)]
+    (tmp_path / "all.cc").write_text("\n".join([*lines, "int main() {}", ""]))
+    run(*CXX, "all.cc", *pkg_config(prefix, "--cflags", "--libs", "fyke-redis"), cwd=tmp_path)
+
+
+def test_the_shared_libraries_export_exactly_the_public_names(prefix):
+    core = symbols.exported(prefix / "lib/libfyke.so")
+    client = symbols.exported(prefix / "lib/libfyke-redis.so")
+    assert core | client == set().union(*map(symbols.declared, symbols.PUBLIC_HEADERS))
+    assert not core & client
+
+
+def test_the_static_libraries_keep_to_their_prefix(prefix):
+    names = [name for _, name in symbols.defined(*prefix.glob("lib/*.a"))]
+    assert names
+    assert {name for name in names if not name.startswith("fk_")} == set()
+
+
+def test_a_staged_installation_names_only_the_prefix_and_uninstalls_cleanly(prefix, tmp_path):
+    stage, final = tmp_path / "a stage", tmp_path / "final"
+    staged = stage / final.relative_to("/")
+    (staged / "lib").mkdir(parents=True)
+    (staged / "lib/libfyke-other.so").touch()
+
+    make("install", f"DESTDIR={stage}", f"PREFIX={final}")
+    assert files_under(staged) == files_under(prefix) | {"lib/libfyke-other.so"}
+    assert not final.exists()
+    assert pkg_config(staged, "--libs", "fyke") == [f"-L{final}/lib", "-lfyke"]
+
+    make("uninstall", f"DESTDIR={stage}", f"PREFIX={final}")
+    assert files_under(staged) == {"lib/libfyke-other.so"}
+    assert not (staged / "include/fyke").exists()
