@@ -46,7 +46,8 @@ static int make_room(struct fk__poller *poller, size_t fd)
 static int control(const struct fk__poller *poller, int operation, int fd, unsigned events)
 {
     struct epoll_event event = {
-        .events = (events & FK_READABLE ? EPOLLIN : 0U) | (events & FK_WRITABLE ? EPOLLOUT : 0U),
+        .events = (events & FK_READABLE ? EPOLLIN : 0U) | (events & FK_WRITABLE ? EPOLLOUT : 0U) |
+                  (events & FK_HANGUP ? EPOLLRDHUP : 0U),
         .data.u64 = (uint64_t)poller->by_fd[fd].generation << 32 | (uint32_t)fd,
     };
 
@@ -79,7 +80,7 @@ int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
     if (events == watch->events_)
         return 0;
     fk__loop_assert_thread(loop);
-    if (!watch->ready || events & ~(unsigned)(FK_READABLE | FK_WRITABLE | FK_BROKEN))
+    if (!watch->ready || events & ~(unsigned)(FK_READABLE | FK_WRITABLE | FK_BROKEN | FK_HANGUP))
         return -EINVAL;
     if (!events)
         cancel(&loop->poller, watch);
@@ -117,7 +118,8 @@ static unsigned events_for(const fk_watch *watch, uint32_t polled)
     if (polled & (EPOLLERR | EPOLLHUP))
         return watch->events_ | FK_BROKEN;
     return watch->events_ &
-           ((polled & EPOLLIN ? FK_READABLE : 0U) | (polled & EPOLLOUT ? FK_WRITABLE : 0U));
+           ((polled & EPOLLIN ? FK_READABLE : 0U) | (polled & EPOLLOUT ? FK_WRITABLE : 0U) |
+            (polled & EPOLLRDHUP ? FK_HANGUP : 0U));
 }
 
 static void call(const fk_watch *watch, unsigned events)

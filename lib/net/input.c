@@ -6,6 +6,8 @@
 
 enum { MAX_READS = 16, SPARE_SIZE = 4096, DISCARD_SIZE = 64 * 1024 };
 
+const fk_type fk_hangup_type = { .name = "hangup", .size = sizeof(fk_hangup) };
+
 /* Returns how many bytes arrived, 0 at the end of input, or -errno. */
 static ssize_t receive(int fd, void *room, size_t size)
 {
@@ -78,14 +80,34 @@ static ssize_t deliver(fk_ctx *head, fk__socket *socket)
     return outcome;
 }
 
+void fk__socket_hang_up(fk_ctx *head)
+{
+    fk__socket *socket = fk__socket_of(head);
+    bool is_news = !socket->hung_up && !head->channel->closing;
+
+    socket->hung_up = true;
+    fk__socket_watch(head);
+    if (is_news)
+        fk_fire_event(head, FK_MSG(fk_hangup, &(fk_hangup){ 0 }));
+}
+
 static void end_input(fk_ctx *head, fk__socket *socket)
 {
     socket->input_ended = true;
-    fk__socket_watch(head);
+    fk__socket_hang_up(head);
     if (!head->channel->closing)
         fk_fire_input_end(head);
     if (socket->output_ended)
         fk__channel_flush_later(head->channel);
+}
+
+static void break_off(fk_ctx *head, const fk__socket *socket, int err)
+{
+    fk__socket_hang_up(head);
+    if (socket->lingering)
+        fk_abort(head);
+    else
+        fk_fail(head, err);
 }
 
 void fk__socket_receive(fk_ctx *head)
@@ -103,8 +125,6 @@ void fk__socket_receive(fk_ctx *head)
     ssize_t outcome = channel->closing ? discard(socket) : deliver(head, socket);
     if (outcome == 0)
         end_input(head, socket);
-    else if (outcome < 0 && socket->lingering && outcome != -EAGAIN)
-        fk_abort(head);
     else if (outcome < 0 && outcome != -EAGAIN)
-        fk_fail(head, (int)outcome);
+        break_off(head, socket, (int)outcome);
 }

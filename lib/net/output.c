@@ -31,7 +31,7 @@ static void check_high_water(fk_ctx *head, const fk__socket *socket)
     if (head->full ||
         fk__outbound_backlog(&socket->output) <= fk__socket_high_water(fk__socket_options(head)))
         return;
-    if (socket->accepted)
+    if (socket->accepted && !fk__socket_options(head)->full_duplex)
         fk_pause(head);
     fk__channel_set_full(head, true);
 }

@@ -17,6 +17,8 @@ static void on_ready(void *arg, unsigned events)
         fk__socket_send(head);
     if (events & FK_READABLE && !head->channel->ended)
         fk__socket_receive(head);
+    if (events & FK_HANGUP)
+        fk__socket_hang_up(head);
 }
 
 static void on_wake(fk_ctx *head)
@@ -186,6 +188,13 @@ void fk__socket_drain_all(fk_loop *loop)
 void fk__socket_abort_all(fk_loop *loop)
 {
     visit_accepted(loop, fk_abort);
+}
+
+size_t fk_queued_output(const fk_ctx *ctx)
+{
+    bool is_socket = fk__transport_of(ctx->channel) == &transport;
+
+    return is_socket ? fk__socket_of(ctx->channel->head)->output.bytes.len : 0;
 }
 
 static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)

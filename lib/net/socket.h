@@ -19,6 +19,7 @@ typedef struct {
     bool draining : 1;
     bool reading : 1;     /* a flush will follow this batch of reads */
     bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
+    bool hung_up : 1;
     bool input_ended : 1;
     bool blocked : 1;       /* output waits for the socket to take more */
     bool output_ending : 1; /* when the queue is empty */
@@ -43,7 +44,8 @@ static inline void fk__socket_watch(fk_ctx *head)
 {
     fk__socket *socket = fk__socket_of(head);
     bool read = !socket->input_ended && (!socket->input_waits || head->channel->closing);
-    unsigned events = (read ? FK_READABLE : 0U) | (socket->blocked ? FK_WRITABLE : 0U);
+    unsigned unread = socket->hung_up || socket->input_ended ? 0U : FK_HANGUP;
+    unsigned events = (read ? FK_READABLE : unread) | (socket->blocked ? FK_WRITABLE : 0U);
     int err = socket->watch.fd < 0 ? 0 : fk_watch_set(head->channel->loop, &socket->watch, events);
 
     if (err)
@@ -57,8 +59,9 @@ void fk__socket_start(fk__channel *channel, int fd);
 /* Like fk__socket_adopt(), for a listener on this loop. */
 int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 
-/* input.c: the socket is readable. */
+/* input.c: the socket is readable, or its peer has hung up. */
 void fk__socket_receive(fk_ctx *head);
+void fk__socket_hang_up(fk_ctx *head);
 
 /* output.c */
 void fk__socket_write(fk_ctx *head, fk_msg msg);

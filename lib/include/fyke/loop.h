@@ -112,6 +112,7 @@ enum {
     FK_READABLE = 1,
     FK_WRITABLE = 2,
     FK_BROKEN = 4, /* an error or a hang-up: reported with whatever was asked for */
+    FK_HANGUP = 8, /* the peer of a socket has ended its output, read or not */
 };
 
 /* Level-triggered: `ready` is called in every turn in which the descriptor is ready. */

@@ -16,6 +16,7 @@ typedef struct {
     size_t max_queued;       /* a write that finds more than this queued is -ENOBUFS; 64 MiB */
     fk_time write_timeout;   /* output that does not move for this long is -ETIMEDOUT; 60 s */
     fk_time connect_timeout; /* for the look-up, and then for each address; 30 s */
+    bool full_duplex;        /* an accepted channel does not pause for being unwritable */
     bool nagle;              /* leave out TCP_NODELAY */
     int keepalive;           /* seconds of silence before TCP probes the peer; 300, -1 is off */
     int send_buffer;         /* SO_SNDBUF; the kernel's */
@@ -35,6 +36,19 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
 /* The two ends of the channel's socket. They return 0 or -errno. */
 int fk_peer_address(const fk_ctx *ctx, fk_address *out);
 int fk_local_address(const fk_ctx *ctx, fk_address *out);
+
+/* How many bytes the socket holds that the kernel has yet to take, apart from those in files. */
+size_t fk_queued_output(const fk_ctx *ctx);
+
+/*
+ * An event, fired once when the peer has ended or reset its sending side. It comes before
+ * on_input_end, and even while the channel is paused with input unread.
+ */
+typedef struct {
+    char unused;
+} fk_hangup;
+
+extern const fk_type fk_hangup_type;
 
 /* Half-close: the peer reads the end of the stream after what is queued. Reading goes on. */
 void fk_end_output(fk_ctx *ctx);

@@ -69,16 +69,18 @@ static void an_endless_sender_gets_sixteen_reads_a_turn(void **state)
     free_loop();
 }
 
-static void a_pause_stops_reading_and_lets_the_loop_sleep(void **state)
+static void a_paused_channel_sleeps_and_hears_only_of_a_hangup(void **state)
 {
     (void)state;
     SERVE(NAMED("a", .on = "read", .act = fk_pause), APP);
     peer_sends("1");
     fk_loop_turn(loop, 0);
     peer_sends("2");
-    shutdown(peer, SHUT_WR);
     TURN_UNTIL(loop_is_idle());
     assert_journal("a:read(1) a:complete");
+    shutdown(peer, SHUT_WR);
+    TURN_UNTIL(*journal && loop_is_idle());
+    assert_journal("a:event(hangup)");
 
     fk_resume(fk_pipeline_find(app(), "a"));
     TURN_UNTIL(*journal && loop_is_idle());
@@ -112,7 +114,7 @@ static void a_half_closed_channel_goes_idle_and_can_still_reply(void **state)
     peer_sends("ask");
     shutdown(peer, SHUT_WR);
     TURN_UNTIL(strstr(journal, "end") && loop_is_idle());
-    assert_journal("a:read(ask) a:complete a:complete a:end");
+    assert_journal("a:read(ask) a:complete a:complete a:event(hangup) a:end");
 
     fk_write_bytes(app(), FK_LIT("reply"));
     fk_end_output(app());
@@ -130,7 +132,8 @@ static void a_reset_is_an_error_and_then_the_end(void **state)
     close(peer);
     peer = -1;
     TURN_UNTIL(!app());
-    assert_journal("a:write(unread) a:complete a:error(ECONNRESET) a:inactive a:removed");
+    assert_journal(
+        "a:write(unread) a:complete a:event(hangup) a:error(ECONNRESET) a:inactive a:removed");
     free_loop();
 }
 
@@ -183,7 +186,7 @@ int main(void)
         LOOP_TEST(reads_grow_quickly_on_a_full_socket),
         LOOP_TEST(reads_shrink_after_two_small_batches),
         LOOP_TEST(an_endless_sender_gets_sixteen_reads_a_turn),
-        LOOP_TEST(a_pause_stops_reading_and_lets_the_loop_sleep),
+        LOOP_TEST(a_paused_channel_sleeps_and_hears_only_of_a_hangup),
         LOOP_TEST(a_pause_ends_the_batch),
         LOOP_TEST(a_half_closed_channel_goes_idle_and_can_still_reply),
         LOOP_TEST(a_reset_is_an_error_and_then_the_end),

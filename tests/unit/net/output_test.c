@@ -9,7 +9,9 @@ static void output_waits_for_a_flush_or_the_end_of_the_turn(void **state)
     SERVE(APP);
     fk_write_bytes(app(), FK_LIT("a"));
     assert_false(peer_has(1));
+    assert_int_equal(fk_queued_output(app()), 1);
     fk_flush(app());
+    assert_int_equal(fk_queued_output(app()), 0);
     assert_true(peer_has(1));
     fk_write_bytes(app(), FK_LIT("b"));
     fk_loop_turn(loop, 0);
@@ -48,6 +50,18 @@ static void an_echo_to_a_peer_that_never_reads_stops_reading(void **state)
     } while (!loop_is_idle() || !fk_is_paused(app()));
     TURN_UNTIL(peer_has(sent));
     assert_received_pattern(sent);
+    free_loop();
+}
+
+static void a_full_duplex_channel_reads_while_unwritable(void **state)
+{
+    (void)state;
+    adoption.options.full_duplex = true;
+    SERVE(APP, PLAIN("a"));
+    fk_write_bytes(app(), pattern(0, LARGE));
+    peer_sends("x");
+    fk_loop_turn(loop, 0);
+    assert_journal("a:unwritable a:read(x) a:complete");
     free_loop();
 }
 
@@ -234,6 +248,7 @@ int main(void)
         LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
         LOOP_TEST(each_crossing_of_a_water_mark_fires_once),
         LOOP_TEST(an_echo_to_a_peer_that_never_reads_stops_reading),
+        LOOP_TEST(a_full_duplex_channel_reads_while_unwritable),
         LOOP_TEST(a_writability_handler_can_write_flush_and_close),
         LOOP_TEST(a_write_future_waits_for_all_earlier_writes_and_no_later_one),
         LOOP_TEST(write_futures_do_not_split_a_send),

@@ -65,8 +65,8 @@ static void a_handler_gets_its_whole_life_in_order(void **state)
     TURN_UNTIL(peer_has(1));
     shutdown(peer, SHUT_WR);
     TURN_UNTIL(closed == 0);
-    assert_journal("a:added a:active a:read(x) a:complete a:write(x) a:complete a:end a:close "
-                   "a:inactive a:removed");
+    assert_journal("a:added a:active a:read(x) a:complete a:write(x) a:complete a:event(hangup) "
+                   "a:end a:close a:inactive a:removed");
     free_loop();
 }
 
