@@ -148,7 +148,8 @@ void fk__member_drain(fk__member *member, fk_time timeout)
     if (member->draining || member->state == FK__DEAD)
         return;
     member->draining = true;
-    fk__control_send(member->control.fd, (fk__control){ FK__CONTROL_DRAIN, timeout });
+    fk__control_send(member->control.fd,
+                     (fk__control){ .type = FK__CONTROL_DRAIN, .timeout = timeout });
     fk_timer_start(member->loop, &member->drain_deadline, fk_time_after(timeout, EXIT_GRACE));
     kill(member->pid, SIGCONT); /* A stopped worker could not finish its connections. */
 }

@@ -3,6 +3,7 @@
 
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
+#include "lib/loop/host.h"
 #include "worker/intake.h"
 
 #include <fyke/log.h>
@@ -76,7 +77,8 @@ static void read_control(void *arg, unsigned events)
         fk_watch_set(worker->loop, &worker->control, 0);
         worker->dismissed = true;
         start_drain(worker, worker->config->drain_timeout);
-    } else if (err == 0 && message.type == FK__CONTROL_DRAIN) {
+    } else if (err == 0 &&
+               (message.type == FK__CONTROL_DRAIN || message.type == FK__CONTROL_MIGRATE)) {
         start_drain(worker, message.timeout);
     } else if (err == 0 && message.type == FK__CONTROL_PROBE) {
         worker->probed = true;
@@ -91,7 +93,8 @@ static void ask_to_retire(void *arg, int number)
 
 static bool is_finished(const struct worker *worker)
 {
-    return (worker->dismissed && fk__intake_is_idle(&worker->intake)) ||
+    return (worker->dismissed && fk__intake_is_idle(&worker->intake) &&
+            !fk__loop_holds(worker->loop)) ||
            fk_loop_now(worker->loop) >= worker->deadline;
 }
 

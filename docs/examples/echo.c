@@ -6,7 +6,12 @@ static void echo_read(fk_ctx *ctx, fk_msg msg)
     fk_write(ctx, msg);
 }
 
-static const fk_handler echo = { .name = "echo", .on_read = echo_read, .on_drain = fk_close };
+static const fk_handler echo = {
+    .name = "echo",
+    .on_read = echo_read,
+    .on_drain = fk_close,
+    .on_save = fk_save_nothing,
+};
 
 int main(int argc, char **argv)
 {

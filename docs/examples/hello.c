@@ -13,7 +13,9 @@ static void hello_read(fk_ctx *ctx, fk_msg msg)
     fk_http_respond(ctx, &response);
 }
 
-static const fk_handler hello = { .name = "hello", .on_read = hello_read };
+static const fk_handler hello = { .name = "hello",
+                                  .on_read = hello_read,
+                                  .on_save = fk_save_nothing };
 
 int main(int argc, char **argv)
 {

@@ -8,6 +8,7 @@ struct packet {
     uint32_t version;
     uint32_t type;
     int64_t timeout;
+    uint64_t count;
 };
 
 int fk__ipc_pair(int *master_end, int *worker_end)
@@ -22,7 +23,7 @@ int fk__ipc_pair(int *master_end, int *worker_end)
 
 int fk__control_send(int socket, fk__control message)
 {
-    struct packet packet = { FK__IPC_VERSION, message.type, message.timeout };
+    struct packet packet = { FK__IPC_VERSION, message.type, message.timeout, message.count };
     return send(socket, &packet, sizeof packet, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
@@ -39,6 +40,6 @@ int fk__control_receive(int socket, fk__control *out)
     if (size != sizeof packet || packet.version != FK__IPC_VERSION ||
         packet.type >= FK__CONTROL_TYPES)
         return -EPROTO;
-    *out = (fk__control){ .type = (fk__control_type)packet.type, .timeout = packet.timeout };
+    *out = (fk__control){ (fk__control_type)packet.type, packet.timeout, packet.count };
     return 0;
 }

@@ -9,17 +9,20 @@ enum { FK__IPC_VERSION = 1 };
 
 /* The end of the master's stream says that no more connections will come: drain, then exit. */
 typedef enum {
-    FK__CONTROL_READY,  /* worker: I take connections */
-    FK__CONTROL_FULL,   /* worker: I take none until I say READY */
-    FK__CONTROL_RETIRE, /* worker: I was asked to stop, so replace me */
-    FK__CONTROL_PROBE,  /* master: show that you are alive, by saying READY or FULL */
-    FK__CONTROL_DRAIN,  /* master: finish your connections, and those to come, in `timeout` */
+    FK__CONTROL_READY,   /* worker: I take connections */
+    FK__CONTROL_FULL,    /* worker: I take none until I say READY */
+    FK__CONTROL_RETIRE,  /* worker: I was asked to stop, so replace me */
+    FK__CONTROL_PROBE,   /* master: show that you are alive, by saying READY or FULL */
+    FK__CONTROL_DRAIN,   /* master: finish your connections, and those to come, in `timeout` */
+    FK__CONTROL_MIGRATE, /* master: the same, but send back those that can move */
+    FK__CONTROL_SHED,    /* master: send back up to `count` connections, and carry on */
     FK__CONTROL_TYPES,
 } fk__control_type;
 
 typedef struct {
     fk__control_type type;
     fk_time timeout;
+    uint64_t count;
 } fk__control;
 
 /* Makes a non-blocking pair, for control or for connections. Returns 0 or -errno. */

@@ -27,6 +27,9 @@ void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
 /* How many executor jobs have yet to come back. */
 size_t fk__loop_jobs(const fk_loop *loop);
 
+/* How many fk_loop_hold() calls have yet to be released. */
+size_t fk__loop_holds(const fk_loop *loop);
+
 /* A loop for tests, with no pool, whose clock only fk__loop_advance() moves. */
 int fk__loop_new_manual(fk_loop **out);
 

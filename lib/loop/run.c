@@ -15,6 +15,22 @@ void fk_loop_stop(fk_loop *loop)
     loop->stopped = true;
 }
 
+void fk_loop_hold(fk_loop *loop)
+{
+    loop->holds++;
+}
+
+void fk_loop_release(fk_loop *loop)
+{
+    assert(loop->holds > 0 && "each hold is released once");
+    loop->holds--;
+}
+
+size_t fk__loop_holds(const fk_loop *loop)
+{
+    return loop->holds;
+}
+
 static void begin_shutdown(void *arg)
 {
     fk_loop *loop = arg;

@@ -50,7 +50,7 @@ struct fk_loop {
     fk__pool *pool;
     fk_timer trim;
     fk_executor *executor;
-    size_t jobs;
+    size_t jobs, holds;
     struct fk__signals *signals;
 
     atomic_bool shutdown_asked;

@@ -60,6 +60,7 @@ struct fk__channel {
     bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
     bool ended : 1;
     bool end_fired : 1;
+    bool moved : 1; /* it ended by going to another worker */
     bool flush_wanted : 1;
     bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
     fk_task settle;  /* at the end of the turn: flush, free what was removed, or end */

@@ -1,6 +1,8 @@
 /* What a handler can ask of its context, and the marks that it can leave on its channel. */
 #include "lib/pipeline/channel.h"
 
+#include <fyke/migration.h>
+
 #include <assert.h>
 
 void *fk_state(fk_ctx *ctx)
@@ -26,6 +28,17 @@ bool fk_is_active(const fk_ctx *ctx)
 bool fk_is_open(const fk_ctx *ctx)
 {
     return !ctx->channel->closing;
+}
+
+bool fk_has_moved(const fk_ctx *ctx)
+{
+    return ctx->channel->moved;
+}
+
+int fk_save_nothing(fk_ctx *ctx, fk_buf *state)
+{
+    (void)ctx, (void)state;
+    return 0;
 }
 
 bool fk_is_writable(const fk_ctx *ctx)

@@ -11,6 +11,7 @@
 #ifndef FYKE_HANDLER_H
 #define FYKE_HANDLER_H
 
+#include <fyke/buf.h>
 #include <fyke/loop.h>
 #include <fyke/message.h>
 
@@ -59,7 +60,19 @@ typedef struct {
 
     /* For this handler alone: see fk_set_deadline(). */
     void (*on_deadline)(fk_ctx *ctx);
+
+    /*
+     * Moving to another worker: see fyke/migration.h. on_save appends to `state` and returns 0; or
+     * -EAGAIN, to be asked again soon; or another -errno if the channel cannot move. Returning 0
+     * must change nothing, for the move may not happen. on_restore gets that state in place of
+     * on_active, before any input. It returns 0, or -errno to have the connection closed.
+     */
+    int (*on_save)(fk_ctx *ctx, fk_buf *state);
+    int (*on_restore)(fk_ctx *ctx, fk_bytes state);
 } fk_handler;
+
+/* The on_save of a handler that has no state, and leaves no work unfinished between its calls. */
+int fk_save_nothing(fk_ctx *ctx, fk_buf *state);
 
 /* The handler's own memory on this channel, valid until on_removed returns. */
 void *fk_state(fk_ctx *ctx);
@@ -105,7 +118,7 @@ void fk_abort(fk_ctx *ctx);
 /* Aborts, and has the error fired from the socket's end before on_inactive. */
 void fk_fail(fk_ctx *ctx, int err);
 
-/* Whether on_active has been fired. */
+/* Whether on_active has been fired, here or in a worker that the channel came from. */
 bool fk_is_active(const fk_ctx *ctx);
 
 /* Whether the channel is neither closing nor closed. */

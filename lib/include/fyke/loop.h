@@ -57,6 +57,13 @@ void fk_loop_stop(fk_loop *loop);
  */
 void fk_loop_shutdown(fk_loop *loop, fk_time quiet, fk_time timeout);
 
+/*
+ * Work that is not a connection: a draining worker goes on, up to its deadline, while its loop has
+ * holds. They are counted, so release each one once.
+ */
+void fk_loop_hold(fk_loop *loop);
+void fk_loop_release(fk_loop *loop);
+
 /* The time at which this turn's poll returned. */
 fk_time fk_loop_now(const fk_loop *loop);
 
