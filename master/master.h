@@ -5,6 +5,7 @@
 #include "master/companion.h"
 #include "master/crew.h"
 #include "master/endpoints.h"
+#include "master/estate.h"
 
 typedef enum {
     FK__AWAITING_COMPANION,
@@ -20,6 +21,7 @@ struct fk_master {
     const fk_server *server;
     fk__settings settings;
     fk__blueprint blueprint;
+    fk__estate estate;
     struct pidfh *pid_file;
 
     fk_loop *loop;

@@ -1,6 +1,7 @@
 /* fk_serve(): from the command line to bound addresses, and what the hooks may ask meanwhile. */
 #include "master/help.h"
 #include "master/master.h"
+#include "master/region.h"
 #include "master/title.h"
 
 #include <fyke/log.h>
@@ -29,6 +30,19 @@ int fk_master_worker_count(const fk_master *master)
 size_t fk_master_worker_memory(const fk_master *master)
 {
     return fk__settings_worker_memory(&master->settings);
+}
+
+fk_time fk_master_drain_timeout(const fk_master *master)
+{
+    return master->settings.drain_timeout;
+}
+
+int fk_master_shared_region(fk_master *master, const char *name, size_t size, void **out)
+{
+    int err = master->loop ? -EINVAL : fk__region_map(&master->estate, name, size, out);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot share %zu bytes for %s: %s", size, name, strerror(-err));
+    return err;
 }
 
 int fk_master_add_companion(fk_master *master, const fk_companion *companion)
@@ -85,6 +99,8 @@ static int note_inherited_descriptors(fk_master *master)
     err = check_descriptor_limit(master);
     for (size_t i = 0; i < master->endpoints.count; i++)
         fk__fd_set_remove(inherited, master->endpoints.items[i].fd);
+    FK__EACH_RECORD (region, &master->estate, FK__RECORD_REGION)
+        fk__fd_set_remove(inherited, region->fds.at[0]);
     if (master->pid_file)
         fk__fd_set_remove(inherited, pidfile_fileno(master->pid_file));
     return err;
@@ -176,11 +192,13 @@ int fk_serve(int argc, char **argv, const fk_server *server)
         .server = server,
         .blueprint = { .name = name, .settings = &master.settings },
     };
+    TAILQ_INIT(&master.estate);
     int status = obey(&master, server, argc, argv);
 
     fk__endpoints_free(&master.endpoints);
     if (master.pid_file)
         pidfile_remove(master.pid_file);
+    fk__estate_release(&master.estate, true);
     free(master.blueprint.worker.listeners);
     free(master.blueprint.inherited.fds);
     fk__options_free(&master.settings.options);

@@ -5,11 +5,6 @@
 #include "master/cli/token.h"
 #include "worker/gateway/scripts.h"
 
-#include <fyke/log.h>
-
-#include <errno.h>
-#include <sys/mman.h>
-
 /* What the server provides for itself, where the user has not. */
 struct provisions {
     struct folder folder;
@@ -24,21 +19,20 @@ static int on_configure(fk_master *master, void *arg)
     return settings_check();
 }
 
-static int share_scripts(struct gateway *gateway)
+static int share_scripts(fk_master *master, struct gateway *gateway)
 {
-    gateway->scripts =
-        mmap(NULL, scripts_size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (gateway->scripts != MAP_FAILED)
-        return 0;
-    fk_log(FK_LOG_ERROR, "cannot map shared memory: %s", strerror(errno));
-    return -errno;
+    void *memory = NULL;
+    int err = fk_master_shared_region(master, "scripts", scripts_size(), &memory);
+
+    gateway->scripts = memory;
+    return err;
 }
 
 static int on_bound(fk_master *master, void *arg)
 {
     struct provisions *own = arg;
     struct gateway *gateway = &settings.gateway;
-    int err = share_scripts(gateway);
+    int err = share_scripts(master, gateway);
 
     if (!err && (!gateway->redis.url || !gateway->token))
         err = folder_open(&own->folder, settings.data_dir, fk_master_address(master, 0));

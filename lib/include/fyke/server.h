@@ -73,6 +73,17 @@ const fk_address *fk_master_address(const fk_master *master, size_t index);
 int fk_master_worker_count(const fk_master *master);
 size_t fk_master_worker_memory(const fk_master *master);
 
+/* How long connections get to finish, once their worker is told to go. */
+fk_time fk_master_drain_timeout(const fk_master *master);
+
+/*
+ * In on_configure or on_bound: maps memory that all workers share. It starts zeroed, and outlives
+ * workers and reloads for as long as each configuration asks for the same name and size. A reload
+ * may map it elsewhere, and a worker may die at any instruction: keep no pointer or lock in it.
+ * Returns 0, or -errno having logged why.
+ */
+int fk_master_shared_region(fk_master *master, const char *name, size_t size, void **out);
+
 /*
  * A program that the server needs, such as its database. It starts before the workers, is started
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
