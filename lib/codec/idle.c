@@ -3,6 +3,7 @@
 
 #include <fyke/completion.h>
 #include <fyke/idle.h>
+#include <fyke/socket.h>
 
 #include <assert.h>
 #include <sys/param.h>
@@ -11,8 +12,9 @@ enum { KINDS = FK_IDLE_ALL + 1 };
 
 struct detector {
     fk_time due[KINDS];
-    bool fired[KINDS]; /* since the last activity */
-    bool awaiting;     /* the completion of earlier writes */
+    size_t queued[KINDS]; /* at the socket, when each was last due */
+    bool fired[KINDS];    /* since the last activity */
+    bool awaiting;        /* the completion of earlier writes */
     bool wrote_since;
 };
 
@@ -104,6 +106,17 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     }
 }
 
+static bool output_has_moved(fk_ctx *ctx, fk_idle_kind kind)
+{
+    const fk_idle_options *options = fk_config(ctx);
+    struct detector *detector = fk_state(ctx);
+    size_t before = detector->queued[kind];
+
+    if (options->observe_output && kind != FK_IDLE_READER)
+        detector->queued[kind] = fk_queued_output(ctx);
+    return detector->queued[kind] != before;
+}
+
 /* One event a call, since whoever gets it may close the channel or remove the detector. */
 static void on_deadline(fk_ctx *ctx)
 {
@@ -123,7 +136,8 @@ static void on_deadline(fk_ctx *ctx)
     detector->fired[kind] = true;
     detector->due[kind] = next_due(ctx, kind);
     wait_for_next(ctx);
-    fk_fire_event(ctx, FK_MSG(fk_idle, &idle));
+    if (!output_has_moved(ctx, kind) || idle.first)
+        fk_fire_event(ctx, FK_MSG(fk_idle, &idle));
 }
 
 fk_stage fk_idle_detector(const fk_idle_options *options)

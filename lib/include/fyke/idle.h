@@ -13,6 +13,9 @@ typedef struct {
     fk_time reader; /* nothing read */
     fk_time writer; /* nothing written: a write counts when all of it has reached the kernel */
     fk_time all;    /* neither */
+
+    /* Leave out a writer or all event, other than the first, if fk_queued_output() has changed. */
+    bool observe_output;
 } fk_idle_options;
 
 typedef enum { FK_IDLE_READER, FK_IDLE_WRITER, FK_IDLE_ALL } fk_idle_kind;

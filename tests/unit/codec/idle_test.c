@@ -69,7 +69,7 @@ static void a_write_counts_only_once_it_is_out(void **state)
 static void each_kind_has_its_own_clock(void **state)
 {
     fk_embedded *channel =
-        open_channel(&(fk_idle_options){ FK_SECONDS(1), FK_SECONDS(1), FK_SECONDS(1) });
+        open_channel(&(fk_idle_options){ FK_SECONDS(1), FK_SECONDS(1), FK_SECONDS(1), false });
 
     (void)state;
     assert_events_until(channel, 1200, "R1000 W1000 A1000 ");

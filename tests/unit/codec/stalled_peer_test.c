@@ -1,7 +1,8 @@
-/* The chunked writer on a real socket, whose water marks are what hold it back. */
+/* What depends on the queue of a real socket: the chunked writer, and observing output. */
 #include "tests/support/unit.h"
 
 #include <fyke/chunked.h>
+#include <fyke/idle.h>
 #include <fyke/listener.h>
 
 #include <errno.h>
@@ -15,7 +16,7 @@ enum { HIGH_WATER = 64 * 1024, CHUNK = 8192, NOT_DONE = 1 };
 struct download {
     size_t size, pulled;
     int result;
-    int writability_events;
+    int writability_events, idle_events;
     fk_listener listener;
     fk_stage pipeline[3];
     fk_loop *loop;
@@ -52,10 +53,11 @@ static void on_writability(fk_ctx *ctx, bool writable)
     assert_int_equal(writable, download->writability_events++ % 2);
 }
 
+static const fk_handler sender = { .on_active = on_active, .on_writability = on_writability };
+
 /* Over a Unix socket, all that the kernel has taken can be counted at the client. */
-static void start(struct download *download, size_t size)
+static void start(struct download *download, size_t size, fk_stage codec, const fk_handler *handler)
 {
-    static const fk_handler sender = { .on_active = on_active, .on_writability = on_writability };
     char folder[] = "/tmp/fyke-XXXXXX", text[64];
     fk_address address;
     fk_ref listener;
@@ -66,7 +68,7 @@ static void start(struct download *download, size_t size)
         .size = size,
         .result = NOT_DONE,
         .listener = { .address = text, .pipeline = download->pipeline },
-        .pipeline = { fk_chunked_writer(NULL), { .handler = &sender, .cfg = download } },
+        .pipeline = { codec, { .handler = handler, .cfg = download } },
         .client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0),
     };
     assert_int_equal(fk_loop_new(&download->loop, NULL), 0);
@@ -83,7 +85,7 @@ static void a_huge_source_waits_for_the_peer_and_stops_when_it_leaves(void **sta
     int arrived;
 
     (void)state;
-    start(&download, 1 << 30);
+    start(&download, 1 << 30, fk_chunked_writer(NULL), &sender);
     for (int turn = 0; turn < 1000; turn++)
         fk_loop_turn(download.loop, 0);
     assert_int_equal(ioctl(download.client, FIONREAD, &arrived), 0);
@@ -105,7 +107,7 @@ static void a_later_write_and_the_close_follow_the_last_chunk(void **state)
     size_t total = 0;
 
     (void)state;
-    start(&download, 4 << 20);
+    start(&download, 4 << 20, fk_chunked_writer(NULL), &sender);
     for (ssize_t len; (len = read(download.client, received, sizeof received)) != 0;) {
         fk_loop_turn(download.loop, 0);
         if (len > 0) {
@@ -120,11 +122,60 @@ static void a_later_write_and_the_close_follow_the_last_chunk(void **state)
     fk_loop_free(download.loop);
 }
 
+static void write_it_all(fk_ctx *ctx)
+{
+    size_t size = ((struct download *)fk_config(ctx))->size;
+    void *zeros = calloc(1, size);
+
+    fk_write_bytes(ctx, fk_view(zeros, size));
+    free(zeros);
+}
+
+static void count_idle_event(fk_ctx *ctx, fk_msg event)
+{
+    ((struct download *)fk_config(ctx))->idle_events += FK_AS(fk_idle, event) != NULL;
+}
+
+/* In each turn the socket sends more, and a period has passed. */
+static void read_slowly(struct download *download, int turns)
+{
+    char received[16 * 1024];
+
+    for (int turn = 0; turn < turns; turn++) {
+        while (read(download->client, received, sizeof received) > 0)
+            continue;
+        usleep(1000);
+        fk_loop_turn(download->loop, 0);
+    }
+}
+
+static void observed_output_is_idle_again_only_when_it_stops_moving(void **state)
+{
+    static const fk_handler writer = { .on_active = write_it_all, .on_event = count_idle_event };
+
+    (void)state;
+    for (int observe = 0; observe <= 1; observe++) {
+        fk_idle_options options = { .writer = FK_MS(1), .observe_output = observe };
+        struct download download;
+
+        start(&download, 32 << 20, fk_idle_detector(&options), &writer);
+        while (download.idle_events == 0)
+            fk_loop_turn(download.loop, FK_SECONDS(1));
+        read_slowly(&download, 3);
+        assert_int_equal(download.idle_events, observe ? 1 : 4);
+        while (download.idle_events < 5)
+            fk_loop_turn(download.loop, FK_SECONDS(1));
+        close(download.client);
+        fk_loop_free(download.loop);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_huge_source_waits_for_the_peer_and_stops_when_it_leaves),
         cmocka_unit_test(a_later_write_and_the_close_follow_the_last_chunk),
+        cmocka_unit_test(observed_output_is_idle_again_only_when_it_stops_moving),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
