@@ -30,7 +30,7 @@ struct lookup {
 
 static void start_clock(fk_ctx *ctx)
 {
-    fk_time timeout = fk__socket_options(ctx->channel->head)->connect_timeout;
+    fk_time timeout = fk__socket_options(fk__head_of(ctx))->connect_timeout;
 
     fk_set_deadline(ctx, timeout ? timeout : FK_SECONDS(DEFAULT_CONNECT_SECONDS));
 }
@@ -57,7 +57,7 @@ static void drop_attempt(fk_ctx *ctx)
 static int attempt(fk_ctx *ctx, const fk_address *address)
 {
     struct connector *connector = fk_state(ctx);
-    int fd = fk__socket_open(address->any.sa_family, fk__socket_options(ctx->channel->head));
+    int fd = fk__socket_open(address->any.sa_family, fk__socket_options(fk__head_of(ctx)));
 
     if (fd < 0)
         return fd;
@@ -182,7 +182,7 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
         err = fk__channel_add(channel, FK_PIPELINE({ .handler = &connector_handler }));
     if (err)
         return err;
-    fk_ctx *connector = channel->tail.prev;
+    fk_ctx *connector = channel->head.prev;
     err = fk__channel_add(channel, pipeline);
     if (err)
         return err;

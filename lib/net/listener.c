@@ -92,6 +92,7 @@ static const fk__transport transport = {
     .handler = {
         .name = "listener",
         .state_size = sizeof(fk_watch),
+        FK__UNHANDLED,
         .on_removed = on_removed,
         .on_close = fk_abort,
         .on_deadline = fk_resume,
@@ -104,13 +105,13 @@ int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage a
                       fk_ref *out)
 {
     fk__channel *channel;
-    int err = fk__channel_new(&channel, loop, &transport, &fk__tail, NULL);
+    int err = fk__channel_new(&channel, loop, &transport, NULL);
     if (err) {
         close_listener(fd);
         return err;
     }
 
-    fk_ctx *head = channel->head;
+    fk_ctx *head = &channel->head;
     *(fk_watch *)fk_state(head) = (fk_watch){ .ready = on_ready, .arg = head, .fd = fd };
     err = fk__channel_add(channel, filters);
     if (!err)

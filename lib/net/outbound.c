@@ -40,79 +40,77 @@ static size_t file_bytes_of(const struct fk__stop *stop)
     return region_of(stop) ? region_of(stop)->len : 0;
 }
 
-static int append_stop(fk__outbound *queue, struct fk__stop *stop)
-{
-    fk__stops *stops = queue->stops;
-
-    if (stops) {
-        stops->last->next = stop;
-    } else {
-        stops = queue->stops = fk_alloc(sizeof *stops);
-        if (!stops)
-            return -ENOMEM;
-        *stops = (fk__stops){ .first = stop };
-    }
-    stop->position = stops->sent + queue->bytes.len;
-    stops->last = stop;
-    if (!stops->file && file_bytes_of(stop))
-        stops->file = stop;
-    stops->overhead += cost_of(stop);
-    stops->file_bytes += file_bytes_of(stop);
-    return 0;
-}
-
-static void free_stop(struct fk__stop *stop)
-{
-    fk_msg_drop(&stop->msg);
-    fk_free(stop);
-}
-
 static int add_stop(fk__outbound *queue, fk_msg msg)
 {
     struct fk__stop *stop = fk_alloc(sizeof *stop);
-    if (!stop)
-        return -ENOMEM;
-    *stop = (struct fk__stop){ 0 };
+    int err = stop ? fk_msg_keep(&stop->msg, msg) : -ENOMEM;
+    if (err) {
+        fk_free(stop);
+        return err;
+    }
 
-    int err = fk_msg_keep(&stop->msg, msg);
-    if (!err)
-        err = append_stop(queue, stop);
-    if (err)
-        free_stop(stop);
-    return err;
+    stop->next = NULL;
+    stop->position = queue->sent + queue->bytes.len;
+    *(queue->first ? &queue->last->next : &queue->first) = stop;
+    queue->last = stop;
+    if (!queue->file && file_bytes_of(stop))
+        queue->file = stop;
+    queue->overhead += cost_of(stop);
+    queue->file_bytes += file_bytes_of(stop);
+    return 0;
 }
 
 static void drop_first_stop(fk__outbound *queue)
 {
-    fk__stops *stops = queue->stops;
-    struct fk__stop *stop = stops->first;
+    struct fk__stop *stop = queue->first;
 
-    stops->first = stop->next;
-    stops->overhead -= cost_of(stop);
-    free_stop(stop);
-    if (!stops->first) {
-        fk_free(stops);
-        queue->stops = NULL;
-    }
+    queue->first = stop->next;
+    queue->overhead -= cost_of(stop);
+    fk_msg_drop(&stop->msg);
+    fk_free(stop);
 }
 
-int fk__outbound_add(fk__outbound *queue, fk_msg msg)
+static bool is_empty(const fk__outbound *queue)
+{
+    return !queue->bytes.len && !queue->first;
+}
+
+void fk__outbound_clear(fk__outbound **queue)
+{
+    if (!*queue)
+        return;
+    fk_chain_clear(&(*queue)->bytes);
+    while ((*queue)->first)
+        drop_first_stop(*queue);
+    fk_free(*queue);
+    *queue = NULL;
+}
+
+static int add(fk__outbound *queue, fk_msg msg)
 {
     if (msg.type == &fk_bytes_type)
-        return fk_chain_add(&queue->bytes, *FK_AS(fk_bytes, msg));
+        return fk_chain_add(&queue->bytes, *(const fk_bytes *)msg.body);
     if (msg.type == &fk_chain_type)
-        return fk_chain_add_all(&queue->bytes, FK_AS(fk_chain, msg));
+        return fk_chain_add_all(&queue->bytes, msg.body);
     if (msg.type == &fk_file_region_type || msg.type == &fk__receipt_type)
         return add_stop(queue, msg);
     fk_log(FK_LOG_ERROR, "no handler encoded a message of type %s for the socket", msg.type->name);
     return -EINVAL;
 }
 
-void fk__outbound_clear(fk__outbound *queue)
+int fk__outbound_add(fk__outbound **queue, fk_msg msg)
 {
-    fk_chain_clear(&queue->bytes);
-    while (queue->stops)
-        drop_first_stop(queue);
+    if (!*queue) {
+        *queue = fk_alloc(sizeof **queue);
+        if (!*queue)
+            return -ENOMEM;
+        **queue = (fk__outbound){ 0 };
+    }
+
+    int err = add(*queue, msg);
+    if (is_empty(*queue))
+        fk__outbound_clear(queue);
+    return err;
 }
 
 /* Offers at most the first `*len` bytes, and stores how many. Returns as send() does. */
@@ -138,16 +136,14 @@ static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
 /* This and send_file() return 0 if all that they offered went, or -errno: -EAGAIN if less did. */
 static int send_bytes(fk__outbound *queue, int fd)
 {
-    fk__stops *stops = queue->stops;
-    const struct fk__stop *file = stops ? stops->file : NULL;
-    size_t len = file ? (size_t)(file->position - stops->sent) : queue->bytes.len;
+    const struct fk__stop *file = queue->file;
+    size_t len = file ? (size_t)(file->position - queue->sent) : queue->bytes.len;
 
     ssize_t sent = send_front(fd, &queue->bytes, &len, MSG_NOSIGNAL | (file ? MSG_MORE : 0));
     if (sent < 0)
         return -errno;
     fk_chain_consume(&queue->bytes, (size_t)sent);
-    if (stops)
-        stops->sent += (size_t)sent;
+    queue->sent += (size_t)sent;
     return (size_t)sent < len ? -EAGAIN : 0;
 }
 
@@ -169,27 +165,27 @@ static ssize_t sendfile_quietly(int fd, fk_file_region *region, size_t len)
     return sent;
 }
 
-static int send_file(fk__stops *stops, int fd)
+static int send_file(fk__outbound *queue, int fd)
 {
-    fk_file_region *region = region_of(stops->file);
+    fk_file_region *region = region_of(queue->file);
     size_t len = region->len < MAX_FILE_SEND ? region->len : MAX_FILE_SEND;
     ssize_t sent = sendfile_quietly(fd, region, len);
 
     if (sent <= 0)
         return sent ? (int)sent : -ENODATA;
     region->len -= (size_t)sent;
-    stops->file_bytes -= (size_t)sent;
-    while (stops->file && !file_bytes_of(stops->file))
-        stops->file = stops->file->next;
+    queue->file_bytes -= (size_t)sent;
+    while (queue->file && !file_bytes_of(queue->file))
+        queue->file = queue->file->next;
     return (size_t)sent < len ? -EAGAIN : 0;
 }
 
 /* Drops the stops at the front that have nothing left to send, before them or of their own. */
 static void pass_stops(fk__outbound *queue, fk__channel *channel)
 {
-    while (queue->stops) {
-        const struct fk__stop *stop = queue->stops->first;
-        if (stop->position > queue->stops->sent || file_bytes_of(stop))
+    while (queue->first) {
+        const struct fk__stop *stop = queue->first;
+        if (stop->position > queue->sent || file_bytes_of(stop))
             return;
         if (!region_of(stop))
             fk__completions_reach(channel, stop->msg, 0);
@@ -197,15 +193,24 @@ static void pass_stops(fk__outbound *queue, fk__channel *channel)
     }
 }
 
-int fk__outbound_send(fk__outbound *queue, int fd, fk__channel *channel)
+static int send_some(fk__outbound *queue, int fd, fk__channel *channel)
 {
     int err = 0;
 
     pass_stops(queue, channel);
-    for (int sends = 0; !err && sends < MAX_SENDS && !fk__outbound_is_empty(queue); sends++) {
-        bool at_file = queue->stops && queue->stops->first->position == queue->stops->sent;
-        err = at_file ? send_file(queue->stops, fd) : send_bytes(queue, fd);
+    for (int sends = 0; !err && sends < MAX_SENDS && !is_empty(queue); sends++) {
+        bool at_file = queue->file && queue->file->position == queue->sent;
+        err = at_file ? send_file(queue, fd) : send_bytes(queue, fd);
         pass_stops(queue, channel);
     }
     return err == -EAGAIN || err == -EINTR ? 0 : err;
+}
+
+int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel)
+{
+    int err = *queue ? send_some(*queue, fd, channel) : 0;
+
+    if (*queue && is_empty(*queue))
+        fk__outbound_clear(queue);
+    return err;
 }

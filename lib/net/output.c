@@ -21,7 +21,7 @@ static bool can_be_writable_again(const fk_ctx *head)
     const fk_socket_options *options = fk__socket_options(head);
 
     return head->full && !head->channel->closing &&
-           fk__outbound_backlog(&fk__socket_of(head)->output) <=
+           fk__outbound_backlog(fk__socket_of(head)->output) <=
                (options->low_water ? options->low_water : fk__socket_high_water(options) / 2);
 }
 
@@ -29,7 +29,7 @@ static bool can_be_writable_again(const fk_ctx *head)
 static void check_high_water(fk_ctx *head, const fk__socket *socket)
 {
     if (head->full ||
-        fk__outbound_backlog(&socket->output) <= fk__socket_high_water(fk__socket_options(head)))
+        fk__outbound_backlog(socket->output) <= fk__socket_high_water(fk__socket_options(head)))
         return;
     if (socket->accepted && !fk__socket_options(head)->full_duplex)
         fk_pause(head);
@@ -52,7 +52,7 @@ static int enqueue(fk__socket *socket, const fk_socket_options *options, fk_msg 
         socket->output_ending = true;
         return 0;
     }
-    if (fk__outbound_memory(&socket->output) > max_queued)
+    if (fk__outbound_memory(socket->output) > max_queued)
         return -ENOBUFS;
     return fk__outbound_add(&socket->output, msg);
 }
@@ -126,7 +126,7 @@ void fk__socket_send(fk_ctx *head)
         return;
     }
 
-    bool empty = fk__outbound_is_empty(&socket->output);
+    bool empty = !socket->output;
     if (!empty || socket->blocked)
         set_blocked(head, socket, !empty);
     if (empty && (socket->output_ending || head->channel->closing))
@@ -158,13 +158,13 @@ static void linger(fk_ctx *head, fk__socket *socket)
 void fk__socket_meet_deadline(fk_ctx *head)
 {
     fk__socket *socket = fk__socket_of(head);
-    uint64_t backlog = fk__outbound_backlog(&socket->output);
+    uint64_t backlog = fk__outbound_backlog(socket->output);
 
     if (socket->lingering) {
         linger(head, socket);
         return;
     }
     fk__socket_send(head);
-    if (fk__outbound_backlog(&socket->output) == backlog)
+    if (fk__outbound_backlog(socket->output) == backlog)
         fk_fail(head, -ETIMEDOUT);
 }

@@ -39,7 +39,7 @@ static void on_close(fk_ctx *head)
     fk__socket *socket = fk__socket_of(head);
 
     head->channel->closing = true;
-    if (socket->watch.fd < 0 && fk__outbound_is_empty(&socket->output))
+    if (socket->watch.fd < 0 && !socket->output)
         fk_abort(head);
     fk__socket_watch(head);
     fk__channel_flush_later(head->channel);
@@ -80,6 +80,7 @@ static const fk__transport transport = {
     .handler = {
         .name = "socket",
         .state_size = sizeof(fk__socket),
+        FK__UNHANDLED,
         .on_removed = on_removed,
         .on_write = fk__socket_write,
         .on_flush = fk__socket_flush,
@@ -92,11 +93,11 @@ static const fk__transport transport = {
 
 static int new_channel(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
 {
-    int err = fk__channel_new(out, loop, &transport, &fk__tail, options);
+    int err = fk__channel_new(out, loop, &transport, options);
     if (err)
         return err;
 
-    fk_ctx *head = (*out)->head;
+    fk_ctx *head = &(*out)->head;
     fk__socket_of(head)->watch = (fk_watch){ .ready = on_ready, .arg = head, .fd = -1 };
     return 0;
 }
@@ -116,15 +117,15 @@ int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_opti
 
 void fk__socket_start(fk__channel *channel, int fd)
 {
-    fk__socket_of(channel->head)->watch.fd = fd;
-    fk__socket_watch(channel->head);
+    fk__socket_of(&channel->head)->watch.fd = fd;
+    fk__socket_watch(&channel->head);
     fk__channel_flush_later(channel);
     fk__channel_activate(channel);
 }
 
 static int serve(fk__channel *channel, int fd, const fk_stage *pipeline)
 {
-    fk__socket *socket = fk__socket_of(channel->head);
+    fk__socket *socket = fk__socket_of(&channel->head);
 
     socket->watch.fd = fd;
     socket->accepted = true;
@@ -156,7 +157,7 @@ int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
         report_closed(adoption);
         return err;
     }
-    fk__socket_of(channel->head)->adopted = true;
+    fk__socket_of(&channel->head)->adopted = true;
     return serve(channel, fd, adoption->pipeline);
 }
 
@@ -165,8 +166,8 @@ static void visit_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))
     for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
         fk__channel *channel = fk__channel_at(loop, slot);
         if (channel && fk__transport_of(channel) == &transport &&
-            fk__socket_of(channel->head)->accepted)
-            visit(channel->head);
+            fk__socket_of(&channel->head)->accepted)
+            visit(&channel->head);
     }
 }
 
@@ -193,14 +194,15 @@ void fk__socket_abort_all(fk_loop *loop)
 size_t fk_queued_output(const fk_ctx *ctx)
 {
     bool is_socket = fk__transport_of(ctx->channel) == &transport;
+    const fk__outbound *output = is_socket ? fk__socket_of(fk__head_of(ctx))->output : NULL;
 
-    return is_socket ? fk__socket_of(ctx->channel->head)->output.bytes.len : 0;
+    return output ? output->bytes.len : 0;
 }
 
 static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)
 {
     const fk__transport *kind = fk__transport_of(ctx->channel);
-    int fd = kind->descriptor ? kind->descriptor(ctx->channel->head) : -1;
+    int fd = kind->descriptor ? kind->descriptor(fk__head_of(ctx)) : -1;
     fk_address address = { .len = sizeof address.local };
 
     if (fd < 0)

@@ -11,7 +11,7 @@
 
 typedef struct {
     fk_watch watch; /* its descriptor is -1 until connected */
-    fk__outbound output;
+    fk__outbound *output;
     fk__receive_size receive_size;
     uint8_t seconds_lingered;
     bool accepted : 1;

@@ -9,11 +9,11 @@
 
 static void free_removed(fk__channel *channel)
 {
-    for (fk_ctx *ctx = channel->head->next, *next; ctx->next; ctx = next) {
-        next = ctx->next;
+    for (fk_ctx *ctx = fk__after(&channel->head), *next; ctx; ctx = next) {
+        next = fk__after(ctx);
         if (ctx->removed) {
-            ctx->prev->next = next;
-            next->prev = ctx->prev;
+            ctx->prev->next = ctx->next;
+            ctx->next->prev = ctx->prev;
             free(ctx);
         }
     }
@@ -23,15 +23,15 @@ static void fire_end(fk__channel *channel)
 {
     channel->end_fired = true;
     if (channel->error)
-        fk_fire_error(channel->head, channel->error);
+        fk_fire_error(&channel->head, channel->error);
     if (channel->active)
-        fk_fire_inactive(channel->head);
+        fk_fire_inactive(&channel->head);
 }
 
 /* A held context may have events yet to pass on. Its removal brings the loop back here. */
 static bool release_held(fk__channel *channel)
 {
-    for (fk_ctx *ctx = channel->head; ctx; ctx = ctx->next) {
+    for (fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx)) {
         if (ctx->held) {
             fk__context_remove(ctx);
             return false;
@@ -46,44 +46,50 @@ static void end(fk__channel *channel)
         fire_end(channel);
     if (!release_held(channel))
         return;
-    for (fk_ctx *ctx = channel->tail.prev; ctx; ctx = ctx->prev)
+    for (fk_ctx *ctx = channel->head.prev; ctx != &channel->head; ctx = ctx->prev)
         fk__context_remove(ctx);
+    fk__context_remove(&channel->head);
     fk__attributes_drop(channel);
 
-    fk_task_cancel(&channel->settle);
-    fk_task_cancel(&channel->wake);
+    fk_task_cancel(&channel->task);
     fk_timer_cancel(channel->loop, &channel->timer);
     fk__resident_leave(channel->loop, &channel->resident);
     free_removed(channel);
-    free(channel->head);
     free(channel);
 }
 
-static void settle(void *arg)
+static void settle(fk__channel *channel)
 {
-    fk__channel *channel = arg;
-
-    if (channel->ended) {
-        end(channel);
-        return;
-    }
     if (channel->flush_wanted) {
         channel->flush_wanted = false;
-        fk__event_notify(channel->head, FK__FLUSH);
+        fk__event_notify(&channel->head, FK__FLUSH);
     }
     free_removed(channel);
 }
 
-static void wake(void *arg)
+static void wake(fk__channel *channel)
 {
-    fk__channel *channel = arg;
     const fk__transport *transport = fk__transport_of(channel);
 
-    channel->waking = false;
-    if (transport->on_wake && !channel->ended)
-        transport->on_wake(channel->head);
-    for (fk_ctx *ctx = channel->head; ctx && !channel->pauses && !channel->closing; ctx = ctx->next)
+    channel->wake_wanted = channel->waking = false;
+    if (transport->on_wake)
+        transport->on_wake(&channel->head);
+    for (fk_ctx *ctx = &channel->head; ctx && !channel->pauses && !channel->closing;
+         ctx = fk__after(ctx))
         fk__event_notify(ctx, FK__RESUME);
+    fk__channel_settle_later(channel);
+}
+
+static void attend(void *arg)
+{
+    fk__channel *channel = arg;
+
+    if (channel->ended)
+        end(channel);
+    else if (channel->wake_wanted)
+        wake(channel);
+    else
+        settle(channel);
 }
 
 static void meet_deadlines(void *arg)
@@ -91,7 +97,7 @@ static void meet_deadlines(void *arg)
     fk__channel *channel = arg;
     fk_time now = fk_loop_now(channel->loop);
 
-    for (fk_ctx *ctx = channel->head; ctx && !channel->ended; ctx = ctx->next) {
+    for (fk_ctx *ctx = &channel->head; ctx && !channel->ended; ctx = fk__after(ctx)) {
         if (ctx->deadline <= now) {
             ctx->deadline = FK_NEVER;
             fk__event_notify(ctx, FK__DEADLINE);
@@ -105,37 +111,30 @@ static void evict(fk__resident *resident, bool at_once)
 {
     fk__channel *channel = (fk__channel *)resident;
 
-    (at_once ? fk_abort : fk_close)(&channel->tail);
+    (at_once ? fk_abort : fk_close)(&channel->head);
 }
 
 int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
-                    const fk_handler *tail, const void *cfg)
+                    const void *cfg)
 {
-    fk__channel *channel = malloc(sizeof *channel);
+    fk__channel *channel =
+        calloc(1, offsetof(fk__channel, head) + FK__STATE_OFFSET + transport->handler.state_size);
     if (!channel)
         return -ENOMEM;
     *channel = (fk__channel){
         .resident.evict = evict,
         .loop = loop,
-        .settle = { .run = settle, .arg = channel },
-        .wake = { .run = wake, .arg = channel },
+        .task = { .run = attend, .arg = channel },
         .timer = { .run = meet_deadlines, .arg = channel },
     };
+    fk__context_init_head(channel, transport, cfg);
 
-    fk_ctx *head =
-        fk__context_new(channel, (fk_stage){ .handler = &transport->handler, .cfg = cfg });
-    int err = head ? fk__resident_join(loop, &channel->resident) : -ENOMEM;
-    if (err) {
-        free(head);
+    int err = fk__resident_join(loop, &channel->resident);
+    if (err)
         free(channel);
-        return err;
-    }
-    channel->head = head;
-    channel->tail = fk__context_for(channel, (fk_stage){ .handler = tail, .cfg = cfg });
-    head->next = &channel->tail;
-    channel->tail.prev = head;
-    *out = channel;
-    return 0;
+    else
+        *out = channel;
+    return err;
 }
 
 int fk__channel_add(fk__channel *channel, const fk_stage *stages)
@@ -143,9 +142,9 @@ int fk__channel_add(fk__channel *channel, const fk_stage *stages)
     int err = 0;
 
     for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = fk_pipeline_add_last(channel->head, *stage);
+        err = fk_pipeline_add_last(&channel->head, *stage);
     if (err)
-        fk_abort(channel->head);
+        fk_abort(&channel->head);
     return err;
 }
 
@@ -155,7 +154,7 @@ void fk__channel_activate(fk__channel *channel)
         return;
     channel->active = true;
     fk__completions_activate(channel);
-    fk_fire_active(channel->head);
+    fk_fire_active(&channel->head);
 }
 
 void fk__channel_set_full(fk_ctx *ctx, bool full)
@@ -163,10 +162,10 @@ void fk__channel_set_full(fk_ctx *ctx, bool full)
     fk__channel *channel = ctx->channel;
 
     ctx->full = full;
-    for (const fk_ctx *each = channel->head; each && !full; each = each->next)
+    for (const fk_ctx *each = &channel->head; each && !full; each = fk__after(each))
         full = each->full;
     if (channel->unwritable == full || channel->closing)
         return;
     channel->unwritable = full;
-    fk_fire_writability(channel->head, !full);
+    fk_fire_writability(&channel->head, !full);
 }

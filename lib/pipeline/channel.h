@@ -11,18 +11,24 @@
 typedef struct fk__channel fk__channel;
 typedef struct fk__event fk__event;
 
-/* A removed context stays linked, deaf, until the turn ends: so it can still pass events on. */
+/*
+ * Contexts form a ring, whose head is both ends of the pipeline: events start and finish there.
+ * A removed context stays linked, deaf, until the turn ends: so it can still pass events on.
+ *
+ * Every connection has several, so what only some need follows in the same allocation: a driver,
+ * then the handler's state, then a name.
+ */
 struct fk_ctx {
     fk_ctx *prev, *next;
     fk__channel *channel;
     const fk_handler *handler;
-    void (*driver)(fk_ctx *ctx, const fk__event *event); /* if set, takes the handler's events */
     const void *cfg;
-    const char *name;
     fk_time deadline;
     uint32_t generation;
     uint16_t mask; /* a bit for each kind of event that it takes */
-    bool running;
+    bool driven : 1;
+    bool named : 1;
+    bool running : 1;
     bool pausing : 1;
     bool full : 1;    /* of output, so the channel is unwritable */
     bool held : 1;    /* it has work out: its driver is asked to leave, and removes it later */
@@ -32,15 +38,35 @@ struct fk_ctx {
     bool finished : 1; /* on_removed is not, or no longer, owed */
 };
 
-/* The handler's state follows its context. */
-enum { FK__STATE_OFFSET = (sizeof(fk_ctx) + alignof(max_align_t) - 1) & -alignof(max_align_t) };
+/* Takes the events of a context that is `driven`, in the place of its handler. */
+typedef void (*fk__driver)(fk_ctx *ctx, const fk__event *event);
+
+enum {
+    FK__STATE_OFFSET =
+        (sizeof(fk_ctx) + sizeof(fk__driver) + alignof(max_align_t) - 1) & -alignof(max_align_t)
+};
+
+static inline fk__driver *fk__driver_of(const fk_ctx *ctx)
+{
+    return (fk__driver *)((char *)ctx + sizeof *ctx);
+}
+
+/* For a context that has state. */
+static inline void fk__drive(fk_ctx *ctx, fk__driver driver)
+{
+    *fk__driver_of(ctx) = driver;
+    ctx->driven = true;
+}
 
 static inline void *fk__state(const fk_ctx *ctx)
 {
     return (char *)ctx + FK__STATE_OFFSET;
 }
 
-/* The head of a pipeline. Its own two functions may be NULL. */
+/*
+ * The head's handler. It takes outbound events, and the inbound ones that no other handler took.
+ * Its state is aligned only as a pointer is. Its own two functions may be NULL.
+ */
 typedef struct {
     fk_handler handler;
     void (*on_wake)(fk_ctx *head);         /* a pause ended, or it called fk__channel_wake() */
@@ -50,7 +76,6 @@ typedef struct {
 struct fk__channel {
     fk__resident resident;
     fk_loop *loop;
-    fk_ctx *head;
     struct fk__attribute *attributes;
     int error; /* to fire before it ends */
     uint16_t pauses;
@@ -63,23 +88,37 @@ struct fk__channel {
     bool moved : 1; /* it ended by going to another worker */
     bool flush_wanted : 1;
     bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
-    fk_task settle;  /* at the end of the turn: flush, free what was removed, or end */
-    fk_task wake;
+    bool wake_wanted : 1;
+    fk_task task;   /* to wake; or at the end of the turn to flush, free what was removed, or end */
     fk_timer timer; /* at or before the earliest deadline of any context */
-    fk_ctx tail;
+    fk_ctx head;    /* last, since its state follows */
 };
+
+static inline fk_ctx *fk__head_of(const fk_ctx *ctx)
+{
+    return &ctx->channel->head;
+}
+
+/* For walking the ring once: the next context, or NULL after the last. */
+static inline fk_ctx *fk__after(const fk_ctx *ctx)
+{
+    return ctx->next == fk__head_of(ctx) ? NULL : ctx->next;
+}
 
 static inline const fk__transport *fk__transport_of(const fk__channel *channel)
 {
-    return (const fk__transport *)channel->head->handler;
+    return (const fk__transport *)channel->head.handler;
 }
 
-/* The far end of a real channel: what becomes of the events that no handler took. */
-extern const fk_handler fk__tail;
+/* What a real transport does with the inbound events that no handler took. */
+void fk__unhandled_read(fk_ctx *head, fk_msg msg);
+void fk__unhandled_error(fk_ctx *head, int err);
+#define FK__UNHANDLED                                                                              \
+    .on_read = fk__unhandled_read, .on_input_end = fk_close, .on_error = fk__unhandled_error
 
-/* Makes a channel of only its two ends, which share `cfg`. Returns 0, -ENOMEM or -ESHUTDOWN. */
+/* Makes a channel of only its head. Returns 0, -ENOMEM or -ESHUTDOWN. */
 int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
-                    const fk_handler *tail, const void *cfg);
+                    const void *cfg);
 
 /* Adds stages, which may be NULL, at the far end. Returns 0, or -errno with the channel aborted. */
 int fk__channel_add(fk__channel *channel, const fk_stage *stages);

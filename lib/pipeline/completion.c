@@ -88,7 +88,7 @@ fk_future *fk_when_active(fk_ctx *ctx)
 
 void fk__completions_activate(fk__channel *channel)
 {
-    const promises *all = FK_ATTRIBUTE(promises, channel->head);
+    const promises *all = FK_ATTRIBUTE(promises, &channel->head);
 
     if (all && all->active)
         fk_promise_complete(all->active, 0);
@@ -120,7 +120,7 @@ fk_future *fk_when_written(fk_ctx *ctx)
 
 void fk__completions_reach(fk__channel *channel, fk_msg receipt, int result)
 {
-    promises *all = FK_ATTRIBUTE(promises, channel->head);
+    promises *all = FK_ATTRIBUTE(promises, &channel->head);
     struct write *write = all ? STAILQ_FIRST(&all->writes) : NULL;
 
     while (write && write->receipt != *(const fk__receipt *)receipt.body)

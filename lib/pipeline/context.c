@@ -49,7 +49,7 @@ bool fk_is_writable(const fk_ctx *ctx)
 void fk__channel_settle_later(fk__channel *channel)
 {
     if (!channel->off_loop)
-        fk_task_queue_tail(channel->loop, &channel->settle);
+        fk_task_queue_tail(channel->loop, &channel->task);
 }
 
 void fk_abort(fk_ctx *ctx)
@@ -74,10 +74,14 @@ void fk__channel_flush_later(fk__channel *channel)
     fk__channel_settle_later(channel);
 }
 
+/* The task may be waiting for the end of the turn, and is queued for that again after waking. */
 void fk__channel_wake(fk__channel *channel)
 {
-    if (!channel->off_loop)
-        fk_task_queue(channel->loop, &channel->wake);
+    if (channel->off_loop || channel->ended || channel->wake_wanted)
+        return;
+    channel->wake_wanted = true;
+    fk_task_cancel(&channel->task);
+    fk_task_queue(channel->loop, &channel->task);
 }
 
 void fk_pause(fk_ctx *ctx)
@@ -127,7 +131,7 @@ fk_ref fk_ref_of(const fk_ctx *ctx)
 
 fk_ref fk__channel_last(const fk__channel *channel)
 {
-    const fk_ctx *ctx = channel->tail.prev;
+    const fk_ctx *ctx = channel->head.prev;
 
     while (ctx->removed)
         ctx = ctx->prev;
@@ -137,9 +141,9 @@ fk_ref fk__channel_last(const fk__channel *channel)
 fk_ctx *fk_ref_get(fk_ref ref)
 {
     fk__channel *channel = ref.loop ? fk__channel_at(ref.loop, ref.slot) : NULL;
-    fk_ctx *ctx = channel ? &channel->tail : NULL;
+    fk_ctx *ctx = channel ? &channel->head : NULL;
 
     while (ctx && ctx->generation != ref.generation)
-        ctx = ctx->prev;
+        ctx = fk__after(ctx);
     return ctx && !ctx->removed ? ctx : NULL;
 }

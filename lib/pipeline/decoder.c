@@ -11,7 +11,7 @@
 enum { DEFAULT_LIMIT = 16 << 20 };
 
 struct decoder {
-    fk_buf pending;
+    fk_buf *pending; /* allocated only while it holds something */
     size_t limit;
     bool decoding;
     bool held_up;    /* by a pause, so `pending` may hold whole frames */
@@ -42,12 +42,14 @@ void fk_limit_input(fk_ctx *ctx, size_t size)
 
 size_t fk_pending_input(const fk_ctx *ctx)
 {
-    return fk_buf_len(&decoder_of(ctx)->pending);
+    return fk_pending_bytes(ctx).len;
 }
 
 fk_bytes fk_pending_bytes(const fk_ctx *ctx)
 {
-    return fk_buf_bytes(&decoder_of(ctx)->pending);
+    const fk_buf *pending = decoder_of(ctx)->pending;
+
+    return pending ? fk_buf_bytes(pending) : (fk_bytes){ 0 };
 }
 
 /* The decoder's own on_error is the first to hear of it. */
@@ -100,31 +102,54 @@ static fk_buf take(fk_buf *buf)
     return taken;
 }
 
-/* Input that arrives during on_decode waits in `pending`, so that what was lent stays in place. */
+static fk_buf take_pending(struct decoder *decoder)
+{
+    fk_buf taken = decoder->pending ? *decoder->pending : (fk_buf){ 0 };
+
+    fk_free(decoder->pending);
+    decoder->pending = NULL;
+    return taken;
+}
+
+/* Takes over `rest`. Returns false if that needs memory and there is none. */
+static bool leave_pending(struct decoder *decoder, fk_buf *rest)
+{
+    bool wanted = fk_buf_len(rest) && !decoder->discarding;
+
+    decoder->pending = wanted ? fk_alloc(sizeof *rest) : NULL;
+    if (decoder->pending)
+        *decoder->pending = *rest;
+    else
+        fk_buf_clear(rest);
+    return decoder->pending || !wanted;
+}
+
+/* Input that arrives during on_decode waits in `late`, so that what was lent stays in place. */
 static void feed(fk_ctx *ctx, struct decoder *decoder, fk_bytes fresh)
 {
     if (decoder->decoding) {
-        fk_buf_put(&decoder->pending, fresh);
+        fk_buf_put(decoder->pending, fresh);
         return;
     }
 
-    fk_buf held = take(&decoder->pending);
+    fk_buf held = take_pending(decoder);
+    fk_buf late = { 0 };
+    decoder->pending = &late;
     decoder->decoding = true;
     decode_after(ctx, decoder, &held, fresh);
-    while (fk_buf_len(&decoder->pending) && !decoder->pending.failed && !held.failed) {
-        fk_buf late = take(&decoder->pending);
-        decode_after(ctx, decoder, &held, fk_buf_bytes(&late));
-        fk_buf_clear(&late);
+    while (fk_buf_len(&late) && !late.failed && !held.failed) {
+        fk_buf more = take(&late);
+        decode_after(ctx, decoder, &held, fk_buf_bytes(&more));
+        fk_buf_clear(&more);
     }
-    if ((held.failed || decoder->pending.failed) && !decoder->discarding)
-        give_up(ctx, decoder, -ENOMEM);
     decoder->decoding = false;
 
-    fk_buf_clear(&decoder->pending);
-    if (fk_buf_len(&held) && !decoder->discarding)
-        decoder->pending = held;
-    else
+    bool lost = held.failed || late.failed;
+    if (lost)
         fk_buf_clear(&held);
+    fk_buf_clear(&late);
+    if ((!leave_pending(decoder, &held) || lost) && !decoder->discarding)
+        give_up(ctx, decoder, -ENOMEM);
 }
 
 static void on_read(fk_ctx *ctx, struct decoder *decoder, fk_msg msg)
@@ -156,7 +181,8 @@ static void on_resume(fk_ctx *ctx, struct decoder *decoder)
 
 static void hand_over(fk_ctx *ctx, struct decoder *decoder)
 {
-    fk_bytes rest = fk_buf_bytes(&decoder->pending);
+    fk_buf pending = take_pending(decoder);
+    fk_bytes rest = fk_buf_bytes(&pending);
 
     if (rest.len && !ctx->channel->closing) {
         fk_fire_read(ctx, FK_MSG(fk_bytes, &rest));
@@ -164,7 +190,7 @@ static void hand_over(fk_ctx *ctx, struct decoder *decoder)
     }
     if (decoder->end_waits && !ctx->channel->closing)
         fk_fire_input_end(ctx);
-    fk_buf_clear(&decoder->pending);
+    fk_buf_clear(&pending);
 }
 
 static void drive(fk_ctx *ctx, const fk__event *event)
@@ -192,7 +218,7 @@ static void drive(fk_ctx *ctx, const fk__event *event)
 
 void fk__decoder_install(fk_ctx *ctx)
 {
-    ctx->driver = drive;
+    fk__drive(ctx, drive);
     ctx->mask |= FK__BIT(FK__READ) | FK__BIT(FK__INPUT_END) | FK__BIT(FK__RESUME);
     fk_limit_input(ctx, DEFAULT_LIMIT);
 }

@@ -9,30 +9,68 @@
 #include <errno.h>
 #include <stdlib.h>
 
-fk_ctx fk__context_for(fk__channel *channel, fk_stage stage)
+static fk_ctx context_for(fk__channel *channel, const fk_handler *handler, const void *cfg)
 {
     return (fk_ctx){
         .channel = channel,
-        .handler = stage.handler,
-        .cfg = stage.cfg,
-        .name = stage.name ? stage.name : stage.handler->name,
+        .handler = handler,
+        .cfg = cfg,
         .deadline = FK_NEVER,
         .generation = fk__resident_new_generation(channel->loop),
-        .mask = (uint16_t)fk__event_mask(stage.handler),
+        .mask = (uint16_t)fk__event_mask(handler),
     };
 }
 
-fk_ctx *fk__context_new(fk__channel *channel, fk_stage stage)
+void fk__context_init_head(fk__channel *channel, const fk__transport *transport, const void *cfg)
 {
-    const fk_handler *handler = stage.handler;
+    fk_ctx *head = &channel->head;
+
+    *head = context_for(channel, &transport->handler, cfg);
+    head->prev = head->next = head;
+}
+
+static size_t size_without_name(const fk_handler *handler)
+{
     size_t state_size = handler->on_decode ? fk__decoder_state_size(handler) : handler->state_size;
-    fk_ctx *ctx = calloc(1, FK__STATE_OFFSET + state_size);
+
+    if (!state_size)
+        return sizeof(fk_ctx);
+    return FK__STATE_OFFSET + ((state_size + alignof(char *) - 1) & -alignof(char *));
+}
+
+static const char **name_of(const fk_ctx *ctx)
+{
+    assert(ctx->named && "only a stage that its handler does not name has room for a name");
+    return (const char **)((char *)ctx + size_without_name(ctx->handler));
+}
+
+const char *fk__context_name(const fk_ctx *ctx)
+{
+    return ctx->named ? *name_of(ctx) : ctx->handler->name;
+}
+
+void fk__context_set_name(fk_ctx *ctx, const char *name)
+{
+    *name_of(ctx) = name;
+}
+
+fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage)
+{
+    bool named = stage.name || !stage.handler->name;
+    fk_ctx *ctx = calloc(1, size_without_name(stage.handler) + (named ? sizeof stage.name : 0));
 
     if (!ctx)
         return NULL;
-    *ctx = fk__context_for(channel, stage);
-    if (handler->on_decode)
+    *ctx = context_for(prev->channel, stage.handler, stage.cfg);
+    ctx->named = named;
+    if (named)
+        fk__context_set_name(ctx, stage.name);
+    if (stage.handler->on_decode)
         fk__decoder_install(ctx);
+    ctx->prev = prev;
+    ctx->next = prev->next;
+    prev->next->prev = ctx;
+    prev->next = ctx;
     return ctx;
 }
 
@@ -41,7 +79,7 @@ static void ask_to_leave(fk_ctx *ctx)
     if (ctx->leaving)
         return;
     ctx->leaving = true;
-    ctx->driver(ctx, &(fk__event){ .kind = FK__REMOVED });
+    (*fk__driver_of(ctx))(ctx, &(fk__event){ .kind = FK__REMOVED });
 }
 
 void fk__context_remove(fk_ctx *ctx)
@@ -62,21 +100,23 @@ void fk__context_remove(fk_ctx *ctx)
 
 void fk_remove(fk_ctx *ctx)
 {
-    assert(ctx->prev && ctx->next && "the two ends of a pipeline cannot be removed");
+    assert(ctx != fk__head_of(ctx) && "the two ends of a pipeline cannot be removed");
     fk__context_remove(ctx);
 }
 
 fk_ctx *fk_pipeline_find(const fk_ctx *ctx, const char *name)
 {
-    for (fk_ctx *each = ctx->channel->head->next; each->next; each = each->next)
-        if (!each->removed && !each->leaving && each->name && strcmp(each->name, name) == 0)
+    for (fk_ctx *each = fk__after(fk__head_of(ctx)); each; each = fk__after(each)) {
+        const char *its_name = each->removed || each->leaving ? NULL : fk__context_name(each);
+        if (its_name && strcmp(its_name, name) == 0)
             return each;
+    }
     return NULL;
 }
 
 fk_ctx *fk_pipeline_end(const fk_ctx *ctx)
 {
-    return &ctx->channel->tail;
+    return fk__head_of(ctx);
 }
 
 int fk__context_start(fk_ctx *ctx)
@@ -84,7 +124,7 @@ int fk__context_start(fk_ctx *ctx)
     if (!ctx->handler->on_added)
         return 0;
 
-    const char *outer = fk__stall_blame(ctx->name);
+    const char *outer = fk__stall_blame(ctx->handler->name);
     ctx->running = true;
     int err = ctx->handler->on_added(ctx, ctx->cfg);
     ctx->running = false;
@@ -111,24 +151,18 @@ static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
     const fk_ctx *namesake = stage.name ? fk_pipeline_find(prev, stage.name) : NULL;
     if (namesake && namesake != leaving)
         return -EEXIST;
-    fk_ctx *ctx = fk__context_new(prev->channel, stage);
-    if (!ctx)
-        return -ENOMEM;
-    ctx->prev = prev;
-    ctx->next = prev->next;
-    prev->next->prev = ctx;
-    prev->next = ctx;
-    return fk__context_start(ctx);
+    fk_ctx *ctx = fk__context_new(prev, stage);
+    return ctx ? fk__context_start(ctx) : -ENOMEM;
 }
 
 int fk_pipeline_add_first(fk_ctx *ctx, fk_stage stage)
 {
-    return insert_after(ctx->channel->head, stage, NULL);
+    return insert_after(fk__head_of(ctx), stage, NULL);
 }
 
 int fk_pipeline_add_last(fk_ctx *ctx, fk_stage stage)
 {
-    return insert_after(ctx->channel->tail.prev, stage, NULL);
+    return insert_after(fk__head_of(ctx)->prev, stage, NULL);
 }
 
 int fk_pipeline_add_before(fk_ctx *ctx, const char *name, fk_stage stage)

@@ -4,11 +4,15 @@
 
 #include "lib/pipeline/channel.h"
 
-/* The context for a stage, not yet linked. */
-fk_ctx fk__context_for(fk__channel *channel, fk_stage stage);
+/* Makes the channel's head a ring of one. */
+void fk__context_init_head(fk__channel *channel, const fk__transport *transport, const void *cfg);
 
-/* The same on the heap, followed by zeroed state; or NULL. */
-fk_ctx *fk__context_new(fk__channel *channel, fk_stage stage);
+/* The context for a stage, with zeroed state, linked after `prev`; or NULL. */
+fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage);
+
+/* The stage's name or else the handler's, which may be NULL. If both were, it can be set later. */
+const char *fk__context_name(const fk_ctx *ctx);
+void fk__context_set_name(fk_ctx *ctx, const char *name);
 
 /* Calls on_added, and returns what it does. A context for which it fails is removed. */
 int fk__context_start(fk_ctx *ctx);

@@ -83,15 +83,15 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     record(ctx, &((fk_embedded *)fk_config(ctx))->reads, msg);
 }
 
-static const fk__transport head = {
-    .handler = { .name = "embedded", .on_write = on_write, .on_close = fk_abort },
-};
-
-static const fk_handler tail = {
-    .name = "end",
-    .on_read = on_read,
-    .on_input_end = fk_close,
-    .on_error = record_error,
+static const fk__transport transport = {
+    .handler = {
+        .name = "embedded",
+        .on_read = on_read,
+        .on_input_end = fk_close,
+        .on_error = record_error,
+        .on_write = on_write,
+        .on_close = fk_abort,
+    },
 };
 
 static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
@@ -100,12 +100,12 @@ static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
     int err = fk__loop_new_manual(&embedded->loop);
 
     if (!err)
-        err = fk__channel_new(&channel, embedded->loop, &head, &tail, embedded);
+        err = fk__channel_new(&channel, embedded->loop, &transport, embedded);
     if (!err)
         err = fk__channel_add(channel, pipeline);
     if (err)
         return err;
-    embedded->head = fk_ref_of(channel->head);
+    embedded->head = fk_ref_of(&channel->head);
     fk__channel_activate(channel);
     fk_embedded_advance(embedded, 0);
     return 0;

@@ -60,20 +60,20 @@ void fk__event_finish_removal(fk_ctx *ctx)
         return;
     ctx->finished = true;
 
-    const char *outer = fk__stall_blame(ctx->name);
-    (ctx->driver ? ctx->driver : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
+    const char *outer = fk__stall_blame(ctx->handler->name);
+    (ctx->driven ? *fk__driver_of(ctx) : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
     fk__stall_blame(outer);
 }
 
 FOLDED void deliver(fk_ctx *ctx, fk__event event)
 {
     bool was_running = ctx->running;
-    bool timed = ctx->prev != NULL; /* the transport's time is charged to whoever called it */
-    const char *outer = timed ? fk__stall_blame(ctx->name) : NULL;
+    bool timed = ctx != fk__head_of(ctx); /* the transport's time is charged to whoever called it */
+    const char *outer = timed ? fk__stall_blame(ctx->handler->name) : NULL;
 
     ctx->running = true;
-    if (ctx->driver)
-        ctx->driver(ctx, &event);
+    if (ctx->driven)
+        (*fk__driver_of(ctx))(ctx, &event);
     else
         call(ctx, &event);
     ctx->running = was_running;
@@ -83,9 +83,14 @@ FOLDED void deliver(fk_ctx *ctx, fk__event event)
         fk__event_finish_removal(ctx);
 }
 
+FOLDED bool takes(const fk_ctx *ctx, fk__event_kind kind)
+{
+    return ctx->mask & FK__BIT(kind);
+}
+
 void fk__event_notify(fk_ctx *ctx, fk__event_kind kind)
 {
-    if (ctx->mask & FK__BIT(kind))
+    if (takes(ctx, kind))
         deliver(ctx, (fk__event){ .kind = kind });
 }
 
@@ -93,9 +98,9 @@ FOLDED void pass_inward(fk_ctx *from, fk__event event)
 {
     fk_ctx *ctx = from->next;
 
-    while (ctx && !(ctx->mask & FK__BIT(event.kind)))
+    while (!takes(ctx, event.kind) && ctx != fk__head_of(from))
         ctx = ctx->next;
-    if (ctx)
+    if (takes(ctx, event.kind))
         deliver(ctx, event);
 }
 
@@ -103,9 +108,9 @@ FOLDED void pass_outward(fk_ctx *from, fk__event event)
 {
     fk_ctx *ctx = from->replaced ? from->next : from->prev;
 
-    while (ctx && !(ctx->mask & FK__BIT(event.kind)))
+    while (!takes(ctx, event.kind) && ctx != fk__head_of(from))
         ctx = ctx->prev;
-    if (ctx)
+    if (takes(ctx, event.kind))
         deliver(ctx, event);
 }
 

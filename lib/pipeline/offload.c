@@ -3,6 +3,7 @@
  * the stand-in, and does on the real channel what the handler did there.
  */
 #include "lib/buffer/block.h"
+#include "lib/pipeline/edit.h"
 #include "lib/pipeline/stand_in.h"
 
 #include <fyke/offload.h>
@@ -105,7 +106,7 @@ static void leave(fk_ctx *ctx, struct offload *offload)
 {
     fk_task_cancel(&offload->start);
     fk__stand_in_close(&offload->stand_in);
-    ctx->driver = NULL;
+    ctx->driven = false;
     ctx->held = false;
     fk_remove(ctx);
 }
@@ -184,10 +185,10 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     int err = fk__stand_in_open(&offload->stand_in, ctx, config->stage);
     if (err)
         return err;
-    if (!ctx->name)
-        ctx->name = offload->stand_in.ctx->name;
+    if (!fk__context_name(ctx))
+        fk__context_set_name(ctx, fk__context_name(offload->stand_in.ctx));
     ctx->mask = mask_for(offload->stand_in.ctx);
-    ctx->driver = drive;
+    fk__drive(ctx, drive);
     ctx->held = true;
     offload->job = (fk_job){
         .work = work, .done = finish, .arg = ctx, .lane = ctx->channel->resident.slot + 1

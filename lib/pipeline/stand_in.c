@@ -3,33 +3,37 @@
 
 #include "lib/pipeline/edit.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 enum { DEADLINE_UNCHANGED = -1 };
+
+static_assert(offsetof(fk__stand_in, head_driver) == offsetof(fk__channel, head) + sizeof(fk_ctx),
+              "a driver follows its context");
 
 static fk__stand_in *stand_in_of(const fk_ctx *ctx)
 {
     return (fk__stand_in *)ctx->channel;
 }
 
-static void note(fk_ctx *end, const fk__event *event)
+static void note(fk_ctx *head, const fk__event *event)
 {
-    fk__stand_in *stand_in = stand_in_of(end);
+    fk__stand_in *stand_in = stand_in_of(head);
     fk__channel *channel = &stand_in->channel;
-    bool outbound = end == &stand_in->head;
+    bool outbound = FK__BIT(event->kind) & FK__OUTBOUND;
 
     if ((outbound && channel->closing) || (stand_in->lost && event->kind != FK__INACTIVE))
         return;
     int err = fk__mailbox_put(&stand_in->output, event);
     if (err) {
         stand_in->lost = true;
-        fk_fail(end, err);
+        fk_fail(head, err);
     } else if (event->kind == FK__CLOSE) {
         channel->closing = true;
     } else if (outbound && !channel->unwritable && stand_in->output.weight > FK__MAILBOX_FULL) {
         stand_in->overflowed = channel->unwritable = true;
-        fk_fire_writability(end, false);
+        fk_fire_writability(head, false);
     }
 }
 
@@ -40,34 +44,23 @@ static int descriptor(const fk_ctx *head)
 
 static const fk__transport transport = { .handler.name = "stand-in", .descriptor = descriptor };
 
-static fk_ctx make_end(fk__channel *channel, uint16_t mask)
-{
-    fk_ctx end = fk__context_for(channel, (fk_stage){ .handler = &transport.handler });
-
-    end.driver = note;
-    end.mask = mask;
-    return end;
-}
-
 int fk__stand_in_open(fk__stand_in *stand_in, const fk_ctx *real, fk_stage stage)
 {
     fk__channel *channel = &stand_in->channel;
 
     *channel = (fk__channel){ .resident.slot = real->channel->resident.slot,
                               .loop = real->channel->loop,
-                              .head = &stand_in->head,
                               .off_loop = true };
-    fk_ctx *ctx = stand_in->ctx = fk__context_new(channel, stage);
+    fk__context_init_head(channel, &transport, NULL);
+    channel->head.mask = FK__INBOUND | FK__OUTBOUND;
+    channel->head.driven = true;
+    stand_in->head_driver = note;
+
+    fk_ctx *ctx = stand_in->ctx = fk__context_new(&channel->head, stage);
     if (!ctx)
         return -ENOMEM;
     ctx->generation = real->generation;
     ctx->deadline = DEADLINE_UNCHANGED;
-
-    stand_in->head = make_end(channel, FK__OUTBOUND);
-    channel->tail = make_end(channel, FK__INBOUND);
-    ctx->prev = &stand_in->head;
-    ctx->next = &channel->tail;
-    ctx->prev->next = ctx->next->prev = ctx;
     return 0;
 }
 
@@ -80,7 +73,7 @@ void fk__stand_in_mirror(fk__stand_in *stand_in, const fk__channel *real)
 {
     const fk__transport *real_transport = fk__transport_of(real);
 
-    stand_in->fd = real_transport->descriptor ? real_transport->descriptor(real->head) : -1;
+    stand_in->fd = real_transport->descriptor ? real_transport->descriptor(&real->head) : -1;
     stand_in->channel.closing = real->closing;
     stand_in->channel.unwritable = real->unwritable;
     stand_in->overflowed = false;
@@ -118,10 +111,8 @@ void fk__stand_in_deliver(fk__stand_in *stand_in, const fk__event *event)
 {
     if (event->kind == FK__REMOVED)
         fk__context_remove(stand_in->ctx);
-    else if (FK__BIT(event->kind) & FK__INBOUND)
-        fk__event_pass(&stand_in->head, event);
-    else if (FK__BIT(event->kind) & FK__OUTBOUND)
-        fk__event_pass(&stand_in->channel.tail, event);
+    else if (event->kind != FK__DEADLINE)
+        fk__event_pass(&stand_in->channel.head, event);
     else if ((unsigned)event->value == stand_in->deadlines)
         fk__event_notify(stand_in->ctx, FK__DEADLINE);
     settle(stand_in);

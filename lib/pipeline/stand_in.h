@@ -1,5 +1,5 @@
 /*
- * The pipeline that an offloaded handler sees: itself, between two ends that note what it passes
+ * The pipeline that an offloaded handler sees: itself, and a head that notes what it passes
  * on. So no pipeline call has to ask which thread it is on. The loop and the executor's thread
  * take turns to own it, and never share it.
  */
@@ -10,7 +10,7 @@
 
 typedef struct {
     fk__channel channel;
-    fk_ctx head;
+    fk__driver head_driver;
     fk_ctx *ctx; /* the handler's */
     fk__mailbox output;
     int fd;

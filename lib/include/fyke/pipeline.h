@@ -67,7 +67,7 @@ void fk_remove(fk_ctx *ctx);
 /* The first handler called `name`, or NULL. */
 fk_ctx *fk_pipeline_find(const fk_ctx *ctx, const char *name);
 
-/* The far end: what is written or closed from there passes every handler. */
+/* The pipeline's end: what is written, closed or fired from there passes every handler. */
 fk_ctx *fk_pipeline_end(const fk_ctx *ctx);
 
 #ifdef __cplusplus

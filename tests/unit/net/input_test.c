@@ -172,7 +172,7 @@ static void block(fk_ctx *ctx)
 static void a_handler_that_blocks_the_loop_is_named_in_the_log(void **state)
 {
     (void)state;
-    SERVE(PLAIN("quick"), NAMED("slow", .on = "read", .act = block), ECHO);
+    SERVE(PLAIN("a"), { .handler = &(fk_handler){ .name = "slow", .on_read_complete = block } });
     peer_sends("x");
     capture_log();
     fk_loop_turn(loop, 0);

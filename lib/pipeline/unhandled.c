@@ -5,9 +5,9 @@
 
 #include <errno.h>
 
-static void on_read(fk_ctx *ctx, fk_msg msg)
+void fk__unhandled_read(fk_ctx *head, fk_msg msg)
 {
-    (void)ctx;
+    (void)head;
     fk_log(FK_LOG_DEBUG, "no handler read a message of type %s", msg.type->name);
 }
 
@@ -17,16 +17,9 @@ static bool is_routine(const fk_ctx *ctx, int err)
     return ctx->channel->active && (err == -ECONNRESET || err == -EPIPE || err == -ETIMEDOUT);
 }
 
-static void on_error(fk_ctx *ctx, int err)
+void fk__unhandled_error(fk_ctx *head, int err)
 {
-    fk_log(is_routine(ctx, err) ? FK_LOG_DEBUG : FK_LOG_WARN, "closing a channel: %s",
+    fk_log(is_routine(head, err) ? FK_LOG_DEBUG : FK_LOG_WARN, "closing a channel: %s",
            strerror(-err));
-    fk_close(ctx);
+    fk_close(head);
 }
-
-const fk_handler fk__tail = {
-    .name = "end",
-    .on_read = on_read,
-    .on_input_end = fk_close,
-    .on_error = on_error,
-};
