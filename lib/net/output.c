@@ -9,11 +9,11 @@
 enum { DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_WRITE_SECONDS = 60, MAX_LINGER_SECONDS = 30 };
 
 /* A message, so that it keeps its place behind what other handlers still hold. */
-static const fk_type end_of_output = { .name = "end of output" };
+const fk_type fk_output_end_type = { .name = "end of output" };
 
 void fk_end_output(fk_ctx *ctx)
 {
-    fk_write(ctx, (fk_msg){ .type = &end_of_output });
+    fk_write(ctx, (fk_msg){ .type = &fk_output_end_type });
 }
 
 static bool can_be_writable_again(const fk_ctx *head)
@@ -33,7 +33,7 @@ static void check_high_water(fk_ctx *head, const fk__socket *socket)
         return;
     if (socket->accepted && !fk__socket_options(head)->full_duplex)
         fk_pause(head);
-    fk__channel_set_full(head, true);
+    fk_set_full(head, true);
 }
 
 void fk__socket_check_low_water(fk_ctx *head)
@@ -41,14 +41,14 @@ void fk__socket_check_low_water(fk_ctx *head)
     if (!can_be_writable_again(head))
         return;
     fk_resume(head);
-    fk__channel_set_full(head, false);
+    fk_set_full(head, false);
 }
 
 static int enqueue(fk__socket *socket, const fk_socket_options *options, fk_msg msg)
 {
     size_t max_queued = options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED;
 
-    if (msg.type == &end_of_output) {
+    if (msg.type == &fk_output_end_type) {
         socket->output_ending = true;
         return 0;
     }
@@ -60,7 +60,7 @@ static int enqueue(fk__socket *socket, const fk_socket_options *options, fk_msg 
 /* After the end of the output, a receipt is still good until a write has been dropped. */
 static bool is_too_late(fk_ctx *head, fk__socket *socket, fk_msg msg)
 {
-    if (!socket->output_ending || msg.type == &end_of_output)
+    if (!socket->output_ending || msg.type == &fk_output_end_type)
         return false;
     if (msg.type != &fk__receipt_type)
         socket->dropped = true;

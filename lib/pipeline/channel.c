@@ -156,16 +156,3 @@ void fk__channel_activate(fk__channel *channel)
     fk__completions_activate(channel);
     fk_fire_active(&channel->head);
 }
-
-void fk__channel_set_full(fk_ctx *ctx, bool full)
-{
-    fk__channel *channel = ctx->channel;
-
-    ctx->full = full;
-    for (const fk_ctx *each = &channel->head; each && !full; each = fk__after(each))
-        full = each->full;
-    if (channel->unwritable == full || channel->closing)
-        return;
-    channel->unwritable = full;
-    fk_fire_writability(&channel->head, !full);
-}

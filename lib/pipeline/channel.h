@@ -129,9 +129,6 @@ fk_ref fk__channel_last(const fk__channel *channel);
 /* Fires on_active, unless the channel is already closing. */
 void fk__channel_activate(fk__channel *channel);
 
-/* Marks a context as full of output or not, and fires on_writability if that changes anything. */
-void fk__channel_set_full(fk_ctx *ctx, bool full);
-
 /* Has what is marked dealt with at the end of this turn. */
 void fk__channel_settle_later(fk__channel *channel);
 

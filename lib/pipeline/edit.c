@@ -96,6 +96,8 @@ void fk__context_remove(fk_ctx *ctx)
     ctx->deadline = FK_NEVER;
     fk__channel_settle_later(ctx->channel);
     fk__event_finish_removal(ctx);
+    if (ctx->full)
+        fk_set_full(ctx, false);
 }
 
 void fk_remove(fk_ctx *ctx)

@@ -185,7 +185,7 @@ void fk_embedded_set_writable(fk_embedded *channel, bool writable)
         while (take(&channel->receipts).type)
             fk__completions_reach(ctx->channel, channel->receipts.lent, 0);
         (writable ? fk_resume : fk_pause)(ctx);
-        fk__channel_set_full(ctx, !writable);
+        fk_set_full(ctx, !writable);
     }
     fk_embedded_advance(channel, 0);
 }

@@ -144,6 +144,21 @@ void fk_fire_writability(fk_ctx *ctx, bool writable)
     pass_inward(ctx, (fk__event){ .kind = FK__WRITABILITY, .value = writable });
 }
 
+void fk_set_full(fk_ctx *ctx, bool full)
+{
+    fk__channel *channel = ctx->channel;
+    bool unwritable = false;
+
+    assert(!channel->off_loop && "an offloaded handler cannot make its channel unwritable");
+    ctx->full = full && !ctx->removed;
+    for (const fk_ctx *each = &channel->head; each; each = fk__after(each))
+        unwritable |= each->full;
+    if (channel->unwritable == unwritable || channel->closing)
+        return;
+    channel->unwritable = unwritable;
+    fk_fire_writability(&channel->head, !unwritable);
+}
+
 void fk_fire_drain(fk_ctx *ctx)
 {
     pass_inward(ctx, (fk__event){ .kind = FK__DRAIN });

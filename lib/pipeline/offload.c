@@ -51,7 +51,7 @@ static void work(void *ctx)
 static void set_full(fk_ctx *ctx, bool full)
 {
     if (ctx->full != full && (ctx->mask & FK__OUTBOUND || !full))
-        fk__channel_set_full(ctx, full);
+        fk_set_full(ctx, full);
 }
 
 static void drive(fk_ctx *ctx, const fk__event *event)

@@ -14,7 +14,8 @@ void fk__unhandled_read(fk_ctx *head, fk_msg msg)
 /* Peers vanish all the time, and an operator can do nothing about it. */
 static bool is_routine(const fk_ctx *ctx, int err)
 {
-    return ctx->channel->active && (err == -ECONNRESET || err == -EPIPE || err == -ETIMEDOUT);
+    return ctx->channel->active &&
+           (err == -ECONNRESET || err == -ECONNABORTED || err == -EPIPE || err == -ETIMEDOUT);
 }
 
 void fk__unhandled_error(fk_ctx *head, int err)

@@ -128,6 +128,12 @@ bool fk_is_open(const fk_ctx *ctx);
 bool fk_is_writable(const fk_ctx *ctx);
 
 /*
+ * For a handler that holds writes back: the channel is unwritable while any handler is full, until
+ * that one says otherwise or is removed. A change fires on_writability during the call.
+ */
+void fk_set_full(fk_ctx *ctx, bool full);
+
+/*
  * Back-pressure. While any handler holds a pause, the socket is not read and decoders hand on no
  * more frames. A handler holds at most one, and loses it when removed. Input flows again soon after
  * the last fk_resume(), never inside it.

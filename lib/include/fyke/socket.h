@@ -53,6 +53,9 @@ extern const fk_type fk_hangup_type;
 /* Half-close: the peer reads the end of the stream after what is queued. Reading goes on. */
 void fk_end_output(fk_ctx *ctx);
 
+/* The type of the message that fk_end_output() writes. It has no body. */
+extern const fk_type fk_output_end_type;
+
 #ifdef __cplusplus
 }
 #endif

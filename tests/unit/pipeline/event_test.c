@@ -145,6 +145,20 @@ static void a_handler_holds_one_pause_and_loses_it_when_removed(void **state)
     free_channel();
 }
 
+static void the_channel_is_unwritable_while_any_handler_is_full(void **state)
+{
+    (void)state;
+    OPEN(PLAIN("a"), PLAIN("b"));
+    fk_set_full(find("a"), true);
+    fk_set_full(find("b"), true);
+    fk_set_full(find("a"), false);
+    assert_journal("a:unwritable b:unwritable");
+    assert_false(fk_is_writable(head()));
+    fk_remove(find("b"));
+    assert_journal("b:removed a:writable");
+    free_channel();
+}
+
 static void deadlines_fire_once_each_at_their_own_time(void **state)
 {
     (void)state;
@@ -261,6 +275,7 @@ int main(void)
         cmocka_unit_test(an_unhandled_end_of_input_closes),
         cmocka_unit_test(each_use_of_a_handler_has_its_own_zeroed_state),
         cmocka_unit_test(a_handler_holds_one_pause_and_loses_it_when_removed),
+        cmocka_unit_test(the_channel_is_unwritable_while_any_handler_is_full),
         cmocka_unit_test(deadlines_fire_once_each_at_their_own_time),
         cmocka_unit_test(a_deadline_is_replaced_or_cancelled),
         cmocka_unit_test(a_reference_lasts_exactly_as_long_as_its_handler),
