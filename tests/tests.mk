@@ -1,6 +1,7 @@
 # The test targets, included by the Makefile. See docs/testing.md.
 
 UNIT     ?= */*
+MARKS    := not soak
 THREADED := buffer/trace_test loop/* pipeline/* net/*
 
 SUPPORT    := $(BUILD)/obj/support.a
@@ -11,10 +12,11 @@ SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test unit e2e sanitize races $(UNIT_LOGS)
+.PHONY: test unit e2e soak sanitize races $(UNIT_LOGS)
 
 test: unit
-test e2e: all $(FIXTURES) $(SDK)
+soak: MARKS := soak
+test e2e soak: all $(FIXTURES) $(SDK)
 	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
 
 unit: $(UNIT_LOGS)
@@ -25,7 +27,8 @@ $(UNIT_LOGS): %.log: %
 	echo "Passed $<"
 
 sanitize: packages
-	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)' SHARED= MARKS='not plain'
+	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)' SHARED= \
+	    MARKS='not soak and not plain'
 
 races: packages
 	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' UNIT='$(THREADED)'
