@@ -4,6 +4,7 @@
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make races      the threaded unit tests under ThreadSanitizer
+# make soak       the long end-to-end tests, which the targets above leave out
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make bench      CPU per request, beside other servers
 #
@@ -18,7 +19,7 @@ PYTHON  ?= /usr/bin/python3
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla \
             -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DFK_VERSION='"$(VERSION)"' -I. -Ilib/include
-LIBS     := -Wl,--as-needed -lhiredis -lcrypto -lbsd
+LIBS     := -Wl,--as-needed -lhiredis -lssl -lcrypto -linih -lbsd
 COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) -MMD -MP
 LINK      = $(CC) -pthread $(CFLAGS) $(LDFLAGS)
 
@@ -27,7 +28,7 @@ export PYTHONPYCACHEPREFIX := $(abspath $(BUILD)/pycache)
 
 REDIS_SOURCES   := $(wildcard lib/redis/*.c)
 CORE_SOURCES    := $(filter-out $(REDIS_SOURCES),$(wildcard shm/*.c lib/*/*.c worker/*.c master/*.c))
-GATEWAY_SOURCES := $(wildcard worker/gateway/*.c)
+GATEWAY_SOURCES := $(wildcard worker/gateway/*.c worker/gateway/*/*.c)
 CLI_SOURCES     := $(wildcard master/cli/*.c)
 
 objects     = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -73,9 +74,9 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
-	    $(call group,run,run test e2e sanitize) \
-	    $(call group,unit,test unit e2e sanitize races lint lint-c $(BUILD)/tests/%) \
-	    $(call group,e2e,test e2e sanitize $(SDK)) \
+	    $(call group,run,run test e2e soak sanitize) \
+	    $(call group,unit,test unit e2e soak sanitize races lint lint-c $(BUILD)/tests/%) \
+	    $(call group,e2e,test e2e soak sanitize $(SDK)) \
 	    $(call group,lint,lint lint-% format) \
 	    $(call group,peers,lint lint-c bench) \
 	    $(call group,bench,bench)

@@ -27,7 +27,8 @@ SOURCE_OF = {BUILD / "obj" / path.with_suffix(".o"): path for path in FILES if p
 
 
 def folder(path):
-    return str(path.parent)
+    """Such as shm or lib/net. A deeper folder counts as part of that one."""
+    return "/".join(path.parent.parts[:2])
 
 
 def included_by(path):
@@ -132,10 +133,10 @@ def test_the_core_knows_nothing_of_redis_or_the_command(folder_edges):
     ] == []
 
 
-@pytest.mark.parametrize("name", [*LIKE_ANY_USER, str(PUBLIC)])
+@pytest.mark.parametrize("name", [*LIKE_ANY_USER, "lib/include"])
 def test_includes_only_public_headers_of_other_folders(name, includes):
     used = {header for path, header in includes if folder(path) == name}
-    allowed = {name, str(PUBLIC)}
+    allowed = {name, "lib/include"}
     if name == "master/cli":
         allowed.add("worker/gateway")  # the two make one program
     assert used
