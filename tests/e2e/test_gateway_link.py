@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support import RedisClient, free_port, wait_until
+from support import RedisClient, wait_until
 from support.gateway import GatewayClient, error_of, json_of, result_of, to_json
 from support.processes import command_line
 
@@ -90,12 +90,6 @@ def test_user_without_transactions_gets_a_clear_error_and_none_runs(start_gatewa
     response = client.post("/multi-exec", [["INCR", "n"], ["INCR", "n"]])
     assert f"+{name}" in error_of(response, 403)
     assert redis.call("EXISTS", "n") == 0
-
-
-def test_cluster_is_named(start_gateway, start_redis):
-    redis = start_redis("--cluster-enabled", "yes", "--cluster-port", free_port())
-    response = GatewayClient(start_gateway(redis.url, *PATIENT)).get("/get/k")
-    assert "is a cluster" in error_of(response, 501)
 
 
 def test_clients_of_a_worker_share_one_link(gateway, redis):

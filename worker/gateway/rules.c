@@ -36,6 +36,61 @@ static const struct {
     { "script|load", SCRIPT_LOAD }, { "script|exists", SCRIPT_EXISTS },
 };
 
+static const char *const code_runners[] = { "eval",  "eval_ro",  "evalsha", "evalsha_ro",
+                                            "fcall", "fcall_ro", NULL };
+
+/* They have no key, and every node of a cluster does the same for them. */
+static const char *const placeless[] = { "ping",           "echo",
+                                         "time",           "publish",
+                                         "command",        "lolwut",
+                                         "function|list",  "function|dump",
+                                         "cluster|info",   "cluster|keyslot",
+                                         "cluster|shards", "cluster|nodes",
+                                         "cluster|slots",  NULL };
+
+static const struct {
+    const char *name;
+    enum reach reach;
+    enum merge merge;
+} spreads[] = {
+    { "mget", REACH_EACH_KEY, MERGE_JOIN },
+    { "del", REACH_EACH_KEY, MERGE_SUM },
+    { "unlink", REACH_EACH_KEY, MERGE_SUM },
+    { "exists", REACH_EACH_KEY, MERGE_SUM },
+    { "touch", REACH_EACH_KEY, MERGE_SUM },
+    { "scan", REACH_SCAN, MERGE_SAME },
+    { "dbsize", REACH_EACH_MASTER, MERGE_SUM },
+    { "keys", REACH_EACH_MASTER, MERGE_JOIN },
+    { "randomkey", REACH_EACH_MASTER, MERGE_RANDOM },
+    { "flushdb", REACH_EACH_MASTER, MERGE_SAME },
+    { "flushall", REACH_EACH_MASTER, MERGE_SAME },
+    { "script|load", REACH_EACH_MASTER, MERGE_SAME },
+    { "script|flush", REACH_EACH_MASTER, MERGE_SAME },
+    { "script|exists", REACH_EACH_MASTER, MERGE_AND },
+    { "script|kill", REACH_EACH_MASTER, MERGE_ANY_SUCCESS },
+    { "function|load", REACH_EACH_MASTER, MERGE_SAME },
+    { "function|delete", REACH_EACH_MASTER, MERGE_SAME },
+    { "function|flush", REACH_EACH_MASTER, MERGE_SAME },
+    { "function|restore", REACH_EACH_MASTER, MERGE_SAME },
+    { "function|kill", REACH_EACH_MASTER, MERGE_ANY_SUCCESS },
+};
+
+/* Redis 6 says of these only that their keys move. */
+static const struct {
+    const char *name;
+    struct key_place key;
+} movable_keys[] = {
+    { "eval", { 2, "", 1 } },
+    { "evalsha", { 2, "", 1 } },
+    { "zunion", { 1, "", 1 } },
+    { "zinter", { 1, "", 1 } },
+    { "zdiff", { 1, "", 1 } },
+    { "zunionstore", { 1, "", 0 } },
+    { "zinterstore", { 1, "", 0 } },
+    { "xread", { 1, "streams", 0 } },
+    { "xreadgroup", { 4, "streams", 0 } },
+};
+
 static int canonical(char letter)
 {
     return letter == ' ' ? '|' : tolower((unsigned char)letter);
@@ -86,6 +141,25 @@ static enum command_kind kind_of(const char *name, fk_bytes flags, fk_option_lis
     return COMMAND_ORDINARY;
 }
 
+static void choose_reach(struct command *command)
+{
+    const char *name = command->name;
+
+    for (size_t i = 0; i < sizeof movable_keys / sizeof *movable_keys; i++)
+        if (!command->key.start && strcmp(name, movable_keys[i].name) == 0)
+            command->key = movable_keys[i].key;
+    if (command->key.start)
+        command->reach = REACH_FIRST_KEY;
+    else
+        command->reach = is_listed(placeless, name) ? REACH_ANY_NODE : REACH_REFUSED;
+    for (size_t i = 0; i < sizeof spreads / sizeof *spreads; i++) {
+        if (strcmp(name, spreads[i].name) == 0) {
+            command->reach = spreads[i].reach;
+            command->merge = spreads[i].merge;
+        }
+    }
+}
+
 void rules_classify(struct command *command, fk_bytes flags, fk_option_list allowed)
 {
     const char *name = command->name;
@@ -93,6 +167,8 @@ void rules_classify(struct command *command, fk_bytes flags, fk_option_list allo
     command->kind = kind_of(name, flags, allowed);
     command->for_readers =
         (has_flag(flags, "readonly") && !is_listed(revealing, name)) || is_listed(harmless, name);
+    command->runs_code = is_listed(code_runners, name);
+    choose_reach(command);
     command->script = SCRIPT_NONE;
     for (size_t i = 0; i < sizeof script_uses / sizeof *script_uses; i++)
         if (strcmp(name, script_uses[i].name) == 0)

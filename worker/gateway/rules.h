@@ -18,16 +18,40 @@ enum command_kind {
 /* What a command's first arguments are. */
 enum script_use { SCRIPT_NONE, SCRIPT_TEXT, SCRIPT_HASH, SCRIPT_LOAD, SCRIPT_EXISTS };
 
+/* Where a command goes on a cluster. */
+enum reach {
+    REACH_REFUSED, /* it would answer for one node alone */
+    REACH_ANY_NODE,
+    REACH_FIRST_KEY,
+    REACH_EACH_KEY,
+    REACH_EACH_MASTER,
+    REACH_SCAN,
+};
+
+/* How the replies of several nodes become one. */
+enum merge { MERGE_SAME, MERGE_SUM, MERGE_JOIN, MERGE_AND, MERGE_ANY_SUCCESS, MERGE_RANDOM };
+
+/* Where a command's first key is. Words are counted from 0, which is the command's name. */
+struct key_place {
+    int start;        /* 0 if the command takes no keys */
+    char keyword[16]; /* unless it is empty, the start moves on to the word after this one */
+    int count_gap;    /* unless it is 0, the start is the number of keys, this far before them */
+};
+
 struct command {
     char name[COMMAND_NAME_SIZE]; /* in lower case; a subcommand's is like "config|get" */
     int arity;                    /* its words, or minus their least number */
     enum command_kind kind;
     enum script_use script;
+    struct key_place key;
+    enum reach reach;
+    enum merge merge;
+    bool runs_code;   /* a script or a function, whose reply can look like anything */
     bool for_readers; /* a read-only token may send it */
     bool has_subcommands;
 };
 
-/* Fills in what follows from the name, the server's flags (a RESP array) and --allow. */
+/* Fills in what follows from the name, the key, the server's flags (a RESP array) and --allow. */
 void rules_classify(struct command *command, fk_bytes flags, fk_option_list allowed);
 
 /* Whether --allow can take this name: nothing lifts the refusal of what changes the link. */

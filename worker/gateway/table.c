@@ -5,7 +5,15 @@
 #include <stdlib.h>
 
 /* Places in an entry of the reply. */
-enum { FIELD_NAME, FIELD_ARITY, FIELD_FLAGS, FIELD_SUBCOMMANDS = 9, FIELD_COUNT };
+enum {
+    FIELD_NAME,
+    FIELD_ARITY,
+    FIELD_FLAGS,
+    FIELD_FIRST_KEY,
+    FIELD_KEY_SPECS = 8,
+    FIELD_SUBCOMMANDS,
+    FIELD_COUNT
+};
 
 struct table {
     struct hsearch_data by_name;
@@ -37,6 +45,17 @@ static fk_bytes elements_of(fk_bytes value)
     return fk_resp_next(&value).kind == FK_RESP_ARRAY ? value : FK_LIT("");
 }
 
+fk_bytes table_lookup(fk_bytes map, const char *name)
+{
+    for (fk_bytes rest = elements_of(map); rest.len;) {
+        bool found = fk_equal(frame_next(&rest), fk_text(name));
+        fk_bytes value = fk_resp_next_value(&rest);
+        if (found)
+            return value;
+    }
+    return FK_LIT("");
+}
+
 static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
 {
     fk_bytes rest = elements_of(entry);
@@ -45,12 +64,40 @@ static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
         fields[i] = fk_resp_next_value(&rest);
 }
 
+static int number_of(fk_bytes value)
+{
+    return (int)fk_resp_next(&value).number;
+}
+
+static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
+{
+    struct key_place key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
+    if (key.start > 0)
+        return key;
+
+    fk_bytes specs = elements_of(fields[FIELD_KEY_SPECS]);
+    fk_bytes spec = fk_resp_next_value(&specs);
+    fk_bytes search = table_lookup(table_lookup(spec, "begin_search"), "spec");
+    fk_bytes keys = table_lookup(table_lookup(spec, "find_keys"), "spec");
+    fk_bytes keyword = table_lookup(search, "keyword");
+
+    key.start = number_of(table_lookup(search, keyword.len ? "startfrom" : "index"));
+    if (key.start <= 0 ||
+        !copy_in_lower_case(key.keyword, sizeof key.keyword, frame_next(&keyword)))
+        return (struct key_place){ 0 };
+
+    int count_at = number_of(table_lookup(keys, "keynumidx"));
+    key.start += count_at;
+    key.count_gap = number_of(table_lookup(keys, "firstkey")) - count_at;
+    return key;
+}
+
 static void add(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT],
                 bool has_subcommands)
 {
-    fk_bytes arity = fields[FIELD_ARITY];
     struct command command = {
-        .arity = (int)fk_resp_next(&arity).number,
+        .arity = number_of(fields[FIELD_ARITY]),
+        .key = find_key_place(fields),
         .has_subcommands = has_subcommands,
     };
 
@@ -74,6 +121,8 @@ static void add_with_subcommands(struct draft *draft, fk_bytes entry)
     if (is_script && subcommands.len == 0) {
         add(draft, FK_LIT("script|debug"), fields, false);
         add(draft, FK_LIT("script|exists"), fields, false);
+        add(draft, FK_LIT("script|flush"), fields, false);
+        add(draft, FK_LIT("script|kill"), fields, false);
         add(draft, FK_LIT("script|load"), fields, false);
     }
     while (subcommands.len) {

@@ -14,4 +14,7 @@ void table_free(struct table *table);
 /* The entry of the frame's subcommand, or else of its command, or NULL. Case does not matter. */
 const struct command *table_find(struct table *table, const struct frame *frame);
 
+/* The value under a name in a RESP array of names and values, or nothing. */
+fk_bytes table_lookup(fk_bytes map, const char *name);
+
 #endif

@@ -1,0 +1,153 @@
+#include "worker/gateway/cluster/cluster.h"
+
+#include "worker/gateway/cluster/stage.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The commands of one call, which go in one stage after another. */
+struct run {
+    LIST_ENTRY(run) in_cluster;
+    fk_bytes commands;
+    fk_redis_frame_fn *done;
+    void *arg;
+    fk_task advance;
+    struct stage stage;
+    size_t finished;
+    size_t count;
+    struct plan plans[];
+};
+
+struct cluster {
+    LIST_HEAD(, run) runs;
+    struct topology topology;
+};
+
+struct cluster *cluster_new(fk_loop *loop, const char *url, fk_time timeout, fk_bytes slots)
+{
+    struct cluster *cluster = calloc(1, sizeof *cluster);
+
+    if (cluster && topology_open(&cluster->topology, loop, url, timeout, slots) == 0)
+        return cluster;
+    free(cluster);
+    return NULL;
+}
+
+static void advance(void *arg)
+{
+    struct run *run = arg;
+
+    run->finished += stage_finish(&run->stage, run->done, run->arg);
+    if (run->finished < run->count) {
+        stage_start(&run->stage, run->plans + run->finished, run->count - run->finished);
+        return;
+    }
+    LIST_REMOVE(run, in_cluster);
+    fk_drop(&run->commands);
+    fk_free(run);
+}
+
+void cluster_free(struct cluster *cluster)
+{
+    if (!cluster)
+        return;
+    topology_close(&cluster->topology);
+    while (!LIST_EMPTY(&cluster->runs)) {
+        struct run *run = LIST_FIRST(&cluster->runs);
+        stage_cancel(&run->stage);
+        fk_task_cancel(&run->advance);
+        advance(run);
+    }
+    topology_clear(&cluster->topology);
+    free(cluster);
+}
+
+int cluster_send(struct cluster *cluster, const struct run_order *order)
+{
+    bool is_transaction = fk_equal_nocase(frame_open(order->commands).name, FK_LIT("multi"));
+    size_t count = is_transaction ? 1 : order->count;
+    struct run *run = fk_alloc(sizeof *run + count * sizeof *run->plans);
+    fk_bytes commands;
+
+    if (!run || fk_keep(&commands, order->commands) < 0) {
+        fk_free(run);
+        return -ENOMEM;
+    }
+    *run = (struct run){
+        .commands = commands,
+        .done = order->done,
+        .arg = order->arg,
+        .advance = { .run = advance, .arg = run },
+        .stage = { .topology = &cluster->topology,
+                   .can_transact = order->can_transact,
+                   .on_done = &run->advance },
+        .count = count,
+    };
+    for (size_t i = 0; i < count; i++)
+        run->plans[i] = is_transaction ? plan_transaction(order->table, commands, order->count)
+                                       : plan_command(order->table, fk_resp_next_value(&commands));
+    LIST_INSERT_HEAD(&cluster->runs, run, in_cluster);
+    stage_start(&run->stage, run->plans, count);
+    return 0;
+}
+
+int cluster_send_to(struct cluster *cluster, const char *url, fk_redis_frame_fn *done, void *arg,
+                    fk_bytes commands, size_t count)
+{
+    struct topology *topology = &cluster->topology;
+    struct node *node = url ? topology_node_at(topology, url) : topology_find(topology, NO_SLOT);
+
+    return node ? node_send(node, done, arg, commands, count) : -ENOMEM;
+}
+
+int cluster_locate(struct cluster *cluster, struct table *table, fk_bytes command,
+                   char url[NODE_URL_SIZE])
+{
+    struct plan plan = { .reach = REACH_ANY_NODE, .slot = NO_SLOT };
+
+    if (command.len)
+        plan = plan_command(table, command);
+    if (plan.reach != REACH_FIRST_KEY && plan.reach != REACH_ANY_NODE)
+        return -ENOTSUP;
+
+    const struct node *node = topology_find(&cluster->topology, plan.slot);
+    if (!node)
+        return -EHOSTDOWN;
+    snprintf(url, NODE_URL_SIZE, "%s", node->url);
+    return 0;
+}
+
+enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url[NODE_URL_SIZE])
+{
+    struct topology *topology = &cluster->topology;
+    int slot = NO_SLOT;
+    enum redirect redirect = endpoint_redirect(reply, url, &slot, url);
+
+    if (redirect == REDIRECT_MOVED)
+        topology_move(topology, slot, topology_node_at(topology, url));
+    return redirect;
+}
+
+static const struct {
+    int err;
+    int status;
+    const char *text;
+} explanations[] = {
+    { -EHOSTDOWN, 503,
+      "CLUSTERDOWN the cluster is not serving this slot; the command did not run" },
+    { -EBUSY, 503, "TRYAGAIN the slot was still moving at the timeout; the command did not run" },
+    { -EAGAIN, 503, "the command was not sent, since an earlier one for its slot got no answer" },
+    { -EINPROGRESS, 503, "some of the cluster did not answer; the command may have run in part" },
+    { -EPERM, 503, "a node refused MULTI; the command may have run" },
+    { -ENOBUFS, 503, "the server has no memory for this command now" },
+    { -ENOTSUP, 400, "ERR this command is refused on a cluster: it would cover only one node" },
+};
+
+void cluster_explain(const struct cluster *cluster, int err, struct refusal *why)
+{
+    refuse(why, 503, "a node of the cluster is unreachable: %s", cluster->topology.owner.problem);
+    for (size_t i = 0; i < sizeof explanations / sizeof *explanations; i++)
+        if (explanations[i].err == err)
+            refuse(why, explanations[i].status, "%s", explanations[i].text);
+}
