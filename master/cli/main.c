@@ -3,6 +3,7 @@
 #include "master/cli/private_redis.h"
 #include "master/cli/settings.h"
 #include "master/cli/token.h"
+#include "worker/gateway/handler.h"
 #include "worker/gateway/scripts.h"
 
 /* What the server provides for itself, where the user has not. */
@@ -14,8 +15,9 @@ struct provisions {
 
 static int on_configure(fk_master *master, void *arg)
 {
-    (void)master;
     (void)arg;
+    settings.gateway.drain_timeout = fk_master_drain_timeout(master);
+    settings.gateway.worker_memory = fk_master_worker_memory(master);
     return settings_check();
 }
 

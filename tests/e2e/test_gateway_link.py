@@ -18,11 +18,6 @@ def wait_for_service(client):
     wait_until(lambda: client.get("/ping").status == 200, "the gateway to reach Redis")
 
 
-def statistic(redis, name):
-    lines = redis.call("INFO").decode().splitlines()
-    return int(dict(line.split(":", 1) for line in lines if ":" in line)[name])
-
-
 def test_password_and_database_come_from_the_url_also_after_a_restart(start_gateway, start_redis):
     redis = start_redis("--requirepass", "p@ss/word")
     client = GatewayClient(start_gateway(f"redis://:p%40ss%2Fword@{redis.address}/3"))
@@ -95,7 +90,7 @@ def test_user_without_transactions_gets_a_clear_error_and_none_runs(start_gatewa
 def test_clients_of_a_worker_share_one_link(gateway, redis):
     for number in range(30):
         assert GatewayClient(gateway).call("ECHO", number) == str(number)
-    assert statistic(redis, "connected_clients") == 2  # the link, and the one that asks
+    assert redis.statistic("connected_clients") == 2  # the link, and the one that asks
 
 
 def test_closed_port_gets_503_at_once_and_the_gateway_recovers(start_gateway, redis):
@@ -164,7 +159,7 @@ def send_a_write_that_redis_holds(client, redis):
     wait_for_service(client)
     redis.call("CLIENT", "PAUSE", 600_000, "WRITE")
     client.connection.send(client.format("GET", "/incr/n"))
-    wait_until(lambda: statistic(redis, "blocked_clients"), "the write to reach Redis")
+    wait_until(lambda: redis.statistic("blocked_clients"), "the write to reach Redis")
 
 
 def test_command_on_a_lost_link_gets_503_and_is_not_sent_again(start_gateway, redis):

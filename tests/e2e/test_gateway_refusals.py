@@ -51,20 +51,6 @@ ADMINISTER = [
     "BGREWRITEAOF",
     "SLOWLOG GET",
 ]
-BLOCK = [
-    "BLPOP list 0",
-    "BRPOP list 0",
-    "BRPOPLPUSH list other 0",
-    "BLMOVE list other LEFT LEFT 0",
-    "BLMPOP 0 1 list LEFT",
-    "BZPOPMIN set 0",
-    "BZPOPMAX set 0",
-    "BZMPOP 0 1 set MIN",
-    "XREAD BLOCK 0 STREAMS stream $",
-    "XREAD COUNT 1 block 0 STREAMS stream $",
-    "XREADGROUP GROUP streams reader BLOCK 0 STREAMS stream >",
-    "WAIT 1 0",
-]
 
 
 def path_of(command):
@@ -200,27 +186,3 @@ def test_unlisted_command_gets_an_error_and_a_busy_client_sees_nothing(gateway, 
 
 def test_unknown_command_is_named(client):
     assert "frobnicate" in error_of(client.get("/frobnicate/k"), 400).lower()
-
-
-def test_blocking_commands_are_not_implemented(client, assert_redis_saw_only_pings):
-    for command in map(str.split, BLOCK):
-        error_of(client.post("/", command), 501)
-        error_of(client.get(path_of(command)), 501)
-        refusal, ping = json_of(client.post("/pipeline", [command, ["PING"]]))
-        assert (list(refusal), ping) == (["error"], {"result": "PONG"})
-    assert_redis_saw_only_pings()
-
-
-def test_streams_can_be_read_without_blocking(client):
-    client.call("XADD", "block", "1-1", "field", "value")
-    client.call("XGROUP", "CREATE", "block", "block", 0)
-    entries = [["block", [["1-1", ["field", "value"]]]]]
-    assert client.call("XREAD", "COUNT", 1, "STREAMS", "block", 0) == entries
-    assert client.call("XREADGROUP", "GROUP", "block", "block", "STREAMS", "block", ">") == entries
-
-
-def test_event_streams_are_not_implemented(client, assert_redis_saw_only_pings):
-    for target in ("/subscribe/channel", "/psubscribe/news.*"):
-        error_of(client.get(target), 501)
-        error_of(client.post(target, b"[]"), 501)
-    assert_redis_saw_only_pings()

@@ -1,6 +1,7 @@
 """How Redis's replies come back: as JSON, as base64 or as they are."""
 
 from base64 import b64encode
+from collections import Counter
 
 import pytest
 
@@ -20,6 +21,16 @@ def as_json(reply):
     if isinstance(reply, list):
         return [as_json(item) for item in reply]
     return reply.decode() if isinstance(reply, bytes) else reply
+
+
+def leaves(reply, depth=0):
+    """Counts each value in a reply, with how deep it lies."""
+    if not isinstance(reply, list):
+        return Counter([(depth, reply)])
+    total = Counter()
+    for item in reply:
+        total.update(leaves(item, depth + 1))
+    return total
 
 
 def test_each_kind_of_reply_has_its_json_type(client):
@@ -60,12 +71,14 @@ def test_nested_replies_arrive_whole_while_another_client_reads(gateway, client,
     commands = [
         ("SCAN", 0, "MATCH", "stream"),
         ("XRANGE", "stream", "-", "+"),
-        ("COMMAND", "DOCS"),
         ("EVAL", table, 0),
     ]
     with BusyClient(gateway):
         for command in commands:
             assert client.call(*command) == as_json(redis.call(*command))
+        # Redis lists commands and subcommands in an order that can change between two calls.
+        docs = ("COMMAND", "DOCS")
+        assert leaves(client.call(*docs)) == leaves(as_json(redis.call(*docs)))
 
 
 def test_arrays_nest_to_any_depth(client):

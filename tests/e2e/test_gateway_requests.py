@@ -222,9 +222,9 @@ def test_client_that_expects_100_is_told_to_continue(client):
 
 def test_requests_in_one_write_are_answered_in_order(client):
     """The gateway knows the answer to every second one before Redis has answered the first."""
-    targets = ["/incr/n", "/select/1", "/incr/n", "/nonsense", "/incr/n", "/subscribe/c"] * 100
+    targets = ["/incr/n", "/select/1", "/incr/n", "/nonsense", "/incr/n", "/subscribe"] * 100
     responses = client.together(*(client.format("GET", target) for target in targets))
-    assert [response.status for response in responses] == [200, 403, 200, 400, 200, 501] * 100
+    assert [response.status for response in responses] == [200, 403, 200, 400, 200, 400] * 100
     assert [result_of(response) for response in responses[::2]] == list(range(1, 301))
 
 

@@ -32,7 +32,7 @@ def run_cases(environment):
 
 
 @pytest.mark.parametrize("encoding", ["base64", "plain"])
-@pytest.mark.parametrize("name", ["commands", "batches", "ratelimit"])
+@pytest.mark.parametrize("name", ["commands", "batches", "ratelimit", "subscribe", "kv"])
 def test_stock_clients_work_unchanged(run_cases, start_gateway, redis, name, encoding):
     run_cases(name, start_gateway(redis.url, workers=2), ENCODING=encoding)
 

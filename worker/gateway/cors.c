@@ -1,13 +1,18 @@
 #include "worker/gateway/cors.h"
 
-const char *cors_match(fk_option_list allowed, const fk_http_request *request)
+const char *cors_match(fk_option_list allowed, fk_bytes origin)
+{
+    for (size_t i = 0; i < allowed.count; i++)
+        if (strcmp(allowed.items[i], "*") == 0 || fk_equal(origin, fk_text(allowed.items[i])))
+            return allowed.items[i];
+    return NULL;
+}
+
+const char *cors_find(fk_option_list allowed, const fk_http_request *request)
 {
     const fk_bytes *origin = allowed.count ? fk_http_find_header(request, FK_LIT("origin")) : NULL;
 
-    for (size_t i = 0; origin && i < allowed.count; i++)
-        if (strcmp(allowed.items[i], "*") == 0 || fk_equal(*origin, fk_text(allowed.items[i])))
-            return allowed.items[i];
-    return NULL;
+    return origin ? cors_match(allowed, *origin) : NULL;
 }
 
 void cors_answer_preflight(fk_ctx *ctx, const fk_http_request *request, const char *origin)

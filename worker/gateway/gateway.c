@@ -1,125 +1,82 @@
 #include "worker/gateway/gateway.h"
 
-#include "worker/gateway/cors.h"
-#include "worker/gateway/job.h"
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
-static bool is_method(const fk_http_request *request, const char *method)
-{
-    return fk_equal(request->method, fk_text(method));
-}
+/* Redis allows its own subscribers as much. */
+enum { MAX_BACKLOG = 32 * 1024 * 1024 };
 
-static bool has_known_method(const fk_http_request *request)
-{
-    return is_method(request, "GET") || is_method(request, "POST") || is_method(request, "PUT") ||
-           is_method(request, "HEAD");
-}
-
-static void send_refusal(struct answer *answer, const struct refusal *why)
-{
-    answer_refuse(answer, why);
-    answer_finish(answer);
-}
-
-/* Judges a request by its head. Returns NULL if it has been answered. */
-static const struct grant *receive(fk_ctx *ctx, const fk_http_request *request,
-                                   struct answer *answer)
-{
-    const struct gateway *gateway = fk_config(ctx);
-    const char *origin = cors_match(gateway->origins, request);
-    const struct grant *grant = NULL;
-    struct refusal why;
-
-    *answer = (struct answer){ .client = fk_ref_of(ctx), .id = request->id, .origin = origin };
-    if (has_known_method(request)) {
-        grant = grant_find(gateway->grants, gateway->grant_count, request, &why);
-    } else if (gateway->origins.count == 0 || !is_method(request, "OPTIONS")) {
-        refuse(&why, 405, "the method must be GET, HEAD, POST or PUT");
-    } else if (!origin) {
-        refuse(&why, 403, "fyke was not started with --cors for this origin");
-    } else {
-        cors_answer_preflight(ctx, request, origin);
-        return NULL;
-    }
-    if (!grant)
-        send_refusal(answer, &why);
-    return grant;
-}
-
-static bool starts_with(fk_bytes path, fk_bytes prefix)
-{
-    return path.len >= prefix.len && fk_equal_nocase(fk_slice(path, 0, prefix.len), prefix);
-}
-
-static void on_request(fk_ctx *ctx, fk_msg msg)
-{
-    const fk_http_request *request = FK_AS(fk_http_request, msg);
-    struct answer answer;
-    const struct grant *grant = receive(ctx, request, &answer);
-    struct order order = { 0 };
-    struct refusal why;
-
-    if (!grant)
-        return;
-    if (starts_with(request->path, FK_LIT("/subscribe/")) ||
-        starts_with(request->path, FK_LIT("/psubscribe/"))) {
-        refuse(&why, 501, "event streams are not supported");
-    } else if (order_read(&order, &answer, request, &why)) {
-        if (job_start(grant, &order, &answer))
-            return;
-        refuse_for_memory(&why);
-    }
-    fk_buf_clear(&order.entries);
-    send_refusal(&answer, &why);
-}
-
-/* A stranger's body is refused before it takes any memory. */
-static void on_head(fk_ctx *ctx, fk_msg event)
-{
-    const fk_http_request *request = FK_AS(fk_http_request, event);
-
-    if (request)
-        receive(ctx, request, &(struct answer){ 0 });
-}
-
-static void on_writability(fk_ctx *ctx, bool writable)
-{
-    if (writable)
-        lane_wake(fk_state(ctx));
-}
-
-static void on_removed(fk_ctx *ctx)
-{
-    lane_wake(fk_state(ctx));
-}
-
-const fk_handler gateway_handler = {
-    .name = "gateway",
-    .state_size = sizeof(struct lane),
-    .on_removed = on_removed,
-    .on_read = on_request,
-    .on_event = on_head,
-    .on_writability = on_writability,
+/* Every kind of link to one Redis. */
+struct upstream {
+    struct backend backend;
+    struct link_pool links;
+    struct hub hub;
 };
 
-static void add_grant(struct gateway *gateway, const char *token, bool read_only)
+static int find_upstream(struct gateway *gateway, fk_loop *loop, const char *url,
+                         struct upstream **out)
 {
-    gateway->grants[gateway->grant_count++] = (struct grant){
-        .token = fk_text(token),
-        .read_only = read_only,
-        .backend = &gateway->backend,
-        .scripts = gateway->scripts,
-    };
+    struct upstream *upstream = gateway->upstreams;
+    struct backend_options options = gateway->redis;
+
+    for (; upstream < gateway->upstreams + gateway->upstream_count; upstream++) {
+        *out = upstream;
+        if (strcmp(upstream->backend.options.url, url) == 0)
+            return 0;
+    }
+    upstream->links = (struct link_pool){ .backend = &upstream->backend,
+                                          .limit = gateway->max_blocking,
+                                          .grace = gateway->drain_timeout / 3 };
+    upstream->hub = (struct hub){ .backend = &upstream->backend,
+                                  .max_backlog = MIN(MAX_BACKLOG, gateway->worker_memory / 4) };
+    options.url = url;
+    *out = upstream;
+    gateway->upstream_count++;
+    return backend_open(&upstream->backend, loop, &options);
 }
 
+static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_token token)
+{
+    struct upstream *upstream;
+    int err = find_upstream(gateway, loop, token.url ? token.url : gateway->redis.url, &upstream);
+
+    gateway->grants[gateway->grant_count++] = (struct grant){
+        .token = fk_text(token.token),
+        .read_only = token.read_only,
+        .backend = &upstream->backend,
+        .links = &upstream->links,
+        .hub = &upstream->hub,
+        .scripts = gateway->scripts,
+    };
+    return err;
+}
+
+/* Jobs and streams may outlast gateway_stop() by a few turns, so this memory is never freed. */
 int gateway_start(struct gateway *gateway, fk_loop *loop)
 {
-    add_grant(gateway, gateway->token, false);
-    if (gateway->read_only_token)
-        add_grant(gateway, gateway->read_only_token, true);
-    return backend_open(&gateway->backend, loop, &gateway->redis);
+    gateway->grants = calloc(2 + gateway->more_count, sizeof *gateway->grants);
+    gateway->upstreams = calloc(1 + gateway->more_count, sizeof *gateway->upstreams);
+    if (!gateway->grants || !gateway->upstreams)
+        return -ENOMEM;
+
+    int err = add_grant(gateway, loop, (struct gateway_token){ .token = gateway->token });
+    if (!err && gateway->read_only_token)
+        err = add_grant(
+            gateway, loop,
+            (struct gateway_token){ .token = gateway->read_only_token, .read_only = true });
+    for (size_t i = 0; !err && i < gateway->more_count; i++)
+        err = add_grant(gateway, loop, gateway->more_tokens[i]);
+    if (err)
+        gateway_stop(gateway);
+    return err;
 }
 
 void gateway_stop(struct gateway *gateway)
 {
-    backend_close(&gateway->backend);
+    for (size_t i = 0; i < gateway->upstream_count; i++) {
+        hub_close(&gateway->upstreams[i].hub);
+        link_pool_close_idle(&gateway->upstreams[i].links);
+        backend_close(&gateway->upstreams[i].backend);
+    }
 }

@@ -1,24 +1,33 @@
-/* The Redis gateway: the handler after the HTTP codec, and each worker's links to Redis. */
+/* The Redis gateway: its configuration, and each worker's grants and links to Redis. */
 #ifndef WORKER_GATEWAY_GATEWAY_H
 #define WORKER_GATEWAY_GATEWAY_H
 
 #include "worker/gateway/grant.h"
+
+struct gateway_token {
+    const char *token;
+    bool read_only;
+    const char *url; /* of its own Redis, or NULL */
+};
 
 /* The caller sets the first group of fields before the workers start, and zeroes the rest. */
 struct gateway {
     struct backend_options redis;
     const char *token;
     const char *read_only_token; /* may be NULL */
+    struct gateway_token *more_tokens;
+    size_t more_count;
     fk_option_list origins;
+    int max_blocking;
+    fk_time drain_timeout;
+    size_t worker_memory;
     struct scripts *scripts; /* in memory that the workers share */
 
-    struct backend backend;
-    struct grant grants[2];
+    struct grant *grants; /* one for each token */
     size_t grant_count;
+    struct upstream *upstreams; /* one for each URL */
+    size_t upstream_count;
 };
-
-/* Its `cfg` is the gateway. */
-extern const fk_handler gateway_handler;
 
 /* In each worker. Starting returns 0 or -errno. */
 int gateway_start(struct gateway *gateway, fk_loop *loop);

@@ -6,7 +6,7 @@
 
 #include <ctype.h>
 
-static const struct grant *match(const struct grant *grants, size_t count, fk_bytes token)
+const struct grant *grant_match(const struct grant *grants, size_t count, fk_bytes token)
 {
     for (const struct grant *grant = grants; grant < grants + count; grant++)
         if (token.len == grant->token.len &&
@@ -51,7 +51,7 @@ const struct grant *grant_find(const struct grant *grants, size_t count,
         token = fk_buf_bytes(&decoded);
     }
 
-    const struct grant *grant = given ? match(grants, count, token) : NULL;
+    const struct grant *grant = given ? grant_match(grants, count, token) : NULL;
     if (decoded.failed)
         refuse_for_memory(why);
     else if (!grant && given)

@@ -2,7 +2,8 @@
 #ifndef WORKER_GATEWAY_GRANT_H
 #define WORKER_GATEWAY_GRANT_H
 
-#include "worker/gateway/backend.h"
+#include "worker/gateway/hub.h"
+#include "worker/gateway/link_pool.h"
 
 #include <fyke/http.h>
 
@@ -10,8 +11,13 @@ struct grant {
     fk_bytes token;
     bool read_only;
     struct backend *backend;
+    struct link_pool *links;
+    struct hub *hub;
     struct scripts *scripts;
 };
+
+/* The grant of this token, or NULL. */
+const struct grant *grant_match(const struct grant *grants, size_t count, fk_bytes token);
 
 /* The grant whose token the request carries, or NULL. */
 const struct grant *grant_find(const struct grant *grants, size_t count,

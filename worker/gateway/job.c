@@ -1,17 +1,22 @@
 #include "worker/gateway/job.h"
 
+#include "worker/gateway/lane.h"
+#include "worker/gateway/saved.h"
 #include "worker/gateway/scripts.h"
+#include "worker/gateway/wait.h"
 
 #include <errno.h>
 
 /* Nothing is known of the first round's replies. Later rounds aim at ROUND_BYTES of them. */
-enum { FIRST_ROUND = 32, LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
+enum { FIRST_ROUND = LANE_WIDTH, LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
 
 struct job {
     const struct grant *grant;
     struct order order; /* its entries are consumed as they are sent */
     struct answer answer;
-    fk_task wake;
+    struct holder holder;
+    struct wait *wait; /* for the next entry, which is consumed when it ends */
+    fk_time until;     /* when that entry's timeout ends, if another worker began it */
     size_t in_flight;
     size_t round_size; /* the last round's commands, and the bytes of their replies */
     size_t round_bytes;
@@ -25,50 +30,27 @@ static bool has_unsent(const struct job *job)
     return fk_buf_len(&job->order.entries) > 0;
 }
 
-/* The client's lane, or NULL if it has left. */
-static struct lane *lane_of(const struct job *job)
-{
-    fk_ctx *ctx = fk_ref_get(job->answer.client);
-
-    return ctx ? fk_state(ctx) : NULL;
-}
-
 static void count_sent(struct job *job, size_t count)
 {
-    struct lane *lane = lane_of(job);
+    struct lane *lane = lane_of(job->answer.client);
 
     job->in_flight += count;
     if (lane)
-        lane->in_flight += count;
+        lane->in_flight += (uint32_t)count;
 }
 
 static void wake(struct job *job)
 {
-    fk_task_queue(job->grant->backend->loop, &job->wake);
-}
-
-void lane_wake(struct lane *lane)
-{
-    if (lane->sending)
-        wake(lane->sending);
+    fk_task_queue(job->grant->backend->loop, &job->holder.wake);
 }
 
 /* Brings the lane up to date with the job, and ends a job that is done. */
 static void take_stock(struct job *job)
 {
-    fk_ctx *ctx = fk_ref_get(job->answer.client);
-
-    if (ctx) {
-        struct lane *lane = fk_state(ctx);
-        if (has_unsent(job))
-            lane->sending = job;
-        else if (lane->sending == job)
-            lane->sending = NULL;
-        (lane->sending || lane->in_flight >= FIRST_ROUND ? fk_pause : fk_resume)(ctx);
-    }
+    lane_hold(job->answer.client, &job->holder, has_unsent(job));
     if (has_unsent(job) || job->in_flight > 0)
         return;
-    fk_task_cancel(&job->wake);
+    fk_task_cancel(&job->holder.wake);
     fk_buf_clear(&job->order.entries);
     answer_finish(&job->answer);
     fk_free(job);
@@ -76,10 +58,10 @@ static void take_stock(struct job *job)
 
 static void count_reply(struct job *job)
 {
-    struct lane *lane = lane_of(job);
+    struct lane *lane = lane_of(job->answer.client);
 
     if (lane && --lane->in_flight == 0)
-        lane_wake(lane);
+        lane_wake(lane, job->grant->backend->loop);
     if (--job->in_flight > 0)
         return;
     if (has_unsent(job))
@@ -192,22 +174,23 @@ static void send_round(struct job *job, fk_redis_frame_fn *done, size_t size, si
     note_sending(job, err, count);
 }
 
-/* Admits an entry for the shared link, and readies it for sending. */
-static bool admit(struct job *job, fk_bytes entry, struct refusal *why)
+enum route { REFUSED, SHARED_LINK, OWN_LINK };
+
+/* Also readies the entry for sending. */
+static enum route route_of(struct job *job, fk_bytes entry, struct refusal *why)
 {
     struct frame frame;
     const struct command *command = grant_admit(job->grant, entry, &frame, why);
 
     if (!command)
-        return false;
-    if (job->order.form != FORM_TRANSACTION && rules_would_block(command, frame.args))
-        return refuse(why, 501, "ERR blocking commands are not supported");
+        return REFUSED;
     if (command->script != SCRIPT_NONE)
         scripts_translate(job->grant->scripts, command->script, frame.args);
     job->loads_script |= command->script == SCRIPT_LOAD;
-    return true;
+    return rules_would_block(command, frame.args) ? OWN_LINK : SHARED_LINK;
 }
 
+/* Nothing blocks in a transaction. */
 static void send_transaction(struct job *job)
 {
     struct backend *backend = job->grant->backend;
@@ -223,7 +206,7 @@ static void send_transaction(struct job *job)
     }
     fk_resp_next_value(&rest);
     for (fk_bytes entry = fk_resp_next_value(&rest); rest.len; entry = fk_resp_next_value(&rest)) {
-        if (!admit(job, entry, &why)) {
+        if (route_of(job, entry, &why) == REFUSED) {
             halt(job, &why);
             return;
         }
@@ -241,37 +224,107 @@ static size_t round_limit(const struct job *job)
     return fitting < 1 ? 1 : fitting > LONGEST_ROUND ? LONGEST_ROUND : fitting;
 }
 
-/* Answers the next entry here. Returns false if it must wait for the client's earlier commands. */
-static bool fail_next(struct job *job, const struct refusal *why)
+static fk_bytes next_entry(const struct job *job)
 {
-    const struct lane *lane = lane_of(job);
-    fk_bytes rest = fk_buf_bytes(&job->order.entries);
+    fk_bytes entries = fk_buf_bytes(&job->order.entries);
 
-    if (lane && lane->in_flight > 0)
-        return false;
-    fk_buf_consume(&job->order.entries, fk_resp_next_value(&rest).len);
-    answer_add_error(&job->answer, why);
-    return true;
+    return fk_resp_next_value(&entries);
 }
 
-/* A round ends before an entry that is refused, which keeps the outcomes in order. */
+static void fail_next(struct job *job, const struct refusal *why)
+{
+    fk_buf_consume(&job->order.entries, next_entry(job).len);
+    answer_add_error(&job->answer, why);
+}
+
+static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
+{
+    struct job *job = arg;
+
+    if (why) {
+        fail_next(job, why);
+        halt(job, why);
+    } else {
+        fk_buf_consume(&job->order.entries, next_entry(job).len);
+        job->heard = true;
+        answer_add_reply(&job->answer, reply);
+    }
+    if (job->wait)
+        wait_free(job->wait);
+    job->wait = NULL;
+    job->until = 0;
+    wake(job);
+}
+
+static void start_wait(struct job *job)
+{
+    struct refusal why;
+
+    job->wait = wait_start(job->grant->links, next_entry(job), job->until, end_wait, job);
+    if (!job->wait) {
+        refuse_for_memory(&why);
+        end_wait(job, &why, FK_LIT(""));
+    }
+}
+
+/* What a command took for a client that has left would be lost. */
+static void review_wait(struct job *job)
+{
+    const struct lane *lane = lane_of(job->answer.client);
+    struct refusal why;
+
+    if (!lane || lane->hung_up) {
+        refuse(&why, 400, "the client closed its side, so the command no longer blocks");
+        end_wait(job, &why, FK_LIT(""));
+    } else if (lane->draining) {
+        wait_end_within(job->wait, job->grant->links->grace);
+    }
+}
+
+/* What does not take the shared link would overtake the client's commands there. */
+static bool must_wait_its_turn(const struct job *job)
+{
+    const struct lane *lane = lane_of(job->answer.client);
+
+    return lane && lane->in_flight > 0;
+}
+
+/* A round ends before an entry that takes another route, which keeps the outcomes in order. */
 static bool send_commands(struct job *job)
 {
     fk_bytes rest = fk_buf_bytes(&job->order.entries);
     size_t limit = round_limit(job);
+    enum route route = SHARED_LINK;
     struct refusal why;
     size_t count = 0;
     size_t size = 0;
 
     for (; count < limit && rest.len; count++) {
         fk_bytes entry = fk_resp_next_value(&rest);
-        if (!admit(job, entry, &why))
+        route = route_of(job, entry, &why);
+        if (route != SHARED_LINK)
             break;
         size += entry.len;
     }
-    if (count == 0)
-        return fail_next(job, &why);
-    send_round(job, on_reply, size, count);
+    if (count == 0 && must_wait_its_turn(job))
+        return false;
+    if (route == SHARED_LINK || count > 0)
+        send_round(job, on_reply, size, count);
+    else if (route == OWN_LINK)
+        start_wait(job);
+    else
+        fail_next(job, &why);
+    return true;
+}
+
+static bool skip_next(struct job *job)
+{
+    struct refusal why;
+
+    if (must_wait_its_turn(job))
+        return false;
+    refuse(&why, 503, "the command was not sent, since an earlier one got no answer");
+    fail_next(job, &why);
     return true;
 }
 
@@ -288,11 +341,8 @@ static bool take_step(struct job *job)
 {
     struct backend *backend = job->grant->backend;
 
-    if (job->halted) {
-        struct refusal why;
-        refuse(&why, 503, "the command was not sent, since an earlier one got no answer");
-        return fail_next(job, &why);
-    }
+    if (job->halted)
+        return skip_next(job);
     if (!backend->table)
         note_sending(job, backend_await_table(backend, on_table, job), 1);
     else if (job->order.path_words)
@@ -308,7 +358,7 @@ static bool may_go_on(const struct job *job)
 {
     const fk_ctx *ctx = fk_ref_get(job->answer.client);
 
-    return has_unsent(job) && job->in_flight == 0 && (!ctx || fk_is_writable(ctx));
+    return has_unsent(job) && job->in_flight == 0 && !job->wait && (!ctx || fk_is_writable(ctx));
 }
 
 static void advance(void *arg)
@@ -317,18 +367,60 @@ static void advance(void *arg)
 
     while (may_go_on(job) && take_step(job))
         continue;
+    if (job->wait)
+        review_wait(job);
     take_stock(job);
 }
 
-bool job_start(const struct grant *grant, const struct order *order, const struct answer *answer)
+/* Only a job that blocks is worth moving: any other ends soon. */
+static int save(void *arg, fk_buf *state)
+{
+    const struct job *job = arg;
+    fk_bytes command;
+    fk_time until;
+    int err = job->wait ? wait_suspend(job->wait, &command, &until) : -EAGAIN;
+
+    if (err)
+        return err;
+    saved_put_head(state, SAVED_JOB, job->grant->token, &job->answer);
+    fk_save_number(state, (uint64_t)until);
+    fk_buf_put(state, command);
+    fk_buf_put(state, fk_skip(fk_buf_bytes(&job->order.entries), next_entry(job).len));
+    return 0;
+}
+
+static bool start(const struct grant *grant, const struct order *order, const struct answer *answer,
+                  fk_time until)
 {
     struct job *job = fk_alloc(sizeof *job);
 
     if (!job)
         return false;
     *job = (struct job){
-        .grant = grant, .order = *order, .answer = *answer, .wake = { .run = advance, .arg = job }
+        .grant = grant,
+        .order = *order,
+        .answer = *answer,
+        .holder = { .wake = { .run = advance, .arg = job }, .save = save },
+        .until = until,
+        .heard = answer->has_outcomes,
     };
     advance(job);
     return true;
+}
+
+bool job_start(const struct grant *grant, const struct order *order, const struct answer *answer)
+{
+    return start(grant, order, answer, 0);
+}
+
+bool job_restore(const struct grant *grant, const struct answer *answer, fk_saved state)
+{
+    fk_time until = (fk_time)fk_restore_number(&state);
+    struct order order = { .form = answer->is_list ? FORM_PIPELINE : FORM_COMMAND };
+
+    fk_buf_put(&order.entries, state.rest);
+    if (!order.entries.failed && start(grant, &order, answer, until))
+        return true;
+    fk_buf_clear(&order.entries);
+    return false;
 }

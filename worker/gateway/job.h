@@ -1,7 +1,7 @@
 /*
  * Carries out an order. Its commands go to Redis in rounds, so that a client has a bounded number
- * in flight, and the next round waits until the client reads. A job runs to its end even if its
- * client leaves.
+ * in flight, and the next round waits until the client reads. If its client leaves, a job runs on
+ * to its end or its first blocking command.
  */
 #ifndef WORKER_GATEWAY_JOB_H
 #define WORKER_GATEWAY_JOB_H
@@ -9,19 +9,12 @@
 #include "worker/gateway/grant.h"
 #include "worker/gateway/order.h"
 
-/*
- * The state of a client's handler, which keeps that client's commands in order: no further request
- * is read while a job has some to send.
- */
-struct lane {
-    struct job *sending;
-    size_t in_flight; /* of all its jobs */
-};
+#include <fyke/migration.h>
 
 /* Takes over the order and the answer. Returns false, having taken neither, without memory. */
 bool job_start(const struct grant *grant, const struct order *order, const struct answer *answer);
 
-/* Tells the lane's waiting job, if any, that the client is reading again or has left. */
-void lane_wake(struct lane *lane);
+/* The same, for a job that another worker saved while a command of it was blocking. */
+bool job_restore(const struct grant *grant, const struct answer *answer, fk_saved state);
 
 #endif

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -69,6 +70,45 @@ class GatewayClient:
         """Sends formatted requests in one write, and reads as many responses."""
         self.connection.send(b"".join(requests))
         return [self.connection.response() for _ in requests]
+
+
+class EventStream:
+    """A subscriber that reads as a browser does, joining the data lines of each event."""
+
+    def __init__(
+        self, server: Server, target: str, method: str = "GET", token: str = TOKEN
+    ) -> None:
+        client = GatewayClient(server, token)
+        self.connection = client.connection
+        self.connection.send(client.format(method, target, b"[]" if method == "POST" else None))
+        head = self.connection.head()
+        assert (head.status, head.headers["content-type"]) == (200, "text/event-stream")
+        self._events: deque[bytes] = deque()
+        self._rest = b""
+
+    def raw(self) -> bytes | None:
+        """The lines of the next event or comment, or None at the end of the stream."""
+        while not self._events:
+            if not (chunk := self.connection.chunk()):
+                assert not self._rest
+                return None
+            *whole, self._rest = (self._rest + chunk).split(b"\n\n")
+            self._events.extend(whole)
+        return self._events.popleft()
+
+    def next(self) -> str:
+        while (event := self.raw()) == b":":
+            continue
+        assert event is not None, "the stream has ended"
+        lines = event.decode().split("\n")
+        assert b"\r" not in event and all(line.startswith("data: ") for line in lines), event
+        return "\n".join(line.removeprefix("data: ") for line in lines)
+
+
+def subscribed(server: Server, channel: str, method: str = "GET") -> EventStream:
+    stream = EventStream(server, f"/subscribe/{channel}", method)
+    assert stream.next() == f"subscribe,{channel},1"
+    return stream
 
 
 class BusyClient:

@@ -58,11 +58,23 @@ class HttpConnection:
 
     def response(self, method: str = "GET") -> Response:
         """Reads the next response, a 100 Continue included. `method` matters only for HEAD."""
+        response = self.head()
+        if method != "HEAD" and response.status >= 200 and response.status not in (204, 304):
+            response.body = self._body(response.headers)
+        return response
+
+    def head(self) -> Response:
+        """Reads the next response as far as its body, which chunk() can then read."""
         version, code, _ = self._line().split(" ", 2)
         assert version == "HTTP/1.1", f"a response starts with {version!r}"
-        status, headers = int(code), self._fields()
-        has_body = method != "HEAD" and status >= 200 and status not in (204, 304)
-        return Response(status, headers, self._body(headers) if has_body else b"")
+        return Response(int(code), self._fields(), b"")
+
+    def chunk(self) -> bytes:
+        """The next chunk of a body, which is empty at its end."""
+        size = int(self._line(), 16)
+        data = self._bytes(size)
+        assert self._line() == "", "a chunk is longer than its size"
+        return data
 
     def at_end(self) -> bool:
         """Waits for more input, and tells whether the server closed the connection instead."""
@@ -87,15 +99,7 @@ class HttpConnection:
 
     def _body(self, headers: Headers) -> bytes:
         if headers.get("transfer-encoding") == "chunked":
-            return self._chunks()
+            return b"".join(iter(self.chunk, b""))
         if "content-length" in headers:
             return self._bytes(int(headers["content-length"]))
         return self._input.read()
-
-    def _chunks(self) -> bytes:
-        chunks = []
-        while size := int(self._line(), 16):
-            chunks.append(self._bytes(size))
-            assert self._line() == "", "a chunk is longer than its size"
-        self._fields()
-        return b"".join(chunks)

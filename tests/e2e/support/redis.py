@@ -117,6 +117,11 @@ class RedisServer:
         with self.client() as client:
             return client.call(*arguments)
 
+    def statistic(self, name: str) -> int:
+        """A number from INFO."""
+        lines = self.call("INFO").decode().splitlines()
+        return int(dict(line.split(":", 1) for line in lines if ":" in line)[name])
+
     def _signal(self, number: int) -> None:
         assert self._process, "Redis is not running"
         self._process.send_signal(number)
