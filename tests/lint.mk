@@ -9,9 +9,12 @@ lint: lint-c lint-python lint-shell
 lint-c: $(TIDIED) | packages
 	clang-format --dry-run -Werror $(SOURCES) $(HEADERS)
 
+# The analyzer takes nearly all of the time, and most of that in the tests' long functions.
+$(BUILD)/tidied/tests/%: ANALYZER = -Xclang -analyzer-config -Xclang max-nodes=20000
+
 # A source's object is out of date exactly when the source or one of its headers has changed.
 $(TIDIED): $(BUILD)/tidied/%.c: $(BUILD)/obj/%.o .clang-tidy
-	clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) -fno-caret-diagnostics
+	clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) $(ANALYZER) -fno-caret-diagnostics
 	mkdir -p $(@D) && touch $@
 
 lint-python: packages
