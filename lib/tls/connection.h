@@ -1,0 +1,34 @@
+/* The state of TLS on one channel. */
+#ifndef LIB_TLS_CONNECTION_H
+#define LIB_TLS_CONNECTION_H
+
+#include "lib/tls/backlog.h"
+#include "lib/tls/context.h"
+#include "lib/tls/wire.h"
+
+enum { TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };
+
+/*
+ * Output is the batch and then the backlog. Invariant, except while `sending`: the batch is less
+ * than a record, and there is a backlog only during the handshake or on an unwritable channel.
+ */
+struct tls_connection {
+    const fk_tls *tls;
+    SSL *ssl;
+    fk__wire wire;
+    fk_buf batch; /* small writes, which are to share a record */
+    fk__backlog backlog;
+    fk_task end_of_turn;
+    const char *problem;
+
+    bool heard : 1; /* from the peer */
+    bool established : 1;
+    bool input_ended : 1;     /* by close_notify */
+    bool output_ending : 1;   /* by close_notify too, once the backlog is gone */
+    bool failed : 1;          /* OpenSSL may not be used again */
+    bool closing : 1;         /* once the backlog is gone */
+    bool sending : 1;         /* so calls that come back from other handlers must only queue */
+    bool told_unwritable : 1; /* what later handlers last heard */
+};
+
+#endif
