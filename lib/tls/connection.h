@@ -13,7 +13,7 @@ enum { TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };
  * than a record, and there is a backlog only during the handshake or on an unwritable channel.
  */
 struct tls_connection {
-    const fk_tls *tls;
+    fk_tls *tls;
     SSL *ssl;
     fk__wire wire;
     fk_buf batch; /* small writes, which are to share a record */

@@ -87,6 +87,7 @@ int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize 
     if (!tls)
         return give_up(-ENOMEM, strerror(ENOMEM));
 
+    tls->holders = 1;
     tls->identity_count = options->identity_count;
     tls->max_queued = options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED;
     tls->handshake_timeout =
@@ -99,9 +100,17 @@ int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize 
     return err;
 }
 
+fk_tls *fk__tls_hold(const fk_tls *tls)
+{
+    fk_tls *held = (fk_tls *)tls;
+
+    held->holders++;
+    return held;
+}
+
 void fk_tls_free(fk_tls *tls)
 {
-    if (!tls)
+    if (!tls || --tls->holders > 0)
         return;
     for (size_t i = 0; i < tls->identity_count; i++)
         fk__identity_free(&tls->identities[i]);

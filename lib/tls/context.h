@@ -4,9 +4,12 @@
 
 #include "lib/tls/files.h"
 
+#include <stdatomic.h>
+
 enum { FK__PROTOCOLS_SIZE = 512 };
 
 struct fk_tls {
+    atomic_size_t holders; /* its maker, and each channel */
     SSL_CTX *openssl; /* whose application data is this; that of a connection is its fk_loop */
     BIO_METHOD *wire;
     bool is_server;
@@ -30,5 +33,8 @@ struct fk_tls {
 typedef bool fk__tls_specialize(fk_tls *tls, const fk_tls_options *options,
                                 const fk__certificates *trusted);
 int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize *specialize);
+
+/* Pair with fk_tls_free(). */
+fk_tls *fk__tls_hold(const fk_tls *tls);
 
 #endif

@@ -91,7 +91,7 @@ static int open_connection(fk_ctx *ctx, const fk_tls *tls, const fk_tls_peer *pe
     }
 
     (peer ? SSL_set_connect_state : SSL_set_accept_state)(ssl);
-    conn->tls = tls;
+    conn->tls = fk__tls_hold(tls);
     conn->ssl = ssl;
     conn->end_of_turn = (fk_task){ .run = end_batch, .arg = ctx };
     conn->told_unwritable = !fk_is_writable(ctx);
@@ -121,6 +121,7 @@ static void on_removed(fk_ctx *ctx)
     fk__tls_end_batch(ctx);
     fk__backlog_clear(&conn->backlog);
     SSL_free(conn->ssl);
+    fk_tls_free(conn->tls);
 }
 
 #define HANDLER(added)                                                                             \

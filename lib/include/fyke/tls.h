@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-/* Certificates and settings for many channels, on any threads. It must outlive them. */
+/* Certificates and settings for many channels, on any threads. */
 typedef struct fk_tls fk_tls;
 
 /* Two PEM files. */
@@ -64,7 +64,7 @@ typedef struct {
 int fk_tls_new_server(fk_tls **out, const fk_tls_options *options);
 int fk_tls_new_client(fk_tls **out, const fk_tls_options *options);
 
-/* Accepts NULL. */
+/* Accepts NULL. Channels that use it are not disturbed. */
 void fk_tls_free(fk_tls *tls);
 
 /*
@@ -80,7 +80,7 @@ typedef struct {
     const char *host; /* a name or an IP address, which the server's certificate must cover */
 } fk_tls_peer;
 
-/* The stages, both called "tls". `peer` is not copied. Adding one of the wrong kind is -EINVAL. */
+/* The stages, both called "tls". `peer` is read when one is added. The wrong kind is -EINVAL. */
 fk_stage fk_tls_server(const fk_tls *tls);
 fk_stage fk_tls_client(const fk_tls_peer *peer);
 

@@ -49,6 +49,17 @@ static void idle_connections_hold_no_record_buffer(void **state)
     assert_int_equal(record_buffers, 0);
 }
 
+static void settings_may_be_freed_before_their_channels(void **state)
+{
+    pair *ends = *state;
+
+    fk_tls_free(ends->client.tls);
+    fk_tls_free(ends->server.tls);
+    ends->client.tls = ends->server.tls = NULL;
+    converse(ends);
+    assert_int_equal(ends->server.sessions, 1);
+}
+
 static void say_everything(side *end)
 {
     fk_file_region region = { memfd_create("noise", 0), 100, RECORD };
@@ -120,6 +131,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CONNECTED(idle_connections_hold_no_record_buffer),
+        OPENED(settings_may_be_freed_before_their_channels),
         OPENED(each_allocation_of_a_connection_may_fail),
         OPENED(each_allocation_of_openssl_around_the_handshake_may_fail),
     };
