@@ -147,8 +147,7 @@ int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options
     };
 
     hold(redis);
-    int err = fk__link_open(&redis->link, loop, redis->options.url, redis->options.timeout,
-                            &redis->events, redis);
+    int err = fk__link_open(&redis->link, loop, &redis->options, &redis->events, redis);
     if (err) {
         free(redis);
         return err;

@@ -190,6 +190,13 @@ static void on_input_end(fk_ctx *ctx)
 
 static void on_error(fk_ctx *ctx, int err)
 {
+    char problem[FK__PROBLEM_SIZE];
+
+    if (fk_tls_problem(ctx)) {
+        snprintf(problem, sizeof problem, "TLS failed: %s", fk_tls_problem(ctx));
+        drop(ctx, err, problem);
+        return;
+    }
     drop(ctx, err, err == -ENXIO ? "the host name is not known" : strerror(-err));
 }
 
@@ -233,7 +240,9 @@ int fk__connection_open(fk_ref *out, fk_loop *loop, const fk__connection_owner *
         .connect_timeout =
             owner->timeout > MIN_CONNECT_TIMEOUT ? owner->timeout : MIN_CONNECT_TIMEOUT,
     };
-    const fk_stage *pipeline = FK_PIPELINE({ .handler = &handler, .cfg = owner });
+    const fk_stage *secure =
+        FK_PIPELINE(fk_tls_client(&owner->peer), { .handler = &handler, .cfg = owner });
+    const fk_stage *pipeline = owner->peer.tls ? secure : secure + 1;
     return fk_connect(loop, owner->url.address, pipeline, &options, out);
 }
 

@@ -4,12 +4,13 @@
 
 #include "lib/redis/handshake.h"
 
-#include <fyke/handler.h>
+#include <fyke/tls.h>
 
 /* Whoever uses a connection. It must stay where it is until on_end or fk__connection_abandon(). */
 typedef struct {
     fk__redis_url url;
-    fk_time timeout; /* of a command; the connection's own deadlines follow from it */
+    fk_tls_peer peer; /* zeroed without TLS */
+    fk_time timeout;  /* of a command; the connection's own deadlines follow from it */
 
     void *arg;
     void (*on_loading)(void *arg, const char *problem); /* the handshake must wait for Redis */

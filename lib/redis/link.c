@@ -107,12 +107,27 @@ static void attempt(void *arg)
         on_end(link, err, strerror(-err));
 }
 
-int fk__link_open(fk__link *link, fk_loop *loop, const char *url, fk_time timeout,
+/* Settings with a URL that would not use them are a mistake, and not a reason to go without. */
+static int choose_tls(fk__link *link, const fk_tls *given)
+{
+    const char *host = link->owner.url.tls_host;
+    if (!*host)
+        return given ? -EINVAL : 0;
+
+    int err = given ? 0 : fk_tls_new_client(&link->own_tls, &(fk_tls_options){ 0 });
+    link->owner.peer = (fk_tls_peer){ given ? given : link->own_tls, host };
+    return err;
+}
+
+int fk__link_open(fk__link *link, fk_loop *loop, const fk_redis_options *options,
                   const fk__link_events *events, void *arg)
 {
-    if (fk__redis_url_parse(&link->owner.url, url))
-        return -EINVAL;
-    link->owner.timeout = timeout;
+    int err = fk__redis_url_parse(&link->owner.url, options->url) ? -EINVAL : 0;
+    if (!err)
+        err = choose_tls(link, options->tls);
+    if (err)
+        return err;
+    link->owner.timeout = options->timeout;
     link->owner.arg = link;
     link->owner.on_loading = on_loading;
     link->owner.on_writable = on_writable;
@@ -134,4 +149,5 @@ void fk__link_close(fk__link *link)
 {
     fk__connection_abandon(link->connection);
     fk_timer_cancel(link->loop, &link->retry);
+    fk_tls_free(link->own_tls);
 }

@@ -4,6 +4,8 @@
 
 #include "lib/redis/connection.h"
 
+#include <fyke/redis.h>
+
 /* They are called from the loop, and each may close and free the link. */
 typedef struct {
     void (*on_up)(void *arg);
@@ -20,6 +22,7 @@ typedef struct {
     void *arg;
 
     fk__connection_owner owner;
+    fk_tls *own_tls; /* for a rediss:// URL that came without settings */
     fk_ref connection;
     bool up;
     bool outage_logged;
@@ -32,8 +35,8 @@ typedef struct {
     bool hurried;
 } fk__link;
 
-/* Makes a zeroed link start to connect. Returns 0, or -EINVAL for a bad URL. */
-int fk__link_open(fk__link *link, fk_loop *loop, const char *url, fk_time timeout,
+/* Makes a zeroed link start to connect. Returns as fk_redis_open() does. */
+int fk__link_open(fk__link *link, fk_loop *loop, const fk_redis_options *options,
                   const fk__link_events *events, void *arg);
 
 /* Ends the connection. No event follows. */

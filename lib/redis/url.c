@@ -106,6 +106,18 @@ static const char *read_tcp(fk__redis_url *url, char *text)
     return problem ? problem : read_database(url, path);
 }
 
+static const char *read_tls(fk__redis_url *url, char *text)
+{
+    const char *problem = read_tcp(url, text);
+    if (problem)
+        return problem;
+
+    int bracketed = *url->address == '[';
+    int len = (int)(strrchr(url->address, ':') - url->address) - 2 * bracketed;
+    snprintf(url->tls_host, sizeof url->tls_host, "%.*s", len, url->address + bracketed);
+    return NULL;
+}
+
 static const char *read_path(fk__redis_url *url, char *path)
 {
     const char *query = cut(strstr(path, "?db="));
@@ -141,12 +153,18 @@ const char *fk__redis_url_parse(fk__redis_url *out, const char *text)
     if (after(copy, "unix:"))
         return read_unix(out, after(copy, "unix:"));
     if (after(copy, "rediss://"))
-        return "a redis:// or unix: URL, since TLS (rediss://) is not supported";
-    return "a URL like redis://[user][:password]@host:port/db or unix:PATH";
+        return read_tls(out, after(copy, "rediss://"));
+    return "a URL like redis[s]://[user][:password]@host:port/db or unix:PATH";
 }
 
 const char *fk_redis_check_url(const char *url)
 {
     fk__redis_url parsed;
     return fk__redis_url_parse(&parsed, url);
+}
+
+bool fk_redis_url_has_tls(const char *url)
+{
+    fk__redis_url parsed;
+    return !fk__redis_url_parse(&parsed, url) && *parsed.tls_host;
 }

@@ -14,7 +14,8 @@ typedef struct {
 } fk__credential;
 
 typedef struct {
-    char address[272]; /* as fk_connect() reads it; safe to log */
+    char address[272];  /* as fk_connect() reads it; safe to log */
+    char tls_host[272]; /* what the certificate must cover; empty without TLS */
     int database;
     fk__credential user;
     fk__credential password;

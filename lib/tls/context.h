@@ -10,7 +10,7 @@ enum { FK__PROTOCOLS_SIZE = 512 };
 
 struct fk_tls {
     atomic_size_t holders; /* its maker, and each channel */
-    SSL_CTX *openssl; /* whose application data is this; that of a connection is its fk_loop */
+    SSL_CTX *openssl;      /* whose application data is this; that of a connection is its fk_loop */
     BIO_METHOD *wire;
     bool is_server;
     fk_time handshake_timeout;

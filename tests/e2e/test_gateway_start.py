@@ -99,10 +99,6 @@ def test_option_that_is_not_implemented_stops_the_start(launch, option):
     assert option in message and "unknown" not in message
 
 
-def test_tls_to_redis_stops_the_start(launch, redis):
-    assert "rediss://" in refusal_of(launch, "--redis", f"rediss://{redis.address}")
-
-
 @pytest.mark.parametrize(
     "option, value",
     [

@@ -52,7 +52,7 @@ def test_client_may_leave_before_redis_replies(hits, redis):
 
 
 def test_bad_url_is_a_usage_error_without_the_password(launch):
-    program = launch("examples/hits", "--redis", "rediss://:hunter2@127.0.0.1:1")
+    program = launch("examples/hits", "--redis", "redis://:hunter2@127.0.0.1:0")
     assert program.wait() == 2
-    assert "TLS" in program.log
+    assert "port" in program.log
     assert "hunter2" not in program.log

@@ -16,6 +16,7 @@
 
 #include <fyke/bytes.h>
 #include <fyke/loop.h>
+#include <fyke/tls.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -25,8 +26,13 @@ typedef struct fk_redis fk_redis;
 struct redisReply;
 
 typedef struct {
-    /* redis://[[user][:password]@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
+    /* redis[s]://[[user][:password]@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
     const char *url;
+    /*
+     * For rediss:// alone: from fk_tls_new_client(), and not to be freed before the client. Without
+     * it, the client reads the system's trusted certificates as it opens.
+     */
+    const fk_tls *tls;
     fk_time timeout; /* from a call to its last reply; 0 is 5 s */
     /* May be NULL. Called when the link has become ready for commands, and when it is lost. */
     void (*on_link)(void *arg, bool up);
@@ -42,6 +48,9 @@ typedef struct {
 /* NULL if the URL can be used, or else what was expected of it. Fits the `check` of an fk_option.
  */
 const char *fk_redis_check_url(const char *url);
+
+/* Whether the URL can be used and asks for TLS. */
+bool fk_redis_url_has_tls(const char *url);
 
 /* Makes a client, which starts to connect. `options` is copied. Returns 0, -EINVAL or -ENOMEM. */
 int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options);

@@ -78,7 +78,7 @@ static void bad_url_is_refused_with_its_cause(void **state)
     (void)state;
     assert_refused("", "a URL like");
     assert_refused("localhost:6379", "a URL like");
-    assert_refused("rediss://host", "TLS");
+    assert_refused("rediss://host:0", "port");
     assert_refused("redis://host:0", "port");
     assert_refused("redis://host:65536", "port");
     assert_refused("redis://user:password", "port");
@@ -98,9 +98,27 @@ static void bad_url_is_refused_with_its_cause(void **state)
     assert_refused(text, "4095");
 }
 
+static void rediss_names_the_host_to_verify(void **state)
+{
+    static const char *const cases[][2] = {
+        { "rediss://u:p@db.example:6380/1", "db.example" },
+        { "REDISS://[::1]:1", "::1" },
+        { "rediss://", "127.0.0.1" },
+        { "redis://db.example", "" },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_null(fk__redis_url_parse(&url, cases[i][0]));
+        assert_string_equal(url.tls_host, cases[i][1]);
+        assert_int_equal(fk_redis_url_has_tls(cases[i][0]), *cases[i][1] != '\0');
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rediss_names_the_host_to_verify),
         cmocka_unit_test(every_form_is_read),
         cmocka_unit_test(any_password_survives_percent_encoding),
         cmocka_unit_test(bad_url_is_refused_with_its_cause),
