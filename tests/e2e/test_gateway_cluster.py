@@ -1,0 +1,345 @@
+"""The gateway in front of a real Redis Cluster: routing, resharding and failure."""
+
+import re
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import wait_until
+from support.cluster import RedisCluster, slot_of
+from support.gateway import GatewayClient, error_of, json_of, result_of, to_json
+from test_gateway_sdk import run_cases  # noqa: F401 (a fixture)
+
+KEYS = [f"key:{number}" for number in range(200)]
+PATIENT = ("--redis-timeout", "10m")
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    """Its nodes wait long before they take a busy machine for a failure."""
+    options = ["--cluster-node-timeout", 8000]
+    with RedisCluster(tmp_path_factory.mktemp("cluster"), options) as cluster:
+        yield cluster.start(replicated=True)
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Three empty masters and their replicas. Tests may move slots, but must end no node."""
+    for master in shared_cluster.masters:
+        master.call("FLUSHALL")
+        master.call("CONFIG", "RESETSTAT")
+    return shared_cluster
+
+
+@pytest.fixture
+def new_cluster(cleanup, tmp_path_factory):
+    def new_cluster(*options, **shape):
+        folder = tmp_path_factory.mktemp("cluster")
+        return cleanup.enter_context(RedisCluster(folder, options)).start(**shape)
+
+    return new_cluster
+
+
+@pytest.fixture
+def gateway(start_gateway, cluster):
+    return start_gateway(cluster.masters[0].url, *PATIENT)
+
+
+def outcomes(client, *commands, path="/pipeline"):
+    return json_of(client.post(path, commands))
+
+
+def results(client, *commands, path="/pipeline"):
+    answers = outcomes(client, *commands, path=path)
+    assert all("result" in answer for answer in answers), answers
+    return [answer["result"] for answer in answers]
+
+
+def errors_sent(node, code):
+    found = re.search(rf"errorstat_{code}:count=(\d+)", node.call("INFO", "errorstats").decode())
+    return int(found[1]) if found else 0
+
+
+def fill(client):
+    results(client, *(["SET", key, key] for key in KEYS))
+
+
+def test_pipeline_is_split_by_node_and_answered_in_order(client, cluster):
+    commands = [command for key in KEYS for command in (["SET", key, key], ["APPEND", key, "!"])]
+    assert results(client, *commands) == [each for key in KEYS for each in ("OK", len(key) + 1)]
+    assert results(client, *(["GET", key] for key in KEYS)) == [f"{key}!" for key in KEYS]
+    assert all(master.call("DBSIZE") > 0 for master in cluster.masters)
+    assert [errors_sent(master, "MOVED") for master in cluster.masters] == [0, 0, 0]
+
+
+def test_bad_command_does_not_take_its_slot_with_it(client):
+    answers = outcomes(client, ["INCR", "n"], ["GET", "n", "n"], ["LPOP", "n"], ["INCR", "n"])
+    assert [answer.get("result") for answer in answers] == [1, None, None, 2]
+    assert "wrong number" in answers[1]["error"] and "WRONGTYPE" in answers[2]["error"]
+
+
+def test_movable_keys_are_found_without_a_redirect(client, cluster):
+    library = "#!lua name=lib\nredis.register_function('first', function(keys) return keys[1] end)"
+    assert client.call("FUNCTION", "LOAD", "REPLACE", library) == "lib"
+    for master in cluster.masters:
+        tag = cluster.key_on(master)
+        a, b, c, d = (f"{{{tag}}}{name}" for name in "abcd")
+        for command, expected in [
+            (["EVAL", "return KEYS[1]", 1, a], a),
+            (["FCALL", "first", 1, a], a),
+            (["ZADD", a, 1, "x"], 1),
+            (["ZUNIONSTORE", b, 1, a], 1),
+            (["ZINTER", 2, a, b], ["x"]),
+            (["RPUSH", c, 2, 1], 2),
+            (["SORT", c, "STORE", b], 2),
+            (["LMPOP", 1, b, "LEFT"], [b, ["1"]]),
+            (["XGROUP", "CREATE", d, "streams", 0, "MKSTREAM"], "OK"),
+            (["XREAD", "COUNT", 1, "STREAMS", d, 0], None),
+            (["XREADGROUP", "GROUP", "streams", "me", "STREAMS", d, ">"], None),
+            (["OBJECT", "REFCOUNT", a], 1),
+        ]:
+            assert client.call(*command) == expected
+    assert [errors_sent(master, "MOVED") for master in cluster.masters] == [0, 0, 0]
+
+
+def test_commands_of_many_keys_span_slots(client):
+    fill(client)
+    assert client.call("MGET", "none", *KEYS, KEYS[0]) == [None, *KEYS, KEYS[0]]
+    assert client.call("EXISTS", "none", *KEYS, KEYS[0]) == 201
+    assert client.call("TOUCH", "none", *KEYS) == 200
+    commands = [["DEL", *KEYS[:50], KEYS[0]], ["GET", KEYS[0]], ["unlink", *KEYS], ["DBSIZE"]]
+    assert results(client, *commands) == [50, None, 150, 0]
+    assert "wrong number" in error_of(client.post("/", ["DEL"]), 400)
+
+
+def test_commands_of_the_whole_database_cover_every_master(client, cluster):
+    assert client.call("RANDOMKEY") is None
+    for flush in ("FLUSHDB", "FLUSHALL"):
+        fill(client)
+        assert client.call("DBSIZE") == len(KEYS)
+        assert sorted(client.call("KEYS", "*")) == sorted(KEYS)
+        assert client.call(flush) == "OK"
+        assert [master.call("DBSIZE") for master in cluster.masters] == [0, 0, 0]
+    key = cluster.key_on(cluster.masters[1])
+    assert results(client, ["SET", key, 1], ["RANDOMKEY"]) == ["OK", key]
+
+
+def test_script_commands_cover_every_master(client, cluster):
+    digest = client.call("SCRIPT", "LOAD", "return 7")
+    for master in cluster.masters:
+        assert client.call("EVALSHA", digest, 1, cluster.key_on(master)) == 7
+    assert client.call("SCRIPT", "EXISTS", digest, "0" * 40) == [1, 0]
+    cluster.masters[2].call("SCRIPT", "FLUSH")
+    assert client.call("SCRIPT", "EXISTS", digest) == [0]
+    assert client.call("SCRIPT", "FLUSH") == "OK"
+    assert cluster.masters[1].call("SCRIPT", "EXISTS", digest) == [0]
+    assert "NOTBUSY" in error_of(client.post("/", ["SCRIPT", "KILL"]), 400)
+
+
+def test_scan_goes_on_through_another_gateway(client, cluster, start_gateway):
+    fill(client)
+    clients = [client, GatewayClient(start_gateway(cluster.replicas[1].url))]
+    cursor, found = "0", set()
+    while True:
+        clients.reverse()
+        cursor, page = clients[0].call("SCAN", cursor, "MATCH", "key:1*", "COUNT", 7)
+        found.update(page)
+        if cursor == "0":
+            break
+    assert found == {key for key in KEYS if key.startswith("key:1")}
+    for bad in ("x", "", "-1", str(2**64)):
+        assert "invalid cursor" in error_of(client.post("/", ["SCAN", bad]), 400)
+
+
+def test_scan_that_could_miss_keys_is_ended(client, cluster):
+    fill(client)
+    cursor, _ = client.call("SCAN", 0, "COUNT", 1000)
+    source, target = cluster.masters[1], cluster.masters[0]
+    cluster.move_slot(slot_of(cluster.key_on(source)), source, target)
+    assert "has changed" in error_of(client.post("/", ["SCAN", cursor]), 400)
+
+
+def test_nothing_answers_for_one_node(client):
+    for command in (["INFO"], ["PUBSUB", "CHANNELS"], ["MEMORY", "STATS"], ["LASTSAVE"]):
+        assert "refused on a cluster" in error_of(client.post("/", command), 400)
+    assert "one node" in error_of(client.post("/multi-exec", [["DBSIZE"]]), 400)
+    assert results(client, ["PING"], ["ECHO", "a"], ["EVAL", "return 1", 0]) == ["PONG", "a", 1]
+
+
+def test_what_is_atomic_needs_one_slot(client):
+    for command in (["MSET", "a", 1, "b", 2], ["RENAME", "a", "b"], ["EVAL", "", 2, "a", "b"]):
+        assert "CROSSSLOT" in error_of(client.post("/", command), 400)
+    for second in (["INCR", "b"], ["DEL", "a", "b"], ["MSET", "a", 1, "b", 2]):
+        assert "CROSSSLOT" in error_of(client.post("/multi-exec", [["INCR", "a"], second]), 400)
+    assert client.call("DBSIZE") == 0
+    commands = [["PING"], ["MSET", "{a}1", 1, "{a}2", 2], ["DEL", "{a}1", "{a}2"]]
+    assert results(client, *commands, path="/multi-exec") == ["PONG", "OK", 2]
+
+
+def test_script_that_returns_a_redirect_runs_once(client, cluster):
+    text = f"MOVED {slot_of('n')} {cluster.masters[0].address}"
+    script = "redis.call('INCR', KEYS[1]) return redis.error_reply(ARGV[1])"
+    assert error_of(client.post("/", ["EVAL", script, 1, "n", text]), 400) == text
+    assert client.call("GET", "n") == "1"
+
+
+def test_half_moved_slot_is_served_in_order(client, cluster):
+    source, target, _ = cluster.masters
+    tag = cluster.key_on(source, "half")
+    stays, goes = f"{{{tag}}}stays", f"{{{tag}}}goes"
+    client.call("MSET", stays, 0, goes, 0)
+    cluster.begin_move(slot_of(tag), source, target)
+    cluster.move_key(goes, source, target)
+
+    assert results(client, *[["INCR", goes], ["INCR", stays]] * 2) == [1, 1, 2, 2]
+    assert results(client, ["INCR", goes], ["INCR", goes], path="/multi-exec") == [3, 4]
+    assert client.call("EVAL", "return redis.call('INCR', KEYS[1])", 1, goes) == 5
+
+    # The MSET cannot run before the move ends, and the INCR behind it could.
+    before = errors_sent(source, "TRYAGAIN")
+    body = to_json([["MSET", stays, 10, goes, 10], ["INCR", stays]])
+    client.connection.send(client.format("POST", "/pipeline", body))
+    wait_until(lambda: errors_sent(source, "TRYAGAIN") > before + 2, "the gateway to try again")
+    cluster.finish_move(slot_of(tag), source, target)
+    assert json_of(client.connection.response()) == [{"result": "OK"}, {"result": 11}]
+
+
+def test_move_that_never_ends_is_given_up(start_gateway, cluster):
+    source, target, _ = cluster.masters
+    client = GatewayClient(start_gateway(source.url, "--redis-timeout", "1s"))
+    tag = cluster.key_on(source, "stuck")
+    source.call("SET", tag, 1)
+    cluster.begin_move(slot_of(tag), source, target)
+    assert "still moving" in error_of(client.post("/", ["RENAME", tag, f"{{{tag}}}2"]), 503)
+    cluster.finish_move(slot_of(tag), source, target)
+
+
+def test_resharding_under_load_gives_no_error_and_no_wrong_count(start_gateway, cluster):
+    gateway = start_gateway(cluster.masters[0].url, *PATIENT, workers=2)
+    tags = [cluster.key_on(cluster.masters[0], f"load{number}:") for number in range(8)]
+    stop = threading.Event()
+    rounds = Counter()
+
+    def count(name, path):
+        client, counts = GatewayClient(gateway), Counter()
+        while not stop.is_set():
+            keys = [f"{{{tag}}}{name}" for tag in tags]
+            for batch in [keys * 3] if path == "/pipeline" else [[key] * 2 for key in keys]:
+                values = results(client, *(["INCR", key] for key in batch), path=path)
+                for key, value in zip(batch, values, strict=True):
+                    counts[key] += 1
+                    assert value == counts[key]
+            assert client.call("MGET", *keys) == [str(counts[key]) for key in keys]
+            rounds[name] += 1
+
+    def let_clients_run():
+        goal = min(rounds[name] for name in range(3)) + 2
+        wait_until(lambda: all(rounds[name] >= goal or loads[name].done() for name in range(3)))
+
+    with ThreadPoolExecutor() as pool:
+        paths = ["/pipeline", "/pipeline", "/multi-exec"]
+        loads = [pool.submit(count, name, path) for name, path in enumerate(paths)]
+        try:
+            for source, target in zip(cluster.masters, cluster.masters[1:] + cluster.masters[:1]):
+                for tag in tags:
+                    cluster.begin_move(slot_of(tag), source, target)
+                    for name in (0, 2):
+                        cluster.move_key(f"{{{tag}}}{name}", source, target)
+                    let_clients_run()
+                    cluster.finish_move(slot_of(tag), source, target)
+        finally:
+            stop.set()
+    for load in loads:
+        load.result()
+    assert all(errors_sent(master, "ASK") > 0 for master in cluster.masters)
+    assert sum(errors_sent(master, "MOVED") for master in cluster.masters) > 0
+
+
+@pytest.mark.parametrize("endpoint", ["hostname", "unknown-endpoint"])
+def test_credentials_reach_nodes_however_they_are_named(start_gateway, cluster, cleanup, endpoint):
+    for node in cluster.masters + cluster.replicas:
+        node.call("ACL", "SETUSER", "app", "on", ">p@ss", "~*", "+@all")
+        node.call("CONFIG", "SET", "cluster-announce-hostname", "localhost")
+    for node in cluster.masters:
+        wait_until(lambda: node.call("CLUSTER", "NODES").count(b",localhost") == 6, "the names")
+        node.call("CONFIG", "SET", "cluster-preferred-endpoint-type", endpoint)
+        cleanup.callback(node.call, "CONFIG", "SET", "cluster-preferred-endpoint-type", "ip")
+    source, target, _ = cluster.masters
+    client = GatewayClient(start_gateway(f"redis://app:p@ss@{source.address}/0"))
+    fill(client)
+    key = cluster.key_on(source, "key:")
+    cluster.move_slot(slot_of(key), source, target)
+    assert client.call("GET", key) == key
+    assert all(b"user=app" in master.call("CLIENT", "LIST") for master in cluster.masters)
+
+
+def test_user_who_may_not_see_the_slots_is_told(start_gateway, cluster):
+    seed = cluster.masters[0]
+    seed.call("ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-cluster")
+    client = GatewayClient(start_gateway(f"redis://blind:secret@{seed.address}"))
+    assert "+cluster|slots" in error_of(client.get("/dbsize"), 503)
+
+
+def test_stock_clients_work(run_cases, start_gateway, cluster):  # noqa: F811
+    run_cases("cluster", start_gateway(cluster.masters[0].url, workers=2), ENCODING="base64")
+
+
+def test_silent_master_times_out_and_nothing_is_sent_twice(start_gateway, cluster, cleanup):
+    healthy, frozen, _ = cluster.masters
+    near, far = cluster.key_on(healthy), cluster.key_on(frozen)
+    client = GatewayClient(start_gateway(healthy.url, "--redis-timeout", "1s"))
+    assert results(client, ["INCR", near], ["INCR", far]) == [1, 1]
+    cleanup.callback(frozen.thaw)
+    frozen.freeze()
+    assert "may have run" in error_of(client.post("/", ["INCR", far]), 504)
+    assert "stopped answering" in error_of(client.post("/", ["INCR", far]), 503)
+    assert client.call("INCR", near) == 2
+    frozen.thaw()
+    wait_until(lambda: client.post("/", ["GET", far]).status == 200, "the master to be back")
+    assert client.call("GET", far) == "2"
+
+
+def test_node_that_joins_is_covered_and_its_link_closes_when_it_leaves(start_gateway, new_cluster):
+    cluster = new_cluster(masters=1)
+    (old,) = cluster.masters
+    client = GatewayClient(start_gateway(old.url, *PATIENT))
+    fill(client)
+    new = cluster.add_master()
+    cluster.move_slot(slot_of(KEYS[0]), old, new)
+    assert client.call("DBSIZE") == len(KEYS)
+    assert new.call("CLIENT", "LIST").count(b"cmd=dbsize") == 1
+
+    cluster.move_slot(slot_of(KEYS[0]), new, old)
+
+    def link_is_closed():
+        assert client.call("DBSIZE") == len(KEYS)
+        return not re.search(rb"cmd=(dbsize|cluster\|slots)", new.call("CLIENT", "LIST"))
+
+    wait_until(link_is_closed, "the link to close")
+
+    old.call("CLUSTER", "DELSLOTS", slot_of(KEYS[1]))
+    assert "CLUSTERDOWN" in error_of(client.post("/", ["GET", KEYS[1]]), 503)
+
+
+def test_user_without_transactions_is_served_one_command_at_a_time(start_gateway, cluster):
+    for node in cluster.masters:
+        node.call("ACL", "SETUSER", "plain", "on", ">secret", "~*", "+@all", "-multi")
+    client = GatewayClient(start_gateway(f"redis://plain:secret@{cluster.masters[0].address}"))
+    assert results(client, *[["INCR", "n"]] * 3, ["EVAL", "return 4", 1, "n"]) == [1, 2, 3, 4]
+
+
+def test_stop_ends_a_command_that_waits_for_its_slot(start_gateway, cluster):
+    source, target, _ = cluster.masters
+    gateway = start_gateway(source.url, *PATIENT, "--drain-timeout", "100ms")
+    client = GatewayClient(gateway)
+    tag = cluster.key_on(source, "left")
+    source.call("SET", tag, 1)
+    cluster.begin_move(slot_of(tag), source, target)
+    body = to_json([["RENAME", tag, f"{{{tag}}}2"], ["DBSIZE"], ["GET", "a"]])
+    client.connection.send(client.format("POST", "/pipeline", body))
+    wait_until(lambda: errors_sent(source, "TRYAGAIN"), "the command to be put off")
+    gateway.stop()
+    cluster.finish_move(slot_of(tag), source, target)
+    assert target.call("GET", tag) == b"1"
