@@ -1,16 +1,21 @@
 /* Moving connections into the workers' queues, and out of those that nobody reads. */
 #include "master/dispatch.h"
 
+#include "lib/ipc/control.h"
 #include "master/policy.h"
+#include "master/settings.h"
 
 #include <fyke/log.h>
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/param.h>
 
 /* Left free by a take-back, so that the worker which will serve it can be started. */
 enum { SPARE_DESCRIPTORS = 6 };
+
+/* With more in the master, connections that have come back wait in their queues. */
+enum { MAX_WAITING = 4 * FK__HANDOFF_BATCH };
 
 static int reserve(fk__dispatcher *dispatcher, size_t more)
 {
@@ -33,18 +38,28 @@ int fk__dispatch_add(fk__dispatcher *dispatcher, fk__handoff handoff)
     return err;
 }
 
-static size_t take_back(fk__dispatcher *dispatcher, fk__queue *queue)
+static size_t collect(fk__dispatcher *dispatcher, fk__queue *queue,
+                      size_t (*take)(fk__queue *, fk__handoff *, size_t))
 {
-    if (fk__queue_is_empty(queue) || reserve(dispatcher, FK__HANDOFF_BATCH) < 0)
-        return 0;
-    size_t room = fk__free_descriptors(SPARE_DESCRIPTORS + FK__HANDOFF_BATCH);
-    if (room <= SPARE_DESCRIPTORS)
+    size_t room = fk__free_descriptors(SPARE_DESCRIPTORS + 2 * FK__HANDOFF_BATCH);
+    if (room <= SPARE_DESCRIPTORS || reserve(dispatcher, FK__HANDOFF_BATCH) < 0)
         return 0;
 
-    size_t taken = fk__queue_take_back(queue, dispatcher->waiting + dispatcher->count,
-                                       room - SPARE_DESCRIPTORS);
+    size_t taken =
+        take(queue, dispatcher->waiting + dispatcher->count, howmany(room - SPARE_DESCRIPTORS, 2));
     dispatcher->count += taken;
     return taken;
+}
+
+static size_t take_back(fk__dispatcher *dispatcher, fk__queue *queue)
+{
+    return fk__queue_has_unread(queue) ? collect(dispatcher, queue, fk__queue_take_back) : 0;
+}
+
+static size_t take_returns(fk__dispatcher *dispatcher, fk__queue *queue)
+{
+    bool wanted = queue->returned && dispatcher->count < MAX_WAITING;
+    return wanted ? collect(dispatcher, queue, fk__queue_take_returns) : 0;
 }
 
 static size_t fill_outboxes(fk__dispatcher *dispatcher, fk__members *members, int policy)
@@ -53,7 +68,7 @@ static size_t fill_outboxes(fk__dispatcher *dispatcher, fk__members *members, in
     dispatcher->count = 0;
     for (size_t i = 0; i < count; i++) {
         fk__handoff handoff = dispatcher->waiting[i];
-        fk__member *member = fk__policy_choose(policy, members, handoff.source);
+        fk__member *member = fk__policy_choose(policy, members, &handoff);
         if (member)
             member->outbox[member->outbox_count++] = handoff;
         else
@@ -82,12 +97,39 @@ void fk__dispatch(fk__dispatcher *dispatcher, fk__members *members, int policy)
             fk__member_check_queue(member);
             if (!member->available)
                 moved += take_back(dispatcher, &member->queue);
+            moved += take_returns(dispatcher, &member->queue);
         }
         moved += fill_outboxes(dispatcher, members, policy);
         TAILQ_FOREACH (member, members, link)
             if (member->outbox_count > 0)
                 send_outbox(dispatcher, member);
     } while (moved > 0);
+}
+
+static bool is_staying(const fk__member *member)
+{
+    return member->state == FK__SERVING && !member->draining;
+}
+
+/* Only the master can tell whose a source is, so with that policy every connection comes back. */
+void fk__dispatch_rebalance(fk__members *members, int policy)
+{
+    fk__member *member;
+    uint64_t total = 0, workers = 0;
+    TAILQ_FOREACH (member, members, link) {
+        if (is_staying(member)) {
+            total += fk__member_load(member);
+            workers++;
+        }
+    }
+
+    uint64_t share = workers && policy != FK__SOURCE_HASH ? howmany(total, workers) : 0;
+    TAILQ_FOREACH (member, members, link) {
+        uint64_t load = is_staying(member) ? fk__member_load(member) : 0;
+        if (load > share)
+            fk__control_send(member->control.fd,
+                             (fk__control){ .type = FK__CONTROL_SHED, .count = load - share });
+    }
 }
 
 bool fk__dispatch_is_done(const fk__dispatcher *dispatcher, const fk__members *members)
@@ -103,7 +145,7 @@ static size_t close_waiting(fk__dispatcher *dispatcher)
 {
     size_t count = dispatcher->count;
     while (dispatcher->count > 0)
-        close(dispatcher->waiting[--dispatcher->count].fd);
+        fk__handoff_close(&dispatcher->waiting[--dispatcher->count]);
     return count;
 }
 
@@ -112,7 +154,7 @@ void fk__dispatch_abandon(fk__dispatcher *dispatcher, fk__members *members)
     size_t closed = close_waiting(dispatcher);
     fk__member *member;
     TAILQ_FOREACH (member, members, link)
-        while (take_back(dispatcher, &member->queue) > 0)
+        while (take_back(dispatcher, &member->queue) + take_returns(dispatcher, &member->queue) > 0)
             closed += close_waiting(dispatcher);
     if (closed > 0)
         fk_log(FK_LOG_WARN, "connections closed before a worker took them: %zu", closed);

@@ -13,8 +13,14 @@ typedef struct {
 /* Takes a connection. Returns 0, or -ENOMEM and does not. */
 int fk__dispatch_add(fk__dispatcher *dispatcher, fk__handoff handoff);
 
-/* Takes back from the workers that are not available, and sends all that anyone has room for. */
+/*
+ * Takes back from the workers that are not available, takes what workers have returned, and sends
+ * all that anyone has room for.
+ */
 void fk__dispatch(fk__dispatcher *dispatcher, fk__members *members, int policy);
+
+/* Has the workers with more than their share of the connections return the rest. */
+void fk__dispatch_rebalance(fk__members *members, int policy);
 
 /* Whether every connection has reached a worker. */
 bool fk__dispatch_is_done(const fk__dispatcher *dispatcher, const fk__members *members);

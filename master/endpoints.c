@@ -73,8 +73,9 @@ static void accept_connection(fk_ctx *ctx, fk_msg msg)
     if (!accepted || *accepted->fd < 0)
         return;
 
-    fk__handoff handoff = { *accepted->fd, endpoint->listener_index,
-                            fk__source_of(&accepted->peer) };
+    fk__handoff handoff = { .fd = *accepted->fd,
+                            .listener = endpoint->listener_index,
+                            .source = fk__source_of(&accepted->peer) };
     if (fk__dispatch_add(endpoint->dispatcher, handoff) == 0)
         *accepted->fd = -1;
     else

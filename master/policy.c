@@ -39,18 +39,32 @@ static bool has_room(const fk__member *member)
     return !member->queue.blocked && member->outbox_count < FK__HANDOFF_BATCH;
 }
 
-fk__member *fk__policy_choose(int policy, fk__members *members, uint64_t source)
+/* A worker does not know the source of a connection that it returns. */
+static uint64_t source_of(const fk__handoff *handoff)
 {
-    if (policy == FK__SOURCE_HASH && source == 0)
+    fk_address peer = { .len = sizeof peer.local };
+    if (handoff->state_size > 0 && getpeername(handoff->fd, &peer.any, &peer.len) == 0)
+        return fk__source_of(&peer);
+    return handoff->source;
+}
+
+fk__member *fk__policy_choose(int policy, fk__members *members, const fk__handoff *handoff)
+{
+    bool moving = handoff->state_size > 0;
+    uint64_t source = policy == FK__SOURCE_HASH ? source_of(handoff) : 0;
+    if (source == 0 && (moving || policy == FK__SOURCE_HASH))
         policy = FK__LEAST_LOADED;
 
+    /* These wait for the best worker, which is only briefly behind. */
+    bool patient = moving || policy == FK__SOURCE_HASH;
     fk__member *member, *best = NULL;
     uint64_t best_score = 0;
     TAILQ_FOREACH (member, members, link) {
-        /* A burst from one source waits for its own worker, which is only briefly behind. */
-        if (!member->available || (policy != FK__SOURCE_HASH && !has_room(member)))
+        if (!member->available || (!patient && !has_room(member)))
             continue;
-        uint64_t its_score = score(policy, member, source);
+        /* From a worker that is about to be replaced, it would only have to move again. */
+        bool last_resort = moving && member->outdated && policy != FK__SOURCE_HASH;
+        uint64_t its_score = last_resort ? UINT64_MAX : score(policy, member, source);
         if (!best || its_score < best_score) {
             best = member;
             best_score = its_score;

@@ -10,6 +10,6 @@
 uint64_t fk__source_of(const fk_address *peer);
 
 /* Chooses a worker with room in its outbox, or NULL if the connection has to wait. */
-fk__member *fk__policy_choose(int policy, fk__members *members, uint64_t source);
+fk__member *fk__policy_choose(int policy, fk__members *members, const fk__handoff *handoff);
 
 #endif

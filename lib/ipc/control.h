@@ -16,6 +16,7 @@ typedef enum {
     FK__CONTROL_DRAIN,   /* master: finish your connections, and those to come, in `timeout` */
     FK__CONTROL_MIGRATE, /* master: the same, but send back those that can move */
     FK__CONTROL_SHED,    /* master: send back up to `count` connections, and carry on */
+    FK__CONTROL_BUDGET,  /* master: your share of the memory is now `count` bytes */
     FK__CONTROL_TYPES,
 } fk__control_type;
 

@@ -21,55 +21,92 @@ struct packet {
     uint32_t version;
     uint32_t listener;
     uint64_t source;
+    uint64_t state_size;
 };
 
 /* What one message's header points to. */
 struct envelope {
     struct packet packet;
-    struct iovec payload;
-    alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
+    struct iovec payload[2];
+    alignas(struct cmsghdr) char rights[CMSG_SPACE(2 * sizeof(int))];
 };
 
-/* CMSG_LEN leaves out the padding, into which the kernel would put a second descriptor. */
-static struct mmsghdr prepare(struct envelope *envelope)
+static size_t inline_size(const fk__handoff *handoff)
 {
-    *envelope = (struct envelope){ .payload = { &envelope->packet, sizeof envelope->packet } };
-    return (struct mmsghdr){ .msg_hdr = { .msg_iov = &envelope->payload,
-                                          .msg_iovlen = 1,
+    return fk__handoff_has_file(handoff) ? 0 : handoff->state_size;
+}
+
+static size_t rights_size(const fk__handoff *handoff)
+{
+    return CMSG_LEN((fk__handoff_has_file(handoff) ? 2 : 1) * sizeof(int));
+}
+
+size_t fk__handoff_size(const fk__handoff *handoff)
+{
+    return sizeof(struct packet) + inline_size(handoff);
+}
+
+static struct mmsghdr prepare(struct envelope *envelope, struct iovec state, size_t rights)
+{
+    *envelope =
+        (struct envelope){ .payload = { { &envelope->packet, sizeof envelope->packet }, state } };
+    return (struct mmsghdr){ .msg_hdr = { .msg_iov = envelope->payload,
+                                          .msg_iovlen = 2,
                                           .msg_control = envelope->rights,
-                                          .msg_controllen = CMSG_LEN(sizeof(int)) } };
+                                          .msg_controllen = rights } };
 }
 
 static struct mmsghdr pack(struct envelope *envelope, const fk__handoff *handoff)
 {
-    struct mmsghdr message = prepare(envelope);
-    struct cmsghdr rights = { .cmsg_len = CMSG_LEN(sizeof(int)),
+    struct iovec state = { handoff->state, inline_size(handoff) };
+    struct mmsghdr message = prepare(envelope, state, rights_size(handoff));
+    struct cmsghdr rights = { .cmsg_len = rights_size(handoff),
                               .cmsg_level = SOL_SOCKET,
                               .cmsg_type = SCM_RIGHTS };
+    int fds[] = { handoff->fd, handoff->state_fd };
     memcpy(envelope->rights, &rights, sizeof rights);
-    memcpy(envelope->rights + CMSG_LEN(0), &handoff->fd, sizeof(int));
-    envelope->packet = (struct packet){ FK__IPC_VERSION, handoff->listener, handoff->source };
+    memcpy(envelope->rights + CMSG_LEN(0), fds, sizeof fds);
+    envelope->packet =
+        (struct packet){ FK__IPC_VERSION, handoff->listener, handoff->source, handoff->state_size };
     return message;
+}
+
+static int check(const struct envelope *envelope, const struct mmsghdr *message,
+                 const fk__handoff *handoff, size_t rights)
+{
+    if (message->msg_hdr.msg_flags & MSG_CTRUNC)
+        return -EMFILE;
+    bool sound = !(message->msg_hdr.msg_flags & MSG_TRUNC) &&
+                 envelope->packet.version == FK__IPC_VERSION &&
+                 message->msg_len == fk__handoff_size(handoff) && rights == rights_size(handoff);
+    return sound ? 0 : -EPROTO;
 }
 
 static fk__handoff unpack(const struct envelope *envelope, const struct mmsghdr *message)
 {
-    int flags = message->msg_hdr.msg_flags;
-    if (message->msg_hdr.msg_controllen == 0)
-        return (fk__handoff){ .fd = flags & MSG_CTRUNC ? -EMFILE : -EPROTO };
+    struct cmsghdr rights;
+    int fds[2];
+    memcpy(&rights, envelope->rights, sizeof rights);
+    memcpy(fds, envelope->rights + CMSG_LEN(0), sizeof fds);
 
     const struct packet *packet = &envelope->packet;
-    fk__handoff handoff = { .listener = packet->listener, .source = packet->source };
-    memcpy(&handoff.fd, envelope->rights + CMSG_LEN(0), sizeof(int));
-    if (flags & (MSG_TRUNC | MSG_CTRUNC) || message->msg_len != sizeof *packet ||
-        packet->version != FK__IPC_VERSION) {
-        close(handoff.fd);
-        return (fk__handoff){ .fd = -EPROTO };
-    }
-    return handoff;
+    fk__handoff handoff = { .fd = fds[0],
+                            .listener = packet->listener,
+                            .source = packet->source,
+                            .state_size = packet->state_size,
+                            .state_fd = fds[1] };
+    int err = check(envelope, message, &handoff, rights.cmsg_len);
+    if (!err && inline_size(&handoff))
+        err = fk__handoff_set_state(&handoff,
+                                    fk_view(envelope->payload[1].iov_base, handoff.state_size));
+    if (!err)
+        return handoff;
+    for (size_t i = 0; i < 2 && CMSG_LEN((i + 1) * sizeof(int)) <= rights.cmsg_len; i++)
+        close(fds[i]);
+    return (fk__handoff){ .fd = err };
 }
 
-int fk__handoff_send(int socket, const fk__handoff *batch, size_t count)
+int fk__handoff_send(int socket, fk__handoff *batch, size_t count)
 {
     struct envelope envelopes[FK__HANDOFF_BATCH];
     struct mmsghdr messages[FK__HANDOFF_BATCH];
@@ -81,7 +118,7 @@ int fk__handoff_send(int socket, const fk__handoff *batch, size_t count)
     if (sent < 0)
         return -errno;
     for (size_t i = 0; i < count && i < (size_t)sent; i++)
-        close(batch[i].fd);
+        fk__handoff_close(&batch[i]);
     return sent;
 }
 
@@ -89,9 +126,11 @@ int fk__handoff_receive(int socket, fk__handoff *batch, size_t count)
 {
     struct envelope envelopes[FK__HANDOFF_BATCH];
     struct mmsghdr messages[FK__HANDOFF_BATCH];
+    char states[FK__HANDOFF_BATCH][FK__HANDOFF_INLINE];
     count = MIN(count, FK__HANDOFF_BATCH);
     for (size_t i = 0; i < count; i++)
-        messages[i] = prepare(&envelopes[i]);
+        messages[i] = prepare(&envelopes[i], (struct iovec){ states[i], sizeof states[i] },
+                              sizeof envelopes[i].rights);
 
     int received = recvmmsg(socket, messages, (unsigned)count, MSG_CMSG_CLOEXEC, NULL);
     if (received < 0)
@@ -108,7 +147,7 @@ int fk__handoff_receive(int socket, fk__handoff *batch, size_t count)
 size_t fk__handoff_waiting(int socket)
 {
     int bytes = 0;
-    return ioctl(socket, FIONREAD, &bytes) < 0 ? 0 : (size_t)bytes / sizeof(struct packet);
+    return ioctl(socket, FIONREAD, &bytes) < 0 ? 0 : (size_t)bytes;
 }
 
 /* The lowest free number is always given out first, so the highest ones are nearly always free. */

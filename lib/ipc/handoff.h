@@ -1,32 +1,55 @@
-/* Passing connections through a SOCK_SEQPACKET pair, one descriptor to a message. */
+/* Passing connections through a SOCK_SEQPACKET pair, one to a message, in either direction. */
 #ifndef LIB_IPC_HANDOFF_H
 #define LIB_IPC_HANDOFF_H
 
-#include <stddef.h>
+#include <fyke/bytes.h>
+
 #include <stdint.h>
 
-enum { FK__HANDOFF_BATCH = 16 };
+enum { FK__HANDOFF_BATCH = 16, FK__HANDOFF_INLINE = 4096 };
 
 typedef struct {
     int fd;
     uint32_t listener; /* 0 for the main one, then the further ones in their order */
     uint64_t source;   /* a hash of the peer, for dispatching it again; 0 if there is none */
+
+    /* What a worker saved of a connection that is moving. The hand-off owns it. */
+    size_t state_size; /* 0 for a new connection */
+    void *state;       /* NULL while it is only in the file */
+    int state_fd;      /* a memfd, if it has a file */
 } fk__handoff;
 
+static inline bool fk__handoff_has_file(const fk__handoff *handoff)
+{
+    return handoff->state_size > FK__HANDOFF_INLINE;
+}
+
+/* Gives it a copy of a state that is not empty. Returns 0, or -errno and does not. */
+int fk__handoff_set_state(fk__handoff *handoff, fk_bytes state);
+
+/* Lends the state until it is dropped. Returns 0 or -errno. */
+int fk__handoff_get_state(fk__handoff *handoff, fk_bytes *state);
+void fk__handoff_drop_state(fk__handoff *handoff);
+
+/* Drops the state and closes the connection. */
+void fk__handoff_close(fk__handoff *handoff);
+
 /*
- * Sends up to a batch, and closes the descriptors that went. Returns how many of the first did,
+ * Sends up to a batch, and closes those that went. Returns how many of the first did,
  * -EAGAIN if the queue is full, or -errno.
  */
-int fk__handoff_send(int socket, const fk__handoff *batch, size_t count);
+int fk__handoff_send(int socket, fk__handoff *batch, size_t count);
 
 /*
  * Receives at most `count`, up to a batch. The kernel closes a connection that finds no free
- * descriptor, so ask fk__free_descriptors() first: such a one has -EMFILE in place of its `fd`, and
- * a malformed message -EPROTO. Returns how many, -EAGAIN, -EPIPE at the end, or -errno.
+ * descriptor, so ask fk__free_descriptors() first, for two each: such a one has -EMFILE in place of
+ * its `fd`, and a malformed message -EPROTO. Returns how many, -EAGAIN, -EPIPE at the end, or
+ * -errno.
  */
 int fk__handoff_receive(int socket, fk__handoff *batch, size_t count);
 
-/* How many connections wait to be received from this end. */
+/* The size of its message, and of all the messages that wait to be received from this end. */
+size_t fk__handoff_size(const fk__handoff *handoff);
 size_t fk__handoff_waiting(int socket);
 
 /* How many more descriptors this process can open, counting up to `enough`, at most 64. */

@@ -41,7 +41,7 @@ static void a_batch_arrives_in_order_even_after_its_sender_is_gone(void **state)
     fk__handoff batch[FK__HANDOFF_BATCH];
     assert_int_equal(fk__handoff_receive(worker, batch, 1), -EAGAIN);
     send_numbered(5);
-    assert_int_equal(fk__handoff_waiting(worker), 5);
+    assert_int_equal(fk__handoff_waiting(worker), 5 * fk__handoff_size(&(fk__handoff){ 0 }));
     shutdown(master, SHUT_RDWR);
 
     assert_int_equal(fk__handoff_receive(worker, batch, 2), 2);
@@ -55,6 +55,29 @@ static void a_batch_arrives_in_order_even_after_its_sender_is_gone(void **state)
         close(batch[i].fd);
     }
     assert_int_equal(fk__handoff_receive(worker, batch, 1), -EPIPE);
+}
+
+static void a_state_travels_in_the_message_or_in_a_file(void **state)
+{
+    (void)state;
+    static char text[1 << 20];
+    static const size_t sizes[] = { 1, FK__HANDOFF_INLINE, FK__HANDOFF_INLINE + 1, sizeof text };
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = (char)(i % 251);
+
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        fk__handoff handoff = { .fd = eventfd(0, 0) };
+        fk_bytes got;
+        assert_int_equal(fk__handoff_set_state(&handoff, fk_view(text, sizes[i])), 0);
+        assert_int_equal(fk__handoff_send(worker, &handoff, 1), 1);
+        assert_int_equal(fk__handoff_receive(master, &handoff, 1), 1);
+        assert_int_equal(fk__handoff_send(master, &handoff, 1), 1);
+        assert_int_equal(fk__handoff_receive(worker, &handoff, 1), 1);
+        assert_int_equal(fk__handoff_has_file(&handoff), sizes[i] > FK__HANDOFF_INLINE);
+        assert_int_equal(fk__handoff_get_state(&handoff, &got), 0);
+        assert_true(fk_equal(got, fk_view(text, sizes[i])));
+        fk__handoff_close(&handoff);
+    }
 }
 
 static void a_malformed_message_is_skipped(void **state)
@@ -117,6 +140,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(a_batch_arrives_in_order_even_after_its_sender_is_gone),
+        PAIR_TEST(a_state_travels_in_the_message_or_in_a_file),
         PAIR_TEST(a_malformed_message_is_skipped),
         PAIR_TEST(last_words_survive_a_peer_that_left_messages_unread),
         PAIR_TEST(free_descriptors_are_counted_wherever_they_lie),
