@@ -86,7 +86,8 @@ void fk_drop(fk_bytes *kept);
 
 /*
  * Memory for objects that live about as long as a request: like malloc() and free(), but from the
- * loop's pool. It is not zeroed. fk_alloc() returns NULL when the budget is spent.
+ * loop's pool. It is not zeroed. fk_alloc() returns NULL when the budget is spent, and
+ * fk_free(NULL) does nothing.
  */
 void *fk_alloc(size_t size);
 void fk_free(void *memory);

@@ -26,6 +26,7 @@ static inline uint64_t fk_load_le(const void *ptr, size_t size)
     return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? value : __builtin_bswap64(value);
 }
 
+/* The same, most significant first. */
 static inline uint64_t fk_load_be(const void *ptr, size_t size)
 {
     return __builtin_bswap64(fk_load_le(ptr, size)) >> (64 - 8 * size);
@@ -40,6 +41,7 @@ static inline void fk_store_le(void *ptr, size_t size, uint64_t value)
     memcpy(ptr, &bytes, size);
 }
 
+/* The same, most significant first. */
 static inline void fk_store_be(void *ptr, size_t size, uint64_t value)
 {
     fk_store_le(ptr, size, __builtin_bswap64(value) >> ((64 - 8 * size) % 64));
@@ -54,6 +56,7 @@ static inline void fk_buf_put_le(fk_buf *buf, size_t size, uint64_t value)
     fk_buf_put(buf, fk_view(bytes, size));
 }
 
+/* The same, most significant first. */
 static inline void fk_buf_put_be(fk_buf *buf, size_t size, uint64_t value)
 {
     char bytes[sizeof value];
@@ -72,6 +75,7 @@ static inline bool fk_take_le(fk_bytes *rest, size_t size, uint64_t *value)
     return true;
 }
 
+/* The same, most significant first. */
 static inline bool fk_take_be(fk_bytes *rest, size_t size, uint64_t *value)
 {
     if (rest->len < size)
