@@ -8,7 +8,10 @@
 #include <stdio.h>
 
 #define UNBLOCK_INTERVAL FK_MS(50)
+#define RETRY_PAUSE FK_MS(20)
 #define SUSPENSION FK_SECONDS(1)
+
+enum { MAX_REDIRECTS = 250 };
 
 struct wait {
     struct link_pool *pool;
@@ -25,6 +28,8 @@ struct wait {
     struct blocking_streams unpinned; /* see pin_next_id() */
     fk_buf pinned;
 
+    int redirects;
+    bool asking; /* the next attempt follows an ASK */
     bool resumed;
     bool suspended;
     bool ending;    /* its unblocking is final */
@@ -105,11 +110,37 @@ static bool took_nothing(const struct wait *wait, fk_bytes reply)
            (kind != FK_RESP_ERROR && blocking_awaits_writes(fk_buf_bytes(&wait->command)));
 }
 
+static void attempt_at(struct wait *wait, const char *url);
+
+/* Returns false if the reply is no redirect. */
+static bool follow_redirect(struct wait *wait, fk_bytes reply)
+{
+    struct backend *backend = backend_of(wait);
+    char url[NODE_URL_SIZE];
+
+    snprintf(url, sizeof url, "%s", wait->link->url);
+    enum redirect redirect = backend_redirect(backend, reply, url);
+    if (redirect == REDIRECT_NONE)
+        return false;
+
+    if (redirect == REDIRECT_DOWN || ++wait->redirects > MAX_REDIRECTS)
+        return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -ETIMEDOUT);
+
+    release_link(wait, true);
+    wait->resumed = true;
+    wait->asking = redirect == REDIRECT_ASK;
+    if (redirect == REDIRECT_LATER)
+        fk_timer_start(backend->loop, &wait->timer, RETRY_PAUSE);
+    else
+        attempt_at(wait, url);
+    return true;
+}
+
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
     struct wait *wait = arg;
 
-    if (give_up_on(wait, err))
+    if (give_up_on(wait, err) || follow_redirect(wait, reply))
         return;
     wait->suspended =
         wait->unblocked && !wait->ending && time_left(wait) > 0 && took_nothing(wait, reply);
@@ -124,12 +155,22 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     wait->done(wait->arg, NULL, reply);
 }
 
+static void ignore_reply(void *arg, int err, fk_bytes reply)
+{
+    (void)arg;
+    (void)err;
+    (void)reply;
+}
+
 static void block(struct wait *wait)
 {
     fk_bytes command = fk_buf_bytes(&wait->command);
     fk_time left = time_left(wait);
     fk_buf shortened = { 0 };
 
+    if (wait->asking && !send_one(wait, ignore_reply, FK_LIT("*1\r\n$6\r\nASKING\r\n")))
+        return;
+    wait->asking = false;
     if (wait->resumed && left != FK_NEVER) {
         blocking_put_with_timeout(&shortened, command, left);
         send_built(wait, on_reply, &shortened);
@@ -210,7 +251,7 @@ static void on_client_id(void *arg, int err, fk_bytes reply)
                    fk_time_after(backend_of(wait)->options.timeout, time_left(wait)));
 }
 
-static void attempt(struct wait *wait)
+static void attempt_at(struct wait *wait, const char *url)
 {
     struct backend *backend = backend_of(wait);
     fk_bytes command = fk_buf_bytes(&wait->command);
@@ -218,7 +259,7 @@ static void attempt(struct wait *wait)
 
     wait->resumed |= wait->suspended;
     wait->suspended = false;
-    wait->link = link_borrow(wait->pool, backend->options.url, &why);
+    wait->link = link_borrow(wait->pool, url, &why);
     if (!wait->link) {
         wait->done(wait->arg, &why, FK_LIT(""));
         return;
@@ -241,18 +282,15 @@ static void attempt(struct wait *wait)
 static void on_timer(void *arg)
 {
     struct wait *wait = arg;
+    char url[NODE_URL_SIZE];
+    struct refusal why;
 
     if (wait->link)
         give_up_on(wait, -ETIMEDOUT);
+    else if (backend_locate(backend_of(wait), fk_buf_bytes(&wait->command), url, &why))
+        attempt_at(wait, url);
     else
-        attempt(wait);
-}
-
-static void ignore_reply(void *arg, int err, fk_bytes reply)
-{
-    (void)arg;
-    (void)err;
-    (void)reply;
+        wait->done(wait->arg, &why, FK_LIT(""));
 }
 
 /* It repeats, since it may reach Redis before the command does. */
@@ -268,7 +306,8 @@ static void unblock(void *arg)
     fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
                         3);
     if (!command.failed)
-        backend_send(backend_of(wait), ignore_reply, NULL, fk_buf_bytes(&command), 1);
+        backend_send_to(backend_of(wait), wait->link->url, ignore_reply, NULL,
+                        fk_buf_bytes(&command), 1);
     fk_buf_clear(&command);
     wait->unblocked = true;
 }
