@@ -28,8 +28,7 @@ static int find_upstream(struct gateway *gateway, fk_loop *loop, const char *url
     upstream->links = (struct link_pool){ .backend = &upstream->backend,
                                           .limit = gateway->max_blocking,
                                           .grace = gateway->drain_timeout / 3 };
-    upstream->hub = (struct hub){ .backend = &upstream->backend,
-                                  .max_backlog = MIN(MAX_BACKLOG, gateway->worker_memory / 4) };
+    hub_init(&upstream->hub, &upstream->backend, MIN(MAX_BACKLOG, gateway->worker_memory / 4));
     options.url = url;
     *out = upstream;
     gateway->upstream_count++;
@@ -75,8 +74,8 @@ int gateway_start(struct gateway *gateway, fk_loop *loop)
 void gateway_stop(struct gateway *gateway)
 {
     for (size_t i = 0; i < gateway->upstream_count; i++) {
-        hub_close(&gateway->upstreams[i].hub);
-        link_pool_close_idle(&gateway->upstreams[i].links);
         backend_close(&gateway->upstreams[i].backend);
+        link_pool_close_idle(&gateway->upstreams[i].links);
+        hub_close(&gateway->upstreams[i].hub);
     }
 }

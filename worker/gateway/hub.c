@@ -44,8 +44,16 @@ static void free_if_unused(struct topic *topic)
 
 static void repair_soon(struct hub *hub)
 {
-    if (hub->redis)
+    if (!hub->backend->closed)
         fk_timer_start(hub->backend->loop, &hub->upkeep, REPAIR_INTERVAL);
+}
+
+static void report_failure(const struct topic *topic, const struct refusal *why)
+{
+    struct subscription *subscription;
+
+    LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
+        subscription->events->on_failed(subscription, why);
 }
 
 static void on_answer(void *arg, int err, fk_bytes reply)
@@ -64,12 +72,11 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     else
         refuse(&why, 400, "%.*s", (int)item.text.len, item.text.len ? item.text.ptr : "");
 
-    LIST_FOREACH (subscription, &topic->subscriptions, among_topic) {
-        if (topic->confirmed)
+    if (topic->confirmed)
+        LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
             subscription->events->on_confirmed(subscription);
-        else
-            subscription->events->on_failed(subscription, &why);
-    }
+    else
+        report_failure(topic, &why);
     if (err)
         repair_soon(topic->hub);
     free_if_unused(topic);
@@ -96,24 +103,34 @@ static bool tell_redis(struct topic *topic, const char *verb, fk_redis_frame_fn 
 
 static void ask(struct topic *topic)
 {
-    if (topic->confirmed || topic->asking)
+    if (topic->confirmed || topic->asking || !topic->hub->redis)
         return;
     topic->asking = tell_redis(topic, topic->is_pattern ? "PSUBSCRIBE" : "SUBSCRIBE", on_answer);
     if (!topic->asking)
         repair_soon(topic->hub);
 }
 
-static void update_topic(const void *node, VISIT visit, int depth)
+static void forget_confirmation(struct topic *topic)
 {
-    struct topic *topic = *(struct topic *const *)node;
+    topic->confirmed = false;
+}
 
-    (void)depth;
-    if (visit != postorder && visit != leaf)
-        return;
-    if (topic->hub->up)
-        ask(topic);
-    else
-        topic->confirmed = false;
+static void report_obstacle(struct topic *topic)
+{
+    report_failure(topic, &topic->hub->obstacle);
+}
+
+typedef void visit_fn(struct topic *);
+
+static void visit_node(const void *node, VISIT pass, void *visit)
+{
+    if (pass == postorder || pass == leaf)
+        (*(visit_fn **)visit)(*(struct topic *const *)node);
+}
+
+static void for_each_topic(const struct hub *hub, visit_fn *visit)
+{
+    twalk_r(hub->topics, visit_node, &visit);
 }
 
 static void on_link(void *arg, bool up)
@@ -121,7 +138,7 @@ static void on_link(void *arg, bool up)
     struct hub *hub = arg;
 
     hub->up = up;
-    twalk(hub->topics, update_topic);
+    for_each_topic(hub, up ? ask : forget_confirmation);
     if (!up)
         repair_soon(hub);
 }
@@ -161,7 +178,52 @@ void hub_close(struct hub *hub)
     hub->up = false;
     fk_redis_close(redis);
     fk_timer_cancel(hub->backend->loop, &hub->upkeep);
-    twalk(hub->topics, update_topic);
+    for_each_topic(hub, forget_confirmation);
+}
+
+/* A link that is down is replaced if its node is no longer the one to use. */
+static bool open_link(struct hub *hub)
+{
+    char url[NODE_URL_SIZE];
+    fk_redis_options options = { .url = hub->url,
+                                 .timeout = hub->backend->options.timeout,
+                                 .on_link = on_link,
+                                 .on_message = on_message,
+                                 .arg = hub };
+
+    if (!backend_locate(hub->backend, FK_LIT(""), url, &hub->obstacle))
+        return false;
+    if (hub->redis && strcmp(url, hub->url) == 0)
+        return true;
+    hub_close(hub);
+    memcpy(hub->url, url, sizeof url);
+    if (fk_redis_open(&hub->redis, hub->backend->loop, &options) < 0)
+        return refuse_for_memory(&hub->obstacle);
+    for_each_topic(hub, ask);
+    return true;
+}
+
+static void on_table(void *arg, int err, fk_bytes reply)
+{
+    struct hub *hub = arg;
+
+    (void)reply;
+    hub->locating = false;
+    hub->obstacle = hub->backend->obstacle;
+    if (err)
+        backend_explain(hub->backend, err, &hub->obstacle);
+    if (hub->backend->table ? !open_link(hub) : hub->obstacle.status != 0)
+        for_each_topic(hub, report_obstacle);
+    repair_soon(hub);
+}
+
+/* The table comes first, since until then a cluster looks like a single Redis. */
+static void locate(struct hub *hub)
+{
+    if (hub->backend->table && !open_link(hub))
+        for_each_topic(hub, report_obstacle);
+    else if (!hub->backend->table && !hub->locating)
+        hub->locating = backend_await_table(hub->backend, on_table, hub) == 0;
 }
 
 /* A PING finds out a link that has died in silence, and hurries one that is down. */
@@ -173,27 +235,21 @@ static void keep_up(void *arg)
         hub_close(hub);
         return;
     }
-    fk_timer_start(hub->backend->loop, &hub->upkeep, hub->up ? PING_INTERVAL : REPAIR_INTERVAL);
-    fk_redis_send(hub->redis, ignore_answer, NULL, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
     if (hub->up)
-        twalk(hub->topics, update_topic);
+        for_each_topic(hub, ask);
+    else
+        locate(hub);
+    if (hub->redis)
+        fk_redis_send(hub->redis, ignore_answer, NULL, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
+    if (!fk_timer_is_pending(&hub->upkeep))
+        fk_timer_start(hub->backend->loop, &hub->upkeep, hub->up ? PING_INTERVAL : REPAIR_INTERVAL);
 }
 
-static bool open_link(struct hub *hub)
+void hub_init(struct hub *hub, struct backend *backend, size_t max_backlog)
 {
-    fk_redis_options options = {
-        .url = hub->backend->options.url,
-        .timeout = hub->backend->options.timeout,
-        .on_link = on_link,
-        .on_message = on_message,
-        .arg = hub,
-    };
-
-    if (fk_redis_open(&hub->redis, hub->backend->loop, &options) < 0)
-        return false;
-    hub->upkeep = (fk_timer){ .run = keep_up, .arg = hub };
-    fk_timer_start(hub->backend->loop, &hub->upkeep, PING_INTERVAL);
-    return true;
+    *hub = (struct hub){ .backend = backend,
+                         .max_backlog = max_backlog,
+                         .upkeep = { .run = keep_up, .arg = hub } };
 }
 
 static struct topic *add_topic(struct hub *hub, fk_bytes name, bool is_pattern)
@@ -215,8 +271,8 @@ static struct topic *add_topic(struct hub *hub, fk_bytes name, bool is_pattern)
 bool hub_subscribe(struct hub *hub, struct subscription *subscription, fk_bytes name,
                    bool is_pattern)
 {
-    if (!hub->redis && !open_link(hub))
-        return false;
+    if (!hub->redis && !hub->locating)
+        fk_timer_start(hub->backend->loop, &hub->upkeep, 0);
 
     struct topic *topic = find_topic(hub, name, is_pattern);
     subscription->topic = topic ? topic : add_topic(hub, name, is_pattern);

@@ -13,13 +13,16 @@
 /* The start of the names of fyke's own channels, which no pattern matches. */
 #define PRIVATE_CHANNEL "__fyke__:"
 
-/* The caller sets the first two fields and zeroes the rest. */
+/* Others only read the fields. */
 struct hub {
     struct backend *backend;
     size_t max_backlog; /* of a subscriber that reads too slowly */
-    fk_redis *redis;    /* NULL while nobody subscribes */
+    fk_redis *redis;    /* NULL while nobody subscribes, or the server is yet to be located */
+    char url[NODE_URL_SIZE];
     bool up;
-    void *topics; /* a tree, for tsearch() */
+    bool locating;
+    struct refusal obstacle; /* why the server could not be located */
+    void *topics;            /* a tree, for tsearch() */
     fk_timer upkeep;
 };
 
@@ -41,6 +44,8 @@ struct subscription {
     struct topic *topic;
     LIST_ENTRY(subscription) among_topic;
 };
+
+void hub_init(struct hub *hub, struct backend *backend, size_t max_backlog);
 
 /* No event is called during it, nor is on_confirmed for a name that is confirmed already. */
 bool hub_subscribe(struct hub *hub, struct subscription *subscription, fk_bytes name,

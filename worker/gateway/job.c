@@ -47,7 +47,10 @@ static void wake(struct job *job)
 /* Brings the lane up to date with the job, and ends a job that is done. */
 static void take_stock(struct job *job)
 {
-    lane_hold(job->answer.client, &job->holder, has_unsent(job));
+    /* A cluster keeps commands in order only within a round. */
+    bool unordered = job->in_flight > 0 && job->grant->backend->cluster;
+
+    lane_hold(job->answer.client, &job->holder, has_unsent(job) || unordered);
     if (has_unsent(job) || job->in_flight > 0)
         return;
     fk_task_cancel(&job->holder.wake);
@@ -91,11 +94,12 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     struct job *job = arg;
 
     job->heard |= !err || err == -ENOMEM;
-    job->round_bytes += err ? ROUND_BYTES : reply.len;
+    job->round_bytes += err == -ENOMEM ? ROUND_BYTES : reply.len;
     if (err) {
         struct refusal why;
         backend_explain(job->grant->backend, err, &why);
-        if (err != -ENOMEM)
+        /* On a cluster, a dead master fails only the commands of its slots. */
+        if (err != -ENOMEM && !job->grant->backend->cluster)
             halt(job, &why);
         answer_add_error(&job->answer, &why);
     } else {
