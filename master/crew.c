@@ -32,8 +32,7 @@ static void promote_successor(const fk__crew *crew, fk__seat *seat)
     if (old) {
         fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->seat, old->pid,
                seat->successor->pid);
-        fk__member_drain(old, crew->blueprint->settings->drain_timeout);
-        fk__member_dismiss(old);
+        fk__member_retire(old, crew->blueprint->settings->drain_timeout);
     }
     seat->holder = seat->successor;
     seat->successor = NULL;

@@ -143,15 +143,19 @@ void fk__member_check_queue(fk__member *member)
     }
 }
 
-void fk__member_drain(fk__member *member, fk_time timeout)
+static void send_away(fk__member *member, fk__control_type how, fk_time timeout)
 {
     if (member->draining || member->state == FK__DEAD)
         return;
     member->draining = true;
-    fk__control_send(member->control.fd,
-                     (fk__control){ .type = FK__CONTROL_DRAIN, .timeout = timeout });
+    fk__control_send(member->control.fd, (fk__control){ .type = how, .timeout = timeout });
     fk_timer_start(member->loop, &member->drain_deadline, fk_time_after(timeout, EXIT_GRACE));
     kill(member->pid, SIGCONT); /* A stopped worker could not finish its connections. */
+}
+
+void fk__member_drain(fk__member *member, fk_time timeout)
+{
+    send_away(member, FK__CONTROL_DRAIN, timeout);
 }
 
 void fk__member_dismiss(fk__member *member)
@@ -162,6 +166,12 @@ void fk__member_dismiss(fk__member *member)
     member->available = false;
     fk_timer_cancel(member->loop, &member->watchdog);
     shutdown(member->control.fd, SHUT_WR);
+}
+
+void fk__member_retire(fk__member *member, fk_time timeout)
+{
+    send_away(member, FK__CONTROL_MIGRATE, timeout);
+    fk__member_dismiss(member);
 }
 
 void fk__member_kill(fk__member *member, const char *why)

@@ -64,6 +64,9 @@ void fk__member_drain(fk__member *member, fk_time timeout);
 /* Tells a draining worker that no more will come. */
 void fk__member_dismiss(fk__member *member);
 
+/* Dismisses it, and has it pass its connections on. Those that cannot move get `timeout`. */
+void fk__member_retire(fk__member *member, fk_time timeout);
+
 /* `why` completes "was killed because", and is not copied. */
 void fk__member_kill(fk__member *member, const char *why);
 
