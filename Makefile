@@ -5,6 +5,7 @@
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make races      the threaded unit tests under ThreadSanitizer
 # make soak       the long end-to-end tests, which the targets above leave out
+# make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make bench      CPU per request, beside other servers
 #
@@ -74,9 +75,10 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
-	    $(call group,run,run test e2e soak sanitize) \
-	    $(call group,unit,test unit e2e soak sanitize races lint lint-c $(BUILD)/tests/%) \
-	    $(call group,e2e,test e2e soak sanitize $(SDK)) \
+	    $(call group,run,run test e2e soak thorough sanitize) \
+	    $(call group,unit,test unit e2e soak thorough sanitize races lint lint-c $(BUILD)/tests/%) \
+	    $(call group,e2e,test e2e soak thorough sanitize $(SDK)) \
+	    $(call group,thorough,thorough) \
 	    $(call group,lint,lint lint-% format) \
 	    $(call group,peers,lint lint-c bench) \
 	    $(call group,bench,bench)

@@ -1,7 +1,7 @@
 # The test targets, included by the Makefile. See docs/testing.md.
 
 UNIT     ?= */*
-MARKS    := not soak
+MARKS    := not soak and not thorough
 THREADED := buffer/trace_test loop/* pipeline/* net/*
 
 SUPPORT    := $(BUILD)/obj/support.a
@@ -12,11 +12,12 @@ SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test unit e2e soak sanitize races $(UNIT_LOGS)
+.PHONY: test unit e2e soak thorough sanitize races $(UNIT_LOGS)
 
 test: unit
 soak: MARKS := soak
-test e2e soak: all $(FIXTURES) $(SDK)
+thorough: MARKS := thorough
+test e2e soak thorough: all $(FIXTURES) $(SDK)
 	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
 
 unit: $(UNIT_LOGS)
@@ -28,7 +29,7 @@ $(UNIT_LOGS): %.log: %
 
 sanitize: packages
 	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)' SHARED= \
-	    MARKS='not soak and not plain'
+	    MARKS='$(MARKS) and not plain'
 
 races: packages
 	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' UNIT='$(THREADED)'
