@@ -179,8 +179,9 @@ static void on_resume(fk_ctx *ctx, struct decoder *decoder)
         on_input_end(ctx, decoder);
 }
 
-static void hand_over(fk_ctx *ctx, struct decoder *decoder)
+void fk__decoder_hand_over(fk_ctx *ctx)
 {
+    struct decoder *decoder = decoder_of(ctx);
     fk_buf pending = take_pending(decoder);
     fk_bytes rest = fk_buf_bytes(&pending);
 
@@ -209,7 +210,7 @@ static void drive(fk_ctx *ctx, const fk__event *event)
         break;
     case FK__REMOVED:
         fk__event_call(ctx, event);
-        hand_over(ctx, decoder);
+        fk__decoder_hand_over(ctx);
         break;
     default:
         fk__event_call(ctx, event);

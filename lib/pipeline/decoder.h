@@ -9,4 +9,7 @@ size_t fk__decoder_state_size(const fk_handler *handler);
 
 void fk__decoder_install(fk_ctx *ctx);
 
+/* Passes on what a removed decoder has not consumed. */
+void fk__decoder_hand_over(fk_ctx *ctx);
+
 #endif

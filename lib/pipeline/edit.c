@@ -134,6 +134,8 @@ int fk__context_start(fk_ctx *ctx)
     if (err) {
         ctx->finished = true;
         fk__context_remove(ctx);
+        if (ctx->handler->on_decode)
+            fk__decoder_hand_over(ctx);
     } else if (ctx->removed) {
         fk__event_finish_removal(ctx);
     }
@@ -186,8 +188,7 @@ int fk_pipeline_replace(fk_ctx *ctx, const char *name, fk_stage stage)
 
     if (err)
         return err;
-    old->replaced = true;
-    old->mask &= (uint16_t)~FK__OUTBOUND; /* if it is held, its writes must not come round again */
+    old->replaced = !old->held; /* a held one may outlast its replacement */
     fk_remove(old);
     return 0;
 }

@@ -15,11 +15,9 @@ static size_t weigh(fk_msg msg)
     return MESSAGE_WEIGHT + (bytes ? bytes->len : chain ? chain->len : msg.type->size);
 }
 
-static fk__letter *set_aside_for(fk__mailbox *mailbox, fk__event_kind kind)
+static bool is_set_aside(fk__event_kind kind)
 {
-    if (kind == FK__INACTIVE)
-        return &mailbox->inactive;
-    return kind == FK__REMOVED ? &mailbox->removed : NULL;
+    return kind == FK__INACTIVE || kind == FK__REMOVED;
 }
 
 static void append(fk__mailbox *mailbox, fk__letter *letter, fk__event event)
@@ -48,10 +46,10 @@ static int put_copy(fk__mailbox *mailbox, fk__event event)
 
 int fk__mailbox_put(fk__mailbox *mailbox, const fk__event *event)
 {
-    fk__letter *letter = set_aside_for(mailbox, event->kind);
-
-    if (!letter)
+    if (!is_set_aside(event->kind))
         return put_copy(mailbox, *event);
+
+    fk__letter *letter = event->kind == FK__INACTIVE ? &mailbox->inactive : &mailbox->removed;
     if (!letter->weight) /* each happens only once */
         append(mailbox, letter, *event);
     return 0;
@@ -66,6 +64,6 @@ void fk__mailbox_drop_first(fk__mailbox *mailbox)
         mailbox->last = NULL;
     mailbox->weight -= letter->weight;
     fk_msg_drop(&letter->event.msg);
-    if (!set_aside_for(mailbox, letter->event.kind))
+    if (!is_set_aside(letter->event.kind))
         fk_free(letter);
 }

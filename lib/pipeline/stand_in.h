@@ -1,6 +1,6 @@
 /*
- * The pipeline that an offloaded handler sees: itself, and a head that notes what it passes
- * on. So no pipeline call has to ask which thread it is on. The loop and the executor's thread
+ * The pipeline that an offloaded handler sees: itself, and a head that notes what it passes on.
+ * So passing an event never has to ask which thread it is on. The loop and the executor's thread
  * take turns to own it, and never share it.
  */
 #ifndef LIB_PIPELINE_STAND_IN_H

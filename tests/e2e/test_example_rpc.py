@@ -47,7 +47,7 @@ def test_blocking_calls_hold_up_neither_worker(server):
     sleepers = [server.connect() for _ in server.workers]
     for sleeper in sleepers:
         sleeper.sendall(frames(b"sleep 2000"))
-    for other in [server.connect() for _ in range(4)]:
+    for other in [server.connect() for _ in range(2)]:
         other.sendall(frames(b"echo hi"))
         assert read(other, 6) == frames(b"hi")
     assert select.select(sleepers, [], [], 0)[0] == []

@@ -6,6 +6,7 @@
  * All its functions run there, from on_added to on_removed: one at a time, in order, and on one
  * thread for each channel. What they do takes effect on the loop, in order, after they return.
  * A channel that closes still gives the handler what was queued for it, and ends after that.
+ * So does removing or replacing it; what it writes meanwhile does not pass its replacement.
  *
  * About 64 messages or 64 KiB waiting for the handler pause the channel, and make it unwritable if
  * the handler takes outbound events. A thousand times that is the error -ENOBUFS. If on_added

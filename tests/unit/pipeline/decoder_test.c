@@ -137,6 +137,24 @@ static void a_replacement_gets_the_unconsumed_input(void **state)
     free_channel();
 }
 
+static int take_input_and_refuse(fk_ctx *ctx, const void *cfg)
+{
+    (void)cfg;
+    fk_fire_read(fk_pipeline_end(ctx), FK_MSG(fk_bytes, &(fk_bytes){ "half", 4, NULL }));
+    return -EPERM;
+}
+
+static void a_decoder_that_refuses_to_be_added_hands_over_what_it_got(void **state)
+{
+    (void)state;
+    static const fk_handler refuser = { .on_added = take_input_and_refuse, .on_decode = decode };
+
+    OPEN(PLAIN("a"));
+    assert_int_equal(fk_pipeline_add_first(head(), (fk_stage){ .handler = &refuser }), -EPERM);
+    assert_journal("a:read(half) a:complete");
+    free_channel();
+}
+
 static void feed_more_once(fk_ctx *ctx)
 {
     ((probe *)fk_config(ctx))->on = NULL;
@@ -186,6 +204,7 @@ int main(void)
         cmocka_unit_test(no_frame_follows_a_close),
         cmocka_unit_test(a_decoder_removed_while_decoding_hands_over_the_rest),
         cmocka_unit_test(a_replacement_gets_the_unconsumed_input),
+        cmocka_unit_test(a_decoder_that_refuses_to_be_added_hands_over_what_it_got),
         cmocka_unit_test(input_that_arrives_while_decoding_waits_its_turn),
         cmocka_unit_test(a_shortage_of_memory_is_an_error_and_never_a_wrong_frame),
     };

@@ -286,6 +286,24 @@ static void removal_by_name_keeps_the_order(void **state)
     free_loop();
 }
 
+static void a_replaced_handler_still_writes_through_those_before_it(void **state)
+{
+    (void)state;
+    static const fk_handler writer = { .name = "writer", .on_write = write_slowly };
+
+    close_gate();
+    SERVE(PLAIN("a"), APP, FK_OFFLOAD(NULL, .handler = &writer));
+    fk_write_bytes(fk_pipeline_end(app()), FK_LIT("1"));
+    assert_int_equal(fk_pipeline_replace(app(), "writer", (fk_stage)ECHO), 0);
+    fk_write_bytes(fk_pipeline_end(app()), FK_LIT("2"));
+    assert_int_equal(fk_pipeline_remove(app(), "echo"), 0);
+    TURN_UNTIL(loop_is_idle());
+    sem_post(&gate);
+    TURN_UNTIL(peer_has(2));
+    assert_journal("a:write(1) a:write(2)");
+    free_loop();
+}
+
 static ssize_t try_edits(fk_ctx *ctx, fk_bytes in)
 {
     (void)in;
@@ -426,6 +444,7 @@ int main(void)
         LOOP_TEST(a_decoder_can_pause_and_set_deadlines_off_the_loop),
         LOOP_TEST(a_deadline_that_was_cancelled_while_queued_does_not_fire),
         LOOP_TEST(removal_by_name_keeps_the_order),
+        LOOP_TEST(a_replaced_handler_still_writes_through_those_before_it),
         LOOP_TEST(a_handler_can_remove_itself_but_make_no_other_edit),
         LOOP_TEST(a_failing_on_added_fails_the_channel),
         LOOP_TEST(an_executor_that_refuses_fails_the_channel),
