@@ -53,7 +53,10 @@ static void learn_slots(struct backend *backend, fk_bytes reply)
     if (backend->cluster)
         return;
     if (reply.ptr[0] == '*') {
-        backend->cluster = cluster_new(backend->loop, options->url, options->timeout, reply);
+        fk_redis_options seed = { .url = options->url,
+                                  .tls = options->tls,
+                                  .timeout = options->timeout };
+        backend->cluster = cluster_new(backend->loop, &seed, reply);
         if (!backend->cluster)
             refuse_for_memory(&backend->obstacle);
     } else if (backend->is_cluster_node) {
@@ -124,9 +127,11 @@ static void on_link(void *arg, bool up)
 
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options)
 {
-    fk_redis_options client = {
-        .url = options->url, .timeout = options->timeout, .on_link = on_link, .arg = backend
-    };
+    fk_redis_options client = { .url = options->url,
+                                .tls = options->tls,
+                                .timeout = options->timeout,
+                                .on_link = on_link,
+                                .arg = backend };
 
     *backend = (struct backend){ .options = *options, .loop = loop };
     return fk_redis_open(&backend->redis, loop, &client);
@@ -145,7 +150,7 @@ void backend_close(struct backend *backend)
 int backend_send(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                  size_t count)
 {
-    if (!backend->cluster || backend->closed)
+    if (!backend->cluster || !backend->table || backend->closed)
         return backend_send_to(backend, NULL, done, arg, commands, count);
 
     struct run_order order = { .commands = commands,

@@ -10,6 +10,7 @@
 
 struct backend_options {
     const char *url;
+    const fk_tls *tls; /* for rediss:// */
     fk_time timeout;
     fk_option_list allowed; /* administrative commands */
 };

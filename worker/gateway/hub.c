@@ -186,6 +186,7 @@ static bool open_link(struct hub *hub)
 {
     char url[NODE_URL_SIZE];
     fk_redis_options options = { .url = hub->url,
+                                 .tls = hub->backend->options.tls,
                                  .timeout = hub->backend->options.timeout,
                                  .on_link = on_link,
                                  .on_message = on_message,

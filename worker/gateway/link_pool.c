@@ -31,7 +31,9 @@ static struct link *open_link(struct link_pool *pool, const char *url)
         return NULL;
 
     *link = (struct link){ .pool = pool, .expiry = { .run = close_idle, .arg = link } };
-    fk_redis_options options = { .url = memcpy(link->url, url, url_size), .timeout = FK_NEVER };
+    fk_redis_options options = { .url = memcpy(link->url, url, url_size),
+                                 .tls = pool->backend->options.tls,
+                                 .timeout = FK_NEVER };
     if (fk_redis_open(&link->redis, pool->backend->loop, &options) < 0) {
         free(link);
         return NULL;

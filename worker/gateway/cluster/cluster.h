@@ -10,8 +10,8 @@
 
 struct cluster;
 
-/* `slots` is the reply to CLUSTER SLOTS from the node at `url`. Returns NULL without memory. */
-struct cluster *cluster_new(fk_loop *loop, const char *url, fk_time timeout, fk_bytes slots);
+/* `slots` is the seed's reply to CLUSTER SLOTS. Returns NULL without memory. */
+struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, fk_bytes slots);
 
 /* Fails the commands under way, at once. Not from one of their callbacks. Takes NULL too. */
 void cluster_free(struct cluster *cluster);

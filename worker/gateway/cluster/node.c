@@ -75,9 +75,11 @@ static void on_reply(void *arg, int err, fk_bytes reply)
 
 static int open_link(struct node *node)
 {
-    fk_redis_options options = {
-        .url = node->url, .timeout = node->owner->timeout, .on_link = on_link, .arg = node
-    };
+    fk_redis_options options = { .url = node->url,
+                                 .tls = node->owner->tls,
+                                 .timeout = node->owner->timeout,
+                                 .on_link = on_link,
+                                 .arg = node };
 
     return node->redis ? 0 : fk_redis_open(&node->redis, node->owner->loop, &options);
 }

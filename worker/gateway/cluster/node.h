@@ -9,6 +9,7 @@
 /* What the nodes of a cluster have in common. */
 struct node_owner {
     fk_loop *loop;
+    const fk_tls *tls;
     fk_time timeout;
     void (*on_loss)(void *arg); /* of a link */
     void *arg;

@@ -235,18 +235,20 @@ static void on_loss(void *arg)
     topology_doubt(arg);
 }
 
-int topology_open(struct topology *topology, fk_loop *loop, const char *url, fk_time timeout,
+int topology_open(struct topology *topology, fk_loop *loop, const fk_redis_options *seed,
                   fk_bytes slots)
 {
-    topology->owner = (struct node_owner){
-        .loop = loop, .timeout = timeout, .on_loss = on_loss, .arg = topology
-    };
+    topology->owner = (struct node_owner){ .loop = loop,
+                                           .tls = seed->tls,
+                                           .timeout = seed->timeout,
+                                           .on_loss = on_loss,
+                                           .arg = topology };
     topology->refresh = (fk_timer){ .run = refresh, .arg = topology };
     TAILQ_INIT(&topology->nodes);
-    topology->seed = topology_node_at(topology, url);
+    topology->seed = topology_node_at(topology, seed->url);
     if (!topology->seed)
         return -ENOMEM;
-    learn(topology, url, slots);
+    learn(topology, seed->url, slots);
     refresh(topology);
     return 0;
 }

@@ -24,7 +24,7 @@ struct topology {
 };
 
 /* Starts a zeroed topology from the seed's reply to CLUSTER SLOTS. Returns 0 or -ENOMEM. */
-int topology_open(struct topology *topology, fk_loop *loop, const char *url, fk_time timeout,
+int topology_open(struct topology *topology, fk_loop *loop, const fk_redis_options *seed,
                   fk_bytes slots);
 
 /* Cancels all calls, and fails later ones. The nodes stay until topology_clear(). */
