@@ -9,7 +9,7 @@ import pytest
 
 from support import wait_until
 from support.cluster import RedisCluster, slot_of
-from support.gateway import GatewayClient, error_of, json_of, result_of, to_json
+from support.gateway import GatewayClient, error_of, json_of, result_of, subscribed, to_json
 from test_gateway_sdk import run_cases  # noqa: F401 (a fixture)
 
 KEYS = [f"key:{number}" for number in range(200)]
@@ -78,6 +78,13 @@ def test_bad_command_does_not_take_its_slot_with_it(client):
     answers = outcomes(client, ["INCR", "n"], ["GET", "n", "n"], ["LPOP", "n"], ["INCR", "n"])
     assert [answer.get("result") for answer in answers] == [1, None, None, 2]
     assert "wrong number" in answers[1]["error"] and "WRONGTYPE" in answers[2]["error"]
+
+
+def test_requests_of_a_connection_keep_their_order(client):
+    commands = [["SET", "a", 1], ["FLUSHDB"], ["INCR", "a"], ["DBSIZE"], ["INCR", "b"]]
+    responses = client.together(*(client.format("POST", "/", to_json(each)) for each in commands))
+    assert [result_of(response) for response in responses] == ["OK", "OK", 1, 1, 1]
+    assert results(client, *commands) == ["OK", "OK", 1, 1, 1]
 
 
 def test_movable_keys_are_found_without_a_redirect(client, cluster):
@@ -286,6 +293,29 @@ def test_stock_clients_work(run_cases, start_gateway, cluster):  # noqa: F811
     run_cases("cluster", start_gateway(cluster.masters[0].url, workers=2), ENCODING="base64")
 
 
+def test_death_of_the_seed_fails_only_its_slots_and_heals(start_gateway, new_cluster):
+    options = ["--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes"]
+    cluster = new_cluster(*options, "--cluster-replica-validity-factor", 0, replicated=True)
+    seed, heir = cluster.masters[0], cluster.replicas[0]
+    lost, *kept = keys = [cluster.key_on(master) for master in cluster.masters]
+    client = GatewayClient(start_gateway(seed.url, *PATIENT))
+    assert results(client, *(["INCR", key] for key in keys)) == [1, 1, 1]
+    wait_until(lambda: heir.call("DBSIZE") == 1, "replication")
+
+    seed.stop()
+    assert error_of(client.post("/", ["GET", lost]), 503)
+    assert "unreachable" in error_of(client.post("/", ["INCR", lost]), 503)
+    assert "in part" in error_of(client.post("/", ["DBSIZE"]), 503)
+    answers = outcomes(client, *(["INCR", key] for key in keys * 40))
+    expected = [each for count in range(2, 42) for each in (None, count, count)]
+    assert [answer.get("result") for answer in answers] == expected
+    assert client.call("PING") == "PONG"
+
+    heir.call("CONFIG", "SET", "cluster-replica-no-failover", "no")
+    wait_until(lambda: client.post("/", ["GET", lost]).status == 200, "the failover")
+    assert client.call("MGET", lost, *kept) == ["1", "41", "41"]
+
+
 def test_silent_master_times_out_and_nothing_is_sent_twice(start_gateway, cluster, cleanup):
     healthy, frozen, _ = cluster.masters
     near, far = cluster.key_on(healthy), cluster.key_on(frozen)
@@ -343,3 +373,54 @@ def test_stop_ends_a_command_that_waits_for_its_slot(start_gateway, cluster):
     gateway.stop()
     cluster.finish_move(slot_of(tag), source, target)
     assert target.call("GET", tag) == b"1"
+
+
+def block(gateway, master, *command):
+    """A client whose command has come to wait on that master."""
+    client = GatewayClient(gateway)
+    client.connection.send(client.format("POST", "/", to_json(command)))
+    wait_until(lambda: b"blocked_clients:1" in master.call("INFO", "clients"), "it to block")
+    return client.connection
+
+
+def test_blocking_commands_wait_on_the_master_of_their_key(gateway, client, cluster):
+    for master in cluster.masters:
+        key = cluster.key_on(master)
+        waiter = block(gateway, master, "BLPOP", key, 0)
+        client.call("RPUSH", key, "job")
+        assert result_of(waiter.response()) == [key, "job"]
+        waiter = block(gateway, master, "XREAD", "BLOCK", 0, "STREAMS", key, "$")
+        client.call("XADD", key, "1-1", "a", "b")
+        assert result_of(waiter.response()) == [[key, [["1-1", ["a", "b"]]]]]
+    assert "CROSSSLOT" in error_of(client.post("/", ["BLPOP", "a", "b", 0]), 400)
+    assert "refused on a cluster" in error_of(client.post("/", ["WAIT", 1, 0]), 400)
+
+
+def test_blocking_command_follows_its_slot(gateway, client, cluster):
+    _, source, target = cluster.masters
+    key = cluster.key_on(source, "queue")
+    waiter = block(gateway, source, "BLPOP", key, 0)
+    cluster.move_slot(slot_of(key), source, target)
+    client.call("RPUSH", key, "moved")
+    assert result_of(waiter.response()) == [key, "moved"]
+
+    cluster.begin_move(slot_of(key), target, source)
+    client.call("RPUSH", key, "asked")
+    assert client.call("BLPOP", key, 0) == [key, "asked"]
+    cluster.finish_move(slot_of(key), target, source)
+
+
+def test_stream_moves_to_another_node_when_its_own_dies(start_gateway, new_cluster):
+    cluster = new_cluster("--cluster-require-full-coverage", "no")
+    seed, survivor, _ = cluster.masters
+    gateway = start_gateway(seed.url, *PATIENT)
+    stream = subscribed(gateway, "news")
+    client = GatewayClient(gateway)
+    assert client.call("PUBLISH", "news", "before") == 1
+    assert stream.next() == "message,news,before"
+
+    seed.stop()
+    wait_until(lambda: survivor.call("PUBSUB", "NUMSUB", "news")[1], "the stream to move")
+    assert client.call("PUBLISH", "news", "after") == 1
+    while stream.next() != "message,news,after":
+        continue

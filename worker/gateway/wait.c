@@ -124,7 +124,7 @@ static bool follow_redirect(struct wait *wait, fk_bytes reply)
         return false;
 
     if (redirect == REDIRECT_DOWN || ++wait->redirects > MAX_REDIRECTS)
-        return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -ETIMEDOUT);
+        return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -EBUSY);
 
     release_link(wait, true);
     wait->resumed = true;
@@ -162,13 +162,19 @@ static void ignore_reply(void *arg, int err, fk_bytes reply)
     (void)reply;
 }
 
+/* After an ASK, each command for the slot needs an ASKING of its own. */
+static bool ask_if_told(struct wait *wait)
+{
+    return !wait->asking || send_one(wait, ignore_reply, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
+}
+
 static void block(struct wait *wait)
 {
     fk_bytes command = fk_buf_bytes(&wait->command);
     fk_time left = time_left(wait);
     fk_buf shortened = { 0 };
 
-    if (wait->asking && !send_one(wait, ignore_reply, FK_LIT("*1\r\n$6\r\nASKING\r\n")))
+    if (!ask_if_told(wait))
         return;
     wait->asking = false;
     if (wait->resumed && left != FK_NEVER) {
@@ -213,6 +219,8 @@ static void pin_next_id(struct wait *wait)
             fk_bytes words[] = { FK_LIT("XREVRANGE"), key,        FK_LIT("+"), FK_LIT("-"),
                                  FK_LIT("COUNT"),     FK_LIT("1") };
             fk_buf command = { 0 };
+            if (!ask_if_told(wait))
+                return;
             fk_resp_put_command(&command, words, sizeof words / sizeof *words);
             send_built(wait, on_last_entry, &command);
             return;
