@@ -10,7 +10,7 @@ enum { TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };
 
 /*
  * Output is the batch and then the backlog. Invariant, except while `sending`: the batch is less
- * than a record, and there is a backlog only during the handshake or on an unwritable channel.
+ * than a record, and there is a backlog only while it is not ready or the channel is unwritable.
  */
 struct tls_connection {
     fk_tls *tls;
@@ -23,6 +23,7 @@ struct tls_connection {
 
     bool heard : 1; /* from the peer */
     bool established : 1;
+    bool ready : 1; /* to encrypt: not while a ticket or a change of keys has only partly come */
     bool input_ended : 1;     /* by close_notify */
     bool output_ending : 1;   /* by close_notify too, once the backlog is gone */
     bool failed : 1;          /* OpenSSL may not be used again */

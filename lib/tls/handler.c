@@ -4,6 +4,7 @@
 #include "lib/tls/outbound.h"
 
 #include <errno.h>
+#include <openssl/err.h>
 
 #define NAME "tls"
 
@@ -12,7 +13,7 @@ static void release_buffers(const struct tls_connection *conn)
 {
     bool between_records = strcmp(SSL_rstate_string(conn->ssl), "RH") == 0;
 
-    if (conn->established && between_records)
+    if (conn->ready && between_records)
         SSL_free_buffers(conn->ssl);
 }
 
@@ -87,6 +88,7 @@ static int open_connection(fk_ctx *ctx, const fk_tls *tls, const fk_tls_peer *pe
         err = fk__tls_expect(ssl, peer);
     if (err) {
         SSL_free(ssl);
+        ERR_clear_error();
         return err;
     }
 
@@ -116,9 +118,10 @@ static void on_removed(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
 
-    if (conn->backlog.first && fk_is_open(ctx))
+    if (fk__tls_is_holding_output(conn) && fk_is_open(ctx))
         fk_fail(ctx, -ECANCELED);
     fk__tls_end_batch(ctx);
+    fk_buf_clear(&conn->batch);
     fk__backlog_clear(&conn->backlog);
     SSL_free(conn->ssl);
     fk_tls_free(conn->tls);

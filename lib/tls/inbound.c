@@ -38,6 +38,7 @@ static void fail(fk_ctx *ctx, int err, const char *problem)
     fk_buf_clear(&conn->batch);
     fk__backlog_clear(&conn->backlog);
     conn->failed = true;
+    conn->ready = false;
     fk__tls_transmit(ctx);
     fk_close(ctx);
     fk_fire_error(ctx, err);
@@ -84,6 +85,16 @@ static void conclude(fk_ctx *ctx, struct tls_connection *conn, int result)
     }
 }
 
+static void set_ready(fk_ctx *ctx, struct tls_connection *conn, bool ready)
+{
+    conn->ready = ready;
+    fk_set_deadline(ctx, ready ? FK_NEVER : conn->tls->handshake_timeout);
+    if (ready) {
+        fk_set_full(ctx, false);
+        fk__tls_proceed(ctx);
+    }
+}
+
 void fk__tls_shake_hands(fk_ctx *ctx, struct tls_connection *conn)
 {
     forget_old_errors();
@@ -94,10 +105,8 @@ void fk__tls_shake_hands(fk_ctx *ctx, struct tls_connection *conn)
 
     fk_tls_session session = fk__tls_describe(conn->ssl);
     conn->established = true;
-    fk_set_deadline(ctx, FK_NEVER);
-    fk_fire_event(ctx, FK_MSG(fk_tls_session, &session));
-    fk_set_full(ctx, false);
-    fk__tls_proceed(ctx);
+    fk_fire_event(ctx, FK_MSG(fk_tls_session, &session)); /* an abort here sends no write */
+    set_ready(ctx, conn, true);
 }
 
 /* With the pool spent, reading goes on from the stack, as the socket's does. */
@@ -110,7 +119,9 @@ static void read_record(fk_ctx *ctx, struct tls_connection *conn)
     forget_old_errors();
     int result = SSL_read(conn->ssl, room ? room : spare, TLS_RECORD_SIZE);
     conclude(ctx, conn, result);
-    if (result > 0) {
+    if (!conn->failed && conn->ready == SSL_in_init(conn->ssl))
+        set_ready(ctx, conn, !conn->ready);
+    if (result > 0 && !conn->closing) {
         fk_bytes bytes = { room ? room : spare, (size_t)result, plain.block };
         fk_fire_read(ctx, FK_MSG(fk_bytes, &bytes));
     }
@@ -142,7 +153,7 @@ ssize_t fk__tls_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct tls_connection *conn = fk_state(ctx);
 
-    if (conn->failed || conn->input_ended || (conn->closing && conn->established))
+    if (conn->failed || conn->input_ended || (conn->closing && conn->ready))
         return (ssize_t)in.len;
     if (!conn->heard && in.len < METHOD_PREFIX_SIZE)
         return 0;

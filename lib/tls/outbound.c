@@ -8,6 +8,7 @@
 #include <fyke/socket.h>
 
 #include <errno.h>
+#include <openssl/err.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -19,7 +20,12 @@ static const fk_type late_write = { .name = "late write" };
 
 static bool can_encrypt(const fk_ctx *ctx, const struct tls_connection *conn)
 {
-    return conn->established && fk_is_writable(ctx);
+    return conn->ready && fk_is_writable(ctx);
+}
+
+bool fk__tls_is_holding_output(const struct tls_connection *conn)
+{
+    return conn->backlog.first || (!conn->ready && fk_buf_len(&conn->batch));
 }
 
 void fk__tls_transmit(fk_ctx *ctx)
@@ -39,7 +45,7 @@ static void encrypt(fk_ctx *ctx, const struct tls_connection *conn, fk_bytes pla
 {
     if (!fk_is_open(ctx) || SSL_write(conn->ssl, plain.ptr, (int)plain.len) > 0)
         return;
-    fk__openssl_reason();
+    ERR_clear_error();
     fk_fail(ctx, -ENOMEM);
 }
 
@@ -57,7 +63,8 @@ void fk__tls_end_batch(fk_ctx *ctx)
     struct tls_connection *conn = fk_state(ctx);
 
     fk_task_cancel(&conn->end_of_turn);
-    encrypt_batch(ctx, conn);
+    if (conn->ready)
+        encrypt_batch(ctx, conn);
     fk__tls_transmit(ctx);
 }
 
@@ -107,7 +114,8 @@ static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_reg
 static void end_records(fk_ctx *ctx, struct tls_connection *conn)
 {
     encrypt_batch(ctx, conn);
-    if (conn->established && !conn->failed && !(SSL_get_shutdown(conn->ssl) & SSL_SENT_SHUTDOWN))
+    if (!conn->failed && !SSL_in_init(conn->ssl) &&
+        !(SSL_get_shutdown(conn->ssl) & SSL_SENT_SHUTDOWN))
         SSL_shutdown(conn->ssl);
     fk__tls_transmit(ctx);
 }
@@ -159,7 +167,7 @@ void fk__tls_proceed(fk_ctx *ctx)
     conn->sending = true;
     while (conn->backlog.first && can_encrypt(ctx, conn))
         take_from_backlog(ctx, conn);
-    if (conn->closing && !conn->backlog.first && fk_is_open(ctx)) {
+    if (conn->closing && !fk__tls_is_holding_output(conn) && fk_is_open(ctx)) {
         end_records(ctx, conn);
         fk_close(ctx);
     }
@@ -217,7 +225,7 @@ void fk__tls_write(fk_ctx *ctx, fk_msg msg)
     int err = accept_write(ctx, conn, msg, !was_sending);
     if (err)
         fk_fail(ctx, err);
-    if (!conn->established && conn->backlog.size > MAX_BACKLOG_IN_HANDSHAKE)
+    if (!conn->ready && conn->backlog.size > MAX_BACKLOG_IN_HANDSHAKE)
         fk_set_full(ctx, true);
     conn->sending = was_sending;
     fk__tls_proceed(ctx);

@@ -16,4 +16,7 @@ void fk__tls_end_batch(fk_ctx *ctx);
 /* Passes on what OpenSSL has written. */
 void fk__tls_transmit(fk_ctx *ctx);
 
+/* Whether some output could not be passed on now. */
+bool fk__tls_is_holding_output(const struct tls_connection *conn);
+
 #endif

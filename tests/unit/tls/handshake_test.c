@@ -205,6 +205,26 @@ static void server_checks_client_certificates(void **state)
     }
 }
 
+static void close_at_the_event(fk_ctx *ctx, fk_msg event)
+{
+    if (FK_AS(fk_tls_session, event))
+        fk_close(ctx);
+}
+
+static void handler_may_turn_a_session_down(void **state)
+{
+    static const fk_handler doorman = { .on_event = close_at_the_event };
+    pair *ends = *state;
+
+    assert_int_equal(
+        fk_pipeline_add_after(app(&ends->server), "tls", (fk_stage){ .handler = &doorman }), 0);
+    fk_write_bytes(app(&ends->client), FK_LIT("let me in"));
+    converse(ends);
+
+    assert_has_read(&ends->server, FK_LIT(""));
+    assert_int_equal(ends->client.input_ends, 1);
+}
+
 static void handshake_has_one_deadline_however_it_trickles(void **state)
 {
     pair *ends = *state;
@@ -263,6 +283,7 @@ int main(void)
         cmocka_unit_test(server_shows_the_certificate_for_the_name),
         cmocka_unit_test(server_picks_its_favourite_protocol),
         cmocka_unit_test(server_checks_client_certificates),
+        OPENED(handler_may_turn_a_session_down),
         OPENED(handshake_has_one_deadline_however_it_trickles),
         CONNECTED(deadline_ends_with_the_handshake),
         OPENED(plain_http_gets_a_readable_refusal),

@@ -1,4 +1,5 @@
 /* Writing: batches, kinds of message, back-pressure, futures and the end of the output. */
+#include "lib/tls/connection.h"
 #include "tests/unit/tls/fixture.h"
 
 #include <fyke/completion.h>
@@ -237,6 +238,46 @@ static void half_close_leaves_the_other_direction_open(void **state)
     assert_int_equal(ends->client.error, 0);
 }
 
+/* Returns the rest of a ticket whose first record the client has read, with a write batched. */
+static fk_bytes interrupt_a_ticket(pair *ends)
+{
+    enum { FRAGMENT = 512 };
+
+    configure(ends, (fk_tls_options){ IDENTITY("server"), .ca_file = "root" },
+              (fk_tls_options){ IDENTITY("client"), .ca_file = "root" }, "a.test");
+    open_both(ends);
+    const struct tls_connection *server = fk_state(fk_pipeline_find(app(&ends->server), "tls"));
+    SSL_set_max_send_fragment(server->ssl, FRAGMENT);
+    carry(&ends->client, &ends->server);
+    carry(&ends->server, &ends->client);
+    carry(&ends->client, &ends->server);
+
+    fk_bytes tickets = output_of(&ends->server);
+    fk_write_bytes(app(&ends->client), FK_LIT("before, "));
+    fk_embedded_feed(ends->client.channel, fk_slice(tickets, 0, FRAGMENT + RECORD_OVERHEAD));
+    fk_write_bytes(app(&ends->client), FK_LIT("during"));
+    fk_close(app(&ends->client));
+    return fk_skip(tickets, FRAGMENT + RECORD_OVERHEAD);
+}
+
+static void output_waits_for_the_rest_of_a_late_handshake_message(void **state)
+{
+    pair ends;
+
+    (void)state;
+    fk_bytes rest = interrupt_a_ticket(&ends);
+    fk_embedded_feed(ends.client.channel, rest);
+    converse(&ends);
+    assert_has_read(&ends.server, FK_LIT("before, during"));
+    assert_int_equal(ends.server.input_ends, 1);
+    free_both(&ends);
+
+    interrupt_a_ticket(&ends);
+    fk_embedded_advance(ends.client.channel, FK_SECONDS(10));
+    assert_int_equal(ends.client.error, -ETIMEDOUT);
+    free_both(&ends);
+}
+
 static void removal_loses_no_write_silently(void **state)
 {
     pair *ends = *state;
@@ -268,6 +309,7 @@ int main(void)
         OPENED(future_fails_with_the_handshake),
         OPENED(close_waits_for_the_handshake_only_if_there_is_output),
         CONNECTED(half_close_leaves_the_other_direction_open),
+        cmocka_unit_test(output_waits_for_the_rest_of_a_late_handshake_message),
         CONNECTED(removal_loses_no_write_silently),
     };
     return cmocka_run_group_tests(tests, make_certificates, remove_certificates);
