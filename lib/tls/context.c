@@ -81,6 +81,16 @@ static int set_up(fk_tls *tls, const fk_tls_options *options, fk__tls_specialize
     return err;
 }
 
+static void destroy(fk_tls *tls)
+{
+    for (size_t i = 0; i < tls->identity_count; i++)
+        fk__identity_free(&tls->identities[i]);
+    SSL_CTX_free(tls->openssl);
+    BIO_meth_free(tls->wire);
+    explicit_bzero(&tls->private_keyring, sizeof tls->private_keyring);
+    free(tls);
+}
+
 int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize *specialize)
 {
     fk_tls *tls = calloc(1, sizeof *tls + options->identity_count * sizeof(fk__identity));
@@ -94,7 +104,7 @@ int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize 
         options->handshake_timeout ? options->handshake_timeout : DEFAULT_HANDSHAKE_TIMEOUT;
     int err = set_up(tls, options, specialize);
     if (err)
-        fk_tls_free(tls);
+        destroy(tls);
     else
         *out = tls;
     return err;
@@ -110,12 +120,6 @@ fk_tls *fk__tls_hold(const fk_tls *tls)
 
 void fk_tls_free(fk_tls *tls)
 {
-    if (!tls || --tls->holders > 0)
-        return;
-    for (size_t i = 0; i < tls->identity_count; i++)
-        fk__identity_free(&tls->identities[i]);
-    SSL_CTX_free(tls->openssl);
-    BIO_meth_free(tls->wire);
-    explicit_bzero(&tls->private_keyring, sizeof tls->private_keyring);
-    free(tls);
+    if (tls && --tls->holders == 0)
+        destroy(tls);
 }

@@ -131,13 +131,13 @@ static void session_resumes_only_under_the_rules_that_admitted_it(void **state)
 static time_t seconds_ahead;
 
 /* OpenSSL's calendar, for certificates. */
-time_t time(time_t *out)
+time_t time(time_t *timer)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
     now.tv_sec += seconds_ahead;
-    return out ? *out = now.tv_sec : now.tv_sec;
+    return timer ? *timer = now.tv_sec : now.tv_sec;
 }
 
 static void session_does_not_outlive_the_client_certificate(void **state)
