@@ -12,6 +12,9 @@ enum { LARGEST_VALUE = 512 * 1024 * 1024 };
 
 struct settings settings;
 
+static fk_tls_identity redis_identity;
+static fk_tls_options redis_tls = { .identities = &redis_identity };
+
 static const char *unsupported;
 
 static const char *check_token(const char *token)
@@ -46,11 +49,23 @@ static const char *check_unsupported(const char *value)
 const fk_option settings_table[] = {
     { .name = "redis",
       .value = "URL",
-      .help = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB] or unix:PATH. Without it, fyke runs a "
+      .help = "redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB] or unix:PATH. Without it, fyke runs a "
               "private Redis.",
       .text = &settings.gateway.redis.url,
       .secret = true,
       .check = fk_redis_check_url },
+    { .name = "redis-ca",
+      .value = "FILE",
+      .help = "For rediss://, the certificates to trust instead of the system's.",
+      .text = &redis_tls.ca_file },
+    { .name = "redis-cert",
+      .value = "FILE",
+      .help = "For rediss://, a client certificate.",
+      .text = &redis_identity.certificate },
+    { .name = "redis-key",
+      .value = "FILE",
+      .help = "The key of --redis-cert, unless that file holds it too.",
+      .text = &redis_identity.key },
     { .name = "data-dir",
       .value = "DIR",
       .help = "Where the private Redis's data and a generated token are kept; by default "
@@ -100,14 +115,35 @@ const fk_option settings_table[] = {
     { .name = NULL },
 };
 
+static int usage_error(const char *objection)
+{
+    fk_log(FK_LOG_ERROR, "%s", objection);
+    return -EINVAL;
+}
+
+/* In the master, so that a bad file stops the start and workers need no right to read the key. */
+static int load_redis_tls(struct backend_options *redis)
+{
+    if (redis_identity.key && !redis_identity.certificate)
+        return usage_error("--redis-key needs --redis-cert");
+    redis_tls.identity_count = redis_identity.certificate ? 1 : 0;
+    if (fk_redis_url_has_tls(redis->url)) {
+        fk_tls *tls = NULL;
+        int err = fk_tls_new_client(&tls, &redis_tls);
+        redis->tls = tls;
+        return err;
+    }
+    if (redis_tls.ca_file || redis_identity.certificate)
+        return usage_error("--redis-ca and --redis-cert need a rediss:// URL");
+    return 0;
+}
+
 int settings_check(void)
 {
     const struct gateway *gateway = &settings.gateway;
 
     if (gateway->token && gateway->read_only_token &&
-        strcmp(gateway->token, gateway->read_only_token) == 0) {
-        fk_log(FK_LOG_ERROR, "--read-only-token must differ from --token");
-        return -EINVAL;
-    }
-    return 0;
+        strcmp(gateway->token, gateway->read_only_token) == 0)
+        return usage_error("--read-only-token must differ from --token");
+    return load_redis_tls(&settings.gateway.redis);
 }

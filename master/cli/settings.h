@@ -14,7 +14,8 @@ struct settings {
 extern struct settings settings;
 extern const fk_option settings_table[];
 
-/* Checks the options against each other. Returns 0, or -EINVAL having logged why. */
+/* Checks the options against each other, and reads their files. Returns 0, or -errno having logged
+ * why. */
 int settings_check(void);
 
 #endif
