@@ -149,7 +149,7 @@ static int set_switch(const fk_option *row, const char *text, char *expected)
     return 0;
 }
 
-static int append(fk_option_list *list, const char *text)
+int fk__option_list_append(fk_option_list *list, const char *text)
 {
     const char **items = reallocarray(list->items, list->count + 1, sizeof *items);
     if (!items)
@@ -174,7 +174,7 @@ int fk__option_set(const fk_option *row, const char *text, char expected[FK__PHR
     if (!*text)
         return expect(expected, "a value that is not empty");
     if (row->list)
-        return append(row->list, text);
+        return fk__option_list_append(row->list, text);
     *row->text = text;
     return 0;
 }

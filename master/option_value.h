@@ -12,6 +12,9 @@ enum { FK__PHRASE_SIZE = 256 };
  */
 int fk__option_set(const fk_option *row, const char *text, char expected[FK__PHRASE_SIZE]);
 
+/* `text` is not copied. Returns 0 or -ENOMEM. */
+int fk__option_list_append(fk_option_list *list, const char *text);
+
 /* Writes a row's choices as "a, b or c". */
 void fk__option_list_choices(const fk_option *row, char phrase[FK__PHRASE_SIZE]);
 

@@ -15,14 +15,28 @@
 /* What getopt_long() returns for the first row: above any short flag. */
 enum { FIRST_ROW = 256 };
 
-__attribute__((format(printf, 2, 3))) static int refuse(fk__options *options, const char *format,
-                                                        ...)
+int fk__options_refuse(fk__options *options, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     vsnprintf(options->error, sizeof options->error, format, args);
     va_end(args);
     return -EINVAL;
+}
+
+char *fk__options_print(fk__options *options, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int len = vasprintf(&text, format, args);
+    va_end(args);
+    if (len < 0)
+        return NULL;
+    if (fk__option_list_append(&options->texts, text) == 0)
+        return text;
+    free(text);
+    return NULL;
 }
 
 int fk__options_add(fk__options *options, const fk_option *rows)
@@ -34,7 +48,7 @@ int fk__options_add(fk__options *options, const fk_option *rows)
         assert(!row->choice == !row->choices && "`choice` and `choices` go together");
         for (size_t i = 0; i < options->count; i++)
             if (strcmp(options->entries[i].row.name, row->name) == 0)
-                return refuse(options, "the program defines --%s twice", row->name);
+                return fk__options_refuse(options, "the program defines --%s twice", row->name);
 
         fk__option_entry *entries =
             reallocarray(options->entries, options->count + 1, sizeof *entries);
@@ -46,8 +60,8 @@ int fk__options_add(fk__options *options, const fk_option *rows)
     return 0;
 }
 
-/* `source` is what an error calls the flag or variable. */
-static int give(fk__options *options, fk__option_entry *entry, const char *source, const char *text)
+int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *text)
 {
     char expected[FK__PHRASE_SIZE];
     fk_option row = entry->row;
@@ -56,9 +70,9 @@ static int give(fk__options *options, fk__option_entry *entry, const char *sourc
 
     int err = fk__option_set(&row, text, expected);
     if (err == -EINVAL && row.secret)
-        return refuse(options, "%s: expected %s", source, expected);
+        return fk__options_refuse(options, "%s: expected %s", source, expected);
     if (err == -EINVAL)
-        return refuse(options, "%s: expected %s, not '%s'", source, expected, text);
+        return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected, text);
     if (entry->row.list)
         *entry->row.list = entry->items;
     entry->given = true;
@@ -68,16 +82,19 @@ static int give(fk__options *options, fk__option_entry *entry, const char *sourc
 static int take_flag(fk__options *options, int code, const char *word)
 {
     if (code == ':')
-        return refuse(options, "--%s needs a value", options->entries[optopt - FIRST_ROW].row.name);
+        return fk__options_refuse(options, "--%s needs a value",
+                                  options->entries[optopt - FIRST_ROW].row.name);
     if (code == '?' && optopt)
-        return refuse(options, "unknown option -%c", optopt);
+        return fk__options_refuse(options, "unknown option -%c", optopt);
     if (code == '?') /* What follows the name may be a secret. */
-        return refuse(options, "unknown option %.*s", (int)strcspn(word, "="), word);
+        return fk__options_refuse(options, "unknown option %.*s", (int)strcspn(word, "="), word);
 
     fk__option_entry *entry = &options->entries[code - FIRST_ROW];
+    if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)
+        return -ENOMEM;
     char flag[FK__PHRASE_SIZE];
     snprintf(flag, sizeof flag, "--%s", entry->row.name);
-    return give(options, entry, flag, optarg ? optarg : "on");
+    return fk__options_give(options, entry, flag, optarg ? optarg : "on");
 }
 
 int fk__options_read_flags(fk__options *options, int argc, char **argv)
@@ -98,7 +115,7 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv)
         err = take_flag(options, code, argv[optind - 1]);
     free(flags);
     if (!err && optind < argc)
-        return refuse(options, "unexpected argument '%s'", argv[optind]);
+        return fk__options_refuse(options, "unexpected argument '%s'", argv[optind]);
     return err;
 }
 
@@ -117,16 +134,15 @@ static int give_line(fk__options *options, fk__option_entry *entry, const char *
 {
     if (entry->given || !line)
         return 0;
-    free(entry->text);
-    entry->text = strdup(line);
-    if (!entry->text)
+    char *rest = fk__options_print(options, "%s", line);
+    if (!rest)
         return -ENOMEM;
 
     int err = 0;
-    for (char *rest = entry->text; rest && !err;) {
+    while (rest && !err) {
         const char *value = trim(strsep(&rest, entry->row.list ? "," : ""));
         if (*value)
-            err = give(options, entry, source, value);
+            err = fk__options_give(options, entry, source, value);
     }
     return err;
 }
@@ -158,9 +174,11 @@ int fk__options_read_presets(fk__options *options)
 
 void fk__options_free(fk__options *options)
 {
-    for (size_t i = 0; i < options->count; i++) {
-        free(options->entries[i].text);
+    for (size_t i = 0; i < options->count; i++)
         free(options->entries[i].items.items);
-    }
+    for (size_t i = 0; i < options->texts.count; i++)
+        free((char *)options->texts.items[i]);
+    free(options->texts.items);
+    free(options->secret_words.items);
     free(options->entries);
 }

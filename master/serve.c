@@ -162,7 +162,7 @@ static int obey(fk_master *master, const fk_server *server, int argc, char **arg
 {
     const char *name = master->blueprint.name;
     fk__settings *settings = &master->settings;
-    int err = fk__settings_read(settings, server, argc, argv);
+    int err = fk__settings_read(settings, server, argc, argv, NULL);
     if (err == -EINVAL) {
         fprintf(stderr, "%s: %s\nTry '%s%s%s --help'.\n", name, settings->options.error, name,
                 server->command ? " " : "", server->command ? server->command : "");
@@ -201,6 +201,6 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     fk__estate_release(&master.estate, true);
     free(master.blueprint.worker.listeners);
     free(master.blueprint.inherited.fds);
-    fk__options_free(&master.settings.options);
+    fk__settings_free(&master.settings);
     return status;
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { MAX_WORKERS = 1024, DEFAULT_SHARE_OF_MEMORY = 4 };
+enum { DEFAULT_SHARE_OF_MEMORY = 4 };
 
 static const char *check_address(const char *text)
 {
@@ -26,9 +26,10 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
     static const char *const levels[] = { "error", "warn", "info", "debug", NULL };
     const fk_option rows[] = {
         { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
-          server->listen, .list = &settings->listen, .check = check_address },
+          server->listen, .list = &settings->listen, .check = check_address,
+          .path = FK_SOCKET_PATH },
         { "workers", "How many worker processes to run. Default: one for each usable CPU.",
-          .integer = &settings->workers, .min = 1, .max = MAX_WORKERS },
+          .integer = &settings->workers, .min = 1, .max = FK__MAX_WORKERS },
         { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",
           .choice = &settings->dispatch, .choices = policies },
         { "memory",
@@ -42,7 +43,7 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
         { "log-level", "The least that is logged.", "LEVEL", "info", .choice = &settings->log_level,
           .choices = levels },
         { "pid-file", "Keep the master's process id in this file.", "FILE",
-          .text = &settings->pid_file },
+          .text = &settings->pid_file, .path = FK_FILE_PATH },
         { "pin-cpus", "Tie each worker to one CPU.", .on = &settings->pin_cpus },
         { "priority", "The workers' nice value, from -20 (first in line) to 19.",
           .integer = &settings->priority, .min = -20, .max = 19 },
@@ -53,22 +54,32 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
 
 static int read_flags(fk__settings *settings, const fk_server *server, int argc, char **argv)
 {
-    const fk_option *questions =
-        FK_OPTIONS({ "help", "Show this text.", .on = &settings->help },
-                   { "version", "Show the version.", .on = &settings->version });
+    const fk_option *commands = FK_OPTIONS(
+        { "config", "Read settings from this INI file, and again at each reload.", "FILE",
+          .text = &settings->config_path },
+        { "check",
+          "Try the settings, as far as starting a worker, and exit. Nothing is bound or written.",
+          .on = &settings->check },
+        { "help", "Show this text.", .on = &settings->help },
+        { "version", "Show the version.", .on = &settings->version });
     fk__options *options = &settings->options;
     int err = add_standard_rows(settings, server);
     if (!err)
         err = fk__options_add(options, server->options);
+    size_t first_command = options->count;
     if (!err)
-        err = fk__options_add(options, questions);
+        err = fk__options_add(options, commands);
     if (err)
         return err;
 
-    /* They are flags alone: a FYKE_VERSION in the environment is somebody else's. */
-    options->entries[options->count - 2].given = true;
-    options->entries[options->count - 1].given = true;
-    int skipped = argc > 1 && server->command && strcmp(argv[1], server->command) == 0;
+    /* All but --config are flags alone: a FYKE_VERSION in the environment is somebody else's. */
+    for (size_t i = first_command; i < options->count; i++) {
+        options->entries[i].not_in_files = true;
+        options->entries[i].given = i > first_command;
+    }
+    bool has_command = argc > 1 && server->command;
+    settings->check = has_command && strcmp(argv[1], "check") == 0;
+    int skipped = settings->check || (has_command && strcmp(argv[1], server->command) == 0);
     settings->help = argc > skipped + 1 && strcmp(argv[skipped + 1], "-h") == 0;
     return settings->help ? 0 : fk__options_read_flags(options, argc - skipped, argv + skipped);
 }
@@ -76,7 +87,7 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
 static int complete(fk__settings *settings)
 {
     fk__capacity machine = fk__machine_capacity();
-    size_t affordable = settings->memory ? settings->memory / FK__MIN_BUDGET : MAX_WORKERS;
+    size_t affordable = settings->memory ? settings->memory / FK__MIN_BUDGET : FK__MAX_WORKERS;
     if (!settings->workers)
         settings->workers = (int)MIN((size_t)machine.cpus, affordable);
 
@@ -93,16 +104,26 @@ static int complete(fk__settings *settings)
     return *error ? -EINVAL : 0;
 }
 
-int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv)
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
+                      const char *config_text)
 {
     *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY };
     int err = read_flags(settings, server, argc, argv);
     if (err || settings->help || settings->version)
         return err;
     err = fk__options_read_variables(&settings->options);
+    if (!err && settings->config_path)
+        err = fk__config_read(&settings->config, &settings->options, server, settings->config_path,
+                              config_text);
     if (!err)
         err = fk__options_read_presets(&settings->options);
     return err ? err : complete(settings);
+}
+
+void fk__settings_free(fk__settings *settings)
+{
+    fk__config_free(&settings->config);
+    fk__options_free(&settings->options);
 }
 
 size_t fk__settings_worker_memory(const fk__settings *settings)

@@ -2,14 +2,14 @@
 #ifndef MASTER_SETTINGS_H
 #define MASTER_SETTINGS_H
 
-#include "master/options.h"
+#include "master/config.h"
 
 #include <fyke/server.h>
 
 #include <limits.h>
 
 enum { FK__LEAST_LOADED, FK__ROUND_ROBIN, FK__SOURCE_HASH };
-enum { FK__INHERITED_PRIORITY = INT_MIN };
+enum { FK__INHERITED_PRIORITY = INT_MIN, FK__MAX_WORKERS = 1024 };
 
 typedef struct {
     fk_option_list listen;
@@ -22,16 +22,21 @@ typedef struct {
     const char *pid_file;
     bool pin_cpus;
     int priority;
-    bool help, version;
+    const char *config_path;
+    bool check, help, version;
 
     fk__options options; /* these and the server's own */
+    fk__config config;
 } fk__settings;
 
 /*
  * Reads every source and works out the defaults, unless a flag asks for help or the version.
- * Returns 0, -ENOMEM, or -EINVAL with a message in options.error. Free `options` in any case.
+ * `config_text`, unless NULL, stands in for the file's. Returns 0, -ENOMEM, or -EINVAL with a
+ * message in options.error. Free the settings in any case.
  */
-int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv);
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
+                      const char *config_text);
+void fk__settings_free(fk__settings *settings);
 
 /* The budget of one worker's pool. */
 size_t fk__settings_worker_memory(const fk__settings *settings);

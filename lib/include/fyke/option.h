@@ -1,4 +1,7 @@
-/* Options. One row gives a server a flag, --some-name, a variable, FYKE_SOME_NAME, and help. */
+/*
+ * Options. One row gives a server a flag, --some-name, a variable, FYKE_SOME_NAME, a key in the
+ * configuration file, some-name, and help.
+ */
 #ifndef FYKE_OPTION_H
 #define FYKE_OPTION_H
 
@@ -16,9 +19,17 @@ typedef struct {
     size_t count;
 } fk_option_list;
 
+/* In the configuration file, a relative path starts at the file's own folder. */
+typedef enum {
+    FK_NO_PATH,
+    FK_FILE_PATH,
+    FK_SOCKET_PATH, /* what follows "unix:", if the value starts so */
+} fk_option_path;
+
 /*
- * A flag wins over the variable, and the variable over the preset; an empty variable is unset. With
- * none of the three, the place keeps what it held. Texts and lists last until fk_serve() returns.
+ * A flag wins over the variable, that over the file, and that over the preset; an empty variable is
+ * unset. With none of them, the place keeps what it held. Texts and lists last until fk_serve()
+ * returns.
  */
 typedef struct {
     const char *name;   /* without the dashes; NULL ends a table */
@@ -38,6 +49,7 @@ typedef struct {
     const char *const *choices; /* ends with NULL */
     int64_t min, max;           /* for an integer, size or time; a max of 0 is the type's own */
     bool secret;                /* no error repeats the value */
+    fk_option_path path;        /* for a text or list */
 
     /* Sees each value first. Returns NULL, or what it expected, such as "a redis:// URL". */
     const char *(*check)(const char *text);
@@ -45,6 +57,26 @@ typedef struct {
 
 /* A table of options. It lasts as long as its block. */
 #define FK_OPTIONS(...) ((const fk_option[]){ __VA_ARGS__, { .name = NULL } })
+
+/* The lines under one heading of the configuration file, such as [token ci]. */
+typedef struct fk_section fk_section;
+
+typedef struct {
+    const char *name; /* the heading's first word, in lower case; NULL ends a table */
+
+    /*
+     * Called for each such section, in the file's order and before the other options are complete,
+     * with the server's `arg`. `label`, the rest of the heading, is unique, not empty, and lasts as
+     * the texts do. Returns NULL, or an objection to follow the heading, such as "needs a token".
+     */
+    const char *(*on_section)(fk_section *section, const char *label, void *arg);
+} fk_section_kind;
+
+/*
+ * Call it once in on_section: fills the rows' places from the section's keys, then from the
+ * presets. Returns 0 or -errno; after a failure, the server reports it whatever the hook returns.
+ */
+int fk_section_read(fk_section *section, const fk_option *rows);
 
 #ifdef __cplusplus
 }

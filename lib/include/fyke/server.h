@@ -21,8 +21,9 @@ typedef struct {
     fk_socket_options socket;
     int backlog;
 
-    const fk_listener *listeners; /* further ones, up to the first whose address is NULL */
-    const fk_option *options;     /* rows beside the standard ones */
+    const fk_listener *listeners;    /* further ones, up to the first whose address is NULL */
+    const fk_option *options;        /* rows beside the standard ones */
+    const fk_section_kind *sections; /* of the configuration file; may be NULL */
 
     const char *name;     /* in help, errors and process titles; the program's own by default */
     const char *command;  /* a subcommand such as "serve": help shows it, and argv[1] may be it */
