@@ -3,10 +3,12 @@
 
 #include <fyke/log.h>
 
+#include <bsd/string.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -18,6 +20,68 @@
 
 enum { CANNOT_RUN = 127 };
 
+struct bequest {
+    pid_t pid;
+    fk_time started_at, stop_timeout;
+    char name[sizeof((fk__companion){ 0 }).name];
+};
+
+int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user)
+{
+    size_t size;
+    char *command;
+    FILE *stream = open_memstream(&command, &size);
+    if (!stream)
+        return -ENOMEM;
+    fputs(config->folder ? config->folder : "", stream);
+    for (const char *const *word = config->argv; *word; word++)
+        fprintf(stream, "\n%zu %s", strlen(*word), *word);
+    if (fclose(stream) != 0) {
+        free(command);
+        return -ENOMEM;
+    }
+
+    *companion = (fk__companion){ .config = *config, .user = user, .command = command };
+    strlcpy(companion->name, config->name ? config->name : config->argv[0], sizeof companion->name);
+    return 0;
+}
+
+int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate)
+{
+    struct bequest bequest = { companion->pid, companion->started_at,
+                               companion->config.stop_timeout, "" };
+    strlcpy(bequest.name, companion->name, sizeof bequest.name);
+    return !companion->pid || fk__estate_add(estate, FK__RECORD_COMPANION, companion->command,
+                                             FK__NO_FDS, &bequest, sizeof bequest)
+               ? 0
+               : -ENOMEM;
+}
+
+int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record)
+{
+    const struct bequest *bequest = (const void *)record->data;
+    if (wanted->command && strcmp(wanted->command, record->name) == 0) {
+        wanted->pid = bequest->pid;
+        wanted->started_at = bequest->started_at;
+        return 0;
+    }
+    *former = (fk__companion){ .config.stop_timeout = bequest->stop_timeout,
+                               .command = strdup(record->name),
+                               .pid = bequest->pid };
+    strlcpy(former->name, bequest->name, sizeof former->name);
+    return former->command ? 0 : -ENOMEM;
+}
+
+/* The folder comes first: the user may have no right to the path that leads there. */
+static int settle_in(const fk__companion *companion)
+{
+    const char *folder = companion->config.folder;
+    if (!folder || chdir(folder) == 0)
+        return fk__user_become(companion->user);
+    fk_log(FK_LOG_ERROR, "cannot run %s in %s: %s", companion->name, folder, strerror(errno));
+    return -errno;
+}
+
 static void reset_signals(void)
 {
     sigset_t none;
@@ -28,11 +92,14 @@ static void reset_signals(void)
 }
 
 /* In a session of its own, Ctrl-C cannot end it while the workers still need it. */
-static _Noreturn void become_companion(const char *const *argv, pid_t master)
+static _Noreturn void become_companion(const fk__companion *companion, pid_t master)
 {
+    const char *const *argv = companion->config.argv;
     setsid();
     reset_signals();
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (settle_in(companion) < 0)
+        _exit(CANNOT_RUN);
+    prctl(PR_SET_PDEATHSIG, SIGTERM); /* after the change of user, which clears it */
     if (getppid() != master)
         _exit(CANNOT_RUN);
 
@@ -54,9 +121,9 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
     pid_t master = getpid();
     pid_t pid = fork();
     if (pid == 0)
-        become_companion(companion->config.argv, master);
+        become_companion(companion, master);
     if (pid < 0) {
-        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->config.name, strerror(errno));
+        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->name, strerror(errno));
         companion->failed = true;
         fk__backoff_note(&companion->backoff, now, 0);
         return companion->backoff.not_before;
@@ -77,7 +144,7 @@ int fk__companion_poll(fk__companion *companion, fk_time now)
     fk_time timeout = config->start_timeout ? config->start_timeout : DEFAULT_START_TIMEOUT;
     if (!companion->pid || now - companion->started_at < timeout)
         return -EAGAIN;
-    fk_log(FK_LOG_ERROR, "%s was not ready after %g s", config->name, (double)timeout / 1e9);
+    fk_log(FK_LOG_ERROR, "%s was not ready after %g s", companion->name, (double)timeout / 1e9);
     return -ESRCH;
 }
 
@@ -107,7 +174,7 @@ void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time
     char fate[FK__FATE_SIZE];
     bool obeyed = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
     fk_log(companion->kill_at && obeyed ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
-           companion->config.name, pid, fk__child_fate(status, fate));
+           companion->name, pid, fk__child_fate(status, fate));
     kill(-pid, SIGKILL); /* whatever it left in its group */
     companion->pid = 0;
     companion->failed = true;

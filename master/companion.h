@@ -3,17 +3,31 @@
 #define MASTER_COMPANION_H
 
 #include "master/child.h"
+#include "master/estate.h"
+#include "master/user.h"
 
 #include <fyke/server.h>
 
 typedef struct {
     fk_companion config;
+    const fk__user *user;
+    char name[64];
+    char *command;      /* its folder and arguments, by which an heir knows it; free it */
     pid_t pid;          /* 0 while it is not running */
     fk_time started_at; /* its latest start */
     fk_time kill_at;    /* set once it is asked to stop */
     fk__backoff backoff;
     bool failed; /* it has died, or could not be started */
 } fk__companion;
+
+/* Returns 0 or -ENOMEM. */
+int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user);
+
+/* Adds a record if it runs. Returns 0 or -ENOMEM. */
+int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate);
+
+/* Makes the record's process `wanted` if it is the same, or else `former`. Returns 0 or -ENOMEM. */
+int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record);
 
 /* Starts it unless it runs. Returns when to call again, or FK_NEVER. */
 fk_time fk__companion_keep_running(fk__companion *companion, fk_time now);

@@ -1,21 +1,16 @@
 /* Supervision: keeping a worker in every seat. */
 #include "master/crew.h"
 
+#include "master/dispatch.h"
+
 #include <fyke/log.h>
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
-int fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint)
+void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count)
 {
-    int count = blueprint->settings->workers;
-    *crew = (fk__crew){ .loop = loop,
-                        .blueprint = blueprint,
-                        .seats = calloc((size_t)count, sizeof(fk__seat)),
-                        .seat_count = count };
+    *crew = (fk__crew){ .loop = loop, .blueprint = blueprint, .seat_count = seat_count };
     TAILQ_INIT(&crew->members);
-    return crew->seats ? 0 : -ENOMEM;
 }
 
 void fk__crew_free(fk__crew *crew)
@@ -23,7 +18,90 @@ void fk__crew_free(fk__crew *crew)
     fk__member *member, *next;
     TAILQ_FOREACH_SAFE (member, &crew->members, link, next)
         fk__member_free(member);
-    free(crew->seats);
+}
+
+int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate)
+{
+    const fk__member *member;
+    int err = 0;
+    TAILQ_FOREACH (member, &crew->members, link)
+        err = err ? err : fk__member_bequeath(member, estate);
+    return err;
+}
+
+/* Of two that serve in one seat, the later has only just got ready. */
+static void seat_again(fk__crew *crew, fk__member *member)
+{
+    fk__seat *seat = &crew->seats[member->seat];
+    if (member->state == FK__STARTING ||
+        (seat->holder && seat->holder->ready_at < member->ready_at)) {
+        seat->successor = member;
+        return;
+    }
+    if (seat->holder)
+        seat->successor = seat->holder;
+    seat->holder = member;
+}
+
+int fk__crew_inherit(fk__crew *crew, const fk__estate *estate)
+{
+    FK__EACH_RECORD (record, estate, FK__RECORD_WORKER) {
+        fk__member *member;
+        int err = fk__member_inherit(&member, crew->loop, record);
+        if (member)
+            TAILQ_INSERT_TAIL(&crew->members, member, link);
+        if (err || !member)
+            return err;
+        if (member->state < FK__DISMISSED)
+            seat_again(crew, member);
+    }
+    return 0;
+}
+
+static bool is_veteran(const fk__crew *crew, const fk__member *member)
+{
+    return member->generation != crew->blueprint->generation;
+}
+
+void fk__crew_renew(fk__crew *crew)
+{
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        member->outdated |= is_veteran(crew, member);
+}
+
+bool fk__crew_is_renewed(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (!crew->seats[i].holder || is_veteran(crew, crew->seats[i].holder))
+            return false;
+    return true;
+}
+
+bool fk__crew_has_veterans(const fk__crew *crew)
+{
+    const fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        if (member->state != FK__DEAD && is_veteran(crew, member))
+            return true;
+    return false;
+}
+
+void fk__crew_resize(fk__crew *crew)
+{
+    const fk__settings *settings = crew->blueprint->settings;
+    crew->unbalanced |= settings->workers > crew->seat_count;
+    crew->seat_count = settings->workers;
+    for (int i = crew->seat_count; i < FK__MAX_WORKERS; i++)
+        crew->seats[i] = (fk__seat){ 0 };
+
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link) {
+        if (member->seat >= crew->seat_count)
+            fk__member_retire(member, settings->drain_timeout);
+        else if (member->state < FK__DISMISSED)
+            fk__member_set_budget(member, fk__settings_worker_memory(settings));
+    }
 }
 
 static void promote_successor(const fk__crew *crew, fk__seat *seat)
@@ -38,12 +116,18 @@ static void promote_successor(const fk__crew *crew, fk__seat *seat)
     seat->successor = NULL;
 }
 
+static bool is_replacing(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (crew->seats[i].holder && crew->seats[i].successor)
+            return true;
+    return false;
+}
+
 static fk_time fill_seat(fk__crew *crew, int index)
 {
     fk__seat *seat = &crew->seats[index];
-    if (seat->successor && seat->successor->state == FK__SERVING)
-        promote_successor(crew, seat);
-    if (seat->successor || (seat->holder && !seat->holder->outdated))
+    if (seat->successor || (seat->holder && (!seat->holder->outdated || is_replacing(crew))))
         return FK_NEVER;
 
     fk_time now = fk_loop_now(crew->loop);
@@ -55,12 +139,21 @@ static fk_time fill_seat(fk__crew *crew, int index)
         return FK_NEVER;
     }
     crew->failures++;
+    crew->failed_starts++;
     fk__backoff_note(&seat->backoff, now, 0);
     return seat->backoff.not_before;
 }
 
 fk_time fk__crew_fill_seats(fk__crew *crew)
 {
+    for (int i = 0; i < crew->seat_count; i++)
+        if (crew->seats[i].successor && crew->seats[i].successor->state == FK__SERVING)
+            promote_successor(crew, &crew->seats[i]);
+    if (crew->unbalanced && fk__crew_is_complete(crew)) {
+        fk__dispatch_rebalance(&crew->members, crew->blueprint->settings->dispatch);
+        crew->unbalanced = false;
+    }
+
     fk_time next = FK_NEVER;
     unsigned failures = crew->failures;
     for (int i = 0; i < crew->seat_count; i++) {
@@ -104,6 +197,7 @@ static void vacate(fk__crew *crew, const fk__member *member)
     fk_time now = fk_loop_now(crew->loop);
     fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
     crew->failures++;
+    crew->failed_starts += !member->ready_at && !is_veteran(crew, member);
 }
 
 void fk__crew_reap(fk__crew *crew, pid_t pid, int status)

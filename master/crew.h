@@ -15,14 +15,30 @@ typedef struct {
     fk_loop *loop;
     fk__blueprint *blueprint;
     fk__members members; /* those that have left their seats too */
-    fk__seat *seats;
-    int seat_count;
-    unsigned failures; /* deaths and failed starts so far */
+    fk__seat seats[FK__MAX_WORKERS];
+    int seat_count;         /* workers beyond it stay until fk__crew_resize() */
+    bool unbalanced;        /* connections are to be spread, once every seat is filled */
+    unsigned failures;      /* deaths and failed starts so far */
+    unsigned failed_starts; /* of this generation's workers */
 } fk__crew;
 
-/* Returns 0 or -ENOMEM. A zeroed crew may be freed too. */
-int fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint);
+/* A zeroed crew may be freed too. */
+void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count);
 void fk__crew_free(fk__crew *crew);
+
+/* Across an exec. Return 0 or -errno. */
+int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate);
+int fk__crew_inherit(fk__crew *crew, const fk__estate *estate);
+
+/* Has the workers of other generations replaced, one at a time. */
+void fk__crew_renew(fk__crew *crew);
+
+/* Whether every seat has a worker of this generation, and whether any other is still alive. */
+bool fk__crew_is_renewed(const fk__crew *crew);
+bool fk__crew_has_veterans(const fk__crew *crew);
+
+/* Goes to the number of workers in the settings, and shares the memory out among them. */
+void fk__crew_resize(fk__crew *crew);
 
 /* Starts and replaces workers, between turns. Returns when it next has to, or FK_NEVER. */
 fk_time fk__crew_fill_seats(fk__crew *crew);

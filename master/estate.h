@@ -28,7 +28,7 @@ typedef enum {
     FK__RECORD_LISTENER,
     FK__RECORD_WORKER,
     FK__RECORD_COMPANION,
-    FK__RECORD_WAITING, /* a socket that holds connections which no worker had room for */
+    FK__RECORD_WAITING, /* a connection that no worker had room for */
 } fk__record_kind;
 
 enum { FK__RECORD_FDS = 4 };
@@ -61,9 +61,11 @@ fk__record *fk__estate_add(fk__estate *estate, fk__record_kind kind, const char 
 fk__record *fk__estate_first(const fk__estate *estate, fk__record_kind kind);
 fk__record *fk__estate_next(const fk__record *record);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `record`
 #define FK__EACH_RECORD(record, estate, kind)                                                      \
     for (fk__record *record = fk__estate_first(estate, kind); record;                              \
          record = fk__estate_next(record))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Finds a record by its name and claims it, or returns NULL. */
 fk__record *fk__estate_claim(fk__estate *estate, fk__record_kind kind, const char *name);

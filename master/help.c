@@ -74,6 +74,8 @@ void fk__help_print(const char *name, const fk_server *server, const fk__options
         if (options->entries[i].row.help)
             print_row(&options->entries[i].row);
     puts("\nEach setting is also a variable: --drain-timeout is FYKE_DRAIN_TIMEOUT.\n"
+         "In the file it is a line: drain-timeout = 30s.\n"
+         "HUP reloads the file and the program; TTIN adds a worker and TTOU removes one.\n"
          "TERM or INT lets connections finish, then exits; a second one stops at once.");
     if (server->examples)
         printf("\n%s", server->examples);

@@ -5,6 +5,10 @@
  */
 #include "master/master.h"
 
+#include "master/reload.h"
+#include "master/scale.h"
+#include "master/state.h"
+
 #include <fyke/log.h>
 
 #include <errno.h>
@@ -36,6 +40,8 @@ static void reap(fk_master *master)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         fk__crew_reap(&master->crew, pid, status);
         fk__companion_reap(&master->companion, pid, status, fk_loop_now(master->loop));
+        fk__companion_reap(&master->former_companion, pid, status, fk_loop_now(master->loop));
+        fk__trial_reap(&master->trial, pid, status);
     }
 }
 
@@ -47,8 +53,10 @@ static void on_signal(void *arg, int number)
     else if (number == SIGTERM || number == SIGINT)
         fk_log(FK_LOG_INFO, "SIG%s: %s", sigabbrev_np(number),
                master->stop_requests++ ? "stopping at once" : "draining");
+    else if (number == SIGHUP)
+        master->ledger.reload_wanted = true;
     else
-        fk_log(FK_LOG_WARN, "SIG%s is ignored", sigabbrev_np(number));
+        master->ledger.workers_to_add += number == SIGTTIN ? 1 : -1;
 }
 
 static void wake_by(fk_master *master, fk_time time)
@@ -67,6 +75,7 @@ static void keep_serving(fk_master *master, fk_time now)
 
 static fk__phase begin_drain(fk_master *master, fk_time now)
 {
+    fk__trial_kill(&master->trial);
     master->drain_deadline = fk_time_after(now, master->settings.drain_timeout);
     return master->phase == FK__RUNNING ? FK__CLEARING_BACKLOG : FK__STOPPING_WORKERS;
 }
@@ -96,12 +105,9 @@ static fk__phase await_companion(fk_master *master, fk_time now)
 static void announce(fk_master *master)
 {
     const fk_server *server = master->server;
-    char text[FK_ADDRESS_TEXT_SIZE];
     if (server->on_ready)
         server->on_ready(master, server->arg);
-    for (size_t i = 0; i < master->endpoints.count; i++)
-        fk_log(FK_LOG_INFO, "listening on %s",
-               fk_address_format(&master->endpoints.items[i].address, text));
+    fk__endpoints_announce(&master->endpoints);
 }
 
 static fk__phase await_workers(fk_master *master, fk_time now)
@@ -113,6 +119,8 @@ static fk__phase await_workers(fk_master *master, fk_time now)
     keep_serving(master, now);
     if (!fk__crew_is_complete(&master->crew))
         return FK__AWAITING_WORKERS;
+    if (fk__is_trial(master))
+        return begin_drain(master, now);
     announce(master);
     return FK__RUNNING;
 }
@@ -121,7 +129,13 @@ static fk__phase run(fk_master *master, fk_time now)
 {
     if (master->stop_requests)
         return begin_drain(master, now);
+    if (master->reload == FK__SETTLED)
+        fk__scale(master);
     keep_serving(master, now);
+    wake_by(master, fk__reload_advance(master, now));
+    fk__endpoints_close_removed(&master->endpoints);
+    if (master->reload == FK__SETTLED && !fk__crew_has_veterans(&master->crew))
+        wake_by(master, fk__companion_stop(&master->former_companion, now, false));
     return FK__RUNNING;
 }
 
@@ -171,7 +185,9 @@ static fk__phase stop_workers(fk_master *master, fk_time now)
 static fk__phase stop_companion(fk_master *master, fk_time now)
 {
     wake_by(master, fk__companion_stop(&master->companion, now, master->stop_requests > 1));
-    return master->companion.pid ? FK__STOPPING_COMPANION : FK__FINISHED;
+    wake_by(master, fk__companion_stop(&master->former_companion, now, master->stop_requests > 1));
+    bool any_alive = master->companion.pid || master->former_companion.pid || master->trial.pid;
+    return any_alive ? FK__STOPPING_COMPANION : FK__FINISHED;
 }
 
 static void take_step(fk_master *master)
@@ -197,16 +213,26 @@ static int prepare(fk_master *master)
     int err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
     for (int i = 0; i < SIGNAL_COUNT && !err; i++)
         err = fk_loop_on_signal(master->loop, handled_signals[i], on_signal, master);
+    fk__crew_init(&master->crew, master->loop, &master->blueprint,
+                  fk__is_trial(master) ? 1 : master->settings.workers);
     if (!err)
-        err = fk__crew_init(&master->crew, master->loop, &master->blueprint);
-    if (err)
+        err = fk__reload_take_over(master);
+    if (err) {
         fk_log(FK_LOG_ERROR, "cannot start the master: %s", fk__spawn_failure(err));
-    return err ? err : fk__endpoints_open(&master->endpoints, master->loop, &master->dispatcher);
+        return err;
+    }
+
+    reap(master); /* A SIGCHLD from before the exec was lost when its action was reset. */
+    if (master->start != FK__FRESH || master->settings.check)
+        return 0;
+    return fk__endpoints_settle(&master->endpoints, master->loop, &master->dispatcher);
 }
 
 int fk__master_run(fk_master *master)
 {
     master->failed = prepare(master) < 0;
+    if (master->failed && master->start == FK__RELOAD)
+        fk__reload_give_up(master);
     if (master->failed)
         master->phase = FK__FINISHED;
     while (master->phase != FK__FINISHED)

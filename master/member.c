@@ -17,7 +17,7 @@
 static void hear(fk__member *member, fk__control_type type)
 {
     if (type == FK__CONTROL_RETIRE) {
-        member->outdated = true;
+        member->outdated = member->wants_to_retire = true;
         return;
     }
     if (member->state == FK__STARTING) {
@@ -72,19 +72,34 @@ static void end_overdue_drain(void *member)
     fk__member_kill(member, "it did not exit after --drain-timeout");
 }
 
-int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_control)
+static void expect_exit(fk__member *member, fk_time deadline)
+{
+    member->draining = true;
+    member->exit_by = deadline;
+    fk_timer_start(member->loop, &member->drain_deadline,
+                   MAX(0, deadline - fk_loop_now(member->loop)));
+}
+
+static fk__member *allocate(fk_loop *loop)
 {
     fk__member *member = malloc(sizeof *member);
+    if (member)
+        *member = (fk__member){
+            .loop = loop,
+            .control = { .ready = read_control, .arg = member, .fd = -1 },
+            .arena_fd = -1,
+            .watchdog = { .run = check_heartbeat, .arg = member },
+            .drain_deadline = { .run = end_overdue_drain, .arg = member },
+            .probed = true,
+        };
+    return member;
+}
+
+int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_control)
+{
+    fk__member *member = allocate(loop);
     if (!member)
         return -ENOMEM;
-    *member = (fk__member){
-        .loop = loop,
-        .control = { .ready = read_control, .arg = member, .fd = -1 },
-        .arena_fd = -1,
-        .watchdog = { .run = check_heartbeat, .arg = member },
-        .drain_deadline = { .run = end_overdue_drain, .arg = member },
-        .probed = true,
-    };
 
     int err = fk__queue_open(&member->queue, loop);
     if (!err)
@@ -100,6 +115,74 @@ int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_c
     else
         *out = member;
     return err;
+}
+
+/* A dead one has only its queue left. */
+enum { NEAR_END, FAR_END, CONTROL, ARENA, DESCRIPTORS };
+
+struct bequest {
+    int seat;
+    pid_t pid;
+    uint32_t generation;
+    fk__member_state state;
+    fk_time ready_at, exit_by, watchdog_timeout, silence;
+    uint64_t handed;
+    bool available, wants_to_retire, draining, probed;
+};
+
+int fk__member_bequeath(const fk__member *member, fk__estate *estate)
+{
+    struct bequest bequest = { .seat = member->seat,
+                               .pid = member->pid,
+                               .generation = member->generation,
+                               .state = member->state,
+                               .ready_at = member->ready_at,
+                               .exit_by = member->exit_by,
+                               .watchdog_timeout = member->watchdog_timeout,
+                               .silence = member->silence,
+                               .handed = member->queue.handed,
+                               .available = member->available,
+                               .wants_to_retire = member->wants_to_retire,
+                               .draining = member->draining,
+                               .probed = member->probed };
+    fk__record_fds fds = { member->state == FK__DEAD ? CONTROL : DESCRIPTORS,
+                           { member->queue.near_end.fd, member->queue.far_end, member->control.fd,
+                             member->arena_fd } };
+    return fk__estate_add(estate, FK__RECORD_WORKER, "", fds, &bequest, sizeof bequest) ? 0
+                                                                                        : -ENOMEM;
+}
+
+static int resume_watching(fk__member *member, const struct bequest *bequest, const int *fds)
+{
+    member->control.fd = fds[CONTROL];
+    member->arena_fd = fds[ARENA];
+    if (member->state < FK__DISMISSED)
+        fk__member_attach(member, member->pid, bequest->watchdog_timeout);
+    if (bequest->draining)
+        expect_exit(member, bequest->exit_by);
+    int err = fk__arena_view(member->arena_fd, &member->arena);
+    return err ? err : fk_watch_set(member->loop, &member->control, FK_READABLE);
+}
+
+int fk__member_inherit(fk__member **out, fk_loop *loop, const fk__record *record)
+{
+    const struct bequest *bequest = (const void *)record->data;
+    const int *fds = record->fds.at;
+    fk__member *member = *out = allocate(loop);
+    if (!member)
+        return -ENOMEM;
+    member->seat = bequest->seat;
+    member->pid = bequest->pid;
+    member->generation = bequest->generation;
+    member->state = bequest->state;
+    member->ready_at = bequest->ready_at;
+    member->silence = bequest->silence;
+    member->available = bequest->available;
+    member->outdated = member->wants_to_retire = bequest->wants_to_retire;
+    member->probed = bequest->probed;
+
+    int err = fk__queue_adopt(&member->queue, loop, fds[NEAR_END], fds[FAR_END], bequest->handed);
+    return err || member->state == FK__DEAD ? err : resume_watching(member, bequest, fds);
 }
 
 void fk__member_bury(fk__member *member)
@@ -143,18 +226,25 @@ void fk__member_check_queue(fk__member *member)
     }
 }
 
+void fk__member_set_budget(const fk__member *member, size_t bytes)
+{
+    fk__control_send(member->control.fd,
+                     (fk__control){ .type = FK__CONTROL_BUDGET, .count = bytes });
+}
+
 static void send_away(fk__member *member, fk__control_type how, fk_time timeout)
 {
     if (member->draining || member->state == FK__DEAD)
         return;
-    member->draining = true;
     fk__control_send(member->control.fd, (fk__control){ .type = how, .timeout = timeout });
-    fk_timer_start(member->loop, &member->drain_deadline, fk_time_after(timeout, EXIT_GRACE));
+    expect_exit(member,
+                fk_time_after(fk_loop_now(member->loop), fk_time_after(timeout, EXIT_GRACE)));
     kill(member->pid, SIGCONT); /* A stopped worker could not finish its connections. */
 }
 
 void fk__member_drain(fk__member *member, fk_time timeout)
 {
+    fk__queue_refuse_returns(&member->queue);
     send_away(member, FK__CONTROL_DRAIN, timeout);
 }
 

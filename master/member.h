@@ -3,6 +3,7 @@
 #ifndef MASTER_MEMBER_H
 #define MASTER_MEMBER_H
 
+#include "master/estate.h"
 #include "master/queue.h"
 #include "shm/arena.h"
 
@@ -21,6 +22,7 @@ typedef struct fk__member {
     fk_loop *loop;
     int seat;
     pid_t pid;
+    uint32_t generation;
     fk__member_state state;
     fk_time ready_at;
 
@@ -34,7 +36,9 @@ typedef struct fk__member {
 
     bool available; /* connections may go to it; otherwise those in its queue are taken back */
     bool outdated;  /* it is to make way for a successor, once that is ready */
+    bool wants_to_retire;
     bool draining;
+    fk_time exit_by; /* if it is draining */
 
     fk_timer watchdog, drain_deadline;
     fk_time watchdog_timeout;
@@ -52,11 +56,20 @@ typedef TAILQ_HEAD(fk__members, fk__member) fk__members;
 int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_control);
 void fk__member_free(fk__member *member);
 
+/* Adds its record. Returns 0 or -ENOMEM. */
+int fk__member_bequeath(const fk__member *member, fk__estate *estate);
+
+/* Makes a member from such a record. Returns 0 or -errno; *out, unless NULL, is to be freed. */
+int fk__member_inherit(fk__member **out, fk_loop *loop, const fk__record *record);
+
 /* Starts to watch over the process. A timeout of 0 is no watchdog. */
 void fk__member_attach(fk__member *member, pid_t pid, fk_time watchdog_timeout);
 
 /* Sets a worker whose queue has stalled aside, until it answers. */
 void fk__member_check_queue(fk__member *member);
+
+/* Gives its pool another budget. */
+void fk__member_set_budget(const fk__member *member, size_t bytes);
 
 /* Has it finish its connections, and those still to come, within `timeout`. */
 void fk__member_drain(fk__member *member, fk_time timeout);

@@ -5,7 +5,7 @@
 #include "shm/arena.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -44,6 +44,8 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
           .choices = levels },
         { "pid-file", "Keep the master's process id in this file.", "FILE",
           .text = &settings->pid_file, .path = FK_FILE_PATH },
+        { "user", "Run the workers as this user; the master must be root.", "NAME",
+          .text = &settings->user_name },
         { "pin-cpus", "Tie each worker to one CPU.", .on = &settings->pin_cpus },
         { "priority", "The workers' nice value, from -20 (first in line) to 19.",
           .integer = &settings->priority, .min = -20, .max = 19 },
@@ -84,8 +86,20 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
     return settings->help ? 0 : fk__options_read_flags(options, argc - skipped, argv + skipped);
 }
 
+static int find_user(fk__settings *settings)
+{
+    const char *name = settings->user_name;
+    int err = name ? fk__user_find(&settings->user, name) : 0;
+    if (err == -ENOENT)
+        return fk__options_refuse(&settings->options, "--user: there is no user '%s'", name);
+    if (err == -EPERM)
+        return fk__options_refuse(&settings->options, "--user: only root can run as '%s'", name);
+    return err;
+}
+
 static int complete(fk__settings *settings)
 {
+    settings->workers_configured = settings->workers;
     fk__capacity machine = fk__machine_capacity();
     size_t affordable = settings->memory ? settings->memory / FK__MIN_BUDGET : FK__MAX_WORKERS;
     if (!settings->workers)
@@ -95,13 +109,12 @@ static int complete(fk__settings *settings)
     if (!settings->memory)
         settings->memory = MAX(machine.memory / DEFAULT_SHARE_OF_MEMORY, least);
 
-    char *error = settings->options.error;
     if (settings->memory < least)
-        snprintf(error, sizeof settings->options.error, "--memory: %d workers need at least %zuM",
-                 settings->workers, least >> 20);
-    else if (settings->listen.count == 0)
-        snprintf(error, sizeof settings->options.error, "--listen is required");
-    return *error ? -EINVAL : 0;
+        return fk__options_refuse(&settings->options, "--memory: %d workers need at least %zuM",
+                                  settings->workers, least >> 20);
+    if (settings->listen.count == 0)
+        return fk__options_refuse(&settings->options, "--listen is required");
+    return find_user(settings);
 }
 
 int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
@@ -122,8 +135,14 @@ int fk__settings_read(fk__settings *settings, const fk_server *server, int argc,
 
 void fk__settings_free(fk__settings *settings)
 {
+    free(settings->user.groups);
     fk__config_free(&settings->config);
     fk__options_free(&settings->options);
+}
+
+bool fk__settings_afford(const fk__settings *settings, int workers)
+{
+    return workers > 0 && settings->memory >= (size_t)workers * FK__MIN_BUDGET;
 }
 
 size_t fk__settings_worker_memory(const fk__settings *settings)

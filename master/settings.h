@@ -3,6 +3,7 @@
 #define MASTER_SETTINGS_H
 
 #include "master/config.h"
+#include "master/user.h"
 
 #include <fyke/server.h>
 
@@ -13,7 +14,8 @@ enum { FK__INHERITED_PRIORITY = INT_MIN, FK__MAX_WORKERS = 1024 };
 
 typedef struct {
     fk_option_list listen;
-    int workers;
+    int workers;            /* now, which scaling changes */
+    int workers_configured; /* as given, or 0 */
     int dispatch;
     size_t memory;
     fk_time drain_timeout;
@@ -22,6 +24,8 @@ typedef struct {
     const char *pid_file;
     bool pin_cpus;
     int priority;
+    const char *user_name;
+    fk__user user;
     const char *config_path;
     bool check, help, version;
 
@@ -37,6 +41,9 @@ typedef struct {
 int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
                       const char *config_text);
 void fk__settings_free(fk__settings *settings);
+
+/* Whether the memory is enough for that many workers, and they are at least one. */
+bool fk__settings_afford(const fk__settings *settings, int workers);
 
 /* The budget of one worker's pool. */
 size_t fk__settings_worker_memory(const fk__settings *settings);

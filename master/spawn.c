@@ -64,7 +64,7 @@ static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
     fk__title_set(blueprint->name, "worker", number);
     unblock_child_signal();
     if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
-        schedule(blueprint->settings, seat) < 0)
+        schedule(blueprint->settings, seat) < 0 || fk__user_become(&blueprint->settings->user) < 0)
         return EXIT_FAILURE;
     return fk__worker_run(&blueprint->worker, fds);
 }
@@ -92,6 +92,7 @@ fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat)
         fk__member_new(&member, loop, fk__settings_worker_memory(blueprint->settings), &control);
     if (!err) {
         member->seat = seat;
+        member->generation = blueprint->generation;
         err = fork_worker(blueprint, member, control);
         if (!err)
             return member;

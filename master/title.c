@@ -1,17 +1,24 @@
 /* Process titles, by libbsd. */
 #include "master/title.h"
 
+#include <bsd/string.h>
 #include <bsd/unistd.h>
-#include <string.h>
+#include <limits.h>
 
 static char *title;
+static char program[PATH_MAX];
 static size_t program_length;
 
 void fk__title_init(int argc, char **argv)
 {
     title = argv[0];
-    program_length = strlen(title);
+    program_length = strlcpy(program, title, sizeof program);
     setproctitle_init(argc, argv, environ);
+}
+
+const char *fk__title_program(void)
+{
+    return program;
 }
 
 void fk__title_set(const char *name, const char *role, const char *detail)

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,24 +55,61 @@ static int make_with_parents(char *path)
     return 0;
 }
 
-static int make_and_open(struct folder *folder, char *path)
+static int make_and_open(char *path)
 {
     int err = make_with_parents(path);
 
     if (err)
         return err;
-    if (!realpath(path, folder->path))
-        return -errno;
-    folder->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return folder->fd < 0 ? -errno : 0;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
 }
 
-int folder_open(struct folder *folder, const char *given, const fk_address *address)
+/* Without making it: the nearest folder that exists decides. */
+static int foresee(const char *wanted)
+{
+    char buffer[PATH_MAX + sizeof "/."];
+    char *path = buffer;
+
+    snprintf(buffer, sizeof buffer, "%s/.", wanted);
+    while (access(path, W_OK | X_OK) < 0) {
+        if (errno != ENOENT || strcmp(path, ".") == 0)
+            return -errno;
+        path = dirname(path);
+    }
+    return 0;
+}
+
+static int find_path(struct folder *folder)
+{
+    char link[32];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder->fd);
+    return realpath(link, folder->path) ? 0 : -errno;
+}
+
+static int open_anew(struct folder *folder, fk_master *master, const char *name, char *path)
+{
+    if (fk_master_is_trial(master))
+        return foresee(path);
+    folder->fd = make_and_open(path);
+    return folder->fd < 0 ? folder->fd : fk_master_keep_descriptor(master, name, folder->fd);
+}
+
+int folder_open(struct folder *folder, fk_master *master, const char *given)
 {
     char path[PATH_MAX];
-    int len = given ? snprintf(path, sizeof path, "%s", given) : write_default_path(path, address);
-    int err = len < PATH_MAX ? make_and_open(folder, path) : -ENAMETOOLONG;
+    char name[sizeof "folder " + PATH_MAX];
+    int len = given ? snprintf(path, sizeof path, "%s", given)
+                    : write_default_path(path, fk_master_address(master, 0));
+    int err = len < PATH_MAX ? 0 : -ENAMETOOLONG;
 
+    snprintf(name, sizeof name, "folder %s", given ? path : "");
+    folder->fd = fk_master_kept_descriptor(master, name);
+    if (!err && folder->fd < 0)
+        err = open_anew(folder, master, name, path);
+    if (!err && folder->fd >= 0)
+        err = find_path(folder);
     if (err)
         fk_log(FK_LOG_ERROR, "cannot use the folder %s: %s; choose another with --data-dir", path,
                strerror(-err));

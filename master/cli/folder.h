@@ -2,19 +2,20 @@
 #ifndef MASTER_CLI_FOLDER_H
 #define MASTER_CLI_FOLDER_H
 
-#include <fyke/address.h>
+#include <fyke/server.h>
 
 #include <limits.h>
 
 struct folder {
     char path[PATH_MAX]; /* absolute */
-    int fd;
+    int fd;              /* negative in a trial, unless the running server has the folder */
 };
 
 /*
- * Opens `given`, or if that is NULL the address's own folder under the user's state folder. What it
- * has to create is private. Returns 0, or -errno having logged why.
+ * Opens `given`, or if that is NULL the first address's own folder under the user's state folder.
+ * What it has to create is private. A reload keeps the folder unless `given` changes. Returns 0, or
+ * -errno having logged why.
  */
-int folder_open(struct folder *folder, const char *given, const fk_address *address);
+int folder_open(struct folder *folder, fk_master *master, const char *given);
 
 #endif

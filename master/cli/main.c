@@ -37,13 +37,13 @@ static int on_bound(fk_master *master, void *arg)
     int err = share_scripts(master, gateway);
 
     if (!err && (!gateway->redis.url || !gateway->token))
-        err = folder_open(&own->folder, settings.data_dir, fk_master_address(master, 0));
+        err = folder_open(&own->folder, master, settings.data_dir);
     if (!err && !gateway->redis.url) {
         err = private_redis_add(&own->redis, master, &own->folder);
         gateway->redis.url = own->redis.url;
     }
     if (!err && !gateway->token) {
-        err = token_load(own->token, &own->folder);
+        err = token_load(own->token, master, &own->folder);
         gateway->token = own->token;
     }
     return err;

@@ -1,5 +1,7 @@
 #include "master/cli/private_redis.h"
 
+#include "master/cli/ownership.h"
+
 #include <fyke/log.h>
 
 #include <errno.h>
@@ -9,11 +11,11 @@
 
 #define SOCKET_NAME "redis.sock"
 
-/* Unlike flock(), this lock is the master's alone, so workers that outlive it are not in the way.
- */
-static int claim(const struct folder *folder)
+/* Unlike flock(), this lock is the master's alone: workers that outlive it are not in the way. */
+static int lock(fk_master *master, const struct folder *folder, const char *name)
 {
-    int fd = openat(folder->fd, "fyke.lock", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    int fd = openat(folder->fd, "fyke.lock",
+                    O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
     int err = fd < 0 || lockf(fd, F_TLOCK, 0) < 0 ? -errno : 0;
 
     if (err && fd >= 0) {
@@ -23,7 +25,26 @@ static int claim(const struct folder *folder)
     } else if (err) {
         fk_log(FK_LOG_ERROR, "cannot write in %s: %s", folder->path, strerror(-err));
     }
-    return err;
+    return err ? err : fk_master_keep_descriptor(master, name, fd);
+}
+
+/* After a reload the master has the lock already, and the socket is that of its own Redis. */
+static int claim(fk_master *master, const struct folder *folder)
+{
+    char name[sizeof "lock " + PATH_MAX];
+    uid_t uid;
+    gid_t gid;
+
+    snprintf(name, sizeof name, "lock %s", folder->path);
+    if (fk_master_kept_descriptor(master, name) >= 0)
+        return 0;
+    int err = lock(master, folder, name);
+    if (err)
+        return err;
+
+    /* An old Redis must not pass for the new one. */
+    unlinkat(folder->fd, SOCKET_NAME, 0);
+    return fk_master_user(master, &uid, &gid) ? ownership_give(folder, uid, gid) : 0;
 }
 
 static int send_ping(const char *url)
@@ -59,43 +80,35 @@ static bool is_ready(void *arg)
  * flock waits for the Redis of a master that was killed, which may still be writing. Each write is
  * on disk before it is acknowledged.
  */
-static void write_command(struct private_redis *redis, const struct folder *folder)
-{
-    /* clang-format off */
-    const char *const argv[] = {
-        "/usr/bin/flock", "--no-fork", redis->lock_path,
-        "redis-server",
-        "--dir", folder->path,
-        "--port", "0",
-        "--unixsocket", SOCKET_NAME,
-        "--unixsocketperm", "700",
-        "--appendonly", "yes",
-        "--appendfsync", "always",
-        "--save", "",
-        "--loglevel", "warning",
-        NULL,
-    };
-    /* clang-format on */
-
-    _Static_assert(sizeof argv <= sizeof redis->argv, "room for the command");
-    snprintf(redis->lock_path, sizeof redis->lock_path, "%s/redis.lock", folder->path);
-    memcpy(redis->argv, argv, sizeof argv);
-}
+/* clang-format off */
+static const char *const command[] = {
+    "/usr/bin/flock", "--no-fork", "redis.lock",
+    "redis-server",
+    "--port", "0",
+    "--unixsocket", SOCKET_NAME,
+    "--unixsocketperm", "700",
+    "--appendonly", "yes",
+    "--appendfsync", "always",
+    "--save", "",
+    "--loglevel", "warning",
+    NULL,
+};
+/* clang-format on */
 
 int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder)
 {
-    int err = claim(folder);
+    /* By way of the descriptor, since a socket's path has room for only 107 bytes. */
+    snprintf(redis->url, sizeof redis->url, "unix:/proc/self/fd/%d/" SOCKET_NAME, folder->fd);
+    if (fk_master_is_trial(master))
+        return 0;
+    int err = claim(master, folder);
     if (err)
         return err;
 
-    /* An old Redis must not pass for the new one. */
-    unlinkat(folder->fd, SOCKET_NAME, 0);
-    /* By way of the descriptor, since a socket's path has room for only 107 bytes. */
-    snprintf(redis->url, sizeof redis->url, "unix:/proc/self/fd/%d/" SOCKET_NAME, folder->fd);
     redis->probe = -1;
-    write_command(redis, folder);
     return fk_master_add_companion(master, &(fk_companion){ .name = "redis-server",
-                                                            .argv = redis->argv,
+                                                            .argv = command,
+                                                            .folder = folder->path,
                                                             .is_ready = is_ready,
                                                             .arg = redis });
 }

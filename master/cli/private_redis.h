@@ -8,14 +8,12 @@
 
 struct private_redis {
     char url[FK_ADDRESS_TEXT_SIZE];
-    char lock_path[PATH_MAX + sizeof "/redis.lock"];
-    const char *argv[32];
     int probe; /* a connection that awaits its PONG, or -1 */
 };
 
 /*
- * Claims the folder and has the master run Redis in it. Both structs must outlive the server.
- * Returns 0, or -errno having logged why.
+ * Claims the folder and has the master run Redis in it. Both structs must outlive the server. A
+ * trial only gets the URL. Returns 0, or -errno having logged why.
  */
 int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder);
 

@@ -36,13 +36,18 @@ static void trim(char *text)
     text[len] = '\0';
 }
 
-static int generate(char token[TOKEN_SIZE], int fd)
+static void invent(char token[TOKEN_SIZE])
 {
     static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
 
     for (size_t i = 0; i < GENERATED_LEN; i++)
         token[i] = letters[arc4random_uniform(sizeof letters - 1)];
     token[GENERATED_LEN] = '\0';
+}
+
+static int generate(char token[TOKEN_SIZE], int fd)
+{
+    invent(token);
     return dprintf(fd, "%s\n", token) < 0 || fsync(fd) < 0 ? -errno : 0;
 }
 
@@ -62,7 +67,7 @@ static int read_or_generate(char token[TOKEN_SIZE], int fd)
     return token_is_usable(token) ? 0 : -EILSEQ;
 }
 
-int token_load(char token[TOKEN_SIZE], const struct folder *folder)
+static int read_from(char token[TOKEN_SIZE], const struct folder *folder)
 {
     int fd = openat(folder->fd, "token", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     int err = fd < 0 ? -errno : read_or_generate(token, fd);
@@ -72,5 +77,24 @@ int token_load(char token[TOKEN_SIZE], const struct folder *folder)
     if (err)
         fk_log(FK_LOG_ERROR, "cannot keep a token in %s/token: %s", folder->path,
                err == -EILSEQ ? "the file is not one line of text" : strerror(-err));
+    return err;
+}
+
+int token_load(char token[TOKEN_SIZE], fk_master *master, const struct folder *folder)
+{
+    void *region;
+    int err = fk_master_shared_region(master, "token", TOKEN_SIZE, &region);
+    if (err)
+        return err;
+
+    const char *earlier = region;
+    if (*earlier)
+        snprintf(token, TOKEN_SIZE, "%.*s", TOKEN_SIZE - 1, earlier);
+    else if (fk_master_is_trial(master))
+        invent(token);
+    else
+        err = read_from(token, folder);
+    if (!err)
+        memcpy(region, token, TOKEN_SIZE);
     return err;
 }

@@ -11,7 +11,10 @@ enum { TOKEN_SIZE = 1024 };
 /* Whether an HTTP header can carry this token. */
 bool token_is_usable(const char *token);
 
-/* Reads the folder's token, making it first if need be. Returns 0, or -errno having logged why. */
-int token_load(char token[TOKEN_SIZE], const struct folder *folder);
+/*
+ * Gives the token that the server has had so far, or else the folder's, which is made if need be. A
+ * trial gets a throwaway. Returns 0, or -errno having logged why.
+ */
+int token_load(char token[TOKEN_SIZE], fk_master *master, const struct folder *folder);
 
 #endif

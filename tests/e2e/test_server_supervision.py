@@ -135,10 +135,13 @@ def test_a_stopped_worker_does_not_hold_up_the_drain(serve):
     assert "hook worker-stop" in server.log
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTTIN, signal.SIGTTOU])
-def test_other_signals_are_logged_and_harm_nobody(serve, number):
+@pytest.mark.parametrize(
+    "number, line",
+    [(signal.SIGHUP, "reload finished"), (signal.SIGTTIN, "scaling"), (signal.SIGTTOU, "scaling")],
+)
+def test_a_signal_to_the_whole_group_is_the_masters_alone(serve, number, line):
     server = serve(PUPPET, "--workers", 1)
     stream, worker = held_connection(server)
     os.killpg(server.pid, number)
-    server.wait_for_log(f"{number.name} is ignored")
+    server.wait_for_log(line)
     assert ask(stream) == worker

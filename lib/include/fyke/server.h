@@ -5,6 +5,8 @@
 #include <fyke/listener.h>
 #include <fyke/option.h>
 
+#include <sys/types.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -26,7 +28,7 @@ typedef struct {
     const fk_section_kind *sections; /* of the configuration file; may be NULL */
 
     const char *name;     /* in help, errors and process titles; the program's own by default */
-    const char *command;  /* a subcommand such as "serve": help shows it, and argv[1] may be it */
+    const char *command;  /* a subcommand such as "serve": argv[1] may be it, or "check" */
     const char *summary;  /* in help, above the options */
     const char *examples; /* in help, below them, as written */
     const char *version;  /* fyke's by default */
@@ -34,6 +36,7 @@ typedef struct {
     /*
      * Hooks, in the order of their calls. One that fails says why with fk_log() and returns -errno,
      * which stops the server. Workers inherit the memory and descriptors that the first two set up.
+     * A reload runs the program anew, and so these two: first in a trial, then in the master.
      */
     void *arg;
 
@@ -46,7 +49,7 @@ typedef struct {
     /* In each new worker, before its first connection. After start-up a failure is only a crash. */
     int (*on_worker_start)(fk_loop *loop, void *arg);
 
-    /* Every worker has started. Called once, before the addresses are logged. */
+    /* Every worker has started. Called before the addresses are logged; not at a reload. */
     void (*on_ready)(fk_master *master, void *arg);
 
     /*
@@ -70,12 +73,30 @@ int fk_serve(int argc, char **argv, const fk_server *server);
  */
 const fk_address *fk_master_address(const fk_master *master, size_t index);
 
-/* How many workers there are, and the budget of each one's pool. */
+/* How many workers there are, and the budget of each one's pool, until scaling changes them. */
 int fk_master_worker_count(const fk_master *master);
 size_t fk_master_worker_memory(const fk_master *master);
 
 /* How long connections get to finish, once their worker is told to go. */
 fk_time fk_master_drain_timeout(const fk_master *master);
+
+/*
+ * Whether this process only tries the settings, for --check or before a reload. It runs the hooks,
+ * but for on_ready, and one worker that gets no connection. It has regions of its own and starts no
+ * companion. A server may be running meanwhile, so the hooks must change nothing that it uses.
+ */
+bool fk_master_is_trial(const fk_master *master);
+
+/* Whether --user makes workers and the companion another user; if so, stores which. */
+bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid);
+
+/*
+ * A reload closes every descriptor above 2, but for those that on_configure or on_bound gave to the
+ * master under a name. It closes one of these when a reload has not asked for it again. A trial
+ * gets copies. Keeping returns 0, -EEXIST or -errno; asking returns the descriptor or -ENOENT.
+ */
+int fk_master_keep_descriptor(fk_master *master, const char *name, int fd);
+int fk_master_kept_descriptor(fk_master *master, const char *name);
 
 /*
  * In on_configure or on_bound: maps memory that all workers share. It starts zeroed, and outlives
@@ -88,11 +109,13 @@ int fk_master_shared_region(fk_master *master, const char *name, size_t size, vo
 /*
  * A program that the server needs, such as its database. It starts before the workers, is started
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
- * group of its own and no descriptor of ours but standard error, where its output goes.
+ * group of its own and no descriptor of ours but standard error, where its output goes. It runs
+ * on through a reload that asks for the same `argv` and `folder`.
  */
 typedef struct {
     const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
     const char *name;        /* in the log; argv[0] by default */
+    const char *folder;      /* where it runs, entered before --user applies; may be NULL */
 
     /* Polled in the master until the first true, so it must not block. NULL is always ready. */
     bool (*is_ready)(void *arg);

@@ -12,10 +12,11 @@ from typing import Any
 
 from .http import HttpConnection
 from .network import connect
-from .processes import children
+from .processes import children, command_line
 from .waiting import DEADLINE, wait_until
 
 LISTENING = re.compile(r'listening on ([^\s"]+)[\s"]')
+RELOADED = re.compile(r"\] reload (finished|failed: .*)\n")
 
 # The master replaces a worker that dies of one of these, so its exit status would not tell.
 FAULT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
@@ -58,8 +59,28 @@ class Server:
 
     @property
     def workers(self) -> list[int]:
-        """The pids of the children that run the master's own program."""
-        return [pid for pid in children(self.pid) if _program(pid) == _program(self.pid)]
+        """The pids of the children that have taken a worker's title."""
+        return [pid for pid in children(self.pid) if ": worker " in command_line(pid)]
+
+    def wait_for_workers(self, count: int) -> list[int]:
+        """Waits until there are that many, which is after those that were replaced have gone."""
+
+        def exactly() -> list[int] | None:
+            workers = self.workers
+            return workers if len(workers) == count else None
+
+        return wait_until(exactly, f"{count} workers")
+
+    def reload(self) -> str:
+        """Sends HUP, and waits for the outcome: "finished", or "failed: " and the reason."""
+        earlier = len(RELOADED.findall(self.log))
+        self.signal(signal.SIGHUP)
+
+        def outcome() -> str:
+            assert self.process.poll() is None, self.log
+            return "".join(RELOADED.findall(self.log)[earlier:][:1])
+
+        return wait_until(outcome, "the reload")
 
     def wait_for_log(self, pattern: str | re.Pattern[str]) -> re.Match[str]:
         """Waits for a regular expression to match the log. Fails if the program ends first."""
@@ -107,10 +128,3 @@ class Server:
                 os.killpg(self.pid, signal.SIGKILL)
                 self.process.wait()
         assert not FAULT.search(self.log), self.log
-
-
-def _program(pid: int) -> str | None:
-    try:
-        return os.readlink(f"/proc/{pid}/exe")
-    except OSError:
-        return None

@@ -1,0 +1,77 @@
+/* What an application's hooks may ask of the master. */
+#include "master/region.h"
+#include "master/state.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <string.h>
+
+const fk_address *fk_master_address(const fk_master *master, size_t index)
+{
+    return index < master->endpoints.wanted ? &master->endpoints.items[index].deed.address : NULL;
+}
+
+int fk_master_worker_count(const fk_master *master)
+{
+    return master->settings.workers;
+}
+
+size_t fk_master_worker_memory(const fk_master *master)
+{
+    return fk__settings_worker_memory(&master->settings);
+}
+
+fk_time fk_master_drain_timeout(const fk_master *master)
+{
+    return master->settings.drain_timeout;
+}
+
+bool fk_master_is_trial(const fk_master *master)
+{
+    return fk__is_trial(master);
+}
+
+bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid)
+{
+    const fk__user *user = &master->settings.user;
+    if (user->differs) {
+        *uid = user->uid;
+        *gid = user->gid;
+    }
+    return user->differs;
+}
+
+int fk_master_shared_region(fk_master *master, const char *name, size_t size, void **out)
+{
+    int err = master->loop ? -EINVAL : fk__region_map(&master->estate, name, size, out);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot share %zu bytes for %s: %s", size, name, strerror(-err));
+    return err;
+}
+
+int fk_master_keep_descriptor(fk_master *master, const char *name, int fd)
+{
+    if (master->loop || fd < 0)
+        return -EINVAL;
+    if (fk_master_kept_descriptor(master, name) >= 0)
+        return -EEXIST;
+    return fk__estate_add(&master->estate, FK__RECORD_KEPT, name, FK__ONE_FD(fd), NULL, 0)
+               ? 0
+               : -ENOMEM;
+}
+
+int fk_master_kept_descriptor(fk_master *master, const char *name)
+{
+    const fk__record *record = fk__estate_claim(&master->estate, FK__RECORD_KEPT, name);
+    return record ? record->fds.at[0] : -ENOENT;
+}
+
+int fk_master_add_companion(fk_master *master, const fk_companion *companion)
+{
+    if (!companion->argv || !companion->argv[0] || master->loop)
+        return -EINVAL;
+    if (master->companion.config.argv)
+        return -EEXIST;
+    return fk__companion_init(&master->companion, companion, &master->settings.user);
+}
