@@ -148,8 +148,7 @@ static int read_section(fk_section *section, fk__options *options, const fk_sect
                               *section->label ? " " : "", section->label, objection);
 }
 
-static int read_under_heading(fk__config *config, fk__options *options, const fk_server *server,
-                              struct passage passage)
+static int read_under_heading(fk__config *config, fk__options *options, struct passage passage)
 {
     fk__config_line *heading = passage.first - 1;
     fk__spelling spelling = { .word = heading->key };
@@ -158,7 +157,7 @@ static int read_under_heading(fk__config *config, fk__options *options, const fk
                    ? refuse_line(options, passage.path, heading, "[" MAIN_HEADING "] takes no name")
                    : read_passage(options, passage);
 
-    const fk_section_kind *kind = server->sections;
+    const fk_section_kind *kind = config->kinds;
     while (kind && kind->name && !fk__spelling_offer(&spelling, kind->name))
         kind++;
     if (!kind || !kind->name)
@@ -172,7 +171,7 @@ static int read_under_heading(fk__config *config, fk__options *options, const fk
         return -ENOMEM;
     *section = (fk_section){ config->sections, kind->name, label, .passage = passage };
     config->sections = section;
-    return read_section(section, options, kind, server->arg);
+    return read_section(section, options, kind, config->arg);
 }
 
 static struct passage passage_from(const fk__config_file *file, const char *path,
@@ -184,21 +183,19 @@ static struct passage passage_from(const fk__config_file *file, const char *path
     return (struct passage){ path, first, end };
 }
 
-static int read_lines(fk__config *config, fk__options *options, const fk_server *server,
-                      const char *path)
+static int read_lines(fk__config *config, fk__options *options, const char *path)
 {
     const fk__config_file *file = &config->file;
     struct passage passage = passage_from(file, path, file->lines);
     int err = read_passage(options, passage);
     while (!err && passage.end < file->lines + file->count) {
         passage = passage_from(file, path, passage.end + 1);
-        err = read_under_heading(config, options, server, passage);
+        err = read_under_heading(config, options, passage);
     }
     return err;
 }
 
-int fk__config_read(fk__config *config, fk__options *options, const fk_server *server,
-                    const char *path, const char *text)
+int fk__config_read(fk__config *config, fk__options *options, const char *path, const char *text)
 {
     fk__config_file *file = &config->file;
     int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM : fk__config_file_load(file, path);
@@ -208,7 +205,7 @@ int fk__config_read(fk__config *config, fk__options *options, const fk_server *s
         return fk__options_refuse(options, "%s:%d: %s", path, file->problem_line, file->problem);
     if (file->problem)
         return fk__options_refuse(options, "%s: %s", path, file->problem);
-    return err || file->count == 0 ? err : read_lines(config, options, server, path);
+    return err || file->count == 0 ? err : read_lines(config, options, path);
 }
 
 void fk__config_free(fk__config *config)

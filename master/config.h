@@ -5,21 +5,22 @@
 #include "master/config_file.h"
 #include "master/options.h"
 
-#include <fyke/server.h>
+#include <fyke/section.h>
 
-/* Starts zeroed, and holds the texts that the values point into. */
+/* Set the first two and zero the rest, which holds the texts that the values point into. */
 typedef struct {
+    const fk_section_kind *kinds; /* may be NULL */
+    void *arg;
     fk__config_file file;
     fk_section *sections;
 } fk__config;
 
 /*
- * Gives the rows of `options` that have no value yet theirs from the file, and calls the server's
- * hooks for its sections. `text`, unless NULL, stands in for what the file holds now. Returns 0,
+ * Gives the rows of `options` that have no value yet theirs from the file, and calls the
+ * hooks of its sections. `text`, unless NULL, stands in for what the file holds now. Returns 0,
  * -ENOMEM, or -EINVAL with a message in options->error.
  */
-int fk__config_read(fk__config *config, fk__options *options, const fk_server *server,
-                    const char *path, const char *text);
+int fk__config_read(fk__config *config, fk__options *options, const char *path, const char *text);
 
 void fk__config_free(fk__config *config);
 

@@ -120,13 +120,14 @@ static int complete(fk__settings *settings)
 int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
                       const char *config_text)
 {
-    *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY };
+    *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY,
+                                .config = { .kinds = server->sections, .arg = server->arg } };
     int err = read_flags(settings, server, argc, argv);
     if (err || settings->help || settings->version)
         return err;
     err = fk__options_read_variables(&settings->options);
     if (!err && settings->config_path)
-        err = fk__config_read(&settings->config, &settings->options, server, settings->config_path,
+        err = fk__config_read(&settings->config, &settings->options, settings->config_path,
                               config_text);
     if (!err)
         err = fk__options_read_presets(&settings->options);

@@ -58,26 +58,6 @@ typedef struct {
 /* A table of options. It lasts as long as its block. */
 #define FK_OPTIONS(...) ((const fk_option[]){ __VA_ARGS__, { .name = NULL } })
 
-/* The lines under one heading of the configuration file, such as [token ci]. */
-typedef struct fk_section fk_section;
-
-typedef struct {
-    const char *name; /* the heading's first word, in lower case; NULL ends a table */
-
-    /*
-     * Called for each such section, in the file's order and before the other options are complete,
-     * with the server's `arg`. `label`, the rest of the heading, is unique, not empty, and lasts as
-     * the texts do. Returns NULL, or an objection to follow the heading, such as "needs a token".
-     */
-    const char *(*on_section)(fk_section *section, const char *label, void *arg);
-} fk_section_kind;
-
-/*
- * Call it once in on_section: fills the rows' places from the section's keys, then from the
- * presets. Returns 0 or -errno; after a failure, the server reports it whatever the hook returns.
- */
-int fk_section_read(fk_section *section, const fk_option *rows);
-
 #ifdef __cplusplus
 }
 #endif

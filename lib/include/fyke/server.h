@@ -3,7 +3,7 @@
 #define FYKE_SERVER_H
 
 #include <fyke/listener.h>
-#include <fyke/option.h>
+#include <fyke/section.h>
 
 #include <sys/types.h>
 

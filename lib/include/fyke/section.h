@@ -1,0 +1,35 @@
+/* Sections of the configuration file that an application can have any number of. */
+#ifndef FYKE_SECTION_H
+#define FYKE_SECTION_H
+
+#include <fyke/option.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The lines under one heading of the configuration file, such as [token ci]. */
+typedef struct fk_section fk_section;
+
+typedef struct {
+    const char *name; /* the heading's first word, in lower case; NULL ends a table */
+
+    /*
+     * Called for each such section, in the file's order and before the other options are complete,
+     * with the server's `arg`. `label`, the rest of the heading, is unique, not empty, and lasts as
+     * the texts do. Returns NULL, or an objection to follow the heading, such as "needs a token".
+     */
+    const char *(*on_section)(fk_section *section, const char *label, void *arg);
+} fk_section_kind;
+
+/*
+ * Call it once in on_section: fills the rows' places from the section's keys, then from the
+ * presets. Returns 0 or -errno; after a failure, the server reports it whatever the hook returns.
+ */
+int fk_section_read(fk_section *section, const fk_option *rows);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
