@@ -12,6 +12,11 @@ const fk_address *fk_master_address(const fk_master *master, size_t index)
     return index < master->endpoints.wanted ? &master->endpoints.items[index].deed.address : NULL;
 }
 
+bool fk_master_has_tls(const fk_master *master)
+{
+    return master->settings.tls.certificates.count > 0;
+}
+
 int fk_master_worker_count(const fk_master *master)
 {
     return master->settings.workers;

@@ -222,6 +222,7 @@ static int prepare(fk_master *master)
         return err;
     }
 
+    fk__server_tls_rotate_keys(&master->settings.tls, master->loop);
     reap(master); /* A SIGCHLD from before the exec was lost when its action was reset. */
     if (master->start != FK__FRESH || master->settings.check)
         return 0;

@@ -67,11 +67,20 @@ static int take_possession(fk_master *master)
     return master->settings.check ? 0 : fk__endpoints_bind(&master->endpoints);
 }
 
+static int resolve_endpoints(fk_master *master, fk_server server)
+{
+    void *keyring = NULL;
+    if (fk_master_has_tls(master) &&
+        (fk_master_shared_region(master, "TLS tickets", sizeof(fk_tls_keyring), &keyring) < 0 ||
+         fk__server_tls_load(&master->settings.tls, keyring, &server) < 0))
+        return -EIO;
+    return fk__endpoints_resolve(&master->endpoints, &server, master->settings.listen);
+}
+
 static int start(fk_master *master, const fk_server *server)
 {
     char address[FK_ADDRESS_TEXT_SIZE];
-    if (fk__reload_enter_generation(master) < 0 ||
-        fk__endpoints_resolve(&master->endpoints, server, master->settings.listen) < 0)
+    if (fk__reload_enter_generation(master) < 0 || resolve_endpoints(master, *server) < 0)
         return EXIT_FAILURE;
 
     int err = server->on_configure ? server->on_configure(master, server->arg) : 0;

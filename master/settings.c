@@ -67,6 +67,8 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
     fk__options *options = &settings->options;
     int err = add_standard_rows(settings, server);
     if (!err)
+        err = fk__server_tls_add_options(&settings->tls, options);
+    if (!err)
         err = fk__options_add(options, server->options);
     size_t first_command = options->count;
     if (!err)
@@ -114,6 +116,9 @@ static int complete(fk__settings *settings)
                                   settings->workers, least >> 20);
     if (settings->listen.count == 0)
         return fk__options_refuse(&settings->options, "--listen is required");
+    const char *objection = fk__server_tls_objection(&settings->tls, settings->listen);
+    if (objection)
+        return fk__options_refuse(&settings->options, "%s", objection);
     return find_user(settings);
 }
 
@@ -136,6 +141,7 @@ int fk__settings_read(fk__settings *settings, const fk_server *server, int argc,
 
 void fk__settings_free(fk__settings *settings)
 {
+    fk__server_tls_free(&settings->tls);
     free(settings->user.groups);
     fk__config_free(&settings->config);
     fk__options_free(&settings->options);

@@ -3,6 +3,7 @@
 #define MASTER_SETTINGS_H
 
 #include "master/config.h"
+#include "master/tls.h"
 #include "master/user.h"
 
 #include <fyke/server.h>
@@ -24,6 +25,7 @@ typedef struct {
     const char *pid_file;
     bool pin_cpus;
     int priority;
+    fk__server_tls tls;
     const char *user_name;
     fk__user user;
     const char *config_path;

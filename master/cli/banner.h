@@ -4,7 +4,9 @@
 
 #include <fyke/address.h>
 
+#include <stdbool.h>
+
 /* `token` is NULL if the user gave it, and `data` if the user has a Redis. */
-void banner_print(const fk_address *address, const char *token, const char *data);
+void banner_print(const fk_address *address, bool tls, const char *token, const char *data);
 
 #endif

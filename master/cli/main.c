@@ -59,8 +59,8 @@ static void on_ready(fk_master *master, void *arg)
 {
     const struct provisions *own = arg;
 
-    banner_print(fk_master_address(master, 0), own->token[0] ? own->token : NULL,
-                 own->redis.url[0] ? own->folder.path : NULL);
+    banner_print(fk_master_address(master, 0), fk_master_has_tls(master),
+                 own->token[0] ? own->token : NULL, own->redis.url[0] ? own->folder.path : NULL);
 }
 
 static void on_worker_stop(fk_loop *loop, void *arg)
@@ -86,6 +86,7 @@ int main(int argc, char **argv)
         /* The rounds of a job bound what is queued, and a reply may be as large as memory allows.
          */
         .socket = { .max_queued = SIZE_MAX },
+        .protocols = (const char *const[]){ "http/1.1", "http/1.0", NULL },
         .options = settings_table,
         .arg = &own,
         .on_configure = on_configure,

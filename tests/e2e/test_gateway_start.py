@@ -91,10 +91,8 @@ def refusal_of(launch, *arguments):
     return server.log
 
 
-@pytest.mark.parametrize(
-    "option", ["--tls-cert", "--tls-key", "--cache"]
-)
-def test_option_that_is_not_implemented_stops_the_start(launch, option):
+def test_option_that_is_not_implemented_stops_the_start(launch):
+    option = "--cache"
     message = refusal_of(launch, option, "value")
     assert option in message and "unknown" not in message
 

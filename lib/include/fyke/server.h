@@ -22,6 +22,7 @@ typedef struct {
     const fk_stage *filters;
     fk_socket_options socket;
     int backlog;
+    const char *const *protocols; /* for ALPN with --tls-cert: see fk_tls_options */
 
     const fk_listener *listeners;    /* further ones, up to the first whose address is NULL */
     const fk_option *options;        /* rows beside the standard ones */
@@ -72,6 +73,9 @@ int fk_serve(int argc, char **argv, const fk_server *server);
  * on_bound on, a port that was given as 0 is the real one.
  */
 const fk_address *fk_master_address(const fk_master *master, size_t index);
+
+/* Whether the TCP addresses of the main listener speak TLS. */
+bool fk_master_has_tls(const fk_master *master);
 
 /* How many workers there are, and the budget of each one's pool, until scaling changes them. */
 int fk_master_worker_count(const fk_master *master);
