@@ -55,6 +55,10 @@ COMPARISONS = {
         "HTTP hello, 256 connections, pipelined 16 deep", "µs", "request",
         under(loads.hello(connections=256, depth=16), HTTP_SERVERS),
     ),
+    "https": Comparison(
+        "HTTPS hello with TLS_AES_128_GCM_SHA256, 256 connections", "µs", "request",
+        under(loads.hello_over_tls(256), {"fyke": servers.HELLO_TLS, "nginx": servers.NGINX_TLS}),
+    ),
     "get": Comparison("Gateway GET of 100 B, 256 connections", "µs", "request", {
         **under(GET, {"fyke": servers.gateway(), "floor": servers.GATEWAY_FLOOR}),
         "webdis": Cpu(servers.WEBDIS, loads.webdis_get(connections=256, size=100)),

@@ -6,7 +6,7 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -39,7 +39,7 @@ class Load:
     body: bytes  # of every response
     connections: int
     depth: int = 1  # requests in each write
-    protocol: Literal["bare", "http", "http-close"] = "http"
+    protocol: Literal["bare", "http", "https", "http-close"] = "http"
     units: float = 1  # of work in a request: the cost is given per unit
     value: str | None = None  # what Redis must hold under "key"
 
@@ -59,6 +59,10 @@ def echo(connections: int, size: int) -> Load:
 
 def hello(connections: int, depth: int = 1) -> Load:
     return Load(format_request("GET", "/"), b"Hello, World!", connections, depth)
+
+
+def hello_over_tls(connections: int) -> Load:
+    return replace(hello(connections), protocol="https")
 
 
 def hello_and_close(connections: int) -> Load:

@@ -5,12 +5,13 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
 import machine
 from support import BUILD, ROOT, RedisServer, Server, children, connect, free_port, wait_until
+from support.tls import make_identity
 
 PEERS = BUILD / "tests/bench/peers"
 PROGRAMS = BUILD / "tests/bench/programs"
@@ -33,6 +34,7 @@ class Program:
 
     command: tuple[str | Path, ...]
     configuration: str | None = None  # a file of peers/, which is copied to $folder
+    tls: bool = False  # whether $folder gets server.crt and server.key
     workers: int = 1
     warm_ups: int = 1  # whole rounds, since a JIT compiler must see connections close too
 
@@ -60,6 +62,9 @@ def gateway(workers: int = 1) -> Program:
 ECHO = fyke(BUILD / "examples/echo")
 ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
 HELLO = fyke(BUILD / "examples/hello")
+HELLO_TLS = replace(
+    fyke(BUILD / "examples/hello", "--tls-cert", "server.crt", "--tls-key", "server.key"), tls=True
+)
 
 ECHO_FLOOR = Program((PEERS / "echo_floor", "$port"))
 HTTP_FLOOR = Program((PEERS / "http_floor", "$port"))
@@ -70,6 +75,7 @@ H2O = Program((PEERS / "http_h2o", "$port"))
 NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_ups=10)
 NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_ups=10)
 NGINX = Program(("/usr/sbin/nginx", "-estderr", "-p$folder", "-cnginx.conf"), "nginx.conf")
+NGINX_TLS = Program((*NGINX.command[:-1], "-cnginx-tls.conf"), "nginx-tls.conf", tls=True)
 WEBDIS = Program(("webdis", "webdis.json"), "webdis.json")
 
 
@@ -83,6 +89,8 @@ def start(program: Program, redis: RedisServer) -> Iterator[Running]:
                 port=port, redis_port=redis.port, folder=folder
             )
 
+        if program.tls:
+            make_identity(folder, "server")
         if program.configuration:
             template = ROOT / "tests/bench/peers" / program.configuration
             (folder / program.configuration).write_text(fill_in(template.read_text()))

@@ -1,9 +1,10 @@
 /*
- * load PORT CONNECTIONS DEPTH MILLISECONDS bare|http|http-close REQUEST-FILE BODY-FILE
+ * load PORT CONNECTIONS DEPTH MILLISECONDS bare|http|https|http-close REQUEST-FILE BODY-FILE
  *
  * A closed-loop load on loopback. Each connection sends the file of DEPTH requests, checks that
  * every response has the expected body, and repeats. With http-close it waits for the server to
- * close, and connects again. A wrong or missing response ends the program with status 1.
+ * close, and connects again. With https it offers one cipher, and verifies no certificate. A wrong
+ * or missing response ends the program with status 1.
  *
  * The caller measures the server between these steps, so that setting up and closing do not count:
  *   1. It opens the connections, makes one exchange on each, prints "ready" and reads a line.
@@ -14,6 +15,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -25,6 +27,7 @@ enum { PATIENCE_MS = 20000, MAX_SAMPLES = 1 << 24 };
 
 struct connection {
     int fd;
+    SSL *ssl; /* for https, with a socket that blocks */
     bool awaits_room;
     size_t sent;
     unsigned responses;
@@ -36,6 +39,7 @@ static struct {
     const char *port;
     unsigned depth;
     bool reconnects;
+    SSL_CTX *tls;
     const char *request;
     size_t request_size;
     struct expected expected;
@@ -62,10 +66,31 @@ static void watch(struct connection *connection, int operation, bool awaits_room
     connection->awaits_room = awaits_room;
 }
 
+static SSL_CTX *new_tls(void)
+{
+    SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
+
+    if (!tls || !SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256"))
+        errx(1, "cannot set TLS up");
+    return tls;
+}
+
+static SSL *shake_hands(int fd)
+{
+    SSL *ssl = SSL_new(job.tls);
+
+    if (!ssl || !SSL_set_fd(ssl, fd) || SSL_connect(ssl) <= 0)
+        errx(1, "the TLS handshake failed");
+    return ssl;
+}
+
 static void send_rest(struct connection *connection)
 {
-    ssize_t sent = send(connection->fd, job.request + connection->sent,
-                        job.request_size - connection->sent, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const char *rest = job.request + connection->sent;
+    size_t len = job.request_size - connection->sent;
+    ssize_t sent = connection->ssl ? SSL_write(connection->ssl, rest, (int)len)
+                                   : send(connection->fd, rest, len, MSG_DONTWAIT | MSG_NOSIGNAL);
 
     if (sent < 0 && errno != EAGAIN)
         err(1, "send");
@@ -80,6 +105,7 @@ static void begin_exchange(struct connection *connection)
     connection->began = now();
     if (connection->fd < 0) {
         connection->fd = loopback_connect(job.port);
+        connection->ssl = job.tls ? shake_hands(connection->fd) : NULL;
         watch(connection, EPOLL_CTL_ADD, false);
     }
     connection->sent = connection->responses = 0;
@@ -91,7 +117,8 @@ static void begin_exchange(struct connection *connection)
 static bool receive(struct connection *connection)
 {
     static char in[1 << 18];
-    ssize_t len = recv(connection->fd, in, sizeof in, MSG_DONTWAIT);
+    ssize_t len = connection->ssl ? SSL_read(connection->ssl, in, sizeof in)
+                                  : recv(connection->fd, in, sizeof in, MSG_DONTWAIT);
 
     if (len < 0)
         err(1, "recv");
@@ -181,6 +208,7 @@ int main(int argc, char **argv)
     double duration = parse_number(argv[4]) / 1e3;
     job.expected.http = strcmp(argv[5], "bare") != 0;
     job.reconnects = strcmp(argv[5], "http-close") == 0;
+    job.tls = strcmp(argv[5], "https") == 0 ? new_tls() : NULL;
     job.request = map_file(argv[6], &job.request_size);
     job.expected.body = map_file(argv[7], &job.expected.size);
 
