@@ -9,19 +9,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-    HEADER_SPAN = FK__CHUNK_SIZE, /* sparse, like the body that follows it */
-    SPREAD = 4, /* addresses per byte of budget, so that a huge block finds a long enough gap */
-};
+/* Addresses per byte of budget, so that a huge block finds a long enough gap. */
+enum { SPREAD = 4 };
 
 static const uint64_t LAYOUT = 0x66796b6500000001; /* "fyke", then the version */
-static const size_t MAX_BUDGET = (PTRDIFF_MAX - HEADER_SPAN) / SPREAD;
+static const size_t MAX_BUDGET = (PTRDIFF_MAX - FK__HEADER_SPAN) / SPREAD;
 
-static_assert(sizeof(fk__arena_header) <= HEADER_SPAN, "the header ends before the body");
+static_assert(sizeof(fk__arena_header) <= FK__HEADER_SPAN, "the header ends before the body");
 
 static size_t file_size(size_t budget)
 {
-    return HEADER_SPAN + budget * SPREAD;
+    return FK__HEADER_SPAN + budget * SPREAD;
 }
 
 /* Asking first avoids the SIGXFSZ with which the kernel would answer. */
@@ -111,6 +109,17 @@ void fk__arena_unview(const fk__arena_header *header)
     munmap((void *)header, sizeof *header);
 }
 
+int fk__arena_view_all(int fd, void **start, size_t *size)
+{
+    int err = measure(fd, size);
+    return err ? err : map(fd, *size, PROT_READ, start);
+}
+
+size_t fk__arena_size(const fk__arena_header *header)
+{
+    return file_size(header->budget);
+}
+
 int fk__arena_open(fk__arena *arena, int fd)
 {
     size_t size = 0;
@@ -125,21 +134,21 @@ int fk__arena_open(fk__arena *arena, int fd)
     *arena = (fk__arena){
         .fd = fd,
         .header = start,
-        .body = (char *)start + HEADER_SPAN,
-        .chunks = (size - HEADER_SPAN) / FK__CHUNK_SIZE,
+        .body = (char *)start + FK__HEADER_SPAN,
+        .chunks = (size - FK__HEADER_SPAN) / FK__CHUNK_SIZE,
     };
     return 0;
 }
 
 void fk__arena_close(fk__arena *arena)
 {
-    munmap(arena->header, HEADER_SPAN + arena->chunks * FK__CHUNK_SIZE);
+    munmap(arena->header, FK__HEADER_SPAN + arena->chunks * FK__CHUNK_SIZE);
     close(arena->fd);
 }
 
 int fk__arena_commit(fk__arena *arena, size_t index)
 {
-    off_t offset = (off_t)(HEADER_SPAN + index * FK__CHUNK_SIZE);
+    off_t offset = (off_t)(FK__HEADER_SPAN + index * FK__CHUNK_SIZE);
     return TEMP_FAILURE_RETRY(fallocate(arena->fd, 0, offset, FK__CHUNK_SIZE)) < 0 ? -errno : 0;
 }
 

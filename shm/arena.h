@@ -8,13 +8,17 @@
 
 enum {
     FK__CHUNK_SIZE = 4 << 20,
+    FK__HEADER_SPAN = FK__CHUNK_SIZE, /* sparse, like the body that follows it */
     FK__MIN_BUDGET = 4 * FK__CHUNK_SIZE,
 };
 
-/* Only the arena's owner writes here, each field with one aligned store. */
+/* Each field has one writer: the master for the first four, and the arena's owner for the rest. */
 typedef struct {
     uint64_t layout;                     /* a version, checked by whoever maps the header */
     uint64_t budget;                     /* the most bytes of the body that may be committed */
+    uint64_t number;                     /* the owner's, in the roster; 0 outside a server */
+    _Atomic uint64_t roster_generation;  /* the latest that the master has posted */
+    _Atomic uint64_t published;          /* how many messages the owner's ring has had */
     _Atomic uint64_t connections_closed; /* the master knows how many it handed over */
 } fk__arena_header;
 
@@ -40,6 +44,9 @@ int fk__arena_create(size_t budget, int *fd);
 int fk__arena_view(int fd, const fk__arena_header **out);
 void fk__arena_unview(const fk__arena_header *header);
 
+/* The same for all of the arena. Pair with munmap(). */
+int fk__arena_view_all(int fd, void **start, size_t *size);
+
 /* Maps an arena for writing. Takes `fd`, even on failure, and fails as fk__arena_view() does. */
 int fk__arena_open(fk__arena *arena, int fd);
 void fk__arena_close(fk__arena *arena);
@@ -48,6 +55,9 @@ static inline char *fk__arena_chunk(const fk__arena *arena, size_t index)
 {
     return arena->body + index * FK__CHUNK_SIZE;
 }
+
+/* The size of the file and of a whole mapping, header included. */
+size_t fk__arena_size(const fk__arena_header *header);
 
 /* Has the system back a chunk, so that touching it cannot raise SIGBUS. Returns 0 or -errno. */
 int fk__arena_commit(fk__arena *arena, size_t index);

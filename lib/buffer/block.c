@@ -73,6 +73,36 @@ fk_block *fk__block_new(size_t capacity)
                          : take_slowly(size, __builtin_return_address(0));
 }
 
+/* What precedes a borrowed block, inside an ordinary one. */
+struct loan {
+    alignas(fk_block) void (*give_back)(void *state);
+};
+
+/* Its address is the `trace` of every borrowed block. */
+static max_align_t borrowed;
+
+fk_block *fk__block_borrow(size_t len, size_t state_size, void (*give_back)(void *state))
+{
+    struct loan *loan = fk_alloc(sizeof *loan + sizeof(fk_block) + state_size);
+    if (!loan)
+        return NULL;
+
+    fk_block *block = (fk_block *)(loan + 1);
+    loan->give_back = give_back;
+    *block = (fk_block){ .trace = (fk__trace *)&borrowed, .capacity = len, .refs = 1 };
+    return block;
+}
+
+__attribute__((noinline)) static void give_slowly(fk_block *block)
+{
+    if (block->trace == (fk__trace *)&borrowed) {
+        struct loan *loan = (struct loan *)block - 1;
+        loan->give_back(block->data);
+        block = fk__block_of(loan);
+    }
+    give_to(block->trace ? fk__trace_free(block->trace) : block->pool, block);
+}
+
 void fk__block_release(fk_block *block)
 {
     assert(block->refs > 0 && "drop only what you kept, and only once");
@@ -81,7 +111,7 @@ void fk__block_release(fk_block *block)
     if (block->pool)
         give_to(block->pool, block);
     else
-        give_to(block->trace ? fk__trace_free(block->trace) : NULL, block);
+        give_slowly(block);
 }
 
 bool fk__block_is_worth_sharing(fk_bytes bytes)

@@ -31,6 +31,12 @@ fk_block *fk__block_new(size_t capacity);
 
 void fk__block_release(fk_block *block);
 
+/*
+ * A block that stands for `len` bytes in memory that is someone else's, or NULL. Its `data` is
+ * `state_size` bytes of the caller's, which `give_back` gets when the last reference goes.
+ */
+fk_block *fk__block_borrow(size_t len, size_t state_size, void (*give_back)(void *state));
+
 /* Whether holding these bytes by a reference is better than by a copy. */
 bool fk__block_is_worth_sharing(fk_bytes bytes);
 

@@ -2,7 +2,7 @@
 #ifndef LIB_LOOP_ARENA_H
 #define LIB_LOOP_ARENA_H
 
-#include "shm/arena.h"
+#include "shm/pool.h"
 
 #include <fyke/loop.h>
 
@@ -10,5 +10,8 @@
 int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd);
 
 fk__arena_header *fk__loop_arena(fk_loop *loop);
+
+/* NULL for the loop of an embedded channel. */
+fk__pool *fk__loop_pool(fk_loop *loop);
 
 #endif

@@ -30,6 +30,17 @@ size_t fk__loop_jobs(const fk_loop *loop);
 /* How many fk_loop_hold() calls have yet to be released. */
 size_t fk__loop_holds(const fk_loop *loop);
 
+/* What the loop shares with its peers. It is closed after the last turn, before the pool. */
+typedef struct fk__guest {
+    void (*close)(struct fk__guest *guest);
+} fk__guest;
+
+/* Where the loop keeps it; NULL at first. */
+fk__guest **fk__loop_guest(fk_loop *loop);
+
+/* For fk_watch_set(): report each write to an eventfd once, though nobody reads it. */
+enum { FK__EDGE = 1 << 8 };
+
 /* A loop for tests, with no pool, whose clock only fk__loop_advance() moves. */
 int fk__loop_new_manual(fk_loop **out);
 

@@ -86,6 +86,16 @@ fk__arena_header *fk__loop_arena(fk_loop *loop)
     return fk__pool_header(loop->pool);
 }
 
+fk__pool *fk__loop_pool(fk_loop *loop)
+{
+    return loop->pool;
+}
+
+fk__guest **fk__loop_guest(fk_loop *loop)
+{
+    return &loop->guest;
+}
+
 int fk__loop_new_manual(fk_loop **out)
 {
     int err = new_loop(out, NULL);
@@ -123,6 +133,8 @@ void fk_loop_free(fk_loop *loop)
     if (!loop)
         return;
     fk__loop_end(loop);
+    if (loop->guest)
+        loop->guest->close(loop->guest);
     if (loop->pool)
         close_pool(loop->pool);
     release(loop);

@@ -47,7 +47,7 @@ static int control(const struct fk__poller *poller, int operation, int fd, unsig
 {
     struct epoll_event event = {
         .events = (events & FK_READABLE ? EPOLLIN : 0U) | (events & FK_WRITABLE ? EPOLLOUT : 0U) |
-                  (events & FK_HANGUP ? EPOLLRDHUP : 0U),
+                  (events & FK_HANGUP ? EPOLLRDHUP : 0U) | (events & FK__EDGE ? EPOLLET : 0U),
         .data.u64 = (uint64_t)poller->by_fd[fd].generation << 32 | (uint32_t)fd,
     };
 
@@ -80,7 +80,8 @@ int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
     if (events == watch->events_)
         return 0;
     fk__loop_assert_thread(loop);
-    if (!watch->ready || events & ~(unsigned)(FK_READABLE | FK_WRITABLE | FK_BROKEN | FK_HANGUP))
+    if (!watch->ready ||
+        events & ~(unsigned)(FK_READABLE | FK_WRITABLE | FK_BROKEN | FK_HANGUP | FK__EDGE))
         return -EINVAL;
     if (!events)
         cancel(&loop->poller, watch);

@@ -49,6 +49,7 @@ struct fk_loop {
 
     fk__pool *pool;
     fk_timer trim;
+    fk__guest *guest;
     fk_executor *executor;
     size_t jobs, holds;
     struct fk__signals *signals;

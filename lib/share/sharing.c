@@ -1,0 +1,157 @@
+/* Following the roster, and reclaiming at the end of a turn. */
+#include "lib/share/sharing.h"
+
+#include "lib/buffer/block.h"
+#include "lib/loop/arena.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+/* What stands for a budget on a loop with no pool. */
+enum { NOMINAL_BUDGET = 1 << 30 };
+
+static int meet(void *peers, const fk__roster_notice *notice, fk__roster_entry entry)
+{
+    return fk__peers_meet(peers, notice->generation, entry.number, entry.arena_fd);
+}
+
+static void forget_the_dead(fk__sharing *sharing)
+{
+    fk__peer *peer, *next;
+    TAILQ_FOREACH_SAFE (peer, &sharing->peers.list, link, next)
+        if (peer->dead)
+            fk__exports_forget(&sharing->exports, peer);
+}
+
+static int apply_roster(fk__sharing *sharing)
+{
+    fk__roster_notice notice;
+    int err = fk_watch_set(sharing->loop, &sharing->bell, FK_READABLE | FK__EDGE);
+    if (!err)
+        err = fk__roster_read(sharing->roster, &notice, meet, &sharing->peers);
+    if (err)
+        return err;
+
+    sharing->notice = notice;
+    fk__peers_settle(&sharing->peers, notice.generation);
+    if (!sharing->reader)
+        forget_the_dead(sharing);
+    return 0;
+}
+
+int fk__sharing_refresh(fk__sharing *sharing)
+{
+    int err = fk__peers_are_current(&sharing->peers) ? 0 : apply_roster(sharing);
+
+    if (err && !sharing->failing)
+        fk_log(FK_LOG_ERROR, "cannot map the other workers' memory: %s%s", strerror(-err),
+               err == -ENOMEM ? "; raise `ulimit -v` or lower --memory" : "");
+    sharing->failing = err != 0;
+    return err;
+}
+
+static void wake_reader(fk__sharing *sharing)
+{
+    if (sharing->reader)
+        fk__timer_hasten(sharing->loop, sharing->reader, fk_loop_now(sharing->loop));
+}
+
+static void hear_bell(void *sharing, unsigned events)
+{
+    (void)events;
+    fk__sharing_refresh(sharing);
+    wake_reader(sharing);
+}
+
+void fk__sharing_ring_bell(fk__sharing *sharing)
+{
+    if (sharing->bell.fd >= 0)
+        eventfd_write(sharing->bell.fd, 1);
+    wake_reader(sharing);
+}
+
+static void release(void *block)
+{
+    if (block)
+        fk__block_release(block);
+}
+
+static void reclaim(void *arg)
+{
+    fk__sharing *sharing = arg;
+
+    fk__sharing_refresh(sharing);
+    if (fk__exports_reclaim(&sharing->exports, release))
+        fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
+}
+
+/* Pins that are left are a leak, which the pool reports. Dropping one later must not crash. */
+static void close_sharing(fk__guest *guest)
+{
+    fk__sharing *sharing = (fk__sharing *)guest;
+
+    if (sharing->topics)
+        sharing->topics->close(sharing->topics);
+    fk_task_cancel(&sharing->reclaim);
+    fk_timer_cancel(sharing->loop, &sharing->reclaim_again);
+    fk_watch_set(sharing->loop, &sharing->bell, 0);
+    fk__exports_close(&sharing->exports, release);
+    if (!fk__loop_pool(sharing->loop))
+        free(sharing->peers.own);
+    if (sharing->exports.pin_count == 0)
+        free(sharing);
+}
+
+static fk__board *board_for(fk_loop *loop)
+{
+    if (fk__loop_pool(loop))
+        return (fk__board *)fk__loop_arena(loop);
+
+    fk__board *board = calloc(1, sizeof *board);
+    if (board)
+        board->header.budget = NOMINAL_BUDGET;
+    return board;
+}
+
+/* Field by field, since most of its pages are never touched. */
+static fk__sharing *new_sharing(fk_loop *loop)
+{
+    fk__sharing *sharing = calloc(1, sizeof *sharing);
+    fk__board *board = sharing ? board_for(loop) : NULL;
+    if (!board) {
+        free(sharing);
+        return NULL;
+    }
+
+    sharing->guest.close = close_sharing;
+    sharing->loop = loop;
+    sharing->roster = -1;
+    sharing->bell = (fk_watch){ .ready = hear_bell, .arg = sharing, .fd = -1 };
+    sharing->reclaim = (fk_task){ .run = reclaim, .arg = sharing };
+    sharing->reclaim_again = (fk_timer){ .run = reclaim, .arg = sharing };
+    sharing->exports.peers = &sharing->peers;
+    fk__peers_init(&sharing->peers, board);
+    return sharing;
+}
+
+fk__sharing *fk__sharing_of(fk_loop *loop)
+{
+    fk__guest **guest = fk__loop_guest(loop);
+
+    if (!*guest)
+        *guest = (fk__guest *)new_sharing(loop);
+    return (fk__sharing *)*guest;
+}
+
+int fk__sharing_enlist(fk_loop *loop, int roster, int bell)
+{
+    fk__sharing *sharing = fk__sharing_of(loop);
+    if (!sharing)
+        return -ENOMEM;
+    sharing->roster = roster;
+    sharing->bell.fd = bell;
+    return 0;
+}

@@ -1,0 +1,237 @@
+/* The two sides of the protocol in export.h. */
+#include "shm/export.h"
+
+#include "shm/poison.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+/* Together, an owner's readers pin about 1 / PINNED_SHARE of its budget at most. */
+enum { PINNED_SHARE = 4 };
+
+static void push(fk__exports *exports, uint32_t *stack, fk__export *record)
+{
+    record->below = *stack & INT32_MAX;
+    *stack = (uint32_t)(record - exports->records) + 1;
+}
+
+static fk__export *pop(fk__exports *exports, uint32_t *stack)
+{
+    if (!*stack)
+        return NULL;
+    fk__export *record = &exports->records[*stack - 1];
+    *stack = record->below;
+    return record;
+}
+
+/* A slot that has had all its generations waits for the others, so ids repeat only after 2^40. */
+static fk__export *take_slot(fk__exports *exports)
+{
+    if (!exports->vacant && exports->used < FK__SLOTS)
+        return &exports->records[exports->used++];
+    if (!exports->vacant) {
+        exports->vacant = exports->spent;
+        exports->spent = 0;
+    }
+    return pop(exports, &exports->vacant);
+}
+
+static void free_slot(fk__exports *exports, fk__export *record)
+{
+    record->holder = NULL;
+    record->generation %= FK__GENERATIONS - 1;
+    push(exports, record->generation ? &exports->vacant : &exports->spent, record);
+}
+
+uint64_t fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder)
+{
+    fk__export *record = take_slot(exports);
+    if (!record)
+        return 0;
+    *record = (fk__export){ ptr, len, holder, .generation = record->generation + 1 };
+
+    fk__board *own = exports->peers->own;
+    uint64_t id = exports->peers->self.number << FK__OWNER_SHIFT |
+                  (uint64_t)record->generation << FK__SLOT_BITS |
+                  (uint64_t)(record - exports->records);
+    fk__slot *slot = &own->slots[fk__slot_of(id)];
+    FK__STORE(slot->offset, len ? (uintptr_t)ptr - (uintptr_t)own : 0);
+    FK__STORE(slot->len, len);
+    FK__STORE(slot->id, id);
+    return id;
+}
+
+const fk__export *fk__export_find(const fk__exports *exports, uint64_t id)
+{
+    return fk__is_exported(&exports->peers->self, id) ? &exports->records[fk__slot_of(id)] : NULL;
+}
+
+void fk__export_withdraw(fk__exports *exports, uint64_t id)
+{
+    if (!fk__export_find(exports, id))
+        return;
+    FK__STORE(exports->peers->own->slots[fk__slot_of(id)].id, 0);
+    push(exports, &exports->withdrawn, &exports->records[fk__slot_of(id)]);
+}
+
+/* A pin that is about to miss may mark a vacant slot, whose next export clears the mark. */
+static void scan(fk__exports *exports, const fk__board *reader)
+{
+    const fk__peers *peers = exports->peers;
+    uint64_t extent = FK__LOAD(reader->pin_extent);
+
+    for (size_t i = 0; i < MIN(extent, FK__PINS); i++) {
+        uint64_t id = FK__LOAD(reader->pins[i]);
+        if (id && fk__peers_owner(peers, id) == &peers->self &&
+            !FK__LOAD(peers->own->slots[fk__slot_of(id)].id))
+            exports->records[fk__slot_of(id)].pinned = true;
+    }
+}
+
+bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder))
+{
+    if (!exports->withdrawn)
+        return false;
+    FK__FENCE();
+    if (!fk__peers_are_current(exports->peers))
+        return true;
+    FK__EACH_PEER (peer, exports->peers)
+        if (!peer->dead && peer != &exports->peers->self)
+            scan(exports, peer->board);
+
+    uint32_t withdrawn = exports->withdrawn;
+    exports->withdrawn = 0;
+    for (fk__export *record; (record = pop(exports, &withdrawn));) {
+        if (record->pinned) {
+            record->pinned = false;
+            push(exports, &exports->withdrawn, record);
+        } else {
+            release(record->holder);
+            free_slot(exports, record);
+        }
+    }
+    return exports->withdrawn != 0;
+}
+
+static fk__pin *show_pin(fk__exports *exports, uint64_t id)
+{
+    fk__board *own = exports->peers->own;
+    fk__pin *pin = exports->vacant_pin;
+
+    assert(exports->pin_count < FK__PINS && "the last pin is over the quota, and is not held");
+    if (pin) {
+        exports->vacant_pin = pin->below;
+    } else {
+        pin = &exports->pins[exports->pin_count];
+        FK__STORE(own->pin_extent, exports->pin_count + 1);
+    }
+    exports->pin_count++;
+    FK__STORE(own->pins[pin - exports->pins], id);
+    return pin;
+}
+
+static void hide_pin(fk__exports *exports, fk__pin *pin)
+{
+    fk__board *own = exports->peers->own;
+
+    FK__STORE(own->pins[pin - exports->pins], 0);
+    *pin = (fk__pin){ .below = exports->vacant_pin };
+    exports->vacant_pin = pin;
+    if (--exports->pin_count == 0) {
+        exports->vacant_pin = NULL;
+        FK__STORE(own->pin_extent, 0);
+    }
+}
+
+/* Returns false if the export is gone, or does not lie inside the arena. */
+static bool read_slot(fk__peer *owner, uint64_t id, fk__pin *pin)
+{
+    if (!fk__is_exported(owner, id))
+        return false;
+
+    const fk__slot *slot = &owner->board->slots[fk__slot_of(id)];
+    uint64_t offset = FK__LOAD(slot->offset), len = FK__LOAD(slot->len);
+    if (offset > owner->size || len > owner->size - offset)
+        return false;
+    *pin = (fk__pin){ .ptr = (const char *)owner->board + offset, .len = len, .owner = owner };
+    return true;
+}
+
+fk__pin *fk__pin_take(fk__exports *exports, fk__peer *owner, uint64_t id)
+{
+    fk__pin *pin = show_pin(exports, id);
+
+    FK__FENCE();
+    if (!read_slot(owner, id, pin)) {
+        hide_pin(exports, pin);
+        return NULL;
+    }
+    FK__UNPOISON(pin->ptr, pin->len);
+    owner->pins++;
+    owner->pinned_bytes += pin->len;
+    return pin;
+}
+
+void fk__pin_drop(fk__exports *exports, fk__pin *pin)
+{
+    fk__peer *owner = pin->owner;
+
+    owner->pinned_bytes -= pin->len;
+    hide_pin(exports, pin);
+    if (--owner->pins == 0 && owner->forgotten)
+        fk__peer_free(owner);
+}
+
+/* The pin that crosses the quota is allowed, so that size alone never makes a copy. */
+bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
+{
+    size_t others = pin->owner->pinned_bytes - pin->len;
+
+    return exports->pin_count < FK__PINS &&
+           others * PINNED_SHARE * exports->peers->living < pin->owner->board->header.budget;
+}
+
+/* Puts a sparse private copy in the view's place. If that fails, the view lasts as the pins do. */
+static void detach(const fk__exports *exports, const fk__peer *owner)
+{
+    char *view = (char *)owner->board;
+    char *copy = mmap(NULL, owner->size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (copy == MAP_FAILED)
+        return;
+    madvise(copy, owner->size, MADV_NOHUGEPAGE);
+
+    uint64_t extent = FK__LOAD(exports->peers->own->pin_extent);
+    for (const fk__pin *pin = exports->pins; pin < exports->pins + extent; pin++) {
+        if (pin->owner == owner) {
+            FK__UNPOISON(copy + (pin->ptr - view), pin->len);
+            memcpy(copy + (pin->ptr - view), pin->ptr, pin->len);
+        }
+    }
+    if (mprotect(copy, owner->size, PROT_READ) < 0 ||
+        mremap(copy, owner->size, owner->size, MREMAP_MAYMOVE | MREMAP_FIXED, view) == MAP_FAILED)
+        munmap(copy, owner->size);
+}
+
+void fk__exports_forget(fk__exports *exports, fk__peer *owner)
+{
+    TAILQ_REMOVE(&exports->peers->list, owner, link);
+    owner->forgotten = true;
+    if (owner->pins)
+        detach(exports, owner);
+    else
+        fk__peer_free(owner);
+}
+
+void fk__exports_close(fk__exports *exports, void (*release)(void *holder))
+{
+    for (uint32_t i = 0; i < exports->used; i++)
+        if (exports->records[i].holder)
+            release(exports->records[i].holder);
+
+    fk__peer *peer, *next;
+    TAILQ_FOREACH_SAFE (peer, &exports->peers->list, link, next)
+        if (peer != &exports->peers->self)
+            fk__exports_forget(exports, peer);
+}

@@ -1,0 +1,75 @@
+/* Meeting workers, and noting their deaths. */
+#include "shm/peers.h"
+
+#include "shm/poison.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static void add(fk__peers *peers, fk__peer *peer)
+{
+    TAILQ_INSERT_TAIL(&peers->list, peer, link);
+    peers->by_index[fk__index_of(peer->number)] = peer;
+    peers->living++;
+}
+
+void fk__peers_init(fk__peers *peers, fk__board *own)
+{
+    peers->own = own;
+    peers->self = (fk__peer){ .board = own, .number = own->header.number };
+    TAILQ_INIT(&peers->list);
+    add(peers, &peers->self);
+}
+
+fk__peer *fk__peers_find(const fk__peers *peers, uint64_t number)
+{
+    fk__peer *living = peers->by_index[fk__index_of(number)];
+    if (living && living->number == number)
+        return living;
+    FK__EACH_PEER (peer, peers)
+        if (peer->number == number)
+            return peer;
+    return NULL;
+}
+
+int fk__peers_meet(fk__peers *peers, uint64_t generation, uint64_t number, int arena_fd)
+{
+    fk__peer *peer = fk__peers_find(peers, number);
+    if (peer) {
+        peer->listed_in = generation;
+        return 0;
+    }
+
+    void *start;
+    size_t size;
+    peer = malloc(sizeof *peer);
+    int err = peer ? fk__arena_view_all(arena_fd, &start, &size) : -ENOMEM;
+    if (err) {
+        free(peer);
+        return err == -EPROTO ? 0 : err;
+    }
+    FK__UNPOISON(start, sizeof(fk__board)); /* a fork inherits poison, even without the mapping */
+    *peer = (fk__peer){ .board = start, .size = size, .number = number, .listed_in = generation };
+    add(peers, peer);
+    return 0;
+}
+
+void fk__peers_settle(fk__peers *peers, uint64_t generation)
+{
+    peers->generation = peers->self.listed_in = generation;
+    FK__EACH_PEER (peer, peers) {
+        if (peer->dead || peer->listed_in == generation)
+            continue;
+        peer->dead = true;
+        peers->living--;
+        if (peers->by_index[fk__index_of(peer->number)] == peer)
+            peers->by_index[fk__index_of(peer->number)] = NULL;
+    }
+}
+
+void fk__peer_free(fk__peer *peer)
+{
+    munmap((void *)peer->board, peer->size);
+    free(peer);
+}

@@ -1,0 +1,102 @@
+/* A publisher's ring, and the cursors of its readers. */
+#include "shm/ring.h"
+
+#include <sys/param.h>
+
+void fk__ring_push(fk__peers *peers, uint64_t id, int64_t time)
+{
+    uint64_t head = fk__ring_head(&peers->self);
+    fk__ring_entry *entry = &peers->own->ring[head % FK__RING];
+
+    assert(head - fk__ring_tail(&peers->self) < FK__RING && "a full ring takes nothing");
+    FK__STORE(entry->id, id);
+    FK__STORE(entry->time, time);
+    FK__STORE(peers->own->header.published, head + 1);
+}
+
+void fk__ring_pop(fk__peers *peers)
+{
+    FK__STORE(peers->own->tail, fk__ring_tail(&peers->self) + 1);
+}
+
+/* NULL until the reader has met this worker. */
+static const fk__cursor *cursor_of(const fk__peers *peers, const fk__peer *reader)
+{
+    const fk__cursor *cursor = &reader->board->cursors[fk__index_of(peers->self.number)];
+
+    return FK__LOAD(cursor->number) == peers->self.number ? cursor : NULL;
+}
+
+static uint64_t needed_by(const fk__peers *peers, const fk__peer *reader)
+{
+    if (reader->dead || !FK__LOAD(reader->board->listening))
+        return UINT64_MAX;
+
+    const fk__cursor *cursor = cursor_of(peers, reader);
+    return cursor ? FK__LOAD(cursor->needed) : 0;
+}
+
+/* The fence pairs with a new listener's: it is seen here, or it starts after all that was pushed.
+ */
+fk__ring_needs fk__ring_survey(const fk__peers *peers)
+{
+    FK__FENCE();
+    if (!fk__peers_are_current(peers))
+        return (fk__ring_needs){ 0 };
+
+    /* Leaving this worker out lets go only of what it holds for members that have moved. */
+    uint64_t most =
+        FK__LOAD(peers->own->listening) ? peers->self.next : fk__ring_head(&peers->self);
+    fk__ring_needs needs = { most, most };
+    FK__EACH_PEER (reader, peers) {
+        uint64_t needed = needed_by(peers, reader);
+        needs.by_any = MIN(needs.by_any, needed);
+        if (needed >= reader->left_out_before)
+            needs.by_awaited = MIN(needs.by_awaited, needed);
+    }
+    return needs;
+}
+
+void fk__ring_leave_out(fk__peers *peers)
+{
+    FK__EACH_PEER (reader, peers) {
+        uint64_t needed = needed_by(peers, reader);
+        if (needed <= fk__ring_tail(&peers->self))
+            reader->left_out_before = needed + 1;
+    }
+}
+
+void fk__ring_listen(fk__peers *peers, bool listening)
+{
+    FK__STORE(peers->own->listening, listening);
+    FK__FENCE();
+}
+
+void fk__ring_announce(fk__peers *peers, bool holding)
+{
+    FK__EACH_PEER (publisher, peers) {
+        if (publisher->dead)
+            continue;
+
+        fk__cursor *cursor = &peers->own->cursors[fk__index_of(publisher->number)];
+        if (!holding)
+            FK__STORE(cursor->needed, publisher->next);
+        else if (FK__LOAD(cursor->number) != publisher->number)
+            FK__STORE(cursor->needed, 0);
+        FK__STORE(cursor->adopted, publisher->adopted);
+        FK__STORE(cursor->number, publisher->number);
+    }
+}
+
+uint64_t fk__ring_count_adoptions(fk__peers *peers)
+{
+    uint64_t count = 0;
+
+    FK__EACH_PEER (reader, peers) {
+        const fk__cursor *cursor = cursor_of(peers, reader);
+        uint64_t adopted = cursor ? FK__LOAD(cursor->adopted) : 0;
+        count += adopted - MIN(adopted, reader->adoptions_seen);
+        reader->adoptions_seen = MAX(adopted, reader->adoptions_seen);
+    }
+    return count;
+}
