@@ -47,10 +47,15 @@ fk__arena_header *fk__pool_header(fk__pool *pool)
     return pool->space.arena.header;
 }
 
+static size_t reserve_of(const fk__pool *pool)
+{
+    return howmany(pool->space.goal, RESERVE_SHARE) * FK__CHUNK_SIZE;
+}
+
 /* A big block may neither open a reserved chunk nor leave fewer bytes free than the reserve. */
 static bool spares_reserve(const fk__pool *pool, size_t size)
 {
-    size_t reserve = howmany(pool->space.budget, RESERVE_SHARE) * FK__CHUNK_SIZE;
+    size_t reserve = reserve_of(pool);
     size_t untaken = (pool->space.budget - pool->space.taken) * FK__CHUNK_SIZE;
     if (size <= FK__CHUNK_SIZE && fk__runs_find(&pool->runs, (unsigned)size / FK__PAGE_SIZE))
         return size + reserve <= untaken + pool->runs.free_pages * FK__PAGE_SIZE;
@@ -125,9 +130,20 @@ void fk__pool_trim(fk__pool *pool)
     fk__space_trim(&pool->space);
 }
 
+void fk__pool_set_budget(fk__pool *pool, size_t budget)
+{
+    fk__space_set_goal(&pool->space, MAX(budget, FK__MIN_BUDGET) / FK__CHUNK_SIZE);
+}
+
 size_t fk__pool_in_use(const fk__pool *pool)
 {
     return pool->allocated - pool->cache.bytes;
+}
+
+size_t fk__pool_spare(const fk__pool *pool)
+{
+    size_t ordinary = pool->space.goal * FK__CHUNK_SIZE - reserve_of(pool);
+    return ordinary - MIN(ordinary, fk__pool_in_use(pool));
 }
 
 size_t fk__pool_committed(const fk__pool *pool)

@@ -29,8 +29,17 @@ void fk__pool_free(fk__pool *pool, void *block, size_t size);
 /* Call once a second: gives back cached blocks and empty chunks that have stayed unused. */
 void fk__pool_trim(fk__pool *pool);
 
+/*
+ * Changes the budget, within FK__MIN_BUDGET and what the arena has addresses for. Memory that is in
+ * use above a lower one is given back as it is freed.
+ */
+void fk__pool_set_budget(fk__pool *pool, size_t budget);
+
 /* Bytes that callers hold. */
 size_t fk__pool_in_use(const fk__pool *pool);
+
+/* Bytes of the budget that are neither held nor part of that last eighth. */
+size_t fk__pool_spare(const fk__pool *pool);
 
 /* Bytes of the body that the system has been asked to back. */
 size_t fk__pool_committed(const fk__pool *pool);

@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 static const size_t NOWHERE = SIZE_MAX;
 
@@ -14,7 +15,7 @@ int fk__space_open(fk__space *space, int fd)
     *space = (fk__space){ 0 };
     int err = fk__arena_open(&space->arena, fd);
     if (!err)
-        space->budget = space->arena.header->budget / FK__CHUNK_SIZE;
+        space->goal = space->budget = space->arena.header->budget / FK__CHUNK_SIZE;
     return err;
 }
 
@@ -26,6 +27,12 @@ void fk__space_close(fk__space *space)
             FK__UNPOISON(fk__arena_chunk(&space->arena, i), FK__CHUNK_SIZE);
     fk__arena_close(&space->arena);
     free(space->places);
+}
+
+void fk__space_set_goal(fk__space *space, size_t goal)
+{
+    space->goal = MIN(goal, space->arena.chunks);
+    space->budget = MAX(space->goal, space->committed);
 }
 
 static bool commit(fk__space *space, size_t index)
@@ -138,4 +145,5 @@ void fk__space_trim(fk__space *space)
     for (size_t i = 0; i < space->len && space->committed > space->taken; i++)
         if (space->places[i].state == FK__IDLE && ++space->places[i].idle_trims >= FK__IDLE_TRIMS)
             decommit(space, i);
+    fk__space_set_goal(space, space->goal);
 }

@@ -22,11 +22,15 @@ typedef struct {
     size_t taken;
     size_t committed;
     size_t budget;
+    size_t goal; /* the budget, or what it is coming down to as chunks are given back */
 } fk__space;
 
 /* Takes `fd`, even on failure. Returns 0 or -errno. */
 int fk__space_open(fk__space *space, int fd);
 void fk__space_close(fk__space *space);
+
+/* Changes the budget, as far as the arena and what is committed allow. */
+void fk__space_set_goal(fk__space *space, size_t goal);
 
 /* Takes `count` adjacent chunks, idle ones if it can. Returns NULL if they cannot be had. */
 char *fk__space_take(fk__space *space, size_t count);

@@ -139,3 +139,8 @@ void fk_loop_free(fk_loop *loop)
         close_pool(loop->pool);
     release(loop);
 }
+
+size_t fk_loop_spare_memory(const fk_loop *loop)
+{
+    return loop->pool ? fk__pool_spare(loop->pool) : SIZE_MAX;
+}

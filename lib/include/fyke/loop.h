@@ -64,6 +64,12 @@ void fk_loop_shutdown(fk_loop *loop, fk_time quiet, fk_time timeout);
 void fk_loop_hold(fk_loop *loop);
 void fk_loop_release(fk_loop *loop);
 
+/*
+ * How much of the pool's budget is left above its reserve, the last eighth. At 0, finish the work
+ * that has begun and start no more. SIZE_MAX for the loop of an embedded channel.
+ */
+size_t fk_loop_spare_memory(const fk_loop *loop);
+
 /* The time at which this turn's poll returned. */
 fk_time fk_loop_now(const fk_loop *loop);
 

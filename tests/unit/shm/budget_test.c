@@ -109,9 +109,31 @@ static void a_vast_budget_costs_nothing_until_it_is_used(void **state)
     close_sound_pool(pool);
 }
 
+static void a_lower_budget_takes_effect_as_memory_is_freed(void **state)
+{
+    (void)state;
+    fk__pool *pool = open_pool(16 * MIB);
+    size_t size = 24 * MIB;
+    assert_int_equal(fk__pool_spare(pool), 12 * MIB);
+    fk__pool_set_budget(pool, 32 * MIB);
+    void *block = fk__pool_alloc(pool, &size);
+    assert_non_null(block);
+
+    fk__pool_set_budget(pool, 0);
+    assert_int_equal(fk__pool_spare(pool), 0);
+    assert_null(fk__pool_check(pool));
+    fk__pool_free(pool, block, size);
+    while (fk__pool_committed(pool) > 0)
+        fk__pool_trim(pool);
+    assert_null(fk__pool_alloc(pool, &(size_t){ 16 * MIB }));
+    assert_int_equal(fk__pool_spare(pool), 12 * MIB);
+    close_sound_pool(pool);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lower_budget_takes_effect_as_memory_is_freed),
         POOL_TEST(small_blocks_can_use_the_whole_budget_and_no_more),
         POOL_TEST(an_impossible_size_is_refused_and_changes_nothing),
         cmocka_unit_test(big_blocks_of_any_size_leave_an_eighth_for_small_ones),
