@@ -153,9 +153,11 @@ void fk__dispatch_abandon(fk__dispatcher *dispatcher, fk__members *members)
 {
     size_t closed = close_waiting(dispatcher);
     fk__member *member;
-    TAILQ_FOREACH (member, members, link)
+    TAILQ_FOREACH (member, members, link) {
+        fk__queue_hang_up(&member->queue);
         while (take_back(dispatcher, &member->queue) + take_returns(dispatcher, &member->queue) > 0)
             closed += close_waiting(dispatcher);
+    }
     if (closed > 0)
         fk_log(FK_LOG_WARN, "connections closed before a worker took them: %zu", closed);
     free(dispatcher->waiting);

@@ -166,6 +166,11 @@ void fk__queue_refuse_returns(fk__queue *queue)
         shutdown(queue->near_end.fd, SHUT_RD);
 }
 
+void fk__queue_hang_up(fk__queue *queue)
+{
+    shutdown(queue->near_end.fd, SHUT_RDWR);
+}
+
 bool fk__queue_has_unread(const fk__queue *queue)
 {
     return fk_timer_is_pending(&queue->progress) && fk__handoff_waiting(queue->far_end) > 0;

@@ -45,6 +45,9 @@ size_t fk__queue_take_returns(fk__queue *queue, fk__handoff *batch, size_t count
 /* Lets no more connections come back, so that a worker that is moving them drains them instead. */
 void fk__queue_refuse_returns(fk__queue *queue);
 
+/* Ends both directions. Such a worker then drains even those that it was waiting to move. */
+void fk__queue_hang_up(fk__queue *queue);
+
 /* Whether any connection waits for the worker. */
 bool fk__queue_has_unread(const fk__queue *queue);
 

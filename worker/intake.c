@@ -9,18 +9,29 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-/* Left for what handlers and their threads open. */
-enum { SPARE_DESCRIPTORS = 16 };
-
-/* Descriptors that are not connections close unseen. */
+/* Descriptors that are not connections close unseen, and so is memory freed. */
 #define RETRY_INTERVAL FK_MS(100)
 
-static size_t room(void)
+/* Left for what handlers and their threads open, and for the files of a batch's saved states. */
+enum { FEWEST_SPARE = FK__HANDOFF_BATCH, MOST_SPARE = 48, SPARE_SHARE = 16 };
+
+static size_t room_in_descriptors(void)
 {
-    size_t available = fk__free_descriptors(SPARE_DESCRIPTORS + FK__HANDOFF_BATCH);
-    return available > SPARE_DESCRIPTORS ? available - SPARE_DESCRIPTORS : 0;
+    size_t share = (size_t)getdtablesize() / SPARE_SHARE;
+    size_t spare = MIN(MAX(share, FEWEST_SPARE), MOST_SPARE);
+    size_t available = fk__free_descriptors(spare + FK__HANDOFF_BATCH);
+    return available > spare ? available - spare : 0;
+}
+
+/* Any connection may bring output along. */
+static size_t room(const fk__intake *intake)
+{
+    size_t in_memory = howmany(fk_loop_spare_memory(intake->loop), FK__MAX_CARRIED_OUTPUT);
+    size_t in_descriptors = room_in_descriptors();
+    return MIN(in_memory, in_descriptors);
 }
 
 static void wait_for_room(fk__intake *intake)
@@ -34,7 +45,7 @@ static void retry(void *arg)
 {
     fk__intake *intake = arg;
     intake->full = false;
-    if (room() == 0 || fk_watch_set(intake->loop, &intake->queue, FK_READABLE) < 0)
+    if (room(intake) == 0 || fk_watch_set(intake->loop, &intake->queue, FK_READABLE) < 0)
         wait_for_room(intake);
 }
 
@@ -47,25 +58,33 @@ static void count_closed(void *arg)
         fk_timer_start(intake->loop, &intake->retry, 0);
 }
 
-static int adopt(fk__intake *intake, const fk__handoff *handoff)
+static bool has_listener(const fk__intake *intake, uint32_t index)
+{
+    return index < intake->listener_count && intake->adoptions[index].pipeline;
+}
+
+static int adopt(fk__intake *intake, fk__handoff *handoff)
 {
     intake->taken++;
     intake->last_taken = fk_loop_now(intake->loop);
-    if (handoff->fd >= 0 && handoff->listener < intake->listener_count)
-        return fk__socket_adopt(intake->loop, handoff->fd, &intake->adoptions[handoff->listener]);
+
+    fk_bytes state = { 0 };
+    int err = handoff->fd < 0 ? handoff->fd : fk__handoff_get_state(handoff, &state);
+    if (!err && has_listener(intake, handoff->listener))
+        return fk__socket_adopt(intake->loop, handoff->fd, &intake->adoptions[handoff->listener],
+                                state);
 
     count_closed(intake);
-    if (handoff->fd < 0)
-        return handoff->fd;
-    close(handoff->fd);
-    return -EPROTO;
+    if (handoff->fd >= 0)
+        close(handoff->fd);
+    return err ? err : -EADDRNOTAVAIL;
 }
 
 static void take_batch(void *arg, unsigned events)
 {
     (void)events;
     fk__intake *intake = arg;
-    size_t capacity = room();
+    size_t capacity = room(intake);
     if (capacity == 0) {
         wait_for_room(intake);
         return;
@@ -77,8 +96,11 @@ static void take_batch(void *arg, unsigned events)
         fk__intake_stop(intake);
     for (int i = 0; i < count; i++) {
         int err = adopt(intake, &batch[i]);
-        if (err < 0)
+        if (err == -EPROTO && batch[i].state_size > 0)
+            fk_log(FK_LOG_WARN, "closing a connection whose saved state does not fit the pipeline");
+        else if (err < 0)
             fk_log(FK_LOG_WARN, "cannot adopt a connection: %s", strerror(-err));
+        fk__handoff_drop_state(&batch[i]);
     }
 }
 
@@ -99,7 +121,7 @@ int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_liste
                                                .options = listeners[i].socket,
                                                .on_closed = count_closed,
                                                .arg = intake };
-    return room() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
+    return room_in_descriptors() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }
 
 void fk__intake_stop(fk__intake *intake)

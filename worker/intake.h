@@ -1,4 +1,4 @@
-/* A worker's end of its queue: it adopts connections for as long as it has descriptors for them. */
+/* A worker's end of its queue: it adopts connections for as long as it has room for them. */
 #ifndef WORKER_INTAKE_H
 #define WORKER_INTAKE_H
 
@@ -11,7 +11,7 @@ typedef struct {
     fk__adoption *adoptions; /* one for each listener */
     size_t listener_count;
 
-    bool full;              /* short of descriptors, and so not reading the queue */
+    bool full;              /* short of descriptors or memory, and so not reading the queue */
     uint64_t taken, closed; /* connections, since the start */
     fk_time last_taken;
 } fk__intake;

@@ -4,7 +4,7 @@
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
 #include "lib/loop/host.h"
-#include "worker/intake.h"
+#include "worker/exodus.h"
 
 #include <fyke/log.h>
 
@@ -18,12 +18,16 @@
 /* A new connection looks idle while its first request is on the way: it gets this long to send. */
 #define FIRST_REQUEST_GRACE FK_MS(250)
 #define DRAIN_TICK FK_MS(10)
+#define SHED_PATIENCE FK_SECONDS(10)
+#define MEMORY_TICK FK_SECONDS(1)
 
 struct worker {
     const fk__worker_config *config;
     fk_loop *loop;
     fk_watch control;
     fk__intake intake;
+    fk__exodus exodus;
+    fk_timer memory_tick;
     int error;
     bool said_full; /* what the master believes */
     bool probed;    /* the master waits for a word */
@@ -57,8 +61,20 @@ static void drain_connections(void *arg)
     if (worker->drained == intake->taken ||
         fk_loop_now(worker->loop) - intake->last_taken < FIRST_REQUEST_GRACE)
         return;
+    if (worker->exodus.wanted == FK__EVERY_CONNECTION) {
+        fk__socket_drain_staying(worker->loop);
+        return;
+    }
     worker->drained = intake->taken;
     fk__socket_drain_all(worker->loop);
+}
+
+/* When memory runs short, clients that do not read are the first to give theirs back. */
+static void check_memory(void *arg)
+{
+    struct worker *worker = arg;
+    if (fk_loop_spare_memory(worker->loop) < FK__CHUNK_SIZE)
+        fk__socket_hurry_all(worker->loop);
 }
 
 static void start_drain(struct worker *worker, fk_time timeout)
@@ -67,21 +83,36 @@ static void start_drain(struct worker *worker, fk_time timeout)
     fk_timer_start_fixed_delay(worker->loop, &worker->drain_tick, 0, DRAIN_TICK);
 }
 
+/* What has not moved in half the time has the other half to finish in. */
+static void obey(struct worker *worker, fk__control message)
+{
+    if (message.type == FK__CONTROL_PROBE) {
+        worker->probed = true;
+    } else if (message.type == FK__CONTROL_BUDGET) {
+        fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
+    } else if (message.type == FK__CONTROL_SHED && !fk_timer_is_pending(&worker->drain_tick)) {
+        fk__exodus_start(&worker->exodus, message.count, SHED_PATIENCE);
+    } else if (message.type == FK__CONTROL_MIGRATE) {
+        fk__exodus_start(&worker->exodus, FK__EVERY_CONNECTION, message.timeout / 2);
+        start_drain(worker, message.timeout);
+    } else if (message.type == FK__CONTROL_DRAIN) {
+        fk__exodus_stop(&worker->exodus);
+        start_drain(worker, message.timeout);
+    }
+}
+
 static void read_control(void *arg, unsigned events)
 {
     (void)events;
     struct worker *worker = arg;
     fk__control message;
     int err = fk__control_receive(worker->control.fd, &message);
-    if (err == -EPIPE) {
+    if (err == 0) {
+        obey(worker, message);
+    } else if (err == -EPIPE) {
         fk_watch_set(worker->loop, &worker->control, 0);
         worker->dismissed = true;
         start_drain(worker, worker->config->drain_timeout);
-    } else if (err == 0 &&
-               (message.type == FK__CONTROL_DRAIN || message.type == FK__CONTROL_MIGRATE)) {
-        start_drain(worker, message.timeout);
-    } else if (err == 0 && message.type == FK__CONTROL_PROBE) {
-        worker->probed = true;
     }
 }
 
@@ -111,17 +142,22 @@ static int serve(struct worker *worker, int queue)
     int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
                               worker->config->listener_count);
     if (err == 0)
+        err = fk__exodus_open(&worker->exodus, &worker->intake);
+    if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)
         err = fk_loop_on_signal(worker->loop, SIGTERM, ask_to_retire, worker);
     if (err < 0)
         fk_log(FK_LOG_ERROR, "a worker cannot take connections: %s", strerror(-err));
 
+    fk_timer_start_fixed_delay(worker->loop, &worker->memory_tick, MEMORY_TICK, MEMORY_TICK);
     while (err == 0 && !is_finished(worker)) {
         report_room(worker);
         fk_loop_turn(worker->loop, FK_NEVER);
     }
+    fk__exodus_close(&worker->exodus);
     fk__intake_stop(&worker->intake);
+    fk_timer_cancel(worker->loop, &worker->memory_tick);
     fk_watch_set(worker->loop, &worker->control, 0);
     fk_timer_cancel(worker->loop, &worker->drain_tick);
     return err;
@@ -157,6 +193,7 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
     struct worker worker = {
         .config = config,
         .control = { .ready = read_control, .arg = &worker, .fd = fds.control },
+        .memory_tick = { .run = check_memory, .arg = &worker },
         .probed = true,
         .deadline = FK_NEVER,
         .drain_tick = { .run = drain_connections, .arg = &worker },

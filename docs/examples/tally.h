@@ -1,5 +1,6 @@
 /* The tally protocol, which docs/guide.md builds: each connection keeps a running total. */
 #include <fyke/frame.h>
+#include <fyke/migration.h>
 #include <fyke/string.h>
 #include <fyke/timeout.h>
 
@@ -58,12 +59,28 @@ static void tally_error(fk_ctx *ctx, int err)
         fk_fire_error(ctx, err);
 }
 
+static int tally_save(fk_ctx *ctx, fk_buf *state)
+{
+    fk_save_number(state, (uint64_t)((struct tally *)fk_state(ctx))->total);
+    return 0;
+}
+
+static int tally_restore(fk_ctx *ctx, fk_bytes state)
+{
+    fk_saved saved = { .rest = state };
+
+    ((struct tally *)fk_state(ctx))->total = (long)fk_restore_number(&saved);
+    return fk_restored_all(&saved) ? 0 : -EPROTO;
+}
+
 static const fk_handler tally_handler = {
     .name = "tally",
     .state_size = sizeof(struct tally),
     .on_read = tally_read,
     .on_error = tally_error,
     .on_drain = tally_leave,
+    .on_save = tally_save,
+    .on_restore = tally_restore,
 };
 
 static const fk_line_options tally_lines = { .max_length = 100 };

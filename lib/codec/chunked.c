@@ -235,6 +235,15 @@ static void on_removed(fk_ctx *ctx)
     fk_buf_clear(&writer->queue);
 }
 
+/* A source cannot move, so it has to finish first. */
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    const struct writer *writer = fk_state(ctx);
+
+    (void)state;
+    return fk_buf_len(&writer->queue) || writer->closing ? -EAGAIN : 0;
+}
+
 fk_stage fk_chunked_writer(const fk_chunked_options *options)
 {
     static const fk_chunked_options defaults;
@@ -248,6 +257,7 @@ fk_stage fk_chunked_writer(const fk_chunked_options *options)
         .on_flush = on_flush,
         .on_close = on_close,
         .on_deadline = on_deadline,
+        .on_save = on_save,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

@@ -2,10 +2,11 @@
 #include "lib/codec/options.h"
 
 #include <fyke/frame.h>
+#include <fyke/migration.h>
 
 #include <stdint.h>
 
-enum { DEFAULT_MAX_LENGTH = 64 * 1024 };
+enum { VERSION = 1, DEFAULT_MAX_LENGTH = 64 * 1024 };
 
 struct search {
     size_t scanned; /* no ending starts in this much of the input */
@@ -90,6 +91,23 @@ static int lift_input_limit(fk_ctx *ctx, const void *cfg)
     return 0;
 }
 
+/* What has been scanned is scanned again, as the delimiters may have changed. */
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    fk_save_number(state, VERSION);
+    fk_save_number(state, ((struct search *)fk_state(ctx))->skipping);
+    return 0;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    fk_saved saved = { .rest = state };
+    bool known = fk_restore_number(&saved) == VERSION;
+
+    ((struct search *)fk_state(ctx))->skipping = fk_restore_number(&saved);
+    return known && fk_restored_all(&saved) ? 0 : -EPROTO;
+}
+
 static ssize_t decode_line(fk_ctx *ctx, fk_bytes in)
 {
     return (ssize_t)cut(ctx, fk_config(ctx), in, find_line_ending(in, scanned(ctx)));
@@ -103,6 +121,8 @@ fk_stage fk_line_decoder(const fk_line_options *options)
         .state_size = sizeof(struct search),
         .on_added = lift_input_limit,
         .on_decode = decode_line,
+        .on_save = on_save,
+        .on_restore = on_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
@@ -148,6 +168,8 @@ fk_stage fk_delimiter_decoder(const fk_delimiter_options *options)
         .on_added = check_delimiters,
         .on_input_end = decode_last,
         .on_decode = decode_delimited,
+        .on_save = on_save,
+        .on_restore = on_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };

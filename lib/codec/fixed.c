@@ -30,6 +30,7 @@ fk_stage fk_fixed_decoder(const fk_fixed_options *options)
         .name = "fixed",
         .on_added = on_added,
         .on_decode = on_decode,
+        .on_save = fk_save_nothing,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };

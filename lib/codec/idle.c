@@ -3,12 +3,13 @@
 
 #include <fyke/completion.h>
 #include <fyke/idle.h>
+#include <fyke/migration.h>
 #include <fyke/socket.h>
 
 #include <assert.h>
 #include <sys/param.h>
 
-enum { KINDS = FK_IDLE_ALL + 1 };
+enum { VERSION = 1, KINDS = FK_IDLE_ALL + 1 };
 
 struct detector {
     fk_time due[KINDS];
@@ -140,6 +141,40 @@ static void on_deadline(fk_ctx *ctx)
         fk_fire_event(ctx, FK_MSG(fk_idle, &idle));
 }
 
+/* All workers share one clock, so instants travel as they are. */
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    const struct detector *detector = fk_state(ctx);
+
+    fk_save_number(state, VERSION);
+    for (int kind = 0; kind < KINDS; kind++) {
+        fk_save_number(state, (uint64_t)detector->due[kind]);
+        fk_save_number(state, detector->fired[kind]);
+    }
+    fk_save_number(state, detector->awaiting);
+    return 0;
+}
+
+/* The periods may have changed. */
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    struct detector *detector = fk_state(ctx);
+    fk_saved saved = { .rest = state };
+    bool known = fk_restore_number(&saved) == VERSION;
+
+    for (fk_idle_kind kind = 0; kind < (fk_idle_kind)KINDS; kind++) {
+        fk_time due = (fk_time)fk_restore_number(&saved);
+        fk_time latest = next_due(ctx, kind);
+        detector->due[kind] = latest == FK_NEVER ? FK_NEVER : MIN(due, latest);
+        detector->fired[kind] = fk_restore_number(&saved);
+    }
+    detector->awaiting = fk_restore_number(&saved);
+    if (detector->awaiting)
+        fk_then(ctx, fk_when_written(ctx), on_written);
+    wait_for_next(ctx);
+    return known && fk_restored_all(&saved) ? 0 : -EPROTO;
+}
+
 fk_stage fk_idle_detector(const fk_idle_options *options)
 {
     static const fk_idle_options defaults;
@@ -151,6 +186,8 @@ fk_stage fk_idle_detector(const fk_idle_options *options)
         .on_read = on_read,
         .on_write = on_write,
         .on_deadline = on_deadline,
+        .on_save = on_save,
+        .on_restore = on_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

@@ -2,9 +2,9 @@
 #include "lib/codec/length_field.h"
 
 #include <fyke/frame.h>
-#include <fyke/integer.h>
+#include <fyke/migration.h>
 
-enum { DEFAULT_MAX_LENGTH = 1 << 20 };
+enum { VERSION = 1, DEFAULT_MAX_LENGTH = 1 << 20 };
 
 /* The rest of a bad frame. */
 struct skip {
@@ -109,6 +109,27 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     return (ssize_t)size;
 }
 
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    const struct skip *skip = fk_state(ctx);
+
+    fk_save_number(state, VERSION);
+    fk_save_number(state, skip->left);
+    fk_save_number(state, (uint64_t)-skip->error);
+    return 0;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    struct skip *skip = fk_state(ctx);
+    fk_saved saved = { .rest = state };
+    bool known = fk_restore_number(&saved) == VERSION;
+
+    skip->left = fk_restore_number(&saved);
+    skip->error = -(int)fk_restore_number(&saved);
+    return known && fk_restored_all(&saved) ? 0 : -EPROTO;
+}
+
 fk_stage fk_length_decoder(const fk_length_options *options)
 {
     static const fk_length_options defaults;
@@ -117,6 +138,8 @@ fk_stage fk_length_decoder(const fk_length_options *options)
         .state_size = sizeof(struct skip),
         .on_added = on_added,
         .on_decode = on_decode,
+        .on_save = on_save,
+        .on_restore = on_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

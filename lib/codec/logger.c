@@ -169,6 +169,7 @@ fk_stage fk_logger(const fk_logger_options *options)
         .on_write = on_write,
         .on_flush = on_flush,
         .on_close = on_close,
+        .on_save = fk_save_nothing,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

@@ -66,6 +66,7 @@ fk_stage fk_length_prepender(const fk_prepender_options *options)
         .name = "prepender",
         .on_added = on_added,
         .on_write = on_write,
+        .on_save = fk_save_nothing,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

@@ -76,6 +76,7 @@ fk_stage fk_string_codec(void)
         .name = "string",
         .on_read = on_read,
         .on_write = on_write,
+        .on_save = fk_save_nothing,
     };
 
     return (fk_stage){ .handler = &handler };

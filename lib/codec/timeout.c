@@ -3,9 +3,10 @@
 
 #include <fyke/buf.h>
 #include <fyke/completion.h>
+#include <fyke/migration.h>
 #include <fyke/timeout.h>
 
-enum { DEFAULT_SECONDS = 60 };
+enum { VERSION = 1, DEFAULT_SECONDS = 60 };
 
 struct reader {
     bool finished; /* the input has ended, or the time has run out */
@@ -71,6 +72,22 @@ static void reader_deadline(fk_ctx *ctx)
     fk_close(fk_pipeline_end(ctx));
 }
 
+static int reader_save(fk_ctx *ctx, fk_buf *state)
+{
+    fk_save_number(state, VERSION);
+    fk_save_number(state, ((struct reader *)fk_state(ctx))->finished);
+    return 0;
+}
+
+static int reader_restore(fk_ctx *ctx, fk_bytes state)
+{
+    fk_saved saved = { .rest = state };
+    bool known = fk_restore_number(&saved) == VERSION;
+
+    ((struct reader *)fk_state(ctx))->finished = fk_restore_number(&saved);
+    return known && fk_restored_all(&saved) ? 0 : -EPROTO;
+}
+
 fk_stage fk_read_timeout(const fk_timeout_options *options)
 {
     static const fk_handler handler = {
@@ -81,6 +98,8 @@ fk_stage fk_read_timeout(const fk_timeout_options *options)
         .on_read = reader_read,
         .on_input_end = reader_input_end,
         .on_deadline = reader_deadline,
+        .on_save = reader_save,
+        .on_restore = reader_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };
@@ -108,15 +127,10 @@ static void writer_written(fk_ctx *ctx, int result)
     wait_for_oldest(ctx, &writer->deadlines);
 }
 
-static void writer_write(fk_ctx *ctx, fk_msg msg)
+static void expect_written_by(fk_ctx *ctx, fk_time deadline)
 {
     struct writer *writer = fk_state(ctx);
 
-    fk_write(ctx, msg);
-    if (!fk_is_open(ctx) || timeout_of(ctx) == FK_NEVER)
-        return;
-
-    fk_time deadline = fk_time_after(fk_loop_now(fk_loop_of(ctx)), timeout_of(ctx));
     fk_buf_put(&writer->deadlines, fk_view(&deadline, sizeof deadline));
     if (writer->deadlines.failed) {
         fk_fail(ctx, -ENOMEM);
@@ -124,6 +138,39 @@ static void writer_write(fk_ctx *ctx, fk_msg msg)
     }
     wait_for_oldest(ctx, &writer->deadlines);
     fk_then(ctx, fk_when_written(ctx), writer_written);
+}
+
+static void writer_write(fk_ctx *ctx, fk_msg msg)
+{
+    fk_write(ctx, msg);
+    if (fk_is_open(ctx) && timeout_of(ctx) != FK_NEVER)
+        expect_written_by(ctx, fk_time_after(fk_loop_now(fk_loop_of(ctx)), timeout_of(ctx)));
+}
+
+/* The unfinished writes go on as one, with the deadline of the newest; 0 if there are none. */
+static int writer_save(fk_ctx *ctx, fk_buf *state)
+{
+    const fk_buf *deadlines = &((struct writer *)fk_state(ctx))->deadlines;
+    fk_time newest = 0;
+
+    if (fk_buf_len(deadlines) > 0)
+        memcpy(&newest, deadlines->end - sizeof newest, sizeof newest);
+    fk_save_number(state, VERSION);
+    fk_save_number(state, (uint64_t)newest);
+    return 0;
+}
+
+static int writer_restore(fk_ctx *ctx, fk_bytes state)
+{
+    fk_saved saved = { .rest = state };
+    bool known = fk_restore_number(&saved) == VERSION;
+    fk_time newest = (fk_time)fk_restore_number(&saved);
+
+    if (!known || !fk_restored_all(&saved))
+        return -EPROTO;
+    if (newest)
+        expect_written_by(ctx, newest);
+    return 0;
 }
 
 static void writer_deadline(fk_ctx *ctx)
@@ -145,6 +192,8 @@ fk_stage fk_write_timeout(const fk_timeout_options *options)
         .on_removed = writer_removed,
         .on_write = writer_write,
         .on_deadline = writer_deadline,
+        .on_save = writer_save,
+        .on_restore = writer_restore,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };

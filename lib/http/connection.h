@@ -26,16 +26,18 @@ struct http_connection {
     uint64_t requests_in_1_0;     /* likewise for its version */
     uint32_t oldest;
     uint32_t next;
-    uint8_t phase;       /* enum http_phase */
-    uint8_t refusal;     /* enum http_verdict: the answer to the newest request, or HTTP_VALID */
-    uint8_t blank_bytes; /* of the empty lines since the last request */
+    uint8_t phase;        /* enum http_phase */
+    uint8_t refusal;      /* enum http_verdict: the answer to the newest request, or HTTP_VALID */
+    uint8_t blank_bytes;  /* of the empty lines since the last request */
+    uint8_t memory_waits; /* since there was last memory to spare */
 
     bool ending : 1;        /* no request will follow the newest */
     bool owes_continue : 1; /* to the newest request, when its turn comes */
     bool mid_response : 1;  /* the oldest request's response has begun, and awaits chunks */
     bool sending : 1;       /* a message is being written, and another must not get into it */
     bool abandoned : 1;     /* the application has closed, so no more answers will come */
-    bool paused : 1;
+    bool paused : 1;        /* for the answers to earlier requests */
+    bool starved : 1;       /* paused for memory, until the deadline */
     bool draining : 1;
 };
 

@@ -4,41 +4,8 @@
  */
 #include "lib/http/inbound.h"
 
-#include "lib/http/body.h"
 #include "lib/http/outbound.h"
-
-#include <fyke/buf.h>
-
-struct http_partial {
-    struct http_head_scan scan;
-    struct http_body body;
-    fk_msg request; /* kept while its body is gathered */
-    fk_buf gathered;
-};
-
-static void free_partial(struct http_partial *partial)
-{
-    fk_msg_drop(&partial->request);
-    fk_buf_clear(&partial->gathered);
-    fk_free(partial);
-}
-
-void fk__http_drop_partial(struct http_connection *conn)
-{
-    if (conn->partial)
-        free_partial(conn->partial);
-    conn->partial = NULL;
-}
-
-static struct http_partial *need_partial(struct http_connection *conn)
-{
-    if (!conn->partial) {
-        conn->partial = fk_alloc(sizeof *conn->partial);
-        if (conn->partial)
-            *conn->partial = (struct http_partial){ 0 };
-    }
-    return conn->partial;
-}
+#include "lib/http/partial.h"
 
 void fk__http_reject(struct http_connection *conn, enum http_verdict verdict)
 {
@@ -65,7 +32,7 @@ static void deliver_gathered(fk_ctx *ctx, struct http_connection *conn)
     request.body_follows = false;
     request.body = fk_buf_len(&partial->gathered) ? fk_buf_bytes(&partial->gathered) : FK_LIT("");
     fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
-    free_partial(partial);
+    fk__http_free_partial(partial);
 }
 
 static enum http_verdict read_body(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
@@ -77,9 +44,7 @@ static enum http_verdict read_body(fk_ctx *ctx, struct http_connection *conn, fk
         return verdict;
 
     bool gathering = conn->phase == HTTP_GATHERING_BODY;
-    if (gathering)
-        fk_buf_put(&partial->gathered, chunk.data);
-    if (partial->gathered.failed)
+    if (gathering && !fk__http_gather(ctx, partial, chunk.data))
         return HTTP_NO_MEMORY;
 
     chunk.last = partial->body.step == HTTP_BODY_DONE;
@@ -99,14 +64,13 @@ static enum http_verdict start_streaming(fk_ctx *ctx, struct http_connection *co
                                          const struct http_terms *terms)
 {
     conn->phase = HTTP_STREAMING_BODY;
-    if (!need_partial(conn))
+    if (!fk__http_need_partial(conn))
         return HTTP_NO_MEMORY;
     conn->owes_continue = terms->expects_continue;
     fk_fire_read(ctx, FK_MSG(fk_http_request, request));
     return HTTP_VALID;
 }
 
-/* A counted body gets all its memory now, so that bodies under way never wait for each other. */
 static enum http_verdict start_gathering(fk_ctx *ctx, struct http_connection *conn,
                                          const fk_http_request *request,
                                          const struct http_terms *terms)
@@ -116,10 +80,10 @@ static enum http_verdict start_gathering(fk_ctx *ctx, struct http_connection *co
     if (conn->phase == HTTP_DEAF)
         return HTTP_VALID;
 
-    struct http_partial *partial = need_partial(conn);
+    struct http_partial *partial = fk__http_need_partial(conn);
     if (!partial || fk_msg_keep(&partial->request, FK_MSG(fk_http_request, request)) < 0)
         return HTTP_NO_MEMORY;
-    if (terms->length > 0 && !fk_buf_reserve(&partial->gathered, (size_t)terms->length))
+    if (terms->length > fk_loop_spare_memory(fk_loop_of(ctx)))
         return HTTP_NO_MEMORY;
     conn->owes_continue = terms->expects_continue;
     return HTTP_VALID;
@@ -176,7 +140,7 @@ static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk
     struct http_head_scan scan = conn->partial ? conn->partial->scan : (struct http_head_scan){ 0 };
     enum http_verdict verdict = fk__http_parse_head(&head, &scan, *in, options);
     if (verdict == HTTP_INCOMPLETE) {
-        if (!need_partial(conn))
+        if (!fk__http_need_partial(conn))
             return HTTP_NO_MEMORY;
         conn->partial->scan = scan;
     }
@@ -199,6 +163,22 @@ static bool skip_blank_byte(struct http_connection *conn, fk_bytes *in)
     return true;
 }
 
+/* The wait has an end, because the input that waits may be what takes the memory. */
+static bool waits_for_memory(fk_ctx *ctx, struct http_connection *conn)
+{
+    if (fk_loop_spare_memory(fk_loop_of(ctx)) > 0) {
+        conn->memory_waits = 0;
+        return false;
+    }
+    if (conn->memory_waits == HTTP_MAX_MEMORY_WAITS)
+        return false;
+    conn->memory_waits++;
+    conn->starved = true;
+    fk_pause(ctx);
+    fk_set_deadline(ctx, FK_MS(HTTP_MEMORY_WAIT_MS));
+    return true;
+}
+
 /* This is the only place that pauses, so a request that has begun can always end. */
 static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connection *conn,
                                                fk_bytes *in, const fk_http_options *options)
@@ -210,6 +190,8 @@ static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connecti
         fk_pause(ctx);
         return HTTP_INCOMPLETE;
     }
+    if (waits_for_memory(ctx, conn))
+        return HTTP_INCOMPLETE;
     if (conn->blank_bytes % 2) {
         http_set_bit(&conn->head_requests, conn->next, false);
         return HTTP_BAD_LINE_END;

@@ -14,7 +14,4 @@ size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in);
 /* Refuses the request that is being read. */
 void fk__http_reject(struct http_connection *conn, enum http_verdict verdict);
 
-/* Frees what has been gathered of a request. */
-void fk__http_drop_partial(struct http_connection *conn);
-
 #endif

@@ -9,7 +9,10 @@ enum {
     HTTP_MAX_METHOD = 32,
     HTTP_MAX_FIELDS = 100,
     HTTP_MAX_CHUNK_LINE = 1024,
-    HTTP_FIRST_REQUEST_SECONDS = 1,   /* how long a drain waits for a new connection to speak */
+    HTTP_FIRST_REQUEST_SECONDS = 1, /* how long a drain waits for a new connection to speak */
+    HTTP_MEMORY_WAIT_MS = 25,       /* before a request that waits for memory looks again */
+    HTTP_MAX_MEMORY_WAITS = 200,
+    HTTP_BODY_STRIDE = 16 * 1024,     /* of a gathered body, due within each body_timeout */
     HTTP_WINDOW = 64,                 /* unanswered requests: each has a bit in a uint64_t */
     HTTP_HELD_PAUSE = 1024 * 1024,    /* with more held in all, no request is read */
     HTTP_MAX_HELD = 32 * 1024 * 1024, /* with more, a response that must wait is refused */

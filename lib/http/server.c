@@ -2,6 +2,8 @@
 #include "lib/http/held.h"
 #include "lib/http/inbound.h"
 #include "lib/http/outbound.h"
+#include "lib/http/partial.h"
+#include "lib/http/saved.h"
 
 #include <errno.h>
 
@@ -14,7 +16,7 @@ static bool waits_for_client(const struct http_connection *conn)
 /* A deadline that has become irrelevant is left to run out, which is cheaper than cancelling it. */
 static void restart_deadline(fk_ctx *ctx, const struct http_connection *conn)
 {
-    if (!waits_for_client(conn))
+    if (!waits_for_client(conn) || conn->starved)
         return;
     fk_http_options options = http_options(ctx);
     if (conn->phase == HTTP_BETWEEN_REQUESTS)
@@ -68,16 +70,25 @@ static void on_removed(fk_ctx *ctx)
     fk__http_held_drop(&conn->held, conn->oldest, conn->next);
 }
 
+/* How many strides of its body the request being gathered has made, counted from 1; or 0. */
+static size_t strides(const struct http_connection *conn)
+{
+    bool gathering = conn->phase == HTTP_GATHERING_BODY;
+    return gathering ? 1 + fk_buf_len(&conn->partial->gathered) / HTTP_BODY_STRIDE : 0;
+}
+
+/* A trickle buys no time for a head, nor for a body that takes memory. */
 static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct http_connection *conn = fk_state(ctx);
     bool head_had_begun = conn->phase == HTTP_IN_HEAD;
+    size_t strides_before = strides(conn);
     size_t used = fk__http_read(ctx, conn, in);
 
     if (conn->draining && conn->phase == HTTP_BETWEEN_REQUESTS && used == in.len)
         http_stop_reading(conn);
     settle(ctx, conn);
-    if (used > 0 || !head_had_begun)
+    if (strides_before ? strides(conn) != strides_before : used > 0 || !head_had_begun)
         restart_deadline(ctx, conn);
     return (ssize_t)used;
 }
@@ -119,7 +130,7 @@ static void on_drain(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
     conn->draining = true;
-    if (conn->phase == HTTP_BETWEEN_REQUESTS && fk_pending_input(ctx) == 0) {
+    if (conn->phase == HTTP_BETWEEN_REQUESTS && fk_pending_bytes(ctx).len == 0) {
         /* Clients retry when a reused connection closes, but not when a new one does. */
         if (conn->next == HTTP_FIRST_ID)
             fk_set_deadline(ctx, FK_SECONDS(HTTP_FIRST_REQUEST_SECONDS));
@@ -141,12 +152,35 @@ static void on_close(fk_ctx *ctx)
 static void on_deadline(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
+    if (conn->starved) {
+        conn->starved = false;
+        fk_resume(ctx);
+        restart_deadline(ctx, conn);
+        return;
+    }
     if (!waits_for_client(conn))
         return;
     if (fk_is_paused(ctx))
         restart_deadline(ctx, conn);
     else
         cut_off(ctx, conn, http_in_body(conn) ? HTTP_BODY_OVERDUE : HTTP_HEAD_OVERDUE);
+}
+
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    return fk__http_save(fk_state(ctx), state);
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    struct http_connection *conn = fk_state(ctx);
+    int err = fk__http_restore(ctx, conn, state);
+
+    if (err == -ENOMEM)
+        cut_off(ctx, conn, HTTP_NO_MEMORY);
+    else if (conn->starved)
+        fk_pause(ctx);
+    return err == -ENOMEM ? 0 : err;
 }
 
 static const fk_handler codec = {
@@ -161,6 +195,8 @@ static const fk_handler codec = {
     .on_write = on_write,
     .on_close = on_close,
     .on_deadline = on_deadline,
+    .on_save = on_save,
+    .on_restore = on_restore,
 };
 
 fk_stage fk_http_server(const fk_http_options *options)

@@ -18,6 +18,9 @@ int fk__listener_bind(const fk_address *address, const fk_listener *listener, in
 int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,
                       fk_ref *out);
 
+/* A channel with more unsent output than this does not move until it has less. */
+enum { FK__MAX_CARRIED_OUTPUT = 4 << 20 };
+
 /* What the connections of one listener share. It must outlive them. */
 typedef struct {
     const fk_stage *pipeline;
@@ -28,12 +31,19 @@ typedef struct {
 
 /*
  * Makes an active channel of an accepted, non-blocking socket. It owns `fd`, and calls on_closed
- * exactly once, even on failure. Returns 0 or -errno.
+ * exactly once, even on failure. `state` is what another worker saved of the channel, or empty for
+ * a new one. Returns 0 or -errno.
  */
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption);
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption, fk_bytes state);
 
 /* Fires on_drain on every open, accepted channel of the loop that has not had it yet. */
 void fk__socket_drain_all(fk_loop *loop);
+
+/* The same, for those that were to move and cannot. */
+void fk__socket_drain_staying(fk_loop *loop);
+
+/* Cuts the write timeout short, this once, for the accepted channels whose output is stuck. */
+void fk__socket_hurry_all(fk_loop *loop);
 
 /* Aborts every accepted channel of the loop. */
 void fk__socket_abort_all(fk_loop *loop);

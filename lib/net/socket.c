@@ -1,6 +1,8 @@
 /* The socket stage as a handler, and its life from adoption to the close of its descriptor. */
 #include "lib/net/socket.h"
 
+#include "lib/pipeline/migration.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -45,11 +47,6 @@ static void on_close(fk_ctx *head)
     fk__channel_flush_later(head->channel);
 }
 
-static const fk__adoption *adoption_of(const fk_ctx *head)
-{
-    return (const fk__adoption *)((const char *)head->cfg - offsetof(fk__adoption, options));
-}
-
 static void report_closed(const fk__adoption *adoption)
 {
     if (adoption->on_closed)
@@ -66,7 +63,7 @@ static void on_removed(fk_ctx *head)
     socket->watch.fd = -1;
     fk__outbound_clear(&socket->output);
     if (socket->adopted)
-        report_closed(adoption_of(head));
+        report_closed(fk__socket_adoption(head));
     else if (!socket->accepted)
         free(fk_config(head));
 }
@@ -86,6 +83,8 @@ static const fk__transport transport = {
         .on_flush = fk__socket_flush,
         .on_close = on_close,
         .on_deadline = fk__socket_meet_deadline,
+        .on_save = fk__socket_save,
+        .on_restore = fk__socket_restore,
     },
     .on_wake = on_wake,
     .descriptor = descriptor,
@@ -123,12 +122,30 @@ void fk__socket_start(fk__channel *channel, int fd)
     fk__channel_activate(channel);
 }
 
-static int serve(fk__channel *channel, int fd, const fk_stage *pipeline)
+/* Whatever on_added writes was sent when the connection was new. */
+static int resume(fk__channel *channel, const fk_stage *pipeline, fk_bytes state)
+{
+    fk__socket *socket = fk__socket_of(&channel->head);
+
+    socket->blocked = true;
+    int err = fk__channel_add(channel, pipeline);
+    socket->blocked = false;
+    fk__outbound_clear(&socket->output);
+    if (!err)
+        err = fk__channel_restore(channel, pipeline, state);
+    fk__socket_watch(&channel->head);
+    fk__channel_flush_later(channel);
+    return err;
+}
+
+static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_bytes state)
 {
     fk__socket *socket = fk__socket_of(&channel->head);
 
     socket->watch.fd = fd;
     socket->accepted = true;
+    if (state.len > 0)
+        return resume(channel, pipeline, state);
     int err = fk__channel_add(channel, pipeline);
     if (!err)
         fk__socket_start(channel, fd);
@@ -144,10 +161,10 @@ int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener)
         close(fd);
         return err;
     }
-    return serve(channel, fd, listener->pipeline);
+    return serve(channel, fd, listener->pipeline, (fk_bytes){ 0 });
 }
 
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption, fk_bytes state)
 {
     fk__channel *channel;
     int err = new_channel(&channel, loop, &adoption->options);
@@ -158,37 +175,15 @@ int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption)
         return err;
     }
     fk__socket_of(&channel->head)->adopted = true;
-    return serve(channel, fd, adoption->pipeline);
+    return serve(channel, fd, adoption->pipeline, state);
 }
 
-static void visit_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))
+fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
 {
-    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
-        fk__channel *channel = fk__channel_at(loop, slot);
-        if (channel && fk__transport_of(channel) == &transport &&
-            fk__socket_of(&channel->head)->accepted)
-            visit(&channel->head);
-    }
-}
+    fk__channel *channel = fk__channel_at(loop, slot);
+    bool is_socket = channel && fk__transport_of(channel) == &transport;
 
-static void drain(fk_ctx *head)
-{
-    fk__socket *socket = fk__socket_of(head);
-
-    if (socket->draining || head->channel->closing)
-        return;
-    socket->draining = true;
-    fk_fire_drain(head);
-}
-
-void fk__socket_drain_all(fk_loop *loop)
-{
-    visit_accepted(loop, drain);
-}
-
-void fk__socket_abort_all(fk_loop *loop)
-{
-    visit_accepted(loop, fk_abort);
+    return is_socket && fk__socket_of(&channel->head)->accepted ? &channel->head : NULL;
 }
 
 size_t fk_queued_output(const fk_ctx *ctx)

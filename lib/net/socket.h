@@ -17,6 +17,8 @@ typedef struct {
     bool accepted : 1;
     bool adopted : 1; /* its options are those of a fk__adoption */
     bool draining : 1;
+    bool staying : 1;     /* it was to move, and cannot */
+    bool settling : 1;    /* it is paused so that it can move */
     bool reading : 1;     /* a flush will follow this batch of reads */
     bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
     bool hung_up : 1;
@@ -39,6 +41,12 @@ static inline const fk_socket_options *fk__socket_options(const fk_ctx *head)
     return head->cfg;
 }
 
+/* For a socket that is `adopted`. */
+static inline const fk__adoption *fk__socket_adoption(const fk_ctx *head)
+{
+    return (const fk__adoption *)((const char *)head->cfg - offsetof(fk__adoption, options));
+}
+
 /* Watches for whatever the socket's state calls for. */
 static inline void fk__socket_watch(fk_ctx *head)
 {
@@ -56,6 +64,9 @@ static inline void fk__socket_watch(fk_ctx *head)
 int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options);
 void fk__socket_start(fk__channel *channel, int fd);
 
+/* The head of the accepted channel in a slot below fk__resident_slots(), or NULL. */
+fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
+
 /* Like fk__socket_adopt(), for a listener on this loop. */
 int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 
@@ -69,6 +80,10 @@ void fk__socket_flush(fk_ctx *head);
 void fk__socket_send(fk_ctx *head); /* a flush that does not wait to be told there is room */
 void fk__socket_check_low_water(fk_ctx *head);
 void fk__socket_meet_deadline(fk_ctx *head);
+
+/* moving.c */
+int fk__socket_save(fk_ctx *head, fk_buf *state);
+int fk__socket_restore(fk_ctx *head, fk_bytes state);
 
 /* options.c */
 size_t fk__socket_high_water(const fk_socket_options *options);

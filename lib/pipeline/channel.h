@@ -138,6 +138,9 @@ void fk__channel_flush_later(fk__channel *channel);
 /* Has on_wake called from a task, and then the decoders run again. */
 void fk__channel_wake(fk__channel *channel);
 
+/* Takes back one of `pauses`. */
+void fk__channel_end_pause(fk__channel *channel);
+
 /* The channel in a slot below fk__resident_slots(), or NULL. */
 static inline fk__channel *fk__channel_at(const fk_loop *loop, uint32_t slot)
 {

@@ -92,15 +92,20 @@ void fk_pause(fk_ctx *ctx)
     ctx->channel->pauses++;
 }
 
+void fk__channel_end_pause(fk__channel *channel)
+{
+    if (--channel->pauses > 0)
+        return;
+    channel->waking = true;
+    fk__channel_wake(channel);
+}
+
 void fk_resume(fk_ctx *ctx)
 {
     if (!ctx->pausing)
         return;
     ctx->pausing = false;
-    if (--ctx->channel->pauses > 0)
-        return;
-    ctx->channel->waking = true;
-    fk__channel_wake(ctx->channel);
+    fk__channel_end_pause(ctx->channel);
 }
 
 bool fk_is_paused(const fk_ctx *ctx)

@@ -3,7 +3,7 @@
 
 #include "lib/pipeline/event.h"
 
-#include <fyke/buf.h>
+#include <fyke/migration.h>
 
 #include <assert.h>
 #include <errno.h>
@@ -38,11 +38,6 @@ static struct decoder *decoder_of(const fk_ctx *ctx)
 void fk_limit_input(fk_ctx *ctx, size_t size)
 {
     decoder_of(ctx)->limit = size;
-}
-
-size_t fk_pending_input(const fk_ctx *ctx)
-{
-    return fk_pending_bytes(ctx).len;
 }
 
 fk_bytes fk_pending_bytes(const fk_ctx *ctx)
@@ -222,4 +217,32 @@ void fk__decoder_install(fk_ctx *ctx)
     fk__drive(ctx, drive);
     ctx->mask |= FK__BIT(FK__READ) | FK__BIT(FK__INPUT_END) | FK__BIT(FK__RESUME);
     fk_limit_input(ctx, DEFAULT_LIMIT);
+}
+
+int fk__decoder_save(fk_ctx *ctx, fk_buf *state)
+{
+    const struct decoder *decoder = decoder_of(ctx);
+
+    fk_save_number(state, decoder->end_waits);
+    fk_save_number(state, decoder->discarding);
+    fk_save_bytes(state, fk_pending_bytes(ctx));
+    return 0;
+}
+
+int fk__decoder_restore(fk_ctx *ctx, fk_bytes state)
+{
+    if (!ctx->handler->on_decode)
+        return -EPROTO;
+
+    struct decoder *decoder = decoder_of(ctx);
+    fk_saved saved = { .rest = state };
+    decoder->end_waits = fk_restore_number(&saved);
+    decoder->discarding = fk_restore_number(&saved);
+
+    fk_buf input = { 0 };
+    fk_buf_put(&input, fk_restore_bytes(&saved));
+    decoder->held_up = decoder->end_waits || fk_buf_len(&input);
+    if (input.failed || !leave_pending(decoder, &input))
+        return -ENOMEM;
+    return fk_restored_all(&saved) ? 0 : -EPROTO;
 }

@@ -12,4 +12,8 @@ void fk__decoder_install(fk_ctx *ctx);
 /* Passes on what a removed decoder has not consumed. */
 void fk__decoder_hand_over(fk_ctx *ctx);
 
+/* The input that it has not consumed. Once restored, that waits for the channel to be woken. */
+int fk__decoder_save(fk_ctx *ctx, fk_buf *state);
+int fk__decoder_restore(fk_ctx *ctx, fk_bytes state);
+
 #endif

@@ -1,8 +1,10 @@
 /* The channel for tests: both of its ends keep what reaches them. */
 #include "lib/pipeline/completion.h"
+#include "lib/pipeline/migration.h"
 
 #include <fyke/buf.h>
 #include <fyke/embedded.h>
+#include <fyke/migration.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,6 +17,8 @@ struct outlet {
 struct fk_embedded {
     fk_loop *loop;
     fk_ref head;
+    fk_stage *stages; /* a copy of those that it was made from */
+    bool arriving;    /* what on_added writes was sent before the move */
     struct outlet reads, writes;
     struct outlet receipts; /* held back while it is unwritable */
     fk_buf errors;          /* of int */
@@ -68,7 +72,7 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
 {
     fk_embedded *channel = fk_config(ctx);
 
-    if (!fk_is_open(ctx))
+    if (!fk_is_open(ctx) || channel->arriving)
         return;
     if (msg.type != &fk__receipt_type)
         record(ctx, &channel->writes, msg);
@@ -83,6 +87,20 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     record(ctx, &((fk_embedded *)fk_config(ctx))->reads, msg);
 }
 
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    fk_save_number(state, ctx->full);
+    return 0;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    ctx->full = ctx->channel->unwritable = fk_restore_number(&(fk_saved){ .rest = state });
+    if (ctx->full)
+        fk_pause(ctx);
+    return 0;
+}
+
 static const fk__transport transport = {
     .handler = {
         .name = "embedded",
@@ -91,8 +109,35 @@ static const fk__transport transport = {
         .on_error = record_error,
         .on_write = on_write,
         .on_close = fk_abort,
+        .on_save = on_save,
+        .on_restore = on_restore,
     },
 };
+
+static int copy_stages(fk_embedded *embedded, const fk_stage *pipeline)
+{
+    size_t count = 0;
+    while (pipeline && pipeline[count].handler)
+        count++;
+
+    fk_stage *copy = calloc(count + 1, sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+    if (count)
+        memcpy(copy, pipeline, count * sizeof *copy);
+    free(embedded->stages);
+    embedded->stages = copy;
+    return 0;
+}
+
+static int build(fk_embedded *embedded, fk__channel **out)
+{
+    int err = fk__channel_new(out, embedded->loop, &transport, embedded);
+    if (err)
+        return err;
+    embedded->head = fk_ref_of(&(*out)->head);
+    return fk__channel_add(*out, embedded->stages);
+}
 
 static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
 {
@@ -100,12 +145,11 @@ static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
     int err = fk__loop_new_manual(&embedded->loop);
 
     if (!err)
-        err = fk__channel_new(&channel, embedded->loop, &transport, embedded);
+        err = copy_stages(embedded, pipeline);
     if (!err)
-        err = fk__channel_add(channel, pipeline);
+        err = build(embedded, &channel);
     if (err)
         return err;
-    embedded->head = fk_ref_of(&channel->head);
     fk__channel_activate(channel);
     fk_embedded_advance(embedded, 0);
     return 0;
@@ -133,7 +177,37 @@ void fk_embedded_free(fk_embedded *channel)
     empty(&channel->receipts);
     fk_buf_clear(&channel->errors);
     fk_buf_clear(&channel->output);
+    free(channel->stages);
     free(channel);
+}
+
+static int arrive(fk_embedded *embedded, fk_bytes state)
+{
+    fk__channel *channel;
+
+    empty(&embedded->receipts);
+    embedded->arriving = true;
+    int err = build(embedded, &channel);
+    embedded->arriving = false;
+    return err ? err : fk__channel_restore(channel, embedded->stages, state);
+}
+
+int fk_embedded_move(fk_embedded *channel, const fk_stage *pipeline)
+{
+    fk_ctx *ctx = fk_embedded_head(channel);
+    fk_buf state = { 0 };
+    int err = ctx ? fk__channel_save(ctx->channel, channel->stages, &state) : -EPIPE;
+
+    if (!err && pipeline)
+        err = copy_stages(channel, pipeline);
+    if (!err) {
+        fk__channel_leave(ctx->channel);
+        fk_embedded_advance(channel, 0);
+        err = arrive(channel, fk_buf_bytes(&state));
+    }
+    fk_buf_clear(&state);
+    fk_embedded_advance(channel, 0);
+    return err;
 }
 
 fk_ctx *fk_embedded_head(fk_embedded *channel)

@@ -103,9 +103,10 @@ def test_an_upload_is_refused_while_another_has_the_memory(serve):
     first, second = hello.http(), hello.http()
     first.send(head)
     assert first.response().status == 100
+    first.send(body[:-1])
     second.send(head)
     assert_refused(second, 503, "the server is out of memory")
-    first.send(body)
+    first.send(body[-1:])
     assert first.response().body == body
 
 

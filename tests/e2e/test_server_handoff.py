@@ -14,7 +14,7 @@ from support.puppet import PUPPET, answer, ask, send
 
 
 def sockets(pid):
-    return sum(target.startswith("socket:") for target in descriptors(pid))
+    return sum(target.startswith("socket:") for target in set(descriptors(pid)))
 
 
 def empty_one_worker(server):

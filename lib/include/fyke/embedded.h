@@ -49,6 +49,13 @@ void fk_embedded_advance(fk_embedded *channel, fk_time time);
 void fk_embedded_set_writable(fk_embedded *channel, bool writable);
 
 /*
+ * Acts out a move to another worker: saves the handlers, removes them, and restores them in a new
+ * pipeline. That is made from `pipeline`, or with NULL from the same stages. Returns 0; the error
+ * of saving, with the channel as it was; or that of restoring, with the channel closed.
+ */
+int fk_embedded_move(fk_embedded *channel, const fk_stage *pipeline);
+
+/*
  * The context in the socket's place, or NULL once the channel has ended. Fire other events from it,
  * or find and edit handlers; then call fk_embedded_advance().
  */

@@ -153,9 +153,6 @@ void fk_set_deadline(fk_ctx *ctx, fk_time delay);
 /* For a decoder: waiting with more input than this is the error -EMSGSIZE. 16 MiB at first. */
 void fk_limit_input(fk_ctx *ctx, size_t size);
 
-/* For a decoder, outside on_decode: how many bytes it has been given and has not consumed. */
-size_t fk_pending_input(const fk_ctx *ctx);
-
 /* For a decoder, outside on_decode: the input that it has not consumed, lent until more comes. */
 fk_bytes fk_pending_bytes(const fk_ctx *ctx);
 

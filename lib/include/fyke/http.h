@@ -21,7 +21,7 @@ typedef struct {
     size_t max_head;      /* more bytes of fields, or more than 100 fields, get 431; 32 KiB */
     size_t max_body;      /* longer gets 413; 64 MiB, or no limit if bodies are streamed */
     fk_time head_timeout; /* from a request's first byte to the end of its head; 30 s */
-    fk_time body_timeout; /* between reads of a body; 30 s */
+    fk_time body_timeout; /* for each 16 KiB of a body, or each read if streamed; 30 s */
     fk_time idle_timeout; /* with no request under way; 75 s */
     bool stream_bodies;   /* hand bodies on as fk_http_chunk, as they arrive */
 } fk_http_options;

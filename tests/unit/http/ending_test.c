@@ -216,9 +216,24 @@ static void trickling_does_not_extend_the_time_for_a_head(void **state)
     assert_refused(408, "the headers took too long to arrive");
 }
 
-static void a_body_has_its_time_anew_with_each_read(void **state)
+static void a_gathered_body_has_its_time_anew_for_each_16_kib_only(void **state)
 {
     (void)state;
+    static const char piece[1024];
+    feed(POST("Content-Length: 20000\r\n"));
+    advance(FK_SECONDS(29));
+    for (int i = 0; i < 16; i++)
+        feed_bytes(fk_view(piece, sizeof piece));
+    advance(FK_SECONDS(29));
+    feed("a");
+    assert_closes_after_exactly(FK_SECONDS(1));
+    assert_refused(408, "the body stopped arriving");
+}
+
+static void a_streamed_body_has_its_time_anew_with_each_read(void **state)
+{
+    (void)state;
+    connect_with((fk_http_options){ .stream_bodies = true });
     feed(POST("Content-Length: 9\r\n"));
     for (int i = 0; i < 5; i++) {
         advance(FK_SECONDS(29));
@@ -267,7 +282,8 @@ int main(void)
         HTTP_TEST(a_removed_codec_hands_on_the_bytes_after_the_request),
         HTTP_TEST(idle_time_counts_from_the_last_answer),
         HTTP_TEST(trickling_does_not_extend_the_time_for_a_head),
-        HTTP_TEST(a_body_has_its_time_anew_with_each_read),
+        HTTP_TEST(a_gathered_body_has_its_time_anew_for_each_16_kib_only),
+        HTTP_TEST(a_streamed_body_has_its_time_anew_with_each_read),
         HTTP_TEST(a_client_is_not_timed_while_it_waits_for_an_answer),
         HTTP_TEST(a_timeout_can_be_turned_off),
     };

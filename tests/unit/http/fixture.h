@@ -119,8 +119,12 @@ static inline int disconnect(void **state)
 /* Starts afresh with a new connection. */
 static inline void connect_with(fk_http_options options)
 {
-    static const fk_handler wire = { .name = "wire", .on_write = wire_write };
-    static const fk_handler app = { .name = "app", .on_read = app_read, .on_event = app_event };
+    static const fk_handler wire = { .name = "wire",
+                                     .on_write = wire_write,
+                                     .on_save = fk_save_nothing };
+    static const fk_handler app = {
+        .name = "app", .on_read = app_read, .on_event = app_event, .on_save = fk_save_nothing
+    };
 
     disconnect(NULL);
     rig.options = options;

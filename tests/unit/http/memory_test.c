@@ -71,16 +71,17 @@ static void a_lost_connection_frees_what_it_held(void **state)
     close_pool();
 }
 
-static void a_body_is_reserved_before_the_client_is_told_to_continue(void **state)
+static void a_body_takes_memory_only_as_it_arrives(void **state)
 {
     (void)state;
+    static const char piece[2000];
     use_new_pool();
-    feed(POST("Content-Length: 1000000\r\n" EXPECT));
-    assert_output(CONTINUE);
-    assert_true(fk__pool_in_use(pool) >= 1000000);
-
-    connect_plainly(NULL);
     feed(POST("Content-Length: 20000000\r\n" EXPECT));
+    assert_output(CONTINUE);
+    for (size_t sent = 0; !is_closed(); sent += sizeof piece) {
+        assert_true(fk__pool_in_use(pool) <= 4096 + 3 * sent);
+        feed_bytes(fk_view(piece, sizeof piece));
+    }
     assert_refused(NO_MEMORY);
     assert_int_equal(fk__pool_in_use(pool), 0);
     close_pool();
@@ -195,7 +196,7 @@ int main(void)
         HTTP_TEST(ordinary_requests_allocate_nothing),
         HTTP_TEST(a_connection_that_is_idle_again_holds_nothing),
         HTTP_TEST(a_lost_connection_frees_what_it_held),
-        HTTP_TEST(a_body_is_reserved_before_the_client_is_told_to_continue),
+        HTTP_TEST(a_body_takes_memory_only_as_it_arrives),
         HTTP_TEST(a_body_that_the_application_refuses_takes_no_memory),
         HTTP_TEST(whatever_finds_no_memory_gets_a_503),
         HTTP_TEST(any_allocation_can_fail),

@@ -78,7 +78,7 @@ static inline int serve_pair(const fk_stage *pipeline)
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     peer = ends[1];
     adoption.pipeline = pipeline;
-    int err = fk__socket_adopt(loop, ends[0], &adoption);
+    int err = fk__socket_adopt(loop, ends[0], &adoption, (fk_bytes){ 0 });
     journal[0] = '\0';
     return err;
 }

@@ -118,7 +118,7 @@ static void write_futures_do_not_split_a_send(void **state)
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends), 0);
     peer = ends[1]; /* each read is one send */
     adoption.pipeline = FK_PIPELINE(APP);
-    assert_int_equal(fk__socket_adopt(loop, ends[0], &adoption), 0);
+    assert_int_equal(fk__socket_adopt(loop, ends[0], &adoption, (fk_bytes){ 0 }), 0);
     for (size_t i = 0; i < 5; i++) {
         fk_write_bytes(app(), pattern(i, 1));
         assert_non_null(fk_when_written(app()));

@@ -116,13 +116,13 @@ static void a_lower_budget_takes_effect_as_memory_is_freed(void **state)
     size_t size = 24 * MIB;
     assert_int_equal(fk__pool_spare(pool), 12 * MIB);
     fk__pool_set_budget(pool, 32 * MIB);
-    void *block = fk__pool_alloc(pool, &size);
-    assert_non_null(block);
+    void *large = fk__pool_alloc(pool, &size);
+    assert_non_null(large);
 
     fk__pool_set_budget(pool, 0);
     assert_int_equal(fk__pool_spare(pool), 0);
     assert_null(fk__pool_check(pool));
-    fk__pool_free(pool, block, size);
+    fk__pool_free(pool, large, size);
     while (fk__pool_committed(pool) > 0)
         fk__pool_trim(pool);
     assert_null(fk__pool_alloc(pool, &(size_t){ 16 * MIB }));

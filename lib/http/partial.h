@@ -1,0 +1,25 @@
+/* A request that has not all arrived. */
+#ifndef LIB_HTTP_PARTIAL_H
+#define LIB_HTTP_PARTIAL_H
+
+#include "lib/http/body.h"
+#include "lib/http/connection.h"
+
+struct http_partial {
+    struct http_head_scan scan;
+    struct http_body body;
+    fk_msg request; /* kept while its body is gathered */
+    fk_buf gathered;
+};
+
+/* The connection's own, made if it has none. NULL if memory is short. */
+struct http_partial *fk__http_need_partial(struct http_connection *conn);
+
+/* Frees the connection's own, if it has one; or one that has been taken from it. */
+void fk__http_drop_partial(struct http_connection *conn);
+void fk__http_free_partial(struct http_partial *partial);
+
+/* Adds the data that `partial->body` has just read. Returns false if memory is short. */
+bool fk__http_gather(const fk_ctx *ctx, struct http_partial *partial, fk_bytes data);
+
+#endif

@@ -1,0 +1,13 @@
+/* The codec's state as bytes, for a move to another worker. */
+#ifndef LIB_HTTP_SAVED_H
+#define LIB_HTTP_SAVED_H
+
+#include "lib/http/connection.h"
+
+/* Returns 0, or -EAGAIN while a response waits for its turn. */
+int fk__http_save(const struct http_connection *conn, fk_buf *state);
+
+/* Returns 0, -EPROTO, or -ENOMEM with all restored but the request whose body was being read. */
+int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes state);
+
+#endif

@@ -1,0 +1,35 @@
+/* Returning live connections to the master, so that other workers take them over. */
+#ifndef WORKER_EXODUS_H
+#define WORKER_EXODUS_H
+
+#include "worker/intake.h"
+
+/* In place of a count: all that can move, marking the others for the drain event. */
+#define FK__EVERY_CONNECTION UINT64_MAX
+
+typedef struct {
+    const fk__intake *intake;
+    fk_watch queue; /* watched during a pass over the channels */
+    fk_timer next_pass;
+
+    uint64_t wanted; /* how many are still to go; 0 while it rests */
+    fk_time give_up_at;
+    uint32_t slot;     /* where this pass has got to */
+    uint64_t restless; /* how many it has found that are not quiet yet */
+
+    /* Restless channels are paused in ever longer spells, with time to read in between. */
+    bool pausing;
+    fk_time spell, spell_end;
+} fk__exodus;
+
+/* Returns 0 or -errno. A zeroed one may be closed too. */
+int fk__exodus_open(fk__exodus *exodus, const fk__intake *intake);
+void fk__exodus_close(fk__exodus *exodus);
+
+/* Moves up to `count` connections, in place of any earlier order, and gives up after `patience`. */
+void fk__exodus_start(fk__exodus *exodus, uint64_t count, fk_time patience);
+
+/* Keeps the connections that are left. It does so itself if the master takes no more. */
+void fk__exodus_stop(fk__exodus *exodus);
+
+#endif
