@@ -6,6 +6,7 @@
 #include <ini.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define BLANKS " \t"
 
@@ -30,6 +31,9 @@ static int object(fk__config_file *file, int line, const char *problem)
 
 int fk__config_file_load(fk__config_file *file, const char *path)
 {
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
+        return object(file, 0, "this is a pipe, which a reload could not read again");
     file->text = malloc(LARGEST_FILE + 1);
     if (!file->text)
         return -ENOMEM;
@@ -50,6 +54,25 @@ int fk__config_file_load(fk__config_file *file, const char *path)
     return 0;
 }
 
+static bool is_quote(char letter)
+{
+    return letter == '"' || letter == '\'';
+}
+
+/* Text that is copied from a web page has no-break spaces. Within quotes they are meant. */
+static void mend_spaces(char *line)
+{
+    char quote = '\0';
+    for (const char *from = line; *from; from++) {
+        bool is_space = !quote && from[0] == '\xc2' && from[1] == '\xa0';
+        if (quote ? *from == quote : is_quote(*from))
+            quote = (char)(quote ? '\0' : *from);
+        from += is_space;
+        *line++ = (char)(is_space ? ' ' : *from);
+    }
+    *line = '\0';
+}
+
 /* inih reports settings alone, so each heading is followed by an empty one. */
 static char *read_line(char *line, int room, void *arg)
 {
@@ -63,17 +86,13 @@ static char *read_line(char *line, int room, void *arg)
 
     size_t len = strcspn(reading->rest, "\r\n");
     snprintf(line, (size_t)room, "%.*s", (int)len, reading->rest);
+    mend_spaces(line);
     reading->rest += len;
     reading->rest += *reading->rest == '\r';
     reading->rest += *reading->rest == '\n';
     reading->number++;
     reading->heading_is_due = line[strspn(line, BLANKS)] == '[';
     return line;
-}
-
-static bool is_quote(char letter)
-{
-    return letter == '"' || letter == '\'';
 }
 
 static void trim_end(const char *text, char *end)
@@ -180,20 +199,20 @@ int fk__config_file_parse(fk__config_file *file)
 char *fk__config_file_next_value(char **rest, const char *separators)
 {
     char *value = *rest + strspn(*rest, BLANKS);
-    if (!is_quote(*value)) {
-        *rest = value;
-        strsep(rest, separators);
-        trim_end(value, value + strlen(value));
-        return value;
+    if (is_quote(*value)) {
+        char *closing = strchr(value + 1, *value);
+        if (!closing || !strchr(separators, closing[1 + strspn(closing + 1, BLANKS)]))
+            return NULL;
+        *closing = *separators ? ' ' : '\0';
+        value++;
+        *rest = NULL;
+        if (!*separators)
+            return value;
     }
-
-    char *closing = strchr(value + 1, *value);
-    if (!closing)
-        return NULL;
-    *closing++ = '\0';
-    closing += strspn(closing, BLANKS);
-    *rest = *closing ? closing + 1 : NULL;
-    return strchr(separators, *closing) ? value + 1 : NULL;
+    *rest = value;
+    strsep(rest, separators);
+    trim_end(value, value + strlen(value));
+    return value;
 }
 
 void fk__config_file_free(fk__config_file *file)

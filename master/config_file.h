@@ -29,7 +29,8 @@ int fk__config_file_parse(fk__config_file *file);
 
 /*
  * Cuts the next value off the text of a setting, in place and without its quotes. It ends at one
- * of the `separators`. *rest becomes NULL after the last. Returns NULL if a quote is misplaced.
+ * of the `separators`, quoted or not. *rest becomes NULL after the last. Returns NULL if a quote is
+ * misplaced.
  */
 char *fk__config_file_next_value(char **rest, const char *separators);
 

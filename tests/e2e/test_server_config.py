@@ -1,5 +1,7 @@
 """The configuration file, and --check."""
 
+import os
+
 import pytest
 
 from support import free_port
@@ -51,6 +53,8 @@ FORMS = {
     "quotes": CLEAN.replace("hello", '"hello"').replace("k1", "'k1'").replace("bob", '"bob"'),
     "case": CLEAN.replace("drain-timeout", "Drain_Timeout").replace("[guest", "[ GUEST"),
     "commas": CLEAN.replace("one\ntag = two", 'one , "two",'),
+    "quoted-list": CLEAN.replace("one\ntag = two", '"one, two"'),
+    "no-break-spaces": CLEAN.replace(" ", "\xa0"),
     "server-heading": "\ufeff[Server]\n" + CLEAN.replace("workers = 3", "") + "[server]\nworkers:3",
 }
 
@@ -62,9 +66,9 @@ def test_a_file_reads_the_same_however_it_was_saved(check, form):
 
 def test_long_and_quoted_values_arrive_whole(check):
     secret = "x" * 100_000
-    output = check(f'secret = {secret}\nword = " a ; b # c " # d\ntag = "e, f", it\'s').stdout
+    output = check(f'secret = {secret}\nword = " a ; b # c " # d\ntag = "e #f", it\'s').stdout
     assert f"word < a ; b # c > secret <{secret}>" in output
-    assert "tag <e, f>\ntag <it's>\n" in output
+    assert "tag <e #f>\ntag <it's>\n" in output
 
 
 def test_a_flag_wins_over_a_variable_and_that_over_the_file(check):
@@ -106,6 +110,13 @@ def test_a_missing_file_is_named(launch, tmp_path):
     run = launch(TENANT, env={"FYKE_CONFIG": str(tmp_path / "no.ini")})
     assert run.wait() == 2
     assert "no.ini: No such file or directory" in run.log
+
+
+def test_a_pipe_is_refused(launch, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    run = launch(TENANT, "--config", tmp_path / "pipe")
+    assert run.wait() == 2
+    assert "a reload could not read again" in run.log
 
 
 def test_relative_paths_start_at_the_files_folder(serve, check, tmp_path):
