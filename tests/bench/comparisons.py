@@ -5,14 +5,14 @@ from typing import Literal
 
 import loads
 import servers
-from measures import Cpu, IdleMemory, Measure, SelfTimed
+from measures import Cpu, IdleMemory, Measure, Replacement, SelfTimed
 from servers import JAVA, PEERS, PROGRAMS
 
 
 @dataclass(frozen=True)
 class Comparison:
     title: str
-    unit: Literal["µs", "ns", "B"]
+    unit: Literal["ms", "µs", "ns", "B"]
     per: str
     rows: dict[str, Measure]
 
@@ -82,6 +82,10 @@ COMPARISONS = {
     }),
     "connect": new_connections("A new connection for each request, one at a time", at_once=1),
     "burst": new_connections("A new connection for each request, 256 at a time", at_once=256),
+    "respawn": Comparison("From killing the only worker to a new client's answer", "ms", "kill", {
+        "fyke": Replacement(servers.HELLO),
+        "nginx": Replacement(servers.NGINX),
+    }),
     "connections": Comparison("Growth with connections: HTTP hello", "µs", "request", {
         f"{name}, {count:,}": Cpu(HTTP_SERVERS[name], loads.hello(count))
         for name in ("fyke", "floor")

@@ -1,7 +1,10 @@
 """The kinds of measurement. Each sets up its subject, and then takes one sample per round."""
 
 import contextlib
+import os
+import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +15,7 @@ import machine
 import servers
 from loads import Load, Traffic
 from servers import Program, Running
-from support import RedisServer
+from support import HttpConnection, RedisServer, format_request
 
 
 @dataclass(frozen=True)
@@ -91,4 +94,26 @@ class SelfTimed:
         yield lambda: Sample(float(subprocess.check_output([*machine.pinned(), *self.command])))
 
 
-Measure = Cpu | IdleMemory | SelfTimed
+@dataclass(frozen=True)
+class Replacement:
+    """The time from SIGKILL of a server's only worker to the answer on a new connection."""
+
+    program: Program
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server:
+            yield lambda: self._sample(server)
+
+    def _sample(self, server: Running) -> Sample:
+        time.sleep(1.1)  # A worker that dies within its first second is part of a crash loop.
+        _, worker = server.pids
+        start = time.perf_counter()
+        os.kill(worker, signal.SIGKILL)
+        with HttpConnection(f"127.0.0.1:{server.port}") as connection:
+            connection.send(format_request("GET", "/"))
+            assert connection.response().status == 200
+            return Sample(time.perf_counter() - start)
+
+
+Measure = Cpu | IdleMemory | SelfTimed | Replacement

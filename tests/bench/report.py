@@ -5,7 +5,7 @@ from statistics import median, quantiles
 from comparisons import Comparison
 from measures import Sample
 
-SCALES = {"µs": 1e6, "ns": 1e9, "B": 1}
+SCALES = {"ms": 1e3, "µs": 1e6, "ns": 1e9, "B": 1}
 
 
 def table(comparison: Comparison, samples: dict[str, list[Sample]]) -> str:
