@@ -28,22 +28,17 @@ struct bequest {
 
 int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user)
 {
+    *companion = (fk__companion){ .config = *config, .user = user };
+    strlcpy(companion->name, config->name ? config->name : config->argv[0], sizeof companion->name);
+
     size_t size;
-    char *command;
-    FILE *stream = open_memstream(&command, &size);
+    FILE *stream = open_memstream(&companion->command, &size);
     if (!stream)
         return -ENOMEM;
     fputs(config->folder ? config->folder : "", stream);
     for (const char *const *word = config->argv; *word; word++)
         fprintf(stream, "\n%zu %s", strlen(*word), *word);
-    if (fclose(stream) != 0) {
-        free(command);
-        return -ENOMEM;
-    }
-
-    *companion = (fk__companion){ .config = *config, .user = user, .command = command };
-    strlcpy(companion->name, config->name ? config->name : config->argv[0], sizeof companion->name);
-    return 0;
+    return fclose(stream) == 0 ? 0 : -ENOMEM;
 }
 
 int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate)

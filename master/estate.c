@@ -71,7 +71,7 @@ void fk__estate_forget_transients(fk__estate *estate)
 {
     fk__record *record, *next;
     TAILQ_FOREACH_SAFE (record, estate, link, next) {
-        if (record->kind >= FK__RECORD_LEDGER && record->kind <= FK__RECORD_WAITING) {
+        if (record->kind >= FK__FIRST_TRANSIENT) {
             TAILQ_REMOVE(estate, record, link);
             free(record);
         }

@@ -9,8 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* It changes with the layout or meaning of any record. A new kind goes last, and needs no change.
- */
+/* It changes with the layout or meaning of any record, but not for a kind at a group's end. */
 enum { FK__ESTATE_VERSION = 1 };
 
 typedef enum {
@@ -24,7 +23,8 @@ typedef enum {
     FK__RECORD_KEPT, /* a descriptor of the application's */
 
     /* These are there only for the exec. */
-    FK__RECORD_LEDGER,
+    FK__FIRST_TRANSIENT = 100,
+    FK__RECORD_LEDGER = FK__FIRST_TRANSIENT,
     FK__RECORD_LISTENER,
     FK__RECORD_WORKER,
     FK__RECORD_COMPANION,

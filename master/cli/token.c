@@ -77,6 +77,8 @@ static int read_from(char token[TOKEN_SIZE], const struct folder *folder)
     if (err)
         fk_log(FK_LOG_ERROR, "cannot keep a token in %s/token: %s", folder->path,
                err == -EILSEQ ? "the file is not one line of text" : strerror(-err));
+    else
+        fk_log(FK_LOG_INFO, "the token is in %s/token", folder->path);
     return err;
 }
 
