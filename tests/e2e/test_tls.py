@@ -126,10 +126,12 @@ def test_plain_http_is_refused_and_harms_nobody(start, context):
     assert " warn " not in server.log
 
 
-def test_unix_address_stays_plain(start, tmp_path, context):
+def test_unix_connection_stays_plain_and_outlives_a_reload(start, tmp_path, context):
     server = start("hello", "--listen", "127.0.0.1:0", "--listen", f"unix:{tmp_path}/socket")
     visit(server, context)
     with HttpConnection(f"unix:{tmp_path}/socket") as local:
+        assert local.request("GET", "/").body == HELLO
+        reload(server)
         assert local.request("GET", "/").body == HELLO
 
 
