@@ -4,6 +4,7 @@
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make races      the threaded unit tests under ThreadSanitizer
+# make model      the sharing protocol, checked by Spin
 # make soak       the long end-to-end tests, which the targets above leave out
 # make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
 # make lint       every linter; make format rewrites the C sources in the project's style
@@ -79,6 +80,7 @@ ifneq ($(AUTO_INSTALL),no)
 	    $(call group,unit,test unit e2e soak thorough sanitize races lint lint-c $(BUILD)/tests/%) \
 	    $(call group,e2e,test e2e soak thorough sanitize $(SDK)) \
 	    $(call group,thorough,thorough) \
+	    $(call group,model,model) \
 	    $(call group,lint,lint lint-% format) \
 	    $(call group,peers,lint lint-c bench) \
 	    $(call group,bench,bench)
@@ -163,4 +165,4 @@ uninstall:
 	done
 	$(LDCONFIG)
 
-include tests/tests.mk tests/lint.mk tests/bench/bench.mk
+include tests/tests.mk tests/lint.mk tests/model/model.mk tests/bench/bench.mk
