@@ -29,9 +29,10 @@ export BUILD CC CXX CPPFLAGS PYTHON
 export PYTHONPYCACHEPREFIX := $(abspath $(BUILD)/pycache)
 
 REDIS_SOURCES   := $(wildcard lib/redis/*.c)
-CORE_SOURCES    := $(filter-out $(REDIS_SOURCES),$(wildcard shm/*.c lib/*/*.c worker/*.c master/*.c))
 GATEWAY_SOURCES := $(wildcard worker/gateway/*.c worker/gateway/*/*.c)
 CLI_SOURCES     := $(wildcard master/cli/*.c)
+CORE_SOURCES    := $(filter-out $(REDIS_SOURCES) $(CLI_SOURCES), \
+                       $(wildcard shm/*.c lib/*/*.c worker/*.c master/*.c master/*/*.c))
 
 objects     = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 pic_objects = $(patsubst %.c,$(BUILD)/pic/%.o,$(1))

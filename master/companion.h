@@ -2,9 +2,9 @@
 #ifndef MASTER_COMPANION_H
 #define MASTER_COMPANION_H
 
-#include "master/child.h"
-#include "master/estate.h"
-#include "master/user.h"
+#include "master/estate/estate.h"
+#include "master/process/child.h"
+#include "master/process/user.h"
 
 #include <fyke/server.h>
 

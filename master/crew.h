@@ -2,7 +2,7 @@
 #ifndef MASTER_CREW_H
 #define MASTER_CREW_H
 
-#include "master/child.h"
+#include "master/process/child.h"
 #include "master/spawn.h"
 
 typedef struct {

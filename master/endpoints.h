@@ -2,8 +2,8 @@
 #ifndef MASTER_ENDPOINTS_H
 #define MASTER_ENDPOINTS_H
 
-#include "master/deed.h"
 #include "master/dispatch.h"
+#include "master/estate/deed.h"
 
 #include <fyke/server.h>
 

@@ -1,7 +1,7 @@
 /* Laying the option table out in two columns. */
 #include "master/help.h"
 
-#include "master/option_value.h"
+#include "master/options/option_value.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef MASTER_HELP_H
 #define MASTER_HELP_H
 
-#include "master/options.h"
+#include "master/options/options.h"
 
 #include <fyke/server.h>
 

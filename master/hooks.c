@@ -1,5 +1,5 @@
 /* What an application's hooks may ask of the master. */
-#include "master/region.h"
+#include "master/estate/region.h"
 #include "master/state.h"
 
 #include <fyke/log.h>

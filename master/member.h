@@ -3,7 +3,7 @@
 #ifndef MASTER_MEMBER_H
 #define MASTER_MEMBER_H
 
-#include "master/estate.h"
+#include "master/estate/estate.h"
 #include "master/queue.h"
 #include "shm/arena.h"
 

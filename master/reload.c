@@ -6,7 +6,7 @@
 #include "master/reload.h"
 
 #include "master/bequest.h"
-#include "master/pid_file.h"
+#include "master/estate/pid_file.h"
 #include "master/state.h"
 
 #include <fyke/log.h>

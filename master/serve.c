@@ -1,11 +1,11 @@
 /* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
+#include "master/estate/pid_file.h"
 #include "master/help.h"
 #include "master/master.h"
-#include "master/pid_file.h"
+#include "master/process/title.h"
 #include "master/reload.h"
 #include "master/scale.h"
 #include "master/state.h"
-#include "master/title.h"
 
 #include <fyke/log.h>
 

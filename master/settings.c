@@ -1,7 +1,7 @@
 /* The standard rows of the option table, and the defaults that depend on the machine. */
 #include "master/settings.h"
 
-#include "master/machine.h"
+#include "master/process/machine.h"
 #include "shm/arena.h"
 
 #include <errno.h>

@@ -2,9 +2,9 @@
 #ifndef MASTER_SETTINGS_H
 #define MASTER_SETTINGS_H
 
-#include "master/config.h"
+#include "master/options/config.h"
+#include "master/process/user.h"
 #include "master/tls.h"
-#include "master/user.h"
 
 #include <fyke/server.h>
 

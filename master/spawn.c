@@ -1,8 +1,8 @@
 /* From the fork to the worker's own code. */
 #include "master/spawn.h"
 
-#include "master/machine.h"
-#include "master/title.h"
+#include "master/process/machine.h"
+#include "master/process/title.h"
 
 #include <fyke/log.h>
 

@@ -2,8 +2,8 @@
 #ifndef MASTER_SPAWN_H
 #define MASTER_SPAWN_H
 
-#include "master/descriptors.h"
 #include "master/member.h"
+#include "master/process/descriptors.h"
 #include "master/settings.h"
 #include "worker/worker.h"
 

@@ -5,8 +5,8 @@
 #include "master/companion.h"
 #include "master/crew.h"
 #include "master/endpoints.h"
-#include "master/origin.h"
-#include "master/trial.h"
+#include "master/estate/origin.h"
+#include "master/estate/trial.h"
 
 typedef enum {
     FK__AWAITING_COMPANION,

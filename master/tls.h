@@ -2,7 +2,7 @@
 #ifndef MASTER_TLS_H
 #define MASTER_TLS_H
 
-#include "master/options.h"
+#include "master/options/options.h"
 
 #include <fyke/server.h>
 #include <fyke/tls.h>

@@ -1,5 +1,5 @@
 /* The pace of restarts. */
-#include "master/child.h"
+#include "master/process/child.h"
 #include "tests/support/unit.h"
 
 static void quick_deaths_wait_ever_longer_until_one_has_served(void **state)

@@ -1,5 +1,5 @@
 /* The syntax of the configuration file, on random input. */
-#include "master/config_file.h"
+#include "master/options/config_file.h"
 #include "tests/support/unit.h"
 
 #include <errno.h>

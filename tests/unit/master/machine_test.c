@@ -1,5 +1,5 @@
 /* Cgroup limits, read from a made-up tree. */
-#include "master/machine.h"
+#include "master/process/machine.h"
 #include "tests/support/unit.h"
 
 #include <ftw.h>

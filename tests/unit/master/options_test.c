@@ -1,6 +1,6 @@
 /* Option values, and the order of their sources. */
-#include "master/option_value.h"
-#include "master/options.h"
+#include "master/options/option_value.h"
+#include "master/options/options.h"
 #include "tests/support/allocation.h"
 #include "tests/support/unit.h"
 

@@ -1,0 +1,48 @@
+/* libbsd's pidfile_open() cannot take up a lock that has come through an exec. */
+#include "master/estate/pid_file.h"
+
+#include <fyke/log.h>
+
+#include <bsd/libutil.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void name_the_owner(const char *path)
+{
+    char pid[16] = "";
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && read(fd, pid, sizeof pid - 1) > 0)
+        pid[strspn(pid, "0123456789")] = '\0';
+    if (fd >= 0)
+        close(fd);
+    fk_log(FK_LOG_ERROR, "the pid file %s belongs to a running server, pid %s", path, pid);
+}
+
+int fk__pid_file_claim(fk__estate *estate, const char *path)
+{
+    if (fk__estate_claim(estate, FK__RECORD_PID_FILE, path))
+        return 0;
+    int fd = flopen(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644);
+    if (fd >= 0 && dprintf(fd, "%d\n", getpid()) > 0 &&
+        fk__estate_add(estate, FK__RECORD_PID_FILE, path, FK__ONE_FD(fd), NULL, 0))
+        return 0;
+
+    int err = -errno;
+    if (fd >= 0)
+        close(fd);
+    if (err == -EWOULDBLOCK)
+        name_the_owner(path);
+    else
+        fk_log(FK_LOG_ERROR, "cannot write the pid file %s: %s", path, strerror(-err));
+    return err;
+}
+
+void fk__pid_file_remove(const fk__estate *estate, bool all)
+{
+    FK__EACH_RECORD (record, estate, FK__RECORD_PID_FILE)
+        if (record->fds.count > 0 && (all || !record->claimed))
+            unlink(record->name);
+}

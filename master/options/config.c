@@ -1,0 +1,218 @@
+/* What the lines of a configuration file mean. */
+#include "master/options/config.h"
+
+#include "master/options/spelling.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Lines under this heading are the server's own, like those before any heading. */
+#define MAIN_HEADING "server"
+
+/* A run of settings in a file. */
+struct passage {
+    const char *path;
+    fk__config_line *first, *end;
+};
+
+struct fk_section {
+    fk_section *next;
+    const char *kind, *label;
+    struct passage passage;
+    fk__options options;
+    int err;
+};
+
+static int refuse_line(fk__options *options, const char *path, const fk__config_line *line,
+                       const char *problem)
+{
+    return fk__options_refuse(options, "%s:%d: %s", path, line->number, problem);
+}
+
+/* Only a near miss is repeated: anything else may be a secret on the wrong line. */
+static int refuse_word(fk__options *options, const char *path, const fk__config_line *line,
+                       const fk__spelling *spelling)
+{
+    const char *noun = line->kind == FK__HEADING ? "section" : "key";
+    if (!spelling->nearest)
+        return refuse_line(options, path, line, "this section takes no keys");
+    if (fk__spelling_is_close(spelling))
+        return fk__options_refuse(options, "%s:%d: unknown %s '%s'; the nearest is '%s'", path,
+                                  line->number, noun, line->key, spelling->nearest);
+    return fk__options_refuse(options, "%s:%d: unknown %s; the nearest is '%s'", path, line->number,
+                              noun, spelling->nearest);
+}
+
+static fk__option_entry *find_entry(fk__options *options, const char *path,
+                                    const fk__config_line *line)
+{
+    fk__spelling spelling = { .word = line->key };
+    for (size_t i = 0; i < options->count; i++) {
+        fk__option_entry *entry = &options->entries[i];
+        if (!entry->not_in_files && fk__spelling_offer(&spelling, entry->row.name))
+            return entry;
+    }
+    refuse_word(options, path, line, &spelling);
+    return NULL;
+}
+
+/* A relative path starts at the file's folder. Returns NULL without memory. */
+static const char *anchor(fk__options *options, const char *file, fk_option_path kind,
+                          const char *value)
+{
+    const char *prefix = kind == FK_SOCKET_PATH ? "unix:" : "";
+    if (kind == FK_NO_PATH || strncmp(value, prefix, strlen(prefix)) != 0)
+        return value;
+
+    const char *path = value + strlen(prefix);
+    const char *home = getenv("HOME");
+    const char *slash = strrchr(file, '/');
+    if (home && strncmp(path, "~/", 2) == 0)
+        return fk__options_print(options, "%s%s%s", prefix, home, path + 1);
+    if (!slash || *path == '/' || *path == '\0')
+        return value;
+    return fk__options_print(options, "%s%.*s/%s", prefix, (int)(slash - file), file, path);
+}
+
+static int give_values(fk__options *options, fk__option_entry *entry, const char *path,
+                       fk__config_line *line)
+{
+    char source[sizeof options->error];
+    snprintf(source, sizeof source, "%s:%d: %s", path, line->number, entry->row.name);
+
+    int err = 0;
+    for (char *rest = line->value; rest && !err;) {
+        const char *value = fk__config_file_next_value(&rest, entry->row.list ? "," : "");
+        if (!value)
+            return fk__options_refuse(options, "%s: quotes must enclose the whole value", source);
+        if (!*value && !rest && value != line->value && entry->row.list)
+            break; /* a comma at the end */
+        value = anchor(options, path, entry->row.path, value);
+        err = value ? fk__options_give(options, entry, source, value) : -ENOMEM;
+    }
+    return err;
+}
+
+static int read_setting(fk__options *options, const char *path, fk__config_line *line)
+{
+    fk__option_entry *entry = find_entry(options, path, line);
+    if (!entry)
+        return -EINVAL;
+    if (entry->given && !entry->line)
+        return 0;
+    if (entry->line && !entry->row.list)
+        return fk__options_refuse(options, "%s:%d: %s is already set on line %d", path,
+                                  line->number, entry->row.name, entry->line);
+    entry->line = line->number;
+    return give_values(options, entry, path, line);
+}
+
+static int read_passage(fk__options *options, struct passage passage)
+{
+    int err = 0;
+    for (fk__config_line *line = passage.first; line < passage.end && !err; line++)
+        err = read_setting(options, passage.path, line);
+    return err;
+}
+
+int fk_section_read(fk_section *section, const fk_option *rows)
+{
+    int err = fk__options_add(&section->options, rows);
+    if (!err)
+        err = read_passage(&section->options, section->passage);
+    return section->err = err ? err : fk__options_read_presets(&section->options);
+}
+
+static bool is_repeated(const fk_section *section)
+{
+    for (const fk_section *other = section->next; other; other = other->next)
+        if (other->kind == section->kind && strcmp(other->label, section->label) == 0)
+            return true;
+    return false;
+}
+
+static int read_section(fk_section *section, fk__options *options, const fk_section_kind *kind,
+                        void *arg)
+{
+    const char *objection = !*section->label       ? "needs a name after its first word"
+                            : is_repeated(section) ? "is there twice"
+                                                   : kind->on_section(section, section->label, arg);
+    if (section->err == -EINVAL)
+        return fk__options_refuse(options, "%s", section->options.error);
+    if (section->err || !objection)
+        return section->err;
+    return fk__options_refuse(options, "%s:%d: [%s%s%s] %s", section->passage.path,
+                              section->passage.first[-1].number, kind->name,
+                              *section->label ? " " : "", section->label, objection);
+}
+
+static int read_under_heading(fk__config *config, fk__options *options, struct passage passage)
+{
+    fk__config_line *heading = passage.first - 1;
+    fk__spelling spelling = { .word = heading->key };
+    if (fk__spelling_offer(&spelling, MAIN_HEADING))
+        return *heading->value
+                   ? refuse_line(options, passage.path, heading, "[" MAIN_HEADING "] takes no name")
+                   : read_passage(options, passage);
+
+    const fk_section_kind *kind = config->kinds;
+    while (kind && kind->name && !fk__spelling_offer(&spelling, kind->name))
+        kind++;
+    if (!kind || !kind->name)
+        return refuse_word(options, passage.path, heading, &spelling);
+
+    const char *label = fk__config_file_next_value(&(char *){ heading->value }, "");
+    if (!label)
+        return refuse_line(options, passage.path, heading, "quotes must enclose the whole name");
+    fk_section *section = malloc(sizeof *section);
+    if (!section)
+        return -ENOMEM;
+    *section = (fk_section){ config->sections, kind->name, label, .passage = passage };
+    config->sections = section;
+    return read_section(section, options, kind, config->arg);
+}
+
+static struct passage passage_from(const fk__config_file *file, const char *path,
+                                   fk__config_line *first)
+{
+    fk__config_line *end = first;
+    while (end < file->lines + file->count && end->kind == FK__SETTING)
+        end++;
+    return (struct passage){ path, first, end };
+}
+
+static int read_lines(fk__config *config, fk__options *options, const char *path)
+{
+    const fk__config_file *file = &config->file;
+    struct passage passage = passage_from(file, path, file->lines);
+    int err = read_passage(options, passage);
+    while (!err && passage.end < file->lines + file->count) {
+        passage = passage_from(file, path, passage.end + 1);
+        err = read_under_heading(config, options, passage);
+    }
+    return err;
+}
+
+int fk__config_read(fk__config *config, fk__options *options, const char *path, const char *text)
+{
+    fk__config_file *file = &config->file;
+    int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM : fk__config_file_load(file, path);
+    if (!err)
+        err = fk__config_file_parse(file);
+    if (file->problem_line)
+        return fk__options_refuse(options, "%s:%d: %s", path, file->problem_line, file->problem);
+    if (file->problem)
+        return fk__options_refuse(options, "%s: %s", path, file->problem);
+    return err || file->count == 0 ? err : read_lines(config, options, path);
+}
+
+void fk__config_free(fk__config *config)
+{
+    for (fk_section *section; (section = config->sections); free(section)) {
+        config->sections = section->next;
+        fk__options_free(&section->options);
+    }
+    fk__config_file_free(&config->file);
+}

@@ -1,0 +1,184 @@
+/* The sources of options: flags, variables and presets. */
+#include "master/options/options.h"
+
+#include "master/options/option_value.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What getopt_long() returns for the first row: above any short flag. */
+enum { FIRST_ROW = 256 };
+
+int fk__options_refuse(fk__options *options, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(options->error, sizeof options->error, format, args);
+    va_end(args);
+    return -EINVAL;
+}
+
+char *fk__options_print(fk__options *options, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int len = vasprintf(&text, format, args);
+    va_end(args);
+    if (len < 0)
+        return NULL;
+    if (fk__option_list_append(&options->texts, text) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+int fk__options_add(fk__options *options, const fk_option *rows)
+{
+    for (const fk_option *row = rows; row && row->name; row++) {
+        int places = !!row->text + !!row->list + !!row->integer + !!row->size + !!row->time +
+                     !!row->choice + !!row->on;
+        assert(places == 1 && "an option has exactly one place for its value");
+        assert(!row->choice == !row->choices && "`choice` and `choices` go together");
+        for (size_t i = 0; i < options->count; i++)
+            if (strcmp(options->entries[i].row.name, row->name) == 0)
+                return fk__options_refuse(options, "the program defines --%s twice", row->name);
+
+        fk__option_entry *entries =
+            reallocarray(options->entries, options->count + 1, sizeof *entries);
+        if (!entries)
+            return -ENOMEM;
+        entries[options->count++] = (fk__option_entry){ .row = *row };
+        options->entries = entries;
+    }
+    return 0;
+}
+
+int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *text)
+{
+    char expected[FK__PHRASE_SIZE];
+    fk_option row = entry->row;
+    if (row.list)
+        row.list = &entry->items;
+
+    int err = fk__option_set(&row, text, expected);
+    if (err == -EINVAL && row.secret)
+        return fk__options_refuse(options, "%s: expected %s", source, expected);
+    if (err == -EINVAL)
+        return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected, text);
+    if (entry->row.list)
+        *entry->row.list = entry->items;
+    entry->given = true;
+    return err;
+}
+
+static int take_flag(fk__options *options, int code, const char *word)
+{
+    if (code == ':')
+        return fk__options_refuse(options, "--%s needs a value",
+                                  options->entries[optopt - FIRST_ROW].row.name);
+    if (code == '?' && optopt)
+        return fk__options_refuse(options, "unknown option -%c", optopt);
+    if (code == '?') /* What follows the name may be a secret. */
+        return fk__options_refuse(options, "unknown option %.*s", (int)strcspn(word, "="), word);
+
+    fk__option_entry *entry = &options->entries[code - FIRST_ROW];
+    if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)
+        return -ENOMEM;
+    char flag[FK__PHRASE_SIZE];
+    snprintf(flag, sizeof flag, "--%s", entry->row.name);
+    return fk__options_give(options, entry, flag, optarg ? optarg : "on");
+}
+
+int fk__options_read_flags(fk__options *options, int argc, char **argv)
+{
+    struct option *flags = calloc(options->count + 1, sizeof *flags);
+    if (!flags)
+        return -ENOMEM;
+    for (size_t i = 0; i < options->count; i++) {
+        const fk_option *row = &options->entries[i].row;
+        flags[i] = (struct option){ .name = row->name,
+                                    .has_arg = row->on ? optional_argument : required_argument,
+                                    .val = FIRST_ROW + (int)i };
+    }
+
+    int err = 0;
+    optind = 0;
+    for (int code; !err && (code = getopt_long(argc, argv, "+:", flags, NULL)) != -1;)
+        err = take_flag(options, code, argv[optind - 1]);
+    free(flags);
+    if (!err && optind < argc)
+        return fk__options_refuse(options, "unexpected argument '%s'", argv[optind]);
+    return err;
+}
+
+static char *trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t len = strlen(text); len > 0 && isspace((unsigned char)text[len - 1]); len--)
+        text[len - 1] = '\0';
+    return text;
+}
+
+/* Blanks around a value, such as the line end of an environment file, are not part of it. */
+static int give_line(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *line)
+{
+    if (entry->given || !line)
+        return 0;
+    char *rest = fk__options_print(options, "%s", line);
+    if (!rest)
+        return -ENOMEM;
+
+    int err = 0;
+    while (rest && !err) {
+        const char *value = trim(strsep(&rest, entry->row.list ? "," : ""));
+        if (*value)
+            err = fk__options_give(options, entry, source, value);
+    }
+    return err;
+}
+
+int fk__options_read_variables(fk__options *options)
+{
+    int err = 0;
+    for (size_t i = 0; i < options->count && !err; i++) {
+        char name[FK__PHRASE_SIZE];
+        snprintf(name, sizeof name, "FYKE_%s", options->entries[i].row.name);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+        err = give_line(options, &options->entries[i], name, getenv(name));
+    }
+    return err;
+}
+
+int fk__options_read_presets(fk__options *options)
+{
+    int err = 0;
+    for (size_t i = 0; i < options->count && !err; i++) {
+        fk__option_entry *entry = &options->entries[i];
+        char source[FK__PHRASE_SIZE];
+        snprintf(source, sizeof source, "the default of --%s", entry->row.name);
+        err = give_line(options, entry, source, entry->row.preset);
+    }
+    return err;
+}
+
+void fk__options_free(fk__options *options)
+{
+    for (size_t i = 0; i < options->count; i++)
+        free(options->entries[i].items.items);
+    for (size_t i = 0; i < options->texts.count; i++)
+        free((char *)options->texts.items[i]);
+    free(options->texts.items);
+    free(options->secret_words.items);
+    free(options->entries);
+}

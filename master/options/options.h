@@ -1,0 +1,44 @@
+/* A table of options, filled from one source after another: the first to give a row wins. */
+#ifndef MASTER_OPTIONS_OPTIONS_H
+#define MASTER_OPTIONS_OPTIONS_H
+
+#include <fyke/option.h>
+
+typedef struct {
+    fk_option row;
+    bool given;
+    bool not_in_files;
+    int line;             /* of the file, if that gave it */
+    fk_option_list items; /* what the table has put in the place of a list */
+} fk__option_entry;
+
+typedef struct {
+    fk__option_entry *entries;
+    size_t count;
+    fk_option_list texts;        /* the table's own, which values point into */
+    fk_option_list secret_words; /* the arguments that hold a secret */
+    char error[1024];            /* why a call returned -EINVAL */
+} fk__options;
+
+/* Each of these returns 0, -ENOMEM or -EINVAL. A table starts zeroed; `rows` may be NULL. */
+int fk__options_add(fk__options *options, const fk_option *rows);
+int fk__options_read_flags(fk__options *options, int argc, char **argv);
+int fk__options_read_variables(fk__options *options);
+int fk__options_read_presets(fk__options *options);
+
+/* For a further source. `source` is what an error calls it, and `text` is not copied. */
+int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *text);
+
+/* Writes the error, and returns -EINVAL. */
+int fk__options_refuse(fk__options *options, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Makes a text that lasts as long as the table, or returns NULL. */
+char *fk__options_print(fk__options *options, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Ends the life of the texts and lists. */
+void fk__options_free(fk__options *options);
+
+#endif

@@ -1,0 +1,40 @@
+/* Levenshtein's distance, over the start of each word. */
+#include "master/options/spelling.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { LONGEST = 64, SLIP = 2 };
+
+static size_t distance_between(const char *word, const char *valid)
+{
+    size_t len = strnlen(valid, LONGEST);
+    size_t row[LONGEST + 1];
+    for (size_t j = 0; j <= len; j++)
+        row[j] = j;
+
+    for (size_t i = 0; word[i] && i < LONGEST; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= len; j++) {
+            size_t changed = diagonal + (word[i] != valid[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[len];
+}
+
+bool fk__spelling_offer(fk__spelling *spelling, const char *valid)
+{
+    size_t distance = distance_between(spelling->word, valid);
+    if (!spelling->nearest || distance < spelling->distance) {
+        spelling->nearest = valid;
+        spelling->distance = distance;
+    }
+    return strcmp(spelling->word, valid) == 0;
+}
+
+bool fk__spelling_is_close(const fk__spelling *spelling)
+{
+    return spelling->nearest && spelling->distance <= SLIP;
+}

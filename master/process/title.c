@@ -1,0 +1,31 @@
+/* Process titles, by libbsd. */
+#include "master/process/title.h"
+
+#include <bsd/string.h>
+#include <bsd/unistd.h>
+#include <limits.h>
+
+static char *title;
+static char program[PATH_MAX];
+static size_t program_length;
+
+void fk__title_init(int argc, char **argv)
+{
+    title = argv[0];
+    program_length = strlcpy(program, title, sizeof program);
+    setproctitle_init(argc, argv, environ);
+}
+
+const char *fk__title_program(void)
+{
+    return program;
+}
+
+void fk__title_set(const char *name, const char *role, const char *detail)
+{
+    setproctitle("-%s: %s %s", name, role, detail);
+
+    /* libbsd leaves a dot where a longer argv[0] ended, and ps would show it. */
+    if (strlen(title) < program_length)
+        title[program_length] = '\0';
+}
