@@ -3,6 +3,7 @@
 #include <fyke/redis.h>
 #include <fyke/server.h>
 
+#include <errno.h>
 #include <hiredis/hiredis.h>
 #include <stdio.h>
 
@@ -14,6 +15,11 @@ typedef struct {
     uint32_t id;
 } visit;
 
+static unsigned *unanswered(fk_ctx *ctx)
+{
+    return fk_state(ctx);
+}
+
 static void answer(visit to, int status, const char *text)
 {
     fk_ctx *ctx = fk_ref_get(to.client);
@@ -21,8 +27,10 @@ static void answer(visit to, int status, const char *text)
         .id = to.id, .status = status, .content_type = "text/plain", .body = fk_text(text)
     };
 
-    if (ctx)
+    if (ctx) {
+        --*unanswered(ctx);
         fk_http_respond(ctx, &response);
+    }
 }
 
 static void on_count(void *arg, int err, const redisReply *reply)
@@ -47,6 +55,7 @@ static void on_request(fk_ctx *ctx, fk_msg msg)
     visit from = { fk_ref_of(ctx), request->id };
     visit *kept = fk_alloc(sizeof *kept);
 
+    ++*unanswered(ctx);
     if (kept && fk_redis_command(redis, on_count, kept, "INCR hits:%b", request->path.ptr,
                                  request->path.len) == 0) {
         *kept = from;
@@ -54,6 +63,13 @@ static void on_request(fk_ctx *ctx, fk_msg msg)
         fk_free(kept);
         answer(from, 503, "out of memory\n");
     }
+}
+
+/* Redis replies to this worker, so a reload moves the connection only between requests. */
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    (void)state;
+    return *unanswered(ctx) ? -EAGAIN : 0;
 }
 
 static int open_redis(fk_loop *loop, void *options)
@@ -69,7 +85,9 @@ static void close_redis(fk_loop *loop, void *options)
 
 int main(int argc, char **argv)
 {
-    static const fk_handler hits = { .on_read = on_request };
+    static const fk_handler hits = { .state_size = sizeof(unsigned),
+                                     .on_read = on_request,
+                                     .on_save = on_save };
     fk_server server = {
         .listen = "8080",
         .pipeline = FK_PIPELINE(fk_http_server(NULL), { .handler = &hits }),

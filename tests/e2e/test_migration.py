@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import socket
@@ -9,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import format_request, is_running, wait_until
+from support import DEADLINE, format_request, is_running, wait_until
 from support.nomad import NOMAD, owner, replace_workers, retire, wait_for_exit, worker_of
 from support.processes import descriptors, suspend
 
@@ -137,6 +138,16 @@ def test_what_does_not_move_is_drained(serve, path, timeout):
     assert connection.at_end()
 
 
+def test_a_state_that_cannot_be_restored_costs_the_connection_but_not_its_output(nomad):
+    connection = nomad.http()
+    connection.send(format_request("POST", "/spoil", PAYLOAD))
+    connection.socket.recv(1, socket.MSG_PEEK)
+    replace_workers(nomad)
+    assert connection.response().body == PAYLOAD
+    assert connection.at_end()
+    nomad.wait_for_log("saved state does not fit")
+
+
 def test_a_hold_keeps_the_old_worker(nomad):
     connection = nomad.http()
     connection.request("GET", "/hold")
@@ -175,3 +186,34 @@ def test_a_new_worker_gets_its_share_of_the_connections(nomad):
     for shares in ([30, 30], [20, 20, 20]):
         nomad.signal(signal.SIGTTIN)
         wait_until(lambda: list(Counter(map(owner, connections)).values()) == shares)
+
+
+def test_sources_move_to_the_worker_that_they_hash_to(serve, cleanup):
+    server = serve(NOMAD, "--workers", 1, "--dispatch", "source-hash")
+    host, port = server.address.split(":")
+
+    def connect_from_each_source():
+        ends = [(f"127.0.0.{number}", 0) for number in range(1, 21)]
+        streams = [socket.create_connection((host, int(port)), DEADLINE, end) for end in ends]
+        return [cleanup.enter_context(stream) for stream in streams]
+
+    def owners(streams):
+        for stream in streams:
+            stream.sendall(format_request("GET", "/"))
+        return [re.findall(rb"Worker: (\d+)", stream.recv(1000))[0] for stream in streams]
+
+    old = connect_from_each_source()
+    assert len(set(owners(old))) == 1
+    server.signal(signal.SIGTTIN)
+    wait_until(lambda: len(set(owners(old))) == 2)
+    homes = owners(connect_from_each_source())
+    wait_until(lambda: owners(old) == homes)
+
+
+def test_the_hit_counter_moves_between_requests(serve, redis):
+    server = serve("examples/hits", "--workers", 1, "--redis", redis.url)
+    connection = server.http()
+    for first in (1, 501):
+        connection.send(format_request("GET", "/") * 500)
+        replace_workers(server)
+        assert [int(connection.response().body) for _ in range(500)] == [*range(first, first + 500)]

@@ -18,7 +18,7 @@ struct nomad {
     uint32_t stream; /* the id of the response to /stream, or 0 */
     uint64_t line;
     int refusal; /* of /stay and /restless, until the next request */
-    bool holds;
+    bool holds, spoils;
 };
 
 static void answer(fk_ctx *ctx, fk_http_response response)
@@ -57,6 +57,7 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     struct nomad *nomad = fk_state(ctx);
 
     nomad->count++;
+    nomad->spoils |= asks_for(request, "/spoil");
     nomad->holds |= asks_for(request, "/hold");
     nomad->refusal = asks_for(request, "/stay")       ? -ENOTSUP
                      : asks_for(request, "/restless") ? -EAGAIN
@@ -111,6 +112,8 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
     fk_save_number(state, nomad->count);
     fk_save_number(state, nomad->stream);
     fk_save_number(state, nomad->line);
+    if (nomad->spoils)
+        fk_save_number(state, 0);
     return nomad->owed > 0 ? -EAGAIN : nomad->refusal;
 }
 
