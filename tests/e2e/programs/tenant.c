@@ -1,6 +1,7 @@
 /*
  * A server whose connections can move. It answers each line with its process id, the listener's
- * name, --word, and how many lines all workers have seen, which is kept in a shared region.
+ * name, --word, and how many lines all workers have seen, which is kept in a shared region. A line
+ * that starts with ? gets the spare memory in MiB instead of that count.
  */
 #include <fyke/log.h>
 #include <fyke/server.h>
@@ -28,9 +29,10 @@ static ssize_t answer(fk_ctx *ctx, fk_bytes in)
     const char *end = memchr(in.ptr, '\n', in.len);
     if (!end)
         return 0;
+    size_t number = *in.ptr == '?' ? fk_loop_spare_memory(fk_loop_of(ctx)) >> 20 : ++*tenant.lines;
     char reply[256];
-    snprintf(reply, sizeof reply, "%d %s %.100s %u\n", getpid(), (const char *)fk_config(ctx),
-             tenant.word, ++*tenant.lines);
+    snprintf(reply, sizeof reply, "%d %s %.100s %zu\n", getpid(), (const char *)fk_config(ctx),
+             tenant.word, number);
     fk_write_bytes(ctx, (fk_bytes){ .ptr = reply, .len = strlen(reply) });
     return end - in.ptr + 1;
 }

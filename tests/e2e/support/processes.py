@@ -37,6 +37,10 @@ def children(parent: int) -> list[int]:
     return [pid for pid in pids if _stat(pid)[1:2] == [str(parent)] and is_running(pid)]
 
 
+def group(pid: int) -> int | None:
+    return next(map(int, _stat(pid)[2:3]), None)
+
+
 def command_line(pid: int) -> str:
     return _read(pid, "cmdline").replace("\0", " ").strip()
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from .http import HttpConnection
 from .network import connect
-from .processes import children, command_line
+from .processes import children, group
 from .waiting import DEADLINE, wait_until
 
 LISTENING = re.compile(r'listening on ([^\s"]+)[\s"]')
@@ -59,8 +59,8 @@ class Server:
 
     @property
     def workers(self) -> list[int]:
-        """The pids of the children that have taken a worker's title."""
-        return [pid for pid in children(self.pid) if ": worker " in command_line(pid)]
+        """The pids of the children in the master's process group, unlike a companion or a trial."""
+        return [pid for pid in children(self.pid) if group(pid) == self.pid]
 
     def wait_for_workers(self, count: int) -> list[int]:
         """Waits until there are that many, which is after those that were replaced have gone."""

@@ -26,3 +26,9 @@ def answer(stream: socket.socket) -> Answer:
 def ask(stream: socket.socket) -> Answer:
     stream.sendall(b"\n")
     return answer(stream)
+
+
+def spare_memory(stream: socket.socket) -> int:
+    """Of the connection's worker, in MiB."""
+    stream.sendall(b"?\n")
+    return answer(stream).lines
