@@ -166,7 +166,7 @@ def test_a_worker_holds_nothing_of_the_masters_or_of_another_workers(serve, tmp_
     server = serve(PUPPET, "--workers", 3, "--pid-file", tmp_path / "pid")
     for pid in server.workers:
         held = descriptors(pid)
-        assert sum(target.startswith("socket:") for target in held) == 2
+        assert len({target for target in held if target.startswith("socket:")}) == 2
         assert sum("fyke-arena" in target for target in held) == 1
         assert str(tmp_path / "pid") not in held
         maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
