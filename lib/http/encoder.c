@@ -123,7 +123,9 @@ void fk__http_encode_response(fk_ctx *ctx, const fk_http_response *response,
         put_field(&out, FK_LIT("Content-Type"), fk_text(response->content_type));
     for (size_t i = 0; i < response->header_count; i++)
         put_field(&out, response->headers[i].name, response->headers[i].value);
-    if (!http_is_interim(response->status))
+    if (response->status == HTTP_SWITCHING || response->status == HTTP_UPGRADE_REQUIRED)
+        put(&out, FK_LIT("Connection: Upgrade\r\n"));
+    if (!http_is_interim(response->status) && response->status != HTTP_SWITCHING)
         put_own_fields(&out, response, occasion);
     put(&out, FK_LIT("\r\n"));
 
@@ -167,8 +169,6 @@ const char *fk__http_response_flaw(const fk_http_response *response)
     int status = response->status;
     if (status && (status < HTTP_FIRST_STATUS || status > HTTP_LAST_STATUS))
         return "its status is out of range";
-    if (status == 101)
-        return "the codec cannot switch protocols";
     if (response->content_type && !is_value(fk_text(response->content_type)))
         return "its content type has a control character";
 

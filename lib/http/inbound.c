@@ -109,6 +109,11 @@ static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn
     if (terms.length > options->max_body)
         return HTTP_BODY_TOO_LARGE;
 
+    conn->upgrade_waits = request.may_switch && http_open_count(conn) > 0;
+    if (conn->upgrade_waits)
+        return HTTP_INCOMPLETE;
+
+    conn->may_switch = request.may_switch;
     request.id = conn->next++;
     http_set_bit(&conn->requests_in_1_0, request.id, head->is_1_0);
     conn->ending = !terms.keep_alive;
@@ -126,6 +131,15 @@ static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn
     if (conn->partial)
         conn->partial->body = fk__http_body_start(&terms, options);
     return verdict;
+}
+
+/* Leaves the next request unread, until earlier ones have their answers. */
+static enum http_verdict put_off(fk_ctx *ctx, struct http_connection *conn)
+{
+    conn->phase = HTTP_BETWEEN_REQUESTS;
+    conn->paused = true;
+    fk_pause(ctx);
+    return HTTP_INCOMPLETE;
 }
 
 static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in,
@@ -148,8 +162,12 @@ static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk
         return verdict;
 
     fk__http_drop_partial(conn);
-    *in = fk_skip(*in, head.size);
-    return start_request(ctx, conn, &head, in, options);
+    fk_bytes rest = fk_skip(*in, head.size);
+    verdict = start_request(ctx, conn, &head, &rest, options);
+    if (verdict == HTTP_INCOMPLETE)
+        return put_off(ctx, conn);
+    *in = rest;
+    return verdict;
 }
 
 /* Some clients send an empty line after a body. That does not begin a request. */
@@ -179,17 +197,16 @@ static bool waits_for_memory(fk_ctx *ctx, struct http_connection *conn)
     return true;
 }
 
-/* This is the only place that pauses, so a request that has begun can always end. */
+/* The codec pauses only before a request, so one that has begun can always end. */
 static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connection *conn,
                                                fk_bytes *in, const fk_http_options *options)
 {
-    if (skip_blank_byte(conn, in))
+    bool may_be_http = !conn->may_switch || http_open_count(conn) == 0;
+
+    if (may_be_http && skip_blank_byte(conn, in))
         return HTTP_VALID;
-    if (fk__http_is_congested(conn)) {
-        conn->paused = true;
-        fk_pause(ctx);
-        return HTTP_INCOMPLETE;
-    }
+    if (fk__http_is_congested(conn))
+        return put_off(ctx, conn);
     if (waits_for_memory(ctx, conn))
         return HTTP_INCOMPLETE;
     if (conn->blank_bytes % 2) {

@@ -50,15 +50,40 @@ static void send_continue(fk_ctx *ctx, struct http_connection *conn)
     fk_write_bytes(ctx, FK_LIT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
+/* Gives the connection to the next handler. */
+static void switch_protocols(fk_ctx *ctx, struct http_connection *conn,
+                             const fk_http_response *response)
+{
+    finish_oldest(conn);
+    fk__http_encode_response(ctx, response, (struct http_occasion){ 0 });
+    fk_fire_event(ctx, FK_MSG(fk_http_response, response));
+    fk_remove(ctx);
+}
+
+/* Why the oldest request cannot have this response, or HTTP_VALID. */
+static enum http_verdict judge(const struct http_connection *conn, const fk_http_response *response)
+{
+    bool switches = response->status == HTTP_SWITCHING;
+    const char *flaw = switches && !conn->may_switch ? "its request cannot switch protocols"
+                                                     : fk__http_response_flaw(response);
+    if (flaw) {
+        fk_log(FK_LOG_ERROR, "http: sending 500 in place of a response: %s", flaw);
+        return HTTP_INVALID_RESPONSE;
+    }
+    return switches && (conn->ending || conn->draining) ? HTTP_TOO_LATE_TO_SWITCH : HTTP_VALID;
+}
+
 static void send_response(fk_ctx *ctx, struct http_connection *conn,
                           const fk_http_response *response)
 {
     fk_http_response substitute;
-    const char *flaw = fk__http_response_flaw(response);
-    if (flaw) {
-        fk_log(FK_LOG_ERROR, "http: sending 500 in place of a response: %s", flaw);
-        substitute = fk__http_refusal(HTTP_INVALID_RESPONSE);
+    enum http_verdict verdict = judge(conn, response);
+    if (verdict != HTTP_VALID) {
+        substitute = fk__http_refusal(verdict);
         response = &substitute;
+    } else if (response->status == HTTP_SWITCHING) {
+        switch_protocols(ctx, conn, response);
+        return;
     }
 
     struct http_occasion occasion = occasion_of(conn, conn->oldest);
@@ -219,5 +244,6 @@ void fk__http_respond_more(fk_ctx *ctx, struct http_connection *conn, const fk_h
 bool fk__http_is_congested(const struct http_connection *conn)
 {
     return http_open_count(conn) == HTTP_WINDOW || conn->mid_response ||
+           ((conn->upgrade_waits || conn->may_switch) && http_open_count(conn) > 0) ||
            (conn->held && fk__http_held_size(conn->held) > HTTP_HELD_PAUSE);
 }

@@ -15,6 +15,7 @@ struct findings {
     bool expects_other;
     bool close;
     bool keep_alive;
+    bool upgrade;
 };
 
 static bool is_host(fk_bytes text)
@@ -67,6 +68,7 @@ static void note_connection(struct findings *found, fk_bytes list)
         option = http_trim(option);
         found->close |= http_is_word(option, "close");
         found->keep_alive |= http_is_word(option, "keep-alive");
+        found->upgrade |= http_is_word(option, "upgrade");
     }
 }
 
@@ -167,5 +169,7 @@ enum http_verdict fk__http_interpret(struct http_head *head, fk_http_request *re
     request->header_count = head->field_count;
     request->body = FK_LIT("");
     request->body_follows = found.chunked || found.length > 0;
+    request->may_switch = found.upgrade && !found.close && !head->is_1_0 &&
+                          !request->body_follows && fk_http_find_header(request, FK_LIT("upgrade"));
     return split_target(request, head->target, found.host);
 }

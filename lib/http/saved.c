@@ -52,6 +52,7 @@ int fk__http_save(const struct http_connection *conn, fk_buf *state)
     fk_save_number(state, conn->owes_continue);
     fk_save_number(state, conn->mid_response);
     fk_save_number(state, conn->starved);
+    fk_save_number(state, conn->may_switch);
     if (http_in_body(conn))
         save_body(conn->partial, state);
     return 0;
@@ -107,6 +108,7 @@ int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes s
     conn->owes_continue = fk_restore_number(&saved);
     conn->mid_response = fk_restore_number(&saved);
     conn->starved = fk_restore_number(&saved);
+    conn->may_switch = fk_restore_number(&saved);
 
     int err = http_in_body(conn) ? restore_body(ctx, conn, &saved) : 0;
     return err || fk_restored_all(&saved) ? err : -EPROTO;

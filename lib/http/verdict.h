@@ -48,6 +48,7 @@ enum http_verdict {
     HTTP_NO_MEMORY,
     HTTP_TOO_MUCH_HELD,
     HTTP_ABANDONED,
+    HTTP_TOO_LATE_TO_SWITCH,
 };
 
 /* The response for a refusal: its status, and JSON that names the cause. */

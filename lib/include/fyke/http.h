@@ -51,13 +51,18 @@ typedef struct {
     size_t header_count;
     fk_bytes body;
     bool body_follows; /* `body` is empty, and comes as chunks */
+    bool may_switch;   /* it asks for an upgrade, in persistent HTTP/1.1 and with no body */
 } fk_http_request;
 
 /*
  * The codec adds Date, Connection and the framing fields. A response with a field that is not valid
  * HTTP, or is the codec's to set, is logged and becomes a 500. One whose `id` is unknown or already
  * answered is logged and dropped. The body is left out for HEAD, 204, 205 and 304.
- * A status of 1xx is an interim response, and the request still needs a final one; 101 is invalid.
+ * A status of 1xx is an interim response, and the request still needs a final one.
+ *
+ * 101 is the exception, and is valid only for a request with `may_switch`. The codec sends it,
+ * fires it as an event and removes itself, so the input after that request goes to the next
+ * handler. On a connection that is draining or half-closed, it becomes a 503.
  */
 typedef struct {
     uint32_t id;
