@@ -16,7 +16,7 @@ pytestmark = pytest.mark.plain
 LAYERS = ["shm", "lib", "worker", "master"]
 PUBLIC = Path("lib/include/fyke")
 OUTSIDE_THE_CORE = ["lib/redis", "worker/gateway", "master/cli"]
-LIKE_ANY_USER = [*OUTSIDE_THE_CORE, "lib/http", "lib/codec", "docs/examples"]
+LIKE_ANY_USER = [*OUTSIDE_THE_CORE, "lib/http", "lib/websocket", "lib/codec", "docs/examples"]
 
 FILES = sorted(
     path.relative_to(ROOT)
