@@ -1,10 +1,11 @@
 /* The fyke command: the gateway, as a program on fk_serve(). */
 #include "master/cli/banner.h"
 #include "master/cli/private_redis.h"
+#include "master/cli/regions.h"
 #include "master/cli/settings.h"
 #include "master/cli/token.h"
+#include "master/cli/token_sections.h"
 #include "worker/gateway/handler.h"
-#include "worker/gateway/scripts.h"
 
 /* What the server provides for itself, where the user has not. */
 struct provisions {
@@ -21,20 +22,11 @@ static int on_configure(fk_master *master, void *arg)
     return settings_check();
 }
 
-static int share_scripts(fk_master *master, struct gateway *gateway)
-{
-    void *memory = NULL;
-    int err = fk_master_shared_region(master, "scripts", scripts_size(), &memory);
-
-    gateway->scripts = memory;
-    return err;
-}
-
 static int on_bound(fk_master *master, void *arg)
 {
     struct provisions *own = arg;
     struct gateway *gateway = &settings.gateway;
-    int err = share_scripts(master, gateway);
+    int err = regions_share(master, gateway);
 
     if (!err && (!gateway->redis.url || !gateway->token))
         err = folder_open(&own->folder, master, settings.data_dir);
@@ -83,11 +75,11 @@ int main(int argc, char **argv)
         .listen = "127.0.0.1:8079",
         .pipeline = FK_PIPELINE(fk_http_server(&settings.http),
                                 { &gateway_handler, &settings.gateway, NULL }),
-        /* The rounds of a job bound what is queued, and a reply may be as large as memory allows.
-         */
+        /* A job's rounds bound what is queued, and a reply may be as large as memory allows. */
         .socket = { .max_queued = SIZE_MAX },
         .protocols = (const char *const[]){ "http/1.1", "http/1.0", NULL },
         .options = settings_table,
+        .sections = token_sections,
         .arg = &own,
         .on_configure = on_configure,
         .on_bound = on_bound,

@@ -1,11 +1,13 @@
 #include "master/cli/settings.h"
 
+#include "master/cli/probe.h"
 #include "master/cli/token.h"
 
 #include <fyke/log.h>
 
 #include <ctype.h>
 #include <errno.h>
+#include <sys/param.h>
 
 /* Redis closes a link that sends a longer value. */
 enum { LARGEST_VALUE = 512 * 1024 * 1024 };
@@ -14,13 +16,6 @@ struct settings settings;
 
 static fk_tls_identity redis_identity;
 static fk_tls_options redis_tls = { .identities = &redis_identity };
-
-static const char *unsupported;
-
-static const char *check_token(const char *token)
-{
-    return token_is_usable(token) ? NULL : "one line of text, with no space at either end";
-}
 
 static const char *check_allowed(const char *name)
 {
@@ -40,18 +35,13 @@ static const char *check_origin(const char *origin)
     return "* or an origin such as https://example.com, in lower case and with no path";
 }
 
-static const char *check_unsupported(const char *value)
-{
-    (void)value;
-    return "none, as this version does not support it";
-}
-
 const fk_option settings_table[] = {
     { .name = "redis",
       .value = "URL",
       .help = "redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB] or unix:PATH. Without it, fyke runs a "
               "private Redis.",
       .text = &settings.gateway.redis.url,
+      .path = FK_SOCKET_PATH,
       .secret = true,
       .check = fk_redis_check_url },
     { .name = "redis-ca",
@@ -73,19 +63,20 @@ const fk_option settings_table[] = {
       .value = "DIR",
       .help = "Where the private Redis's data and a generated token are kept; by default "
               "~/.local/state/fyke/ADDRESS.",
-      .text = &settings.data_dir },
+      .text = &settings.data_dir,
+      .path = FK_FILE_PATH },
     { .name = "token",
       .value = "TOKEN",
       .help = "What clients must send. Without it, one is generated, printed and kept.",
       .text = &settings.gateway.token,
       .secret = true,
-      .check = check_token },
+      .check = token_check },
     { .name = "read-only-token",
       .value = "TOKEN",
       .help = "A second token, for commands that only read.",
       .text = &settings.gateway.read_only_token,
       .secret = true,
-      .check = check_token },
+      .check = token_check },
     { .name = "redis-timeout",
       .help = "How long Redis may take to answer.",
       .preset = "5s",
@@ -112,7 +103,10 @@ const fk_option settings_table[] = {
       .help = "Lets pages from this origin call the gateway; * is any.",
       .list = &settings.gateway.origins,
       .check = check_origin },
-    { .name = "cache", .text = &unsupported, .check = check_unsupported },
+    { .name = "cache",
+      .value = "PREFIX",
+      .help = "Answers GET and MGET of keys that start so from shared memory; * is every key.",
+      .list = &settings.gateway.cache.prefixes },
     { .name = NULL },
 };
 
@@ -122,16 +116,30 @@ static int usage_error(const char *objection)
     return -EINVAL;
 }
 
+/* Index 0 is --redis, and the sections follow. A URL may be NULL. */
+static const char *redis_url(const struct gateway *gateway, size_t index)
+{
+    return index ? gateway->more_tokens[index - 1].url : gateway->redis.url;
+}
+
+static bool wants_redis_tls(const struct gateway *gateway)
+{
+    for (size_t i = 0; i <= gateway->more_count; i++)
+        if (fk_redis_url_has_tls(redis_url(gateway, i)))
+            return true;
+    return false;
+}
+
 /* In the master, so that a bad file stops the start and workers need no right to read the key. */
-static int load_redis_tls(struct backend_options *redis)
+static int load_redis_tls(struct gateway *gateway)
 {
     if (redis_identity.key && !redis_identity.certificate)
         return usage_error("--redis-key needs --redis-cert");
     redis_tls.identity_count = redis_identity.certificate ? 1 : 0;
-    if (fk_redis_url_has_tls(redis->url)) {
+    if (wants_redis_tls(gateway)) {
         fk_tls *tls = NULL;
         int err = fk_tls_new_client(&tls, &redis_tls);
-        redis->tls = tls;
+        gateway->redis.tls = tls;
         return err;
     }
     if (redis_tls.ca_file || redis_identity.certificate)
@@ -139,12 +147,51 @@ static int load_redis_tls(struct backend_options *redis)
     return 0;
 }
 
+static bool is_same(const char *token, const char *other)
+{
+    return token && other && strcmp(token, other) == 0;
+}
+
+static int check_tokens(const struct gateway *gateway)
+{
+    if (is_same(gateway->token, gateway->read_only_token))
+        return usage_error("--read-only-token must differ from --token");
+
+    for (size_t i = 0; i < gateway->more_count; i++) {
+        const struct gateway_token *token = &gateway->more_tokens[i];
+        bool is_taken = is_same(token->token, gateway->token) ||
+                        is_same(token->token, gateway->read_only_token);
+
+        for (size_t earlier = 0; earlier < i; earlier++)
+            is_taken |= is_same(token->token, gateway->more_tokens[earlier].token);
+        if (is_taken) {
+            fk_log(FK_LOG_ERROR, "[token %s] needs a token that nobody else has", token->name);
+            return -EINVAL;
+        }
+    }
+    return 0;
+}
+
+/* A Redis that does not answer soon is no obstacle: the workers find out later, and do not cache.
+ */
+static int check_cache(const struct gateway *gateway)
+{
+    struct backend_options redis = gateway->redis;
+
+    redis.timeout = MIN(redis.timeout, FK_MS(500));
+    for (size_t i = 0; gateway->cache.prefixes.count && i <= gateway->more_count; i++) {
+        redis.url = redis_url(gateway, i);
+        if (redis.url && probe_redis(&redis).is_cluster)
+            return usage_error("--cache does not work with a Redis Cluster: leave it out");
+    }
+    return 0;
+}
+
 int settings_check(void)
 {
-    const struct gateway *gateway = &settings.gateway;
+    int err = check_tokens(&settings.gateway);
 
-    if (gateway->token && gateway->read_only_token &&
-        strcmp(gateway->token, gateway->read_only_token) == 0)
-        return usage_error("--read-only-token must differ from --token");
-    return load_redis_tls(&settings.gateway.redis);
+    if (!err)
+        err = load_redis_tls(&settings.gateway);
+    return err ? err : check_cache(&settings.gateway);
 }

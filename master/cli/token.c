@@ -13,14 +13,14 @@
 
 enum { GENERATED_LEN = 32 };
 
-bool token_is_usable(const char *token)
+const char *token_check(const char *token)
 {
     size_t len = strlen(token);
+    bool fits = len > 0 && token[0] != ' ' && token[len - 1] != ' ';
 
     for (size_t i = 0; i < len; i++)
-        if (iscntrl((unsigned char)token[i]))
-            return false;
-    return len > 0 && token[0] != ' ' && token[len - 1] != ' ';
+        fits = fits && !iscntrl((unsigned char)token[i]);
+    return fits ? NULL : "one line of text, with no space at either end";
 }
 
 /* Somebody may have edited the file, and left a byte order mark or white space around the token. */
@@ -64,7 +64,7 @@ static int read_or_generate(char token[TOKEN_SIZE], int fd)
     trim(token);
     if (token[0] == '\0')
         return generate(token, fd);
-    return token_is_usable(token) ? 0 : -EILSEQ;
+    return token_check(token) ? -EILSEQ : 0;
 }
 
 static int read_from(char token[TOKEN_SIZE], const struct folder *folder)

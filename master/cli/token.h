@@ -8,8 +8,8 @@
 
 enum { TOKEN_SIZE = 1024 };
 
-/* Whether an HTTP header can carry this token. */
-bool token_is_usable(const char *token);
+/* An option's check: an HTTP header must be able to carry the token. */
+const char *token_check(const char *token);
 
 /*
  * Gives the token that the server has had so far, or else the folder's, which is made if need be. A

@@ -76,3 +76,41 @@ def test_page_from_another_origin_gets_no_leave(start_gateway, redis):
 def test_star_admits_any_origin(start_gateway, redis):
     response = GatewayClient(start_gateway(redis.url, "--cors", "*")).get("/ping", {"Origin": PAGE})
     assert response.headers["access-control-allow-origin"] == "*"
+
+
+def test_each_token_of_the_file_has_its_role_and_its_redis(serve, redis, start_redis, tmp_path):
+    other = start_redis()
+    redis.call("ACL", "SETUSER", "app", "on", ">secret", "~app:*", "+@all")
+    (tmp_path / "fyke.conf").write_text(
+        f"redis = {redis.url}\ntoken = main\n"
+        "[token reports]\ntoken = reports\nrole = read-only\n"
+        f"[token app]\ntoken = app\nrole = full\nredis = redis://app:secret@{redis.address}\n"
+        f"[token staging]\ntoken = staging\nrole = full\nredis = {other.url}\n"
+    )
+    gateway = serve("fyke", "serve", "--config", tmp_path / "fyke.conf")
+    names = "main", "reports", "app", "staging"
+    main, reports, app, staging = (GatewayClient(gateway, name) for name in names)
+
+    main.call("SET", "k", "main")
+    staging.call("SET", "k", "staging")
+    assert (reports.call("GET", "k"), other.call("GET", "k")) == ("main", b"staging")
+    error_of(reports.get("/set/k/v"), 403)
+    assert app.call("SET", "app:k", "v") == "OK"
+    assert "NOPERM" in error_of(app.get("/get/k"), 400)
+
+
+@pytest.mark.parametrize(
+    "lines, objection",
+    [
+        ("role = full", "needs a token"),
+        ("token = hidden", "needs a role"),
+        ("token = hidden\nrole = admin", "read-only"),
+        ("token = hidden\nrole = full\nredis = http://hidden", "redis"),
+        ("token = hidden\nrole = full\n[token b]\ntoken = hidden\nrole = read-only", "[token b]"),
+    ],
+)
+def test_bad_token_section_is_named_without_its_secrets(launch, tmp_path, lines, objection):
+    (tmp_path / "fyke.conf").write_text(f"[token a]\n{lines}\n")
+    run = launch("fyke", "check", "--config", tmp_path / "fyke.conf")
+    assert run.wait() == 2
+    assert objection in run.log and "hidden" not in run.log

@@ -424,3 +424,39 @@ def test_stream_moves_to_another_node_when_its_own_dies(start_gateway, new_clust
     assert client.call("PUBLISH", "news", "after") == 1
     while stream.next() != "message,news,after":
         continue
+
+
+def test_blocking_command_and_stream_outlive_a_reload(gateway, cluster):
+    master = cluster.masters[2]
+    key = cluster.key_on(master)
+    waiter = block(gateway, master, "BLPOP", key, 0)
+    stream = subscribed(gateway, "news")
+    (old,) = gateway.workers
+    gateway.reload()
+    wait_until(lambda: old not in gateway.workers, "the old worker to leave")
+    master.call("RPUSH", key, "job")
+    master.call("PUBLISH", "news", "hello")
+    assert result_of(waiter.response()) == [key, "job"]
+    assert stream.next() == "message,news,hello"
+
+
+def test_new_worker_finds_the_cluster_while_the_seed_is_dead(start_gateway, new_cluster):
+    cluster = new_cluster(replicated=True)
+    seed, key = cluster.masters[0], cluster.key_on(cluster.masters[0])
+    gateway = start_gateway(seed.url)
+    client = GatewayClient(gateway)
+    client.call("PING")
+    seed.stop()
+    wait_until(lambda: client.get(f"/set/{key}/v").status == 200, "the failover")
+
+    (old,) = gateway.workers
+    gateway.reload()
+    wait_until(lambda: old not in gateway.workers, "the old worker to leave")
+    assert client.call("GET", key) == "v"
+
+
+def test_cache_is_refused(launch, cluster):
+    options = "--listen", "127.0.0.1:0", "--redis", cluster.masters[0].url, "--cache", "a"
+    run = launch("fyke", "serve", *options)
+    assert run.wait() == 2
+    assert "--cache does not work with a Redis Cluster" in run.log

@@ -91,12 +91,6 @@ def refusal_of(launch, *arguments):
     return server.log
 
 
-def test_option_that_is_not_implemented_stops_the_start(launch):
-    option = "--cache"
-    message = refusal_of(launch, option, "value")
-    assert option in message and "unknown" not in message
-
-
 @pytest.mark.parametrize(
     "option, value",
     [

@@ -120,6 +120,11 @@ def test_no_circle_between_folders(folder_edges):
     assert not circle, "\n".join(circle)
 
 
+def test_no_circle_between_subfolders(includes, calls):
+    edges = [(user.parent, used.parent) for user, used in includes + calls]
+    assert find_circle(edge for edge in edges if PUBLIC not in edge) == []
+
+
 def test_no_circle_between_files(includes, calls):
     assert includes and calls
     assert find_circle(includes + calls) == []

@@ -9,36 +9,45 @@ enum { MAX_BACKLOG = 32 * 1024 * 1024 };
 
 /* Every kind of link to one Redis. */
 struct upstream {
+    const char *url;
     struct backend backend;
     struct link_pool links;
     struct hub hub;
+    struct tracker tracker;
 };
 
-static int find_upstream(struct gateway *gateway, fk_loop *loop, const char *url,
-                         struct upstream **out)
+static struct upstream *find_upstream(const struct gateway *gateway, const char *url)
 {
-    struct upstream *upstream = gateway->upstreams;
+    for (size_t i = 0; i < gateway->upstream_count; i++)
+        if (gateway->upstreams[i].url && strcmp(gateway->upstreams[i].url, url) == 0)
+            return &gateway->upstreams[i];
+    return NULL;
+}
+
+static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
+{
+    size_t index = gateway->upstream_count++;
+    struct upstream *upstream = &gateway->upstreams[index];
     struct backend_options options = gateway->redis;
 
-    for (; upstream < gateway->upstreams + gateway->upstream_count; upstream++) {
-        *out = upstream;
-        if (strcmp(upstream->backend.options.url, url) == 0)
-            return 0;
-    }
+    upstream->url = options.url = url;
+    options.memo = &gateway->memos[index];
     upstream->links = (struct link_pool){ .backend = &upstream->backend,
                                           .limit = gateway->max_blocking,
                                           .grace = gateway->drain_timeout / 3 };
     hub_init(&upstream->hub, &upstream->backend, MIN(MAX_BACKLOG, gateway->worker_memory / 4));
-    options.url = url;
-    *out = upstream;
-    gateway->upstream_count++;
-    return backend_open(&upstream->backend, loop, &options);
+
+    int err = backend_open(&upstream->backend, loop, &options);
+    if (gateway->cache.directory)
+        tracker_start(&upstream->tracker, &gateway->store, &upstream->backend, index);
+    return err;
 }
 
 static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_token token)
 {
-    struct upstream *upstream;
-    int err = find_upstream(gateway, loop, token.url ? token.url : gateway->redis.url, &upstream);
+    const char *url = token.url ? token.url : gateway->redis.url;
+    int err = find_upstream(gateway, url) ? 0 : add_upstream(gateway, loop, url);
+    struct upstream *upstream = find_upstream(gateway, url);
 
     gateway->grants[gateway->grant_count++] = (struct grant){
         .token = fk_text(token.token),
@@ -46,6 +55,7 @@ static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_toke
         .backend = &upstream->backend,
         .links = &upstream->links,
         .hub = &upstream->hub,
+        .tracker = gateway->cache.directory ? &upstream->tracker : NULL,
         .scripts = gateway->scripts,
     };
     return err;
@@ -59,7 +69,9 @@ int gateway_start(struct gateway *gateway, fk_loop *loop)
     if (!gateway->grants || !gateway->upstreams)
         return -ENOMEM;
 
-    int err = add_grant(gateway, loop, (struct gateway_token){ .token = gateway->token });
+    int err = store_open(&gateway->store, loop, &gateway->cache, gateway->worker_memory / 4);
+    if (!err)
+        err = add_grant(gateway, loop, (struct gateway_token){ .token = gateway->token });
     if (!err && gateway->read_only_token)
         err = add_grant(
             gateway, loop,
@@ -77,5 +89,8 @@ void gateway_stop(struct gateway *gateway)
         backend_close(&gateway->upstreams[i].backend);
         link_pool_close_idle(&gateway->upstreams[i].links);
         hub_close(&gateway->upstreams[i].hub);
+        if (gateway->cache.directory)
+            tracker_stop(&gateway->upstreams[i].tracker);
     }
+    store_close(&gateway->store);
 }

@@ -5,6 +5,7 @@
 #include "worker/gateway/grant.h"
 
 struct gateway_token {
+    const char *name;
     const char *token;
     bool read_only;
     const char *url; /* of its own Redis, or NULL */
@@ -22,7 +23,10 @@ struct gateway {
     fk_time drain_timeout;
     size_t worker_memory;
     struct scripts *scripts; /* in memory that the workers share */
+    struct memo *memos;      /* likewise, one for each URL */
+    struct store_options cache;
 
+    struct store store;
     struct grant *grants; /* one for each token */
     size_t grant_count;
     struct upstream *upstreams; /* one for each URL */

@@ -1,6 +1,6 @@
 #include "worker/gateway/grant.h"
 
-#include "worker/gateway/url.h"
+#include "worker/gateway/protocol/url.h"
 
 #include <openssl/crypto.h>
 

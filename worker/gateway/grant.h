@@ -2,8 +2,9 @@
 #ifndef WORKER_GATEWAY_GRANT_H
 #define WORKER_GATEWAY_GRANT_H
 
-#include "worker/gateway/hub.h"
-#include "worker/gateway/link_pool.h"
+#include "worker/gateway/cache/tracker.h"
+#include "worker/gateway/links/hub.h"
+#include "worker/gateway/links/link_pool.h"
 
 #include <fyke/http.h>
 
@@ -13,6 +14,7 @@ struct grant {
     struct backend *backend;
     struct link_pool *links;
     struct hub *hub;
+    struct tracker *tracker; /* NULL without a cache */
     struct scripts *scripts;
 };
 

@@ -1,11 +1,11 @@
 #include "worker/gateway/handler.h"
 
-#include "worker/gateway/cors.h"
 #include "worker/gateway/gateway.h"
-#include "worker/gateway/interest.h"
 #include "worker/gateway/job.h"
 #include "worker/gateway/lane.h"
-#include "worker/gateway/saved.h"
+#include "worker/gateway/protocol/cors.h"
+#include "worker/gateway/protocol/interest.h"
+#include "worker/gateway/protocol/saved.h"
 #include "worker/gateway/stream.h"
 
 #include <fyke/socket.h>

@@ -1,14 +1,18 @@
 #include "worker/gateway/job.h"
 
+#include "worker/gateway/cache/cache.h"
+#include "worker/gateway/commands/scripts.h"
 #include "worker/gateway/lane.h"
-#include "worker/gateway/saved.h"
-#include "worker/gateway/scripts.h"
-#include "worker/gateway/wait.h"
+#include "worker/gateway/links/wait.h"
+#include "worker/gateway/protocol/saved.h"
 
 #include <errno.h>
 
-/* Nothing is known of the first round's replies. Later rounds aim at ROUND_BYTES of them. */
-enum { FIRST_ROUND = LANE_WIDTH, LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
+/* Each round after the first aims at ROUND_BYTES of replies. */
+enum { LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
+
+/* Waiting for a round to end, so as to answer from the cache, pays only so often. */
+enum { MAX_ROUNDS_CUT_SHORT = 8 };
 
 struct job {
     const struct grant *grant;
@@ -20,6 +24,7 @@ struct job {
     size_t in_flight;
     size_t round_size; /* the last round's commands, and the bytes of their replies */
     size_t round_bytes;
+    int rounds_cut_short;
     bool heard;  /* Redis has answered some command */
     bool halted; /* a command got no answer, so the rest are not sent */
     bool loads_script;
@@ -167,7 +172,8 @@ static void note_sending(struct job *job, int err, size_t count)
 static void send_round(struct job *job, fk_redis_frame_fn *done, size_t size, size_t count)
 {
     fk_bytes round = fk_slice(fk_buf_bytes(&job->order.entries), 0, size);
-    int err = backend_send(job->grant->backend, done, job, round, count);
+    int err = job->grant->tracker ? cache_send(job->grant->tracker, done, job, round, count)
+                                  : backend_send(job->grant->backend, done, job, round, count);
 
     if (!err)
         fk_buf_consume(&job->order.entries, size);
@@ -178,16 +184,18 @@ static void send_round(struct job *job, fk_redis_frame_fn *done, size_t size, si
     note_sending(job, err, count);
 }
 
-enum route { REFUSED, SHARED_LINK, OWN_LINK };
+enum route { REFUSED, SHARED_LINK, OWN_LINK, CACHE };
 
-/* Also readies the entry for sending. */
-static enum route route_of(struct job *job, fk_bytes entry, struct refusal *why)
+/* Also readies the entry for sending. Unless `cached` is NULL, it may receive the reply, kept. */
+static enum route route_of(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why)
 {
     struct frame frame;
     const struct command *command = grant_admit(job->grant, entry, &frame, why);
 
     if (!command)
         return REFUSED;
+    if (cached && (*cached = cache_look_up(job->grant->tracker, command, frame)).len)
+        return CACHE;
     if (command->script != SCRIPT_NONE)
         scripts_translate(job->grant->scripts, command->script, frame.args);
     job->loads_script |= command->script == SCRIPT_LOAD;
@@ -210,7 +218,7 @@ static void send_transaction(struct job *job)
     }
     fk_resp_next_value(&rest);
     for (fk_bytes entry = fk_resp_next_value(&rest); rest.len; entry = fk_resp_next_value(&rest)) {
-        if (route_of(job, entry, &why) == REFUSED) {
+        if (route_of(job, entry, NULL, &why) == REFUSED) {
             halt(job, &why);
             return;
         }
@@ -222,7 +230,7 @@ static void send_transaction(struct job *job)
 static size_t round_limit(const struct job *job)
 {
     if (job->round_size == 0)
-        return FIRST_ROUND;
+        return lane_width(job->grant->backend->loop);
 
     size_t fitting = job->round_size * ROUND_BYTES / (job->round_bytes + 1);
     return fitting < 1 ? 1 : fitting > LONGEST_ROUND ? LONGEST_ROUND : fitting;
@@ -241,17 +249,24 @@ static void fail_next(struct job *job, const struct refusal *why)
     answer_add_error(&job->answer, why);
 }
 
+static void answer_next(struct job *job, fk_bytes reply)
+{
+    fk_buf_consume(&job->order.entries, next_entry(job).len);
+    job->heard = true;
+    answer_add_reply(&job->answer, reply);
+}
+
 static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
 {
     struct job *job = arg;
 
+    if (job->grant->tracker)
+        cache_note_ended(job->grant->tracker, next_entry(job));
     if (why) {
         fail_next(job, why);
         halt(job, why);
     } else {
-        fk_buf_consume(&job->order.entries, next_entry(job).len);
-        job->heard = true;
-        answer_add_reply(&job->answer, reply);
+        answer_next(job, reply);
     }
     if (job->wait)
         wait_free(job->wait);
@@ -293,6 +308,12 @@ static bool must_wait_its_turn(const struct job *job)
     return lane && lane->in_flight > 0;
 }
 
+static bool may_ask_cache(const struct job *job, size_t round_so_far)
+{
+    return job->grant->tracker &&
+           (round_so_far == 0 || job->rounds_cut_short < MAX_ROUNDS_CUT_SHORT);
+}
+
 /* A round ends before an entry that takes another route, which keeps the outcomes in order. */
 static bool send_commands(struct job *job)
 {
@@ -300,25 +321,31 @@ static bool send_commands(struct job *job)
     size_t limit = round_limit(job);
     enum route route = SHARED_LINK;
     struct refusal why;
+    fk_bytes cached = { 0 };
     size_t count = 0;
     size_t size = 0;
 
     for (; count < limit && rest.len; count++) {
         fk_bytes entry = fk_resp_next_value(&rest);
-        route = route_of(job, entry, &why);
+        route = route_of(job, entry, may_ask_cache(job, count) ? &cached : NULL, &why);
         if (route != SHARED_LINK)
             break;
         size += entry.len;
     }
-    if (count == 0 && must_wait_its_turn(job))
-        return false;
-    if (route == SHARED_LINK || count > 0)
+
+    bool goes_on = count > 0 || !must_wait_its_turn(job);
+    job->rounds_cut_short += count > 0 && route == CACHE;
+    if (count > 0)
         send_round(job, on_reply, size, count);
-    else if (route == OWN_LINK)
+    else if (goes_on && route == CACHE)
+        answer_next(job, cached);
+    else if (goes_on && route == OWN_LINK)
         start_wait(job);
-    else
+    else if (goes_on)
         fail_next(job, &why);
-    return true;
+    if (route == CACHE)
+        fk_drop(&cached);
+    return goes_on;
 }
 
 static bool skip_next(struct job *job)

@@ -7,7 +7,7 @@
 #define WORKER_GATEWAY_JOB_H
 
 #include "worker/gateway/grant.h"
-#include "worker/gateway/order.h"
+#include "worker/gateway/protocol/order.h"
 
 #include <fyke/migration.h>
 

@@ -9,8 +9,16 @@
 #include <fyke/buf.h>
 #include <fyke/handler.h>
 
-/* With this many commands in flight, no further request is read either. */
-enum { LANE_WIDTH = 32 };
+/*
+ * How many commands a client may have in flight while nothing is known of their replies. It is
+ * fewer when memory is short, since the client may never read them.
+ */
+static inline size_t lane_width(const fk_loop *loop)
+{
+    size_t affordable = fk_loop_spare_memory(loop) / (16 * 1024 * 1024);
+
+    return affordable < 1 ? 1 : affordable > 32 ? 32 : affordable;
+}
 
 /* The part of a job or a stream that can hold a lane. */
 struct holder {
@@ -45,7 +53,8 @@ static inline void lane_hold(fk_ref client, struct holder *holder, bool holds)
         lane->holder = holder;
     else if (lane->holder == holder)
         lane->holder = NULL;
-    (lane->holder || lane->in_flight >= LANE_WIDTH ? fk_pause : fk_resume)(ctx);
+    bool is_full = lane->in_flight > 0 && lane->in_flight >= lane_width(client.loop);
+    (lane->holder || is_full ? fk_pause : fk_resume)(ctx);
 }
 
 static inline void lane_wake(struct lane *lane, fk_loop *loop)

@@ -1,9 +1,9 @@
 #include "worker/gateway/stream.h"
 
-#include "worker/gateway/interest.h"
 #include "worker/gateway/lane.h"
-#include "worker/gateway/relay.h"
-#include "worker/gateway/saved.h"
+#include "worker/gateway/links/relay.h"
+#include "worker/gateway/protocol/interest.h"
+#include "worker/gateway/protocol/saved.h"
 
 #include <fyke/socket.h>
 

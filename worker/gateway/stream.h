@@ -2,8 +2,8 @@
 #ifndef WORKER_GATEWAY_STREAM_H
 #define WORKER_GATEWAY_STREAM_H
 
-#include "worker/gateway/answer.h"
 #include "worker/gateway/grant.h"
+#include "worker/gateway/protocol/answer.h"
 
 #include <fyke/migration.h>
 

@@ -1,7 +1,7 @@
 #include "tests/support/allocation.h"
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/json_commands.h"
-#include "worker/gateway/json_string.h"
+#include "worker/gateway/protocol/json_commands.h"
+#include "worker/gateway/protocol/json_string.h"
 
 #include <fyke/resp.h>
 #include <fyke/utf8.h>

@@ -1,5 +1,5 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/table.h"
+#include "worker/gateway/commands/table.h"
 
 /* As Redis 6 lists them: no subcommands, no flag for blocking, and POST among the commands. */
 static const fk_bytes old_reply = FK_LIT_INIT("*5\r\n"

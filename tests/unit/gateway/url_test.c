@@ -1,5 +1,5 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/url.h"
+#include "worker/gateway/protocol/url.h"
 
 #include <fyke/resp.h>
 

@@ -24,11 +24,12 @@ struct cluster {
     struct topology topology;
 };
 
-struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, fk_bytes slots)
+struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, struct memo *memo,
+                            fk_bytes slots)
 {
     struct cluster *cluster = calloc(1, sizeof *cluster);
 
-    if (cluster && topology_open(&cluster->topology, loop, seed, slots) == 0)
+    if (cluster && topology_open(&cluster->topology, loop, seed, memo, slots) == 0)
         return cluster;
     free(cluster);
     return NULL;

@@ -3,15 +3,17 @@
 #define WORKER_GATEWAY_CLUSTER_CLUSTER_H
 
 #include "worker/gateway/cluster/endpoint.h"
-#include "worker/gateway/refusal.h"
-#include "worker/gateway/table.h"
+#include "worker/gateway/cluster/memo.h"
+#include "worker/gateway/commands/table.h"
+#include "worker/gateway/protocol/refusal.h"
 
 #include <fyke/redis.h>
 
 struct cluster;
 
 /* `slots` is the seed's reply to CLUSTER SLOTS. Returns NULL without memory. */
-struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, fk_bytes slots);
+struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, struct memo *memo,
+                            fk_bytes slots);
 
 /* Fails the commands under way, at once. Not from one of their callbacks. Takes NULL too. */
 void cluster_free(struct cluster *cluster);

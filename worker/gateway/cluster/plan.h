@@ -3,7 +3,7 @@
 #define WORKER_GATEWAY_CLUSTER_PLAN_H
 
 #include "worker/gateway/cluster/slot.h"
-#include "worker/gateway/table.h"
+#include "worker/gateway/commands/table.h"
 
 struct plan {
     fk_bytes command;

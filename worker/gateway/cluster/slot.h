@@ -2,8 +2,8 @@
 #ifndef WORKER_GATEWAY_CLUSTER_SLOT_H
 #define WORKER_GATEWAY_CLUSTER_SLOT_H
 
-#include "worker/gateway/frame.h"
-#include "worker/gateway/rules.h"
+#include "worker/gateway/commands/rules.h"
+#include "worker/gateway/protocol/frame.h"
 
 enum { SLOT_COUNT = 16384, NO_SLOT = -1 };
 

@@ -111,6 +111,7 @@ static void prune(struct topology *topology)
 
 static int learn(struct topology *topology, const char *from, fk_bytes reply)
 {
+    fk_bytes whole = reply;
     fk_resp_item ranges = fk_resp_next(&reply);
     struct node *node;
 
@@ -125,6 +126,7 @@ static int learn(struct topology *topology, const char *from, fk_bytes reply)
         learn_range(topology, from, fk_resp_next_value(&reply));
     list_masters(topology);
     prune(topology);
+    memo_write(topology->memo, topology->seed->url, whole);
     return 0;
 }
 
@@ -236,13 +238,14 @@ static void on_loss(void *arg)
 }
 
 int topology_open(struct topology *topology, fk_loop *loop, const fk_redis_options *seed,
-                  fk_bytes slots)
+                  struct memo *memo, fk_bytes slots)
 {
     topology->owner = (struct node_owner){ .loop = loop,
                                            .tls = seed->tls,
                                            .timeout = seed->timeout,
                                            .on_loss = on_loss,
                                            .arg = topology };
+    topology->memo = memo;
     topology->refresh = (fk_timer){ .run = refresh, .arg = topology };
     TAILQ_INIT(&topology->nodes);
     topology->seed = topology_node_at(topology, seed->url);

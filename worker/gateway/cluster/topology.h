@@ -2,6 +2,7 @@
 #ifndef WORKER_GATEWAY_CLUSTER_TOPOLOGY_H
 #define WORKER_GATEWAY_CLUSTER_TOPOLOGY_H
 
+#include "worker/gateway/cluster/memo.h"
 #include "worker/gateway/cluster/node.h"
 #include "worker/gateway/cluster/slot.h"
 
@@ -10,6 +11,7 @@ struct topology {
     struct node_owner owner;
     TAILQ_HEAD(, node) nodes;
     struct node *seed; /* its name may come to mean another node, so it is never forgotten */
+    struct memo *memo;
     fk_timer refresh;
     fk_time refreshed_at;
     bool is_doubted;
@@ -25,7 +27,7 @@ struct topology {
 
 /* Starts a zeroed topology from the seed's reply to CLUSTER SLOTS. Returns 0 or -ENOMEM. */
 int topology_open(struct topology *topology, fk_loop *loop, const fk_redis_options *seed,
-                  fk_bytes slots);
+                  struct memo *memo, fk_bytes slots);
 
 /* Cancels all calls, and fails later ones. The nodes stay until topology_clear(). */
 void topology_close(struct topology *topology);

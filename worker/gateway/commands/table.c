@@ -1,0 +1,194 @@
+#include "worker/gateway/commands/table.h"
+
+#include <ctype.h>
+#include <search.h>
+#include <stdlib.h>
+
+/* Places in an entry of the reply. */
+enum {
+    FIELD_NAME,
+    FIELD_ARITY,
+    FIELD_FLAGS,
+    FIELD_FIRST_KEY,
+    FIELD_KEY_SPECS = 8,
+    FIELD_SUBCOMMANDS,
+    FIELD_COUNT
+};
+
+struct table {
+    struct hsearch_data by_name;
+    struct command commands[];
+};
+
+/* The entries so far, while the reply is read. */
+struct draft {
+    fk_buf commands;
+    fk_option_list allowed;
+};
+
+static bool copy_in_lower_case(char *out, size_t size, fk_bytes word)
+{
+    if (word.len >= size)
+        return false;
+    for (size_t i = 0; i < word.len; i++) {
+        if (word.ptr[i] == '\0')
+            return false;
+        out[i] = (char)tolower((unsigned char)word.ptr[i]);
+    }
+    out[word.len] = '\0';
+    return true;
+}
+
+/* An array's elements, or nothing for another kind of value. */
+static fk_bytes elements_of(fk_bytes value)
+{
+    return fk_resp_next(&value).kind == FK_RESP_ARRAY ? value : FK_LIT("");
+}
+
+fk_bytes table_lookup(fk_bytes map, const char *name)
+{
+    for (fk_bytes rest = elements_of(map); rest.len;) {
+        bool found = fk_equal(frame_next(&rest), fk_text(name));
+        fk_bytes value = fk_resp_next_value(&rest);
+        if (found)
+            return value;
+    }
+    return FK_LIT("");
+}
+
+static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
+{
+    fk_bytes rest = elements_of(entry);
+
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        fields[i] = fk_resp_next_value(&rest);
+}
+
+static int number_of(fk_bytes value)
+{
+    return (int)fk_resp_next(&value).number;
+}
+
+static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
+{
+    struct key_place key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
+    if (key.start > 0)
+        return key;
+
+    fk_bytes specs = elements_of(fields[FIELD_KEY_SPECS]);
+    fk_bytes spec = fk_resp_next_value(&specs);
+    fk_bytes search = table_lookup(table_lookup(spec, "begin_search"), "spec");
+    fk_bytes keys = table_lookup(table_lookup(spec, "find_keys"), "spec");
+    fk_bytes keyword = table_lookup(search, "keyword");
+
+    key.start = number_of(table_lookup(search, keyword.len ? "startfrom" : "index"));
+    if (key.start <= 0 ||
+        !copy_in_lower_case(key.keyword, sizeof key.keyword, frame_next(&keyword)))
+        return (struct key_place){ 0 };
+
+    int count_at = number_of(table_lookup(keys, "keynumidx"));
+    key.start += count_at;
+    key.count_gap = number_of(table_lookup(keys, "firstkey")) - count_at;
+    return key;
+}
+
+static void add(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT],
+                bool has_subcommands)
+{
+    struct command command = {
+        .arity = number_of(fields[FIELD_ARITY]),
+        .key = find_key_place(fields),
+        .has_subcommands = has_subcommands,
+    };
+
+    if (name.len == 0 || !copy_in_lower_case(command.name, sizeof command.name, name))
+        return;
+    rules_classify(&command, fields[FIELD_FLAGS], draft->allowed);
+    fk_buf_put(&draft->commands, fk_view(&command, sizeof command));
+}
+
+static void add_with_subcommands(struct draft *draft, fk_bytes entry)
+{
+    fk_bytes fields[FIELD_COUNT];
+
+    split_entry(entry, fields);
+    fk_bytes name = fk_resp_next(&fields[FIELD_NAME]).text;
+    fk_bytes subcommands = elements_of(fields[FIELD_SUBCOMMANDS]);
+    bool is_script = fk_equal_nocase(name, FK_LIT("script"));
+
+    add(draft, name, fields, subcommands.len > 0 || is_script);
+    /* Redis 6 lists no subcommands, and these have rules of their own. */
+    if (is_script && subcommands.len == 0) {
+        add(draft, FK_LIT("script|debug"), fields, false);
+        add(draft, FK_LIT("script|exists"), fields, false);
+        add(draft, FK_LIT("script|flush"), fields, false);
+        add(draft, FK_LIT("script|kill"), fields, false);
+        add(draft, FK_LIT("script|load"), fields, false);
+    }
+    while (subcommands.len) {
+        split_entry(fk_resp_next_value(&subcommands), fields);
+        add(draft, fk_resp_next(&fields[FIELD_NAME]).text, fields, false);
+    }
+}
+
+static struct table *index_commands(fk_bytes commands)
+{
+    size_t count = commands.len / sizeof(struct command);
+    struct table *table = count ? calloc(1, sizeof *table + commands.len) : NULL;
+
+    if (!table || !hcreate_r(4 * count, &table->by_name)) {
+        free(table);
+        return NULL;
+    }
+    memcpy(table->commands, commands.ptr, commands.len);
+    for (struct command *command = table->commands; command < table->commands + count; command++) {
+        ENTRY *entry;
+        hsearch_r((ENTRY){ command->name, command }, ENTER, &entry, &table->by_name);
+    }
+    return table;
+}
+
+struct table *table_new(fk_bytes reply, fk_option_list allowed)
+{
+    struct draft draft = { .allowed = allowed };
+
+    for (fk_bytes entries = elements_of(reply); entries.len;)
+        add_with_subcommands(&draft, fk_resp_next_value(&entries));
+
+    struct table *table =
+        draft.commands.failed ? NULL : index_commands(fk_buf_bytes(&draft.commands));
+    fk_buf_clear(&draft.commands);
+    return table;
+}
+
+void table_free(struct table *table)
+{
+    if (table)
+        hdestroy_r(&table->by_name);
+    free(table);
+}
+
+static const struct command *find(struct table *table, char *name)
+{
+    ENTRY *entry;
+
+    return hsearch_r((ENTRY){ .key = name }, FIND, &entry, &table->by_name) ? entry->data : NULL;
+}
+
+const struct command *table_find(struct table *table, const struct frame *frame)
+{
+    char name[COMMAND_NAME_SIZE];
+
+    if (!copy_in_lower_case(name, sizeof name, frame->name) || strchr(name, '|'))
+        return NULL;
+    const struct command *command = find(table, name);
+    if (!command || !command->has_subcommands)
+        return command;
+
+    fk_bytes args = frame->args;
+    size_t len = frame->name.len;
+    name[len++] = '|';
+    bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next(&args));
+    const struct command *subcommand = fits ? find(table, name) : NULL;
+    return subcommand ? subcommand : command;
+}

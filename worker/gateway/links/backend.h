@@ -1,0 +1,75 @@
+/* One Redis or one cluster, as a worker sees it: the links that clients share, and its commands. */
+#ifndef WORKER_GATEWAY_LINKS_BACKEND_H
+#define WORKER_GATEWAY_LINKS_BACKEND_H
+
+#include "worker/gateway/cluster/cluster.h"
+#include "worker/gateway/commands/table.h"
+#include "worker/gateway/protocol/refusal.h"
+
+#include <fyke/redis.h>
+
+struct backend_options {
+    const char *url;
+    const fk_tls *tls; /* for rediss:// */
+    fk_time timeout;
+    struct memo *memo;
+    fk_option_list allowed; /* administrative commands */
+};
+
+/* Others only read the fields. */
+struct backend {
+    struct backend_options options;
+    fk_loop *loop;
+    fk_redis *redis;         /* NULL once closed, or once a cluster has taken over */
+    struct cluster *cluster; /* NULL for a single Redis */
+    bool closed;
+
+    /* Learnt on each new link. The table may be replaced whenever the loop runs. */
+    struct table *table;
+    bool can_transact;
+    bool is_cluster_node;
+    struct refusal obstacle; /* why there is no table, if its status is not 0 */
+    int answers_due;
+    fk_time asked_at;
+};
+
+/* Starts to connect. Returns 0 or -errno. */
+int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options);
+
+/* Fails the commands under way, and all later ones. */
+void backend_close(struct backend *backend);
+
+/*
+ * As fk_redis_send(), for commands that are in the table, or for one MULTI ... EXEC. On a cluster,
+ * order is kept only within one call, and an error says nothing of the other commands.
+ */
+int backend_send(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
+                 size_t count);
+
+/*
+ * For when there is no table: calls `done` once after an attempt to learn it, or with an error.
+ * Returns 0 or -errno.
+ */
+int backend_await_table(struct backend *backend, fk_redis_frame_fn *done, void *arg);
+
+/*
+ * For a link of the caller's own: the URL of the server for one command in RESP, or of any live
+ * server if `command` is empty: workers agree on that one. There must be a table.
+ */
+bool backend_locate(struct backend *backend, fk_bytes command, char url[NODE_URL_SIZE],
+                    struct refusal *why);
+
+/* As fk_redis_send(), with no redirects, on the shared link to such a URL, or to any if NULL. */
+int backend_send_to(struct backend *backend, const char *url, fk_redis_frame_fn *done, void *arg,
+                    fk_bytes commands, size_t count);
+
+/* Judges a reply from the server at `url`. After MOVED or ASK, `url` is where to send next. */
+enum redirect backend_redirect(struct backend *backend, fk_bytes reply, char url[NODE_URL_SIZE]);
+
+/* What was learnt may be out of date: asks again, unless that was done a moment ago. */
+void backend_doubt(struct backend *backend);
+
+/* Puts an error of any of the above into words. */
+void backend_explain(const struct backend *backend, int err, struct refusal *why);
+
+#endif

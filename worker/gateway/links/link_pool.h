@@ -1,0 +1,38 @@
+/* Links to Redis that blocking commands borrow, one each. */
+#ifndef WORKER_GATEWAY_LINKS_LINK_POOL_H
+#define WORKER_GATEWAY_LINKS_LINK_POOL_H
+
+#include "worker/gateway/links/backend.h"
+
+#include <sys/queue.h>
+
+/* Its client has no timeout: that is the borrower's to keep. */
+struct link {
+    fk_redis *redis;
+    struct link_pool *pool;
+    LIST_ENTRY(link) among_idle;
+    fk_timer expiry;
+    char url[];
+};
+
+/* The caller sets the first three fields and zeroes the rest. */
+struct link_pool {
+    struct backend *backend;
+    int limit;
+    fk_time grace; /* how long a command may go on blocking in a drain */
+    int count;     /* borrowed and idle */
+    LIST_HEAD(, link) idle;
+};
+
+/* A link to the server at `url`, or NULL. */
+struct link *link_borrow(struct link_pool *pool, const char *url, struct refusal *why);
+
+/* Gives back a link that is owed no reply. */
+void link_give_back(struct link *link);
+
+/* Closes a link, which ends its command. */
+void link_close(struct link *link);
+
+void link_pool_close_idle(struct link_pool *pool);
+
+#endif

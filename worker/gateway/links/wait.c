@@ -1,0 +1,366 @@
+#include "worker/gateway/links/wait.h"
+
+#include "worker/gateway/commands/blocking.h"
+#include "worker/gateway/protocol/frame.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define UNBLOCK_INTERVAL FK_MS(50)
+#define RETRY_PAUSE FK_MS(20)
+#define SUSPENSION FK_SECONDS(1)
+
+enum { MAX_REDIRECTS = 250 };
+
+struct wait {
+    struct link_pool *pool;
+    struct link *link; /* NULL before each attempt, and while suspended */
+    wait_done_fn *done;
+    void *arg;
+
+    fk_buf command;
+    fk_time until;
+    fk_timer timer; /* with a link, for giving up; without, for the next attempt */
+    fk_timer unblocker;
+    int64_t client_id; /* the link's, in Redis: 0 until it is known, -1 if it is refused */
+
+    struct blocking_streams unpinned; /* see pin_next_id() */
+    fk_buf pinned;
+
+    int redirects;
+    bool asking; /* the next attempt follows an ASK */
+    bool resumed;
+    bool suspended;
+    bool ending;    /* its unblocking is final */
+    bool unblocked; /* a CLIENT UNBLOCK may be under way, so the link is not to be reused */
+};
+
+static struct backend *backend_of(const struct wait *wait)
+{
+    return wait->pool->backend;
+}
+
+static fk_time time_left(const struct wait *wait)
+{
+    return wait->until == FK_NEVER ? FK_NEVER : wait->until - fk_loop_now(backend_of(wait)->loop);
+}
+
+static void release_link(struct wait *wait, bool reusable)
+{
+    struct link *link = wait->link;
+
+    wait->link = NULL;
+    if (link)
+        (reusable && !wait->unblocked ? link_give_back : link_close)(link);
+    wait->client_id = 0;
+    wait->unblocked = false;
+    fk_buf_clear(&wait->pinned);
+}
+
+void wait_free(struct wait *wait)
+{
+    release_link(wait, false);
+    fk_timer_cancel(backend_of(wait)->loop, &wait->timer);
+    fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+    fk_buf_clear(&wait->command);
+    fk_free(wait);
+}
+
+/* Returns whether there was an error. After one, the wait is gone or has closed its link. */
+static bool give_up_on(struct wait *wait, int err)
+{
+    struct refusal why;
+
+    if (!err || !wait->link)
+        return err;
+    if (err == -ENOTCONN)
+        refuse(&why, 503, "Redis is unreachable: %s", fk_redis_problem(wait->link->redis));
+    else
+        backend_explain(backend_of(wait), err, &why);
+    wait->done(wait->arg, &why, FK_LIT(""));
+    return true;
+}
+
+static bool send_one(struct wait *wait, fk_redis_frame_fn *done, fk_bytes command)
+{
+    struct refusal why;
+
+    if (command.len && fk_redis_send(wait->link->redis, done, wait, command, 1) == 0)
+        return true;
+    refuse_for_memory(&why);
+    wait->done(wait->arg, &why, FK_LIT(""));
+    return false;
+}
+
+/* Also frees the buffer. */
+static bool send_built(struct wait *wait, fk_redis_frame_fn *done, fk_buf *command)
+{
+    bool sent = send_one(wait, done, command->failed ? FK_LIT("") : fk_buf_bytes(command));
+
+    fk_buf_clear(command);
+    return sent;
+}
+
+static bool took_nothing(const struct wait *wait, fk_bytes reply)
+{
+    fk_resp_kind kind = fk_resp_next(&reply).kind;
+
+    return kind == FK_RESP_NULL ||
+           (kind != FK_RESP_ERROR && blocking_awaits_writes(fk_buf_bytes(&wait->command)));
+}
+
+static void attempt_at(struct wait *wait, const char *url);
+
+/* Returns false if the reply is no redirect. */
+static bool follow_redirect(struct wait *wait, fk_bytes reply)
+{
+    struct backend *backend = backend_of(wait);
+    char url[NODE_URL_SIZE];
+
+    snprintf(url, sizeof url, "%s", wait->link->url);
+    enum redirect redirect = backend_redirect(backend, reply, url);
+    if (redirect == REDIRECT_NONE)
+        return false;
+
+    if (redirect == REDIRECT_DOWN || ++wait->redirects > MAX_REDIRECTS)
+        return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -EBUSY);
+
+    release_link(wait, true);
+    wait->resumed = true;
+    wait->asking = redirect == REDIRECT_ASK;
+    if (redirect == REDIRECT_LATER)
+        fk_timer_start(backend->loop, &wait->timer, RETRY_PAUSE);
+    else
+        attempt_at(wait, url);
+    return true;
+}
+
+static void on_reply(void *arg, int err, fk_bytes reply)
+{
+    struct wait *wait = arg;
+
+    if (give_up_on(wait, err) || follow_redirect(wait, reply))
+        return;
+    wait->suspended =
+        wait->unblocked && !wait->ending && time_left(wait) > 0 && took_nothing(wait, reply);
+    if (wait->suspended) {
+        release_link(wait, false);
+        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+        fk_timer_start(backend_of(wait)->loop, &wait->timer, SUSPENSION);
+        return;
+    }
+    if (!wait->unblocked)
+        release_link(wait, true);
+    wait->done(wait->arg, NULL, reply);
+}
+
+static void ignore_reply(void *arg, int err, fk_bytes reply)
+{
+    (void)arg;
+    (void)err;
+    (void)reply;
+}
+
+/* After an ASK, each command for the slot needs an ASKING of its own. */
+static bool ask_if_told(struct wait *wait)
+{
+    return !wait->asking || send_one(wait, ignore_reply, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
+}
+
+static void block(struct wait *wait)
+{
+    fk_bytes command = fk_buf_bytes(&wait->command);
+    fk_time left = time_left(wait);
+    fk_buf shortened = { 0 };
+
+    if (!ask_if_told(wait))
+        return;
+    wait->asking = false;
+    if (wait->resumed && left != FK_NEVER) {
+        blocking_put_with_timeout(&shortened, command, left);
+        send_built(wait, on_reply, &shortened);
+    } else {
+        send_one(wait, on_reply, command);
+    }
+}
+
+static void pin_next_id(struct wait *wait);
+
+static void on_last_entry(void *arg, int err, fk_bytes reply)
+{
+    struct wait *wait = arg;
+
+    if (give_up_on(wait, err))
+        return;
+
+    fk_resp_item entries = fk_resp_next(&reply);
+    fk_bytes id = entries.kind == FK_RESP_ARRAY ? FK_LIT("0-0") : FK_LIT("$");
+    if (entries.kind == FK_RESP_ARRAY && fk_resp_next(&reply).kind == FK_RESP_ARRAY)
+        id = frame_next(&reply);
+
+    frame_put_argument(&wait->pinned, id);
+    pin_next_id(wait);
+}
+
+/*
+ * XREAD's $ means "from now on", so a second attempt would skip what came since the first. Each is
+ * replaced by its stream's last id.
+ */
+static void pin_next_id(struct wait *wait)
+{
+    while (wait->unpinned.ids.len) {
+        fk_bytes key = frame_next(&wait->unpinned.keys);
+        fk_bytes id = fk_resp_next_value(&wait->unpinned.ids);
+
+        if (fk_equal(id, FK_LIT("$1\r\n$\r\n"))) {
+            fk_bytes words[] = { FK_LIT("XREVRANGE"), key,        FK_LIT("+"), FK_LIT("-"),
+                                 FK_LIT("COUNT"),     FK_LIT("1") };
+            fk_buf command = { 0 };
+            if (!ask_if_told(wait))
+                return;
+            fk_resp_put_command(&command, words, sizeof words / sizeof *words);
+            send_built(wait, on_last_entry, &command);
+            return;
+        }
+        fk_buf_put(&wait->pinned, id);
+    }
+    if (!wait->pinned.failed) {
+        fk_buf_clear(&wait->command);
+        wait->command = wait->pinned;
+        wait->pinned = (fk_buf){ 0 };
+    }
+    block(wait);
+}
+
+static void on_published(void *arg, int err, fk_bytes reply)
+{
+    struct wait *wait = arg;
+
+    if (give_up_on(wait, err))
+        return;
+    if (reply.ptr[0] == '-')
+        wait->done(wait->arg, NULL, reply);
+    else
+        block(wait);
+}
+
+/* Redis is there, so from now on its silence may last as long as the command's timeout. */
+static void on_client_id(void *arg, int err, fk_bytes reply)
+{
+    struct wait *wait = arg;
+
+    if (give_up_on(wait, err))
+        return;
+    wait->client_id = reply.ptr[0] == ':' ? fk_resp_next(&reply).number : -1;
+    fk_timer_start(backend_of(wait)->loop, &wait->timer,
+                   fk_time_after(backend_of(wait)->options.timeout, time_left(wait)));
+}
+
+static void attempt_at(struct wait *wait, const char *url)
+{
+    struct backend *backend = backend_of(wait);
+    fk_bytes command = fk_buf_bytes(&wait->command);
+    struct refusal why;
+
+    wait->resumed |= wait->suspended;
+    wait->suspended = false;
+    wait->link = link_borrow(wait->pool, url, &why);
+    if (!wait->link) {
+        wait->done(wait->arg, &why, FK_LIT(""));
+        return;
+    }
+    fk_timer_start(backend->loop, &wait->timer, backend->options.timeout);
+    if (!send_one(wait, on_client_id, FK_LIT("*2\r\n$6\r\nCLIENT\r\n$2\r\nID\r\n")))
+        return;
+
+    /* WAIT is for its own link's writes. A message puts this link behind the client's. */
+    if (blocking_awaits_writes(command)) {
+        send_one(wait, on_published,
+                 FK_LIT("*3\r\n$7\r\nPUBLISH\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n"));
+        return;
+    }
+    wait->unpinned = blocking_streams(command);
+    fk_buf_put(&wait->pinned, fk_slice(command, 0, command.len - wait->unpinned.ids.len));
+    pin_next_id(wait);
+}
+
+static void on_timer(void *arg)
+{
+    struct wait *wait = arg;
+    char url[NODE_URL_SIZE];
+    struct refusal why;
+
+    if (wait->link)
+        give_up_on(wait, -ETIMEDOUT);
+    else if (backend_locate(backend_of(wait), fk_buf_bytes(&wait->command), url, &why))
+        attempt_at(wait, url);
+    else
+        wait->done(wait->arg, &why, FK_LIT(""));
+}
+
+/* It repeats, since it may reach Redis before the command does. */
+static void unblock(void *arg)
+{
+    struct wait *wait = arg;
+    char id[sizeof "-9223372036854775808"];
+    fk_buf command = { 0 };
+
+    if (wait->client_id <= 0)
+        return;
+    snprintf(id, sizeof id, "%" PRId64, wait->client_id);
+    fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
+                        3);
+    if (!command.failed)
+        backend_send_to(backend_of(wait), wait->link->url, ignore_reply, NULL,
+                        fk_buf_bytes(&command), 1);
+    fk_buf_clear(&command);
+    wait->unblocked = true;
+}
+
+struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until, wait_done_fn *done,
+                        void *arg)
+{
+    fk_loop *loop = pool->backend->loop;
+    struct wait *wait = fk_alloc(sizeof *wait);
+    if (!wait)
+        return NULL;
+
+    *wait = (struct wait){
+        .pool = pool,
+        .done = done,
+        .arg = arg,
+        .until = until ? until : fk_time_after(fk_loop_now(loop), blocking_timeout(command)),
+        .resumed = until != 0,
+        .timer = { .run = on_timer, .arg = wait },
+        .unblocker = { .run = unblock, .arg = wait },
+    };
+    fk_buf_put(&wait->command, command);
+    if (wait->command.failed) {
+        wait_free(wait);
+        return NULL;
+    }
+    fk_timer_start(loop, &wait->timer, 0);
+    return wait;
+}
+
+void wait_end_within(struct wait *wait, fk_time delay)
+{
+    if (!wait->ending)
+        fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, delay,
+                                   UNBLOCK_INTERVAL);
+    wait->ending = true;
+}
+
+int wait_suspend(struct wait *wait, fk_bytes *command, fk_time *until)
+{
+    *command = fk_buf_bytes(&wait->command);
+    *until = wait->until;
+    if (wait->suspended)
+        return 0;
+    if (wait->client_id < 0 || !blocking_is_known(*command))
+        return -ENOTSUP;
+    if (!fk_timer_is_pending(&wait->unblocker))
+        fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, 0, UNBLOCK_INTERVAL);
+    return -EAGAIN;
+}

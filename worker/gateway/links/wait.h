@@ -1,0 +1,32 @@
+/* One blocking command, on a link of its own. */
+#ifndef WORKER_GATEWAY_LINKS_WAIT_H
+#define WORKER_GATEWAY_LINKS_WAIT_H
+
+#include "worker/gateway/links/link_pool.h"
+
+struct wait;
+
+/* Given Redis's reply, or else why there is none. It must call wait_free(). */
+typedef void wait_done_fn(void *arg, const struct refusal *why, fk_bytes reply);
+
+/*
+ * Sends the command, which is copied. `until` is when its own timeout ends if it has been sent
+ * before, and otherwise 0. `done` is called once, later. Returns NULL without memory.
+ */
+struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until, wait_done_fn *done,
+                        void *arg);
+
+/* Ends the command at once if it has not ended. `done` is not called. */
+void wait_free(struct wait *wait);
+
+/* Has the command end as if its timeout had come, if it still blocks after `delay`. */
+void wait_end_within(struct wait *wait, fk_time delay);
+
+/*
+ * Works towards taking the command back from Redis, and is to be called until it is no longer
+ * -EAGAIN. At 0, what it stores is what wait_start() needs to go on; unless the wait is freed, it
+ * goes on by itself a moment later. -ENOTSUP means that the command cannot be taken back.
+ */
+int wait_suspend(struct wait *wait, fk_bytes *command, fk_time *until);
+
+#endif

@@ -1,0 +1,27 @@
+/* What a request asks for, in any of its forms, translated to RESP. */
+#ifndef WORKER_GATEWAY_PROTOCOL_ORDER_H
+#define WORKER_GATEWAY_PROTOCOL_ORDER_H
+
+#include "worker/gateway/protocol/answer.h"
+
+enum form { FORM_COMMAND, FORM_PIPELINE, FORM_TRANSACTION };
+
+struct order {
+    enum form form;
+    fk_buf entries; /* commands, and errors in the place of bad ones; MULTI and EXEC included */
+
+    /*
+     * Whether an empty body is an argument depends on the command's arity. If this is not 0, there
+     * are two entries, with it and without, and this many of their words come from the path.
+     */
+    size_t path_words;
+};
+
+/* Reads the request into a zeroed order, and sets the form of the answer. */
+bool order_read(struct order *order, struct answer *answer, const fk_http_request *request,
+                struct refusal *why);
+
+/* Keeps one of the two entries of an order that has `path_words`. */
+void order_settle(struct order *order, int arity);
+
+#endif

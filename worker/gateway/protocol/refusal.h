@@ -1,0 +1,19 @@
+/* Why a request or a command is not served: an HTTP status, and a sentence for the client. */
+#ifndef WORKER_GATEWAY_PROTOCOL_REFUSAL_H
+#define WORKER_GATEWAY_PROTOCOL_REFUSAL_H
+
+#include <stdbool.h>
+
+struct refusal {
+    int status;
+    char text[252];
+};
+
+/* Fills in the refusal, cutting a long text. Returns false, for the caller to return in turn. */
+bool refuse(struct refusal *refusal, int status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* The same, for a request that does not fit in the worker's memory. */
+bool refuse_for_memory(struct refusal *refusal);
+
+#endif
