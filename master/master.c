@@ -5,6 +5,7 @@
  */
 #include "master/master.h"
 
+#include "lib/metrics/registry.h"
 #include "master/reload.h"
 #include "master/scale.h"
 #include "master/state.h"
@@ -38,6 +39,7 @@ static void reap(fk_master *master)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        fk__census_strike(fk__metrics()->census, pid);
         fk__crew_reap(&master->crew, pid, status);
         fk__companion_reap(&master->companion, pid, status, fk_loop_now(master->loop));
         fk__companion_reap(&master->former_companion, pid, status, fk_loop_now(master->loop));
@@ -75,6 +77,7 @@ static void keep_serving(fk_master *master, fk_time now)
 
 static fk__phase begin_drain(fk_master *master, fk_time now)
 {
+    FK__STORE(fk__metrics()->census->stopping, true);
     fk__trial_kill(&master->trial);
     master->drain_deadline = fk_time_after(now, master->settings.drain_timeout);
     return master->phase == FK__RUNNING ? FK__CLEARING_BACKLOG : FK__STOPPING_WORKERS;

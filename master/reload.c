@@ -5,6 +5,8 @@
  */
 #include "master/reload.h"
 
+#include "lib/metrics/registry.h"
+#include "lib/metrics/standard.h"
 #include "master/bequest.h"
 #include "master/estate/pid_file.h"
 #include "master/state.h"
@@ -88,6 +90,7 @@ int fk__reload_enter_generation(fk_master *master)
 static void put_in_force(fk_master *master)
 {
     master->ledger.in_force = master->blueprint.generation;
+    FK__STORE(fk__metrics()->census->generation, master->ledger.in_force);
     master->ledger.workers_configured = master->settings.workers_configured;
     master->ledger.workers = master->settings.workers;
     master->reload = FK__SETTLED;
@@ -125,12 +128,15 @@ int fk__reload_take_over(fk_master *master)
             fk__crew_renew(&master->crew);
         return 0;
     }
+    fk_counter_add(&fk__standard[FK__RELOADS_FAILED], 1);
     fk__crew_renew(&master->crew);
     return settle(master);
 }
 
+/* A failure after the exec is counted by the former program: the new one may not get that far. */
 static void fail(fk_master *master, const char *reason)
 {
+    fk_counter_add(&fk__standard[FK__RELOADS_FAILED], master->reload == FK__ON_TRIAL);
     fk_log(FK_LOG_ERROR, "reload failed: %s", reason);
     master->reload = FK__SETTLED;
 }
@@ -210,6 +216,12 @@ static void await_companion(fk_master *master, fk_time now)
     }
 }
 
+static void finish(void)
+{
+    fk_counter_add(&fk__standard[FK__RELOADS_DONE], 1);
+    fk_log(FK_LOG_INFO, "reload finished");
+}
+
 static void await_workers(fk_master *master)
 {
     if (master->crew.failed_starts > 0)
@@ -219,7 +231,7 @@ static void await_workers(fk_master *master)
     else if (settle(master) < 0)
         revert(master, "a new listener could not be opened");
     else
-        fk_log(FK_LOG_INFO, "reload finished");
+        finish();
 }
 
 fk_time fk__reload_advance(fk_master *master, fk_time now)

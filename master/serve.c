@@ -1,4 +1,5 @@
 /* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
+#include "master/census.h"
 #include "master/estate/pid_file.h"
 #include "master/help.h"
 #include "master/master.h"
@@ -22,6 +23,11 @@ static int complain(const char *action, int err)
     return err;
 }
 
+static const char *version_of(const fk_server *server)
+{
+    return server->version ? server->version : FK_VERSION;
+}
+
 /* All that is open by now is the application's, but for the listeners and the rest of the estate.
  */
 static int note_inherited_descriptors(fk_master *master)
@@ -37,6 +43,14 @@ static int note_inherited_descriptors(fk_master *master)
             for (size_t i = 0; i < record->fds.count; i++)
                 fk__fd_set_remove(inherited, record->fds.at[i]);
     return complain("read /proc/self/fd", err);
+}
+
+static int open_census(fk_master *master, const fk_server *server)
+{
+    int fd = fk__census_open(&master->estate, master->blueprint.name, version_of(server));
+    if (fd < 0 && fd != -ECANCELED)
+        fk_log(FK_LOG_ERROR, "cannot share the counters: %s", fk__spawn_failure(fd));
+    return fd;
 }
 
 static int draw_blueprint(fk_master *master, const fk_server *server)
@@ -90,7 +104,7 @@ static int start(fk_master *master, const fk_server *server)
     fk__master_hold_signals();
     if (take_possession(master) < 0 ||
         (server->on_bound && server->on_bound(master, server->arg) < 0) ||
-        draw_blueprint(master, server) < 0)
+        open_census(master, server) < 0 || draw_blueprint(master, server) < 0)
         return EXIT_FAILURE;
 
     if (fk__is_trial(master))
@@ -144,7 +158,7 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
     if (settings->help)
         fk__help_print(name, server, &settings->options);
     else if (settings->version)
-        printf("%s %s\n", name, server->version ? server->version : FK_VERSION);
+        printf("%s %s\n", name, version_of(server));
     else
         return serve_or_try(master, arguments);
     return EXIT_SUCCESS;

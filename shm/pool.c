@@ -146,6 +146,11 @@ size_t fk__pool_spare(const fk__pool *pool)
     return ordinary - MIN(ordinary, fk__pool_in_use(pool));
 }
 
+size_t fk__pool_budget(const fk__pool *pool)
+{
+    return pool->space.goal * FK__CHUNK_SIZE;
+}
+
 size_t fk__pool_committed(const fk__pool *pool)
 {
     return pool->space.committed * FK__CHUNK_SIZE;

@@ -41,6 +41,9 @@ size_t fk__pool_in_use(const fk__pool *pool);
 /* Bytes of the budget that are neither held nor part of that last eighth. */
 size_t fk__pool_spare(const fk__pool *pool);
 
+/* The budget in force, or what it is coming down to. */
+size_t fk__pool_budget(const fk__pool *pool);
+
 /* Bytes of the body that the system has been asked to back. */
 size_t fk__pool_committed(const fk__pool *pool);
 

@@ -3,6 +3,7 @@
 
 #include "lib/ipc/handoff.h"
 #include "lib/loop/arena.h"
+#include "lib/metrics/standard.h"
 
 #include <fyke/log.h>
 
@@ -58,6 +59,22 @@ static void count_closed(void *arg)
         fk_timer_start(intake->loop, &intake->retry, 0);
 }
 
+static void count_client_closed(void *intake)
+{
+    fk_gauge_add(&fk__standard[FK__CONNECTIONS], -1);
+    count_closed(intake);
+}
+
+static int serve(const fk__intake *intake, const fk__handoff *handoff, fk_bytes state)
+{
+    const fk__adoption *adoption = &intake->adoptions[handoff->listener];
+    if (adoption->received) {
+        fk_gauge_add(&fk__standard[FK__CONNECTIONS], 1);
+        fk_counter_add(&fk__standard[state.len > 0 ? FK__MIGRATIONS : FK__ACCEPTED], 1);
+    }
+    return fk__socket_adopt(intake->loop, handoff->fd, adoption, state);
+}
+
 static bool has_listener(const fk__intake *intake, uint32_t index)
 {
     return index < intake->listener_count && intake->adoptions[index].pipeline;
@@ -71,8 +88,7 @@ static int adopt(fk__intake *intake, fk__handoff *handoff)
     fk_bytes state = { 0 };
     int err = handoff->fd < 0 ? handoff->fd : fk__handoff_get_state(handoff, &state);
     if (!err && has_listener(intake, handoff->listener))
-        return fk__socket_adopt(intake->loop, handoff->fd, &intake->adoptions[handoff->listener],
-                                state);
+        return serve(intake, handoff, state);
 
     count_closed(intake);
     if (handoff->fd >= 0)
@@ -119,7 +135,9 @@ int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_liste
     for (size_t i = 0; i < listener_count; i++)
         intake->adoptions[i] = (fk__adoption){ .pipeline = listeners[i].pipeline,
                                                .options = listeners[i].socket,
-                                               .on_closed = count_closed,
+                                               .received = &fk__standard[FK__RECEIVED_BYTES],
+                                               .sent = &fk__standard[FK__SENT_BYTES],
+                                               .on_closed = count_client_closed,
                                                .arg = intake };
     return room_in_descriptors() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }

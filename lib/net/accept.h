@@ -3,6 +3,7 @@
 #define LIB_NET_ACCEPT_H
 
 #include <fyke/listener.h>
+#include <fyke/metrics.h>
 
 /*
  * Opens a listening socket. Connections inherit the kernel-side options from it. A Unix socket that
@@ -25,6 +26,7 @@ enum { FK__MAX_CARRIED_OUTPUT = 4 << 20 };
 typedef struct {
     const fk_stage *pipeline;
     fk_socket_options options;
+    fk_metric *received, *sent;   /* count bytes; may be NULL */
     void (*on_closed)(void *arg); /* may be NULL */
     void *arg;
 } fk__adoption;

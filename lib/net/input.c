@@ -9,10 +9,12 @@ enum { MAX_READS = 16, SPARE_SIZE = 4096, DISCARD_SIZE = 64 * 1024 };
 const fk_type fk_hangup_type = { .name = "hangup", .size = sizeof(fk_hangup) };
 
 /* Returns how many bytes arrived, 0 at the end of input, or -errno. */
-static ssize_t receive(int fd, void *room, size_t size)
+static ssize_t receive(const fk_ctx *head, void *room, size_t size)
 {
-    ssize_t received = recv(fd, room, size, 0);
+    ssize_t received = recv(fk__socket_of(head)->watch.fd, room, size, 0);
 
+    if (received > 0 && fk__socket_is_metered(head))
+        fk_counter_add(fk__socket_adoption(head)->received, (size_t)received);
     if (received >= 0)
         return received;
     return errno == EINTR ? -EAGAIN : -errno;
@@ -20,7 +22,7 @@ static ssize_t receive(int fd, void *room, size_t size)
 
 static ssize_t read_into(fk_ctx *head, char *room, size_t size, fk_block *owner)
 {
-    ssize_t received = receive(fk__socket_of(head)->watch.fd, room, size);
+    ssize_t received = receive(head, room, size);
 
     if (received > 0)
         fk_fire_read(head, FK_MSG(fk_bytes, (&(fk_bytes){ room, (size_t)received, owner })));
@@ -62,12 +64,12 @@ static ssize_t read_batch(fk_ctx *head)
 }
 
 /* Closing with unread input would reset the connection, and the last output with it. */
-static ssize_t discard(fk__socket *socket)
+static ssize_t discard(const fk_ctx *head, fk__socket *socket)
 {
     char unwanted[DISCARD_SIZE];
 
     socket->heard = true;
-    return receive(socket->watch.fd, unwanted, sizeof unwanted);
+    return receive(head, unwanted, sizeof unwanted);
 }
 
 static ssize_t deliver(fk_ctx *head, fk__socket *socket)
@@ -122,7 +124,7 @@ void fk__socket_receive(fk_ctx *head)
         return;
     }
 
-    ssize_t outcome = channel->closing ? discard(socket) : deliver(head, socket);
+    ssize_t outcome = channel->closing ? discard(head, socket) : deliver(head, socket);
     if (outcome == 0)
         end_input(head, socket);
     else if (outcome < 0 && outcome != -EAGAIN)

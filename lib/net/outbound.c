@@ -193,22 +193,25 @@ static void pass_stops(fk__outbound *queue, fk__channel *channel)
     }
 }
 
-static int send_some(fk__outbound *queue, int fd, fk__channel *channel)
+static int send_some(fk__outbound *queue, int fd, fk__channel *channel, uint64_t *sent)
 {
     int err = 0;
 
     pass_stops(queue, channel);
     for (int sends = 0; !err && sends < MAX_SENDS && !is_empty(queue); sends++) {
         bool at_file = queue->file && queue->file->position == queue->sent;
+        uint64_t unsent = fk__outbound_backlog(queue);
         err = at_file ? send_file(queue, fd) : send_bytes(queue, fd);
+        *sent += unsent - fk__outbound_backlog(queue);
         pass_stops(queue, channel);
     }
     return err == -EAGAIN || err == -EINTR ? 0 : err;
 }
 
-int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel)
+int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel, uint64_t *sent)
 {
-    int err = *queue ? send_some(*queue, fd, channel) : 0;
+    *sent = 0;
+    int err = *queue ? send_some(*queue, fd, channel, sent) : 0;
 
     if (*queue && is_empty(*queue))
         fk__outbound_clear(queue);

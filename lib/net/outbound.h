@@ -32,9 +32,9 @@ int fk__outbound_add(fk__outbound **queue, fk_msg msg);
 
 /*
  * Sends until the queue is empty, the socket is full, or others have waited long enough, and tells
- * the channel of the receipts that it reaches. Returns 0 or -errno.
+ * the channel of the receipts that it reaches. Stores how many bytes went, and returns 0 or -errno.
  */
-int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel);
+int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel, uint64_t *sent);
 
 void fk__outbound_clear(fk__outbound **queue);
 

@@ -120,7 +120,10 @@ void fk__socket_send(fk_ctx *head)
     if (socket->watch.fd < 0 || head->channel->ended)
         return;
 
-    int err = fk__outbound_send(&socket->output, socket->watch.fd, head->channel);
+    uint64_t sent;
+    int err = fk__outbound_send(&socket->output, socket->watch.fd, head->channel, &sent);
+    if (fk__socket_is_metered(head))
+        fk_counter_add(fk__socket_adoption(head)->sent, sent);
     if (err) {
         fk_fail(head, err);
         return;

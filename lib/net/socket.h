@@ -47,6 +47,11 @@ static inline const fk__adoption *fk__socket_adoption(const fk_ctx *head)
     return (const fk__adoption *)((const char *)head->cfg - offsetof(fk__adoption, options));
 }
 
+static inline bool fk__socket_is_metered(const fk_ctx *head)
+{
+    return fk__socket_of(head)->adopted && fk__socket_adoption(head)->received;
+}
+
 /* Watches for whatever the socket's state calls for. */
 static inline void fk__socket_watch(fk_ctx *head)
 {

@@ -58,6 +58,13 @@ typedef struct {
      * moment to finish, and the loop is freed with any channels that are left.
      */
     void (*on_worker_stop)(fk_loop *loop, void *arg);
+
+    /*
+     * In a serving worker, a few times a second and for /healthz. Returns NULL if requests can be
+     * served, or a few words on why not, which the admin listener shows to anyone. It must not
+     * block.
+     */
+    const char *(*check_health)(void *arg);
 } fk_server;
 
 /*

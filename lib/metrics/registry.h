@@ -1,0 +1,29 @@
+/* This program's metrics, and where this process counts them. */
+#ifndef LIB_METRICS_REGISTRY_H
+#define LIB_METRICS_REGISTRY_H
+
+#include "shm/census.h"
+
+#include <fyke/metrics.h>
+
+typedef struct {
+    fk_metric *first; /* the series of one name are together */
+    const char *name, *version;
+    fk__census *census; /* NULL until the series are placed */
+    fk__sheet *sheet;
+} fk__registry;
+
+const fk__registry *fk__metrics(void);
+
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `metric`
+#define FK__EACH_METRIC(metric)                                                                    \
+    for (fk_metric *metric = fk__metrics()->first; metric; metric = metric->next_)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* In the master: gives every series its cells. Returns 0, or logs why not and returns -ENOSPC. */
+int fk__metrics_place(fk__census *census, const char *name, const char *version);
+
+/* From now on, this process counts on that sheet. */
+void fk__metrics_use_sheet(fk__sheet *sheet);
+
+#endif

@@ -1,0 +1,33 @@
+/* A copy of the census, which the master or any worker can take. */
+#ifndef LIB_METRICS_SNAPSHOT_H
+#define LIB_METRICS_SNAPSHOT_H
+
+#include "lib/metrics/registry.h"
+
+#include <fyke/clock.h>
+
+typedef struct {
+    pid_t pid;
+    int seat;
+    uint32_t generation;
+    fk__sheet_state state;
+    fk_time uptime;
+    fk__report report;         /* its lag includes a tick that is overdue */
+    uint64_t cells[FK__CELLS]; /* since it started */
+} fk__worker_snapshot;
+
+/* A metric's cells start at its `index_`. A histogram has its sum, and then each bucket. */
+typedef struct {
+    pid_t pid;
+    uint32_t generation;
+    fk_time uptime;
+    const char *ailment; /* why requests cannot be served, or NULL */
+    uint64_t totals[FK__CELLS];
+    size_t worker_count;
+    fk__worker_snapshot workers[]; /* by seat, and then the oldest first */
+} fk__snapshot;
+
+/* Returns NULL without memory. Release it with free(). */
+fk__snapshot *fk__snapshot_take(void);
+
+#endif

@@ -1,0 +1,92 @@
+/*
+ * The census: a server's counters, in a sparse file that all its processes map.
+ *
+ * Each process writes on a sheet of its own. A dead worker's sheet goes to the next new one, which
+ * counts on from there. No count is ever moved or cleared, so a sum over the sheets cannot go back.
+ */
+#ifndef SHM_CENSUS_H
+#define SHM_CENSUS_H
+
+#include "shm/board.h"
+#include "shm/chunk_map.h"
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* It changes with the layout. A master of another version starts a new census. */
+#define FK__CENSUS_NAME "census 1"
+
+enum {
+    FK__GAUGE_CELLS = 128, /* the first of the cells */
+    FK__CELLS = 768,
+    FK__SHEETS = FK__INDEXES,
+    FK__KEY_SIZE = 508,
+    FK__AILMENT_SIZE = 96,
+};
+
+typedef enum { FK__SHEET_STARTING, FK__SHEET_SERVING, FK__SHEET_DRAINING } fk__sheet_state;
+
+/* What a worker says of itself at each tick. A reader may see parts of two ticks. */
+typedef struct {
+    int64_t next_tick, lag;
+    bool was_healthy;
+    char ailment[FK__AILMENT_SIZE]; /* empty if it can serve requests */
+    fk__chunk_map map;
+} fk__report;
+
+typedef struct {
+    /* The master writes these, while no process has the sheet. */
+    alignas(FK__CACHE_LINE) _Atomic pid_t pid; /* 0 while it is vacant */
+    int seat;
+    uint32_t generation;
+    int64_t started_at;
+    uint64_t inherited[FK__CELLS]; /* the cells, as its process got them */
+
+    _Atomic fk__sheet_state state;
+    fk__report report;
+    alignas(FK__CACHE_LINE) uint64_t cells[FK__CELLS];
+} fk__sheet;
+
+/* Outside the sheets, only the master writes. */
+typedef struct {
+    int64_t started_at;
+    _Atomic uint32_t generation; /* in force */
+    _Atomic bool stopping;
+    _Atomic uint32_t sheets_used; /* the others are holes in the file: do not read them */
+
+    /* A series keeps its cells for good, so programs that differ in their series can share them. */
+    uint32_t entry_count, gauge_cells, other_cells;
+    struct {
+        uint32_t index;
+        char key[FK__KEY_SIZE];
+    } entries[FK__CELLS];
+
+    fk__sheet sheets[FK__SHEETS]; /* the first is the master's */
+} fk__census;
+
+/* Makes an empty census. Returns its descriptor, or -errno: -EFBIG if RLIMIT_FSIZE is too low. */
+int fk__census_create(void);
+
+/* A fork inherits the mapping. Returns 0 or -errno. */
+int fk__census_map(int fd, fk__census **out);
+
+/* Returns the first of a series' `count` cells, which it is given if it is new; or -ENOSPC. */
+int fk__census_place(fk__census *census, const char *key, bool is_gauge, unsigned count);
+
+/* Readies a vacant sheet, which is taken once its pid is set. Returns 0, -EUSERS or -errno. */
+int fk__census_prepare_sheet(fk__census *census, int fd, fk__sheet **out);
+
+/* Clears all but the counts. */
+void fk__sheet_turn_over(fk__sheet *sheet);
+
+/* Vacates the sheet of a process that has ended, if it had one. */
+void fk__census_strike(fk__census *census, pid_t pid);
+
+/* Any worker can write anywhere in the file, so this is kept in range. */
+static inline uint32_t fk__census_sheets(const fk__census *census)
+{
+    uint32_t used = FK__LOAD(census->sheets_used);
+    return used < FK__SHEETS ? used : FK__SHEETS;
+}
+
+#endif
