@@ -11,6 +11,7 @@ void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int 
 {
     *crew = (fk__crew){ .loop = loop, .blueprint = blueprint, .seat_count = seat_count };
     TAILQ_INIT(&crew->members);
+    crew->roster.members = &crew->members;
 }
 
 void fk__crew_free(fk__crew *crew)
@@ -18,12 +19,13 @@ void fk__crew_free(fk__crew *crew)
     fk__member *member, *next;
     TAILQ_FOREACH_SAFE (member, &crew->members, link, next)
         fk__member_free(member);
+    fk__roster_close(&crew->roster);
 }
 
 int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate)
 {
     const fk__member *member;
-    int err = 0;
+    int err = fk__roster_bequeath(&crew->roster, estate);
     TAILQ_FOREACH (member, &crew->members, link)
         err = err ? err : fk__member_bequeath(member, estate);
     return err;
@@ -45,6 +47,7 @@ static void seat_again(fk__crew *crew, fk__member *member)
 
 int fk__crew_inherit(fk__crew *crew, const fk__estate *estate)
 {
+    fk__roster_inherit(&crew->roster, estate);
     FK__EACH_RECORD (record, estate, FK__RECORD_WORKER) {
         fk__member *member;
         int err = fk__member_inherit(&member, crew->loop, record);
@@ -133,7 +136,7 @@ static fk_time fill_seat(fk__crew *crew, int index)
     fk_time now = fk_loop_now(crew->loop);
     if (now < seat->backoff.not_before)
         return seat->backoff.not_before;
-    seat->successor = fk__spawn(crew->blueprint, crew->loop, index);
+    seat->successor = fk__spawn(crew->blueprint, crew->loop, &crew->roster, index);
     if (seat->successor) {
         TAILQ_INSERT_TAIL(&crew->members, seat->successor, link);
         return FK_NEVER;
@@ -207,13 +210,17 @@ void fk__crew_reap(fk__crew *crew, pid_t pid, int status)
         if (member->pid == pid && member->state != FK__DEAD) {
             log_end(member, status);
             vacate(crew, member);
+            fk__roster_strike(&crew->roster, member);
             fk__member_bury(member);
+            fk__roster_update(&crew->roster);
         }
     }
 }
 
 void fk__crew_sweep(fk__crew *crew)
 {
+    fk__roster_update(&crew->roster);
+
     fk__member *member, *next;
     TAILQ_FOREACH_SAFE (member, &crew->members, link, next) {
         if (member->state == FK__DEAD && fk__queue_is_empty(&member->queue)) {

@@ -15,6 +15,7 @@ typedef struct {
     fk_loop *loop;
     fk__blueprint *blueprint;
     fk__members members; /* those that have left their seats too */
+    fk__roster roster;
     fk__seat seats[FK__MAX_WORKERS];
     int seat_count;         /* workers beyond it stay until fk__crew_resize() */
     bool unbalanced;        /* connections are to be spread, once every seat is filled */

@@ -26,7 +26,8 @@ const char *fk__spawn_failure(int err)
 static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
 {
     if (fk__fd_set_add(kept, fds.control) < 0 || fk__fd_set_add(kept, fds.queue) < 0 ||
-        fk__fd_set_add(kept, fds.arena) < 0) {
+        fk__fd_set_add(kept, fds.arena) < 0 || fk__fd_set_add(kept, fds.roster) < 0 ||
+        fk__fd_set_add(kept, fds.bell) < 0) {
         fk_log(FK_LOG_ERROR, "a worker has no memory to start with");
         return -ENOMEM;
     }
@@ -69,22 +70,26 @@ static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
     return fk__worker_run(&blueprint->worker, fds);
 }
 
-static int fork_worker(fk__blueprint *blueprint, fk__member *member, int control)
+static int fork_worker(fk__blueprint *blueprint, fk__roster *roster, fk__member *member,
+                       int control)
 {
+    int err = fk__roster_admit(roster, member);
+    if (err)
+        return err;
+
     fflush(NULL); /* or the child's exit() would write it again */
     pid_t pid = fork();
     if (pid == 0)
         exit(become_worker(blueprint, member->seat,
-                           (fk__worker_fds){ control, member->queue.far_end, member->arena_fd }));
-
-    int err = pid < 0 ? -errno : 0;
-    close(control);
-    if (!err)
-        fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
-    return err;
+                           (fk__worker_fds){ control, member->queue.far_end, member->arena_fd,
+                                             roster->workers_end, roster->bell }));
+    if (pid < 0)
+        return -errno;
+    fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
+    return 0;
 }
 
-fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat)
+fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, fk__roster *roster, int seat)
 {
     fk__member *member;
     int control;
@@ -93,9 +98,11 @@ fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat)
     if (!err) {
         member->seat = seat;
         member->generation = blueprint->generation;
-        err = fork_worker(blueprint, member, control);
+        err = fork_worker(blueprint, roster, member, control);
+        close(control);
         if (!err)
             return member;
+        fk__roster_strike(roster, member);
         fk__member_free(member);
     }
     fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", seat, fk__spawn_failure(err));

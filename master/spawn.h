@@ -2,8 +2,8 @@
 #ifndef MASTER_SPAWN_H
 #define MASTER_SPAWN_H
 
-#include "master/member.h"
 #include "master/process/descriptors.h"
+#include "master/roster.h"
 #include "master/settings.h"
 #include "worker/worker.h"
 
@@ -20,7 +20,7 @@ typedef struct {
  * Starts a worker for a seat, or logs why not and returns NULL. Call it between turns: during one,
  * the child would take buffers from the master's pool, which a fork does not map.
  */
-fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, int seat);
+fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, fk__roster *roster, int seat);
 
 /* Words for why an arena, or what else a process needs, could not be made. */
 const char *fk__spawn_failure(int err);

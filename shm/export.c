@@ -188,8 +188,8 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
 {
     size_t others = pin->owner->pinned_bytes - pin->len;
 
-    return exports->pin_count < FK__PINS &&
-           others * PINNED_SHARE * exports->peers->living < pin->owner->board->header.budget;
+    return exports->pin_count < FK__PINS && others * PINNED_SHARE * exports->peers->living <
+                                                FK__LOAD(pin->owner->board->header.current_budget);
 }
 
 /* Puts a sparse private copy in the view's place. If that fails, the view lasts as the pins do. */

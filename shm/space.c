@@ -15,7 +15,7 @@ int fk__space_open(fk__space *space, int fd)
     *space = (fk__space){ 0 };
     int err = fk__arena_open(&space->arena, fd);
     if (!err)
-        space->goal = space->budget = space->arena.header->budget / FK__CHUNK_SIZE;
+        fk__space_set_goal(space, space->arena.header->budget / FK__CHUNK_SIZE);
     return err;
 }
 
@@ -33,6 +33,8 @@ void fk__space_set_goal(fk__space *space, size_t goal)
 {
     space->goal = MIN(goal, space->arena.chunks);
     space->budget = MAX(space->goal, space->committed);
+    atomic_store_explicit(&space->arena.header->current_budget, space->goal * FK__CHUNK_SIZE,
+                          memory_order_relaxed);
 }
 
 static bool commit(fk__space *space, size_t index)

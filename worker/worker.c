@@ -4,6 +4,7 @@
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
 #include "lib/loop/host.h"
+#include "lib/share/sharing.h"
 #include "worker/exodus.h"
 
 #include <fyke/log.h>
@@ -199,7 +200,10 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
         .drain_tick = { .run = drain_connections, .arg = &worker },
     };
     int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);
+    if (err == 0)
+        err = fk__sharing_enlist(worker.loop, fds.roster, fds.bell);
     if (err < 0) {
+        fk_loop_free(worker.loop);
         fk_log(FK_LOG_ERROR, "a worker cannot map its memory or make its loop: %s%s",
                strerror(-err), err == -ENOMEM ? "; raise `ulimit -v` or lower --memory" : "");
         return EXIT_FAILURE;

@@ -19,7 +19,7 @@ typedef struct {
 
 /* What one worker gets from the master. */
 typedef struct {
-    int control, queue, arena;
+    int control, queue, arena, roster, bell;
 } fk__worker_fds;
 
 /* Serves until the master dismisses it or dies. Returns an exit status. */

@@ -43,7 +43,9 @@ static struct msghdr wrap(struct wrapper *wrapper, struct page *page, size_t rig
 static int send_page(int socket, fk__roster_notice notice, const fk__roster_entry *entries,
                      size_t count, int next)
 {
-    struct page page = { .text = { FK__IPC_VERSION, (uint32_t)count, notice } };
+    struct page page = {
+        .text = { .version = FK__IPC_VERSION, .count = (uint32_t)count, .notice = notice }
+    };
     for (size_t i = 0; i < count; i++) {
         page.text.numbers[i] = entries[i].number;
         page.fds[i] = entries[i].arena_fd;

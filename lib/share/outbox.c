@@ -31,7 +31,8 @@ static uint64_t tail_of(const fk__outbox *outbox)
 static bool has_room(const fk__outbox *outbox)
 {
     return head_of(outbox) - tail_of(outbox) < FK__RING &&
-           outbox->ring_bytes < outbox->sharing->peers.own->header.budget / RING_SHARE;
+           outbox->ring_bytes <
+               FK__LOAD(outbox->sharing->peers.own->header.current_budget) / RING_SHARE;
 }
 
 static void push(fk__outbox *outbox)

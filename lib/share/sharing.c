@@ -112,7 +112,7 @@ static fk__board *board_for(fk_loop *loop)
 
     fk__board *board = calloc(1, sizeof *board);
     if (board)
-        board->header.budget = NOMINAL_BUDGET;
+        board->header.current_budget = NOMINAL_BUDGET;
     return board;
 }
 

@@ -29,6 +29,7 @@ typedef enum {
     FK__RECORD_WORKER,
     FK__RECORD_COMPANION,
     FK__RECORD_WAITING, /* a connection that no worker had room for */
+    FK__RECORD_ROSTER,
 } fk__record_kind;
 
 enum { FK__RECORD_FDS = 4 };

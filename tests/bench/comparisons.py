@@ -5,7 +5,7 @@ from typing import Literal
 
 import loads
 import servers
-from measures import Cpu, IdleMemory, Measure, Replacement, SelfTimed
+from measures import Broadcast, Cpu, IdleMemory, Measure, Replacement, SelfTimed
 from servers import JAVA, PEERS, PROGRAMS
 
 
@@ -79,6 +79,10 @@ COMPARISONS = {
     "idle": Comparison("Memory of 10,000 idle HTTP connections", "B", "connection", {
         name: IdleMemory(program, loads.hello(connections=10_000))
         for name, program in {"fyke": servers.HELLO, **HTTP_PEERS}.items()
+    }),
+    "broadcast": Comparison("Live buffers for 1 MiB to 1,000 members", "B", "broadcast", {
+        "4 workers": Broadcast(servers.herald(workers=4), members=1_000, size=2**20),
+        "1 worker": Broadcast(servers.herald(workers=1), members=1_000, size=2**20),
     }),
     "connect": new_connections("A new connection for each request, one at a time", at_once=1),
     "burst": new_connections("A new connection for each request, 256 at a time", at_once=256),

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ import machine
 import servers
 from loads import Load, Traffic
 from servers import Program, Running
-from support import HttpConnection, RedisServer, format_request
+from support import HttpConnection, RedisServer, connect, format_request, herald
 
 
 @dataclass(frozen=True)
@@ -116,4 +117,40 @@ class Replacement:
             return Sample(time.perf_counter() - start)
 
 
-Measure = Cpu | IdleMemory | SelfTimed | Replacement
+@dataclass(frozen=True)
+class Broadcast:
+    """The bytes held in all the workers' pools while every member is part way through a message."""
+
+    program: Program
+    members: int
+    size: int
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server, contextlib.ExitStack() as stack:
+
+            def dial() -> socket.socket:
+                return stack.enter_context(connect(f"127.0.0.1:{server.port}"))
+
+            workers = list(herald.on_each_worker(dial, self.program.workers).values())
+            members = [herald.Client(dial()) for _ in range(self.members)]
+            for member in members:
+                member.stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
+                assert member.ask("join all") == "ok"
+            yield lambda: self._sample(server, workers, members)
+
+    def _sample(
+        self, server: Running, workers: list[herald.Client], members: list[herald.Client]
+    ) -> Sample:
+        workers[0].tell(f"fill all {self.size}")
+        for member in members:
+            member.stream.recv(1, socket.MSG_PEEK)
+        sample = Sample(sum(int(worker.ask("used")) for worker in workers),
+                        machine.memory_bytes(server.pids))
+        assert sample.cost > self.size, "the kernel took the whole message"
+        for member in members:
+            assert member.hear() == "x" * (self.size - 1), "a member got a wrong message"
+        return sample
+
+
+Measure = Broadcast | Cpu | IdleMemory | SelfTimed | Replacement

@@ -59,6 +59,10 @@ def gateway(workers: int = 1) -> Program:
     return fyke(BUILD / "fyke", "serve", *options, workers=workers)
 
 
+def herald(workers: int) -> Program:
+    return fyke(BUILD / "tests/e2e/programs/herald", workers=workers)
+
+
 ECHO = fyke(BUILD / "examples/echo")
 ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
 HELLO = fyke(BUILD / "examples/hello")

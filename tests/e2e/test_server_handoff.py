@@ -10,7 +10,7 @@ from collections import Counter
 
 from support import DEADLINE, wait_until
 from support.processes import cpu_seconds, descriptors, limited, suspend
-from support.puppet import PUPPET, answer, ask, send
+from support.puppet import OWN_SOCKETS, PUPPET, answer, ask, send
 
 
 def sockets(pid):
@@ -25,7 +25,7 @@ def empty_one_worker(server):
     for stream, owner in zip(streams, owners):
         if owner == owners[0]:
             stream.close()
-    wait_until(lambda: sockets(owners[0]) == 2, "the connections to close")
+    wait_until(lambda: sockets(owners[0]) == OWN_SOCKETS, "the connections to close")
     return owners[0]
 
 

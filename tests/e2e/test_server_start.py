@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import connect, is_running
 from support.processes import command_line, descriptors, limited
-from support.puppet import PUPPET, ask
+from support.puppet import OWN_SOCKETS, PUPPET, ask
 
 
 def has_ipv6():
@@ -166,7 +166,7 @@ def test_a_worker_holds_nothing_of_the_masters_or_of_another_workers(serve, tmp_
     server = serve(PUPPET, "--workers", 3, "--pid-file", tmp_path / "pid")
     for pid in server.workers:
         held = descriptors(pid)
-        assert len({target for target in held if target.startswith("socket:")}) == 2
+        assert len({target for target in held if target.startswith("socket:")}) == OWN_SOCKETS
         assert sum("fyke-arena" in target for target in held) == 1
         assert str(tmp_path / "pid") not in held
         maps = Path(f"/proc/{pid}/maps").read_text().splitlines()

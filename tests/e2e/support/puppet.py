@@ -4,6 +4,9 @@ import socket
 
 PUPPET = "tests/e2e/programs/puppet"
 
+# What a worker has beside its connections: control, its queue and the roster.
+OWN_SOCKETS = 3
+
 
 def answer(stream: socket.socket) -> int:
     """Reads one answer."""
