@@ -8,6 +8,7 @@
 # make soak       the long end-to-end tests, which the targets above leave out
 # make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
 # make lint       every linter; make format rewrites the C sources in the project's style
+# make reference  docs/options.md and docs/fyke.conf, from the option table
 # make bench      CPU per request, beside other servers
 #
 # Each first installs the Debian packages that it lacks, unless AUTO_INSTALL=no.
@@ -60,12 +61,15 @@ ifneq ($(V),1)
 .SILENT:
 endif
 .DELETE_ON_ERROR:
-.PHONY: all run clean packages install uninstall
+.PHONY: all run reference clean packages install uninstall
 
 all: $(BUILD)/fyke $(EXAMPLES) $(SHARED)
 
 run: $(BUILD)/fyke
 	exec $< serve $(ARGS)
+
+reference: $(BUILD)/fyke
+	$(PYTHON) -I tests/e2e/support/reference.py $<
 
 clean:
 	rm -rf $(BUILD)

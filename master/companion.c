@@ -86,12 +86,24 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+/* Any of them may hold a secret. */
+static void drop_our_variables(void)
+{
+    char **kept = environ;
+    for (char **variable = environ; variable && *variable; variable++)
+        if (strncmp(*variable, "FYKE_", strlen("FYKE_")) != 0)
+            *kept++ = *variable;
+    if (kept)
+        *kept = NULL;
+}
+
 /* In a session of its own, Ctrl-C cannot end it while the workers still need it. */
 static _Noreturn void become_companion(const fk__companion *companion, pid_t master)
 {
     const char *const *argv = companion->config.argv;
     setsid();
     reset_signals();
+    drop_our_variables();
     if (settle_in(companion) < 0)
         _exit(CANNOT_RUN);
     prctl(PR_SET_PDEATHSIG, SIGTERM); /* after the change of user, which clears it */

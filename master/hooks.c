@@ -37,6 +37,11 @@ bool fk_master_is_trial(const fk_master *master)
     return fk__is_trial(master);
 }
 
+bool fk_master_is_check(const fk_master *master)
+{
+    return master->settings.check;
+}
+
 bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid)
 {
     const fk__user *user = &master->settings.user;

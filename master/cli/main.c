@@ -19,7 +19,9 @@ static int on_configure(fk_master *master, void *arg)
     (void)arg;
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
-    return settings_check();
+
+    int err = settings_check();
+    return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
 }
 
 static int on_bound(fk_master *master, void *arg)

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define SOCKET_NAME "redis.sock"
@@ -95,12 +96,29 @@ static const char *const command[] = {
 };
 /* clang-format on */
 
+static int find_program(void)
+{
+    char path[PATH_MAX];
+    const char *folders = getenv("PATH");
+
+    for (const char *at = folders ? folders : "/bin:/usr/bin"; *at; at += *at == ':') {
+        int len = (int)strcspn(at, ":");
+
+        snprintf(path, sizeof path, "%.*s/redis-server", len, at);
+        if (access(path, X_OK) == 0)
+            return 0;
+        at += len;
+    }
+    fk_log(FK_LOG_ERROR, "there is no redis-server in PATH: install it, or give --redis");
+    return -ENOENT;
+}
+
 int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder)
 {
     /* By way of the descriptor, since a socket's path has room for only 107 bytes. */
     snprintf(redis->url, sizeof redis->url, "unix:/proc/self/fd/%d/" SOCKET_NAME, folder->fd);
     if (fk_master_is_trial(master))
-        return 0;
+        return fk_master_is_check(master) ? find_program() : 0;
     int err = claim(master, folder);
     if (err)
         return err;

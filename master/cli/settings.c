@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 /* Redis closes a link that sends a longer value. */
@@ -38,8 +39,8 @@ static const char *check_origin(const char *origin)
 const fk_option settings_table[] = {
     { .name = "redis",
       .value = "URL",
-      .help = "redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB] or unix:PATH. Without it, fyke runs a "
-              "private Redis.",
+      .help =
+          "redis[s]://[[USER]:PASSWORD@]HOST[:PORT][/DB] or unix:PATH. Default: a private Redis.",
       .text = &settings.gateway.redis.url,
       .path = FK_SOCKET_PATH,
       .secret = true,
@@ -61,13 +62,13 @@ const fk_option settings_table[] = {
       .path = FK_FILE_PATH },
     { .name = "data-dir",
       .value = "DIR",
-      .help = "Where the private Redis's data and a generated token are kept; by default "
-              "~/.local/state/fyke/ADDRESS.",
+      .help = "Where the private Redis's data and a generated token are kept. Default: a folder in "
+              "~/.local/state/fyke.",
       .text = &settings.data_dir,
       .path = FK_FILE_PATH },
     { .name = "token",
       .value = "TOKEN",
-      .help = "What clients must send. Without it, one is generated, printed and kept.",
+      .help = "What clients must send. Default: one that is generated, printed and kept.",
       .text = &settings.gateway.token,
       .secret = true,
       .check = token_check },
@@ -185,6 +186,43 @@ static int check_cache(const struct gateway *gateway)
             return usage_error("--cache does not work with a Redis Cluster: leave it out");
     }
     return 0;
+}
+
+const char *settings_redis_place(const char *url)
+{
+    const char *scheme_end = strstr(url, "://");
+    const char *user_end = strrchr(url, '@');
+
+    return user_end ? user_end + 1 : scheme_end ? scheme_end + strlen("://") : url;
+}
+
+static bool report_on_redis(const struct backend_options *redis, const char *section)
+{
+    struct probe probe = probe_redis(redis);
+    char name[512];
+
+    snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",
+             settings_redis_place(redis->url), section ? " for [token " : "",
+             section ? section : "", section ? "]" : "");
+    if (probe.failure.status)
+        fk_log(FK_LOG_ERROR, "%s cannot be used: %s", name, probe.failure.text);
+    else
+        printf("fyke: %s answers\n", name);
+    return !probe.failure.status;
+}
+
+int settings_ask_each_redis(void)
+{
+    const struct gateway *gateway = &settings.gateway;
+    struct backend_options redis = gateway->redis;
+    bool all_answer = true;
+
+    for (size_t i = 0; i <= gateway->more_count; i++) {
+        redis.url = redis_url(gateway, i);
+        if (redis.url)
+            all_answer &= report_on_redis(&redis, i ? gateway->more_tokens[i - 1].name : NULL);
+    }
+    return all_answer ? 0 : -EHOSTDOWN;
 }
 
 int settings_check(void)

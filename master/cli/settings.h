@@ -18,4 +18,10 @@ extern const fk_option settings_table[];
  * why. */
 int settings_check(void);
 
+/* Says whether each Redis that the settings name answers. Returns 0 if all do, or -EHOSTDOWN. */
+int settings_ask_each_redis(void);
+
+/* The end of a valid URL, from the host on: that has no password. */
+const char *settings_redis_place(const char *url);
+
 #endif

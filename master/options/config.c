@@ -198,6 +198,7 @@ static int read_lines(fk__config *config, fk__options *options, const char *path
 int fk__config_read(fk__config *config, fk__options *options, const char *path, const char *text)
 {
     fk__config_file *file = &config->file;
+    options->source++;
     int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM : fk__config_file_load(file, path);
     if (!err)
         err = fk__config_file_parse(file);

@@ -54,6 +54,13 @@ int fk__config_file_load(fk__config_file *file, const char *path)
     return 0;
 }
 
+const char *fk__config_file_content(const fk__config_file *file)
+{
+    static const char order_mark[] = "\xef\xbb\xbf";
+    size_t len = strlen(order_mark);
+    return file->text + (strncmp(file->text, order_mark, len) == 0 ? len : 0);
+}
+
 static bool is_quote(char letter)
 {
     return letter == '"' || letter == '\'';
@@ -179,10 +186,7 @@ static struct dialect swap_dialect(struct dialect dialect)
 
 int fk__config_file_parse(fk__config_file *file)
 {
-    static const char order_mark[] = "\xef\xbb\xbf";
-    struct reading reading = { .file = file, .rest = file->text };
-    if (strncmp(reading.rest, order_mark, strlen(order_mark)) == 0)
-        reading.rest += strlen(order_mark);
+    struct reading reading = { .file = file, .rest = fk__config_file_content(file) };
 
     int room = (int)strlen(file->text) + 4;
     struct dialect earlier = swap_dialect(

@@ -24,6 +24,9 @@ typedef struct {
 /* Reads the file into `text`. Returns 0, -EINVAL or -ENOMEM. */
 int fk__config_file_load(fk__config_file *file, const char *path);
 
+/* What follows the byte order mark, if `text` has one. */
+const char *fk__config_file_content(const fk__config_file *file);
+
 /* Makes the lines from `text`. Returns 0, -EINVAL or -ENOMEM. */
 int fk__config_file_parse(fk__config_file *file);
 

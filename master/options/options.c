@@ -1,6 +1,7 @@
-/* The sources of options: flags, variables and presets. */
+/* The sources of options: flags, variables, presets and the files of secrets. */
 #include "master/options/options.h"
 
+#include "master/options/config_file.h"
 #include "master/options/option_value.h"
 
 #include <assert.h>
@@ -39,28 +40,55 @@ char *fk__options_print(fk__options *options, const char *format, ...)
     return NULL;
 }
 
+static int append(fk__options *options, fk__option_entry entry)
+{
+    for (size_t i = 0; i < options->count; i++)
+        if (strcmp(options->entries[i].row.name, entry.row.name) == 0)
+            return fk__options_refuse(options, "the program defines --%s twice", entry.row.name);
+
+    fk__option_entry *entries = reallocarray(options->entries, options->count + 1, sizeof *entries);
+    if (!entries)
+        return -ENOMEM;
+    entries[options->count++] = entry;
+    options->entries = entries;
+    return 0;
+}
+
+static int append_secret_file(fk__options *options, const fk_option *secret)
+{
+    const char *name = fk__options_print(options, "%s-file", secret->name);
+    const char *help = fk__options_print(options, "Read --%s from this file.", secret->name);
+    if (!name || !help)
+        return -ENOMEM;
+    fk_option row = { name, secret->help ? help : NULL, "FILE", .path = FK_FILE_PATH };
+    return append(options, (fk__option_entry){ .row = row, .is_secret_file = true });
+}
+
 int fk__options_add(fk__options *options, const fk_option *rows)
 {
-    for (const fk_option *row = rows; row && row->name; row++) {
+    int err = 0;
+    for (const fk_option *row = rows; row && row->name && !err; row++) {
         int places = !!row->text + !!row->list + !!row->integer + !!row->size + !!row->time +
                      !!row->choice + !!row->on;
         assert(places == 1 && "an option has exactly one place for its value");
         assert(!row->choice == !row->choices && "`choice` and `choices` go together");
-        for (size_t i = 0; i < options->count; i++)
-            if (strcmp(options->entries[i].row.name, row->name) == 0)
-                return fk__options_refuse(options, "the program defines --%s twice", row->name);
-
-        fk__option_entry *entries =
-            reallocarray(options->entries, options->count + 1, sizeof *entries);
-        if (!entries)
-            return -ENOMEM;
-        entries[options->count++] = (fk__option_entry){ .row = *row };
-        options->entries = entries;
+        err = append(options, (fk__option_entry){ .row = *row });
+        if (!err && row->secret)
+            err = append_secret_file(options, row);
     }
-    return 0;
+    return err;
 }
 
-int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
+static char *trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t len = strlen(text); len > 0 && isspace((unsigned char)text[len - 1]); len--)
+        text[len - 1] = '\0';
+    return text;
+}
+
+static int set_value(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *text)
 {
     char expected[FK__PHRASE_SIZE];
@@ -75,8 +103,47 @@ int fk__options_give(fk__options *options, fk__option_entry *entry, const char *
         return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected, text);
     if (entry->row.list)
         *entry->row.list = entry->items;
-    entry->given = true;
     return err;
+}
+
+/* A list has a value on each line. */
+static int set_from_file(fk__options *options, fk__option_entry *secret, const char *source,
+                         const char *path)
+{
+    fk__config_file file = { 0 };
+    int err = fk__config_file_load(&file, path);
+    char *rest = err ? NULL : fk__options_print(options, "%s", fk__config_file_content(&file));
+    fk__config_file_free(&file);
+    if (err == -EINVAL)
+        return fk__options_refuse(options, "%s: %s: %s", source, path, file.problem);
+    if (!rest)
+        return -ENOMEM;
+    if (!*trim(rest))
+        return fk__options_refuse(options, "%s: %s: the file is empty", source, path);
+
+    while (rest && !err) {
+        const char *value = trim(strsep(&rest, secret->row.list ? "\r\n" : ""));
+        err = *value ? set_value(options, secret, source, value) : 0;
+    }
+    return err;
+}
+
+/* A secret and its file are one setting, so the first source to give either of them wins. */
+int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *text)
+{
+    fk__option_entry *twin = entry->row.secret       ? entry + 1
+                             : entry->is_secret_file ? entry - 1
+                                                     : NULL;
+    if (twin && twin->given && twin->source == options->source)
+        return fk__options_refuse(options, "%s: %s is set too; choose one", source, twin->row.name);
+    if (twin && twin->given)
+        return 0;
+
+    entry->given = true;
+    entry->source = options->source;
+    return entry->is_secret_file ? set_from_file(options, entry - 1, source, text)
+                                 : set_value(options, entry, source, text);
 }
 
 static int take_flag(fk__options *options, int code, const char *word)
@@ -119,15 +186,6 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv)
     return err;
 }
 
-static char *trim(char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    for (size_t len = strlen(text); len > 0 && isspace((unsigned char)text[len - 1]); len--)
-        text[len - 1] = '\0';
-    return text;
-}
-
 /* Blanks around a value, such as the line end of an environment file, are not part of it. */
 static int give_line(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *line)
@@ -150,6 +208,7 @@ static int give_line(fk__options *options, fk__option_entry *entry, const char *
 int fk__options_read_variables(fk__options *options)
 {
     int err = 0;
+    options->source++;
     for (size_t i = 0; i < options->count && !err; i++) {
         char name[FK__PHRASE_SIZE];
         snprintf(name, sizeof name, "FYKE_%s", options->entries[i].row.name);
@@ -163,6 +222,7 @@ int fk__options_read_variables(fk__options *options)
 int fk__options_read_presets(fk__options *options)
 {
     int err = 0;
+    options->source++;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
         char source[FK__PHRASE_SIZE];

@@ -8,6 +8,8 @@ typedef struct {
     fk_option row;
     bool given;
     bool not_in_files;
+    bool is_secret_file;  /* it names a file that holds the value of the entry before it */
+    int source;           /* which gave it */
     int line;             /* of the file, if that gave it */
     fk_option_list items; /* what the table has put in the place of a list */
 } fk__option_entry;
@@ -15,6 +17,7 @@ typedef struct {
 typedef struct {
     fk__option_entry *entries;
     size_t count;
+    int source;                  /* counts the sources that have been read */
     fk_option_list texts;        /* the table's own, which values point into */
     fk_option_list secret_words; /* the arguments that hold a secret */
     char error[1024];            /* why a call returned -EINVAL */

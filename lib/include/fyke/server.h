@@ -98,6 +98,9 @@ fk_time fk_master_drain_timeout(const fk_master *master);
  */
 bool fk_master_is_trial(const fk_master *master);
 
+/* Whether it is the trial of --check. A user waits for that, so it may ask other servers too. */
+bool fk_master_is_check(const fk_master *master);
+
 /* Whether --user makes workers and the companion another user; if so, stores which. */
 bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid);
 
@@ -121,7 +124,7 @@ int fk_master_shared_region(fk_master *master, const char *name, size_t size, vo
  * A program that the server needs, such as its database. It starts before the workers, is started
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
  * group of its own and no descriptor of ours but standard error, where its output goes. It runs
- * on through a reload that asks for the same `argv` and `folder`.
+ * on through a reload that asks for the same `argv` and `folder`. It gets no FYKE_ variable.
  */
 typedef struct {
     const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
