@@ -4,9 +4,16 @@
 #include "shm/ring.h"
 
 #include <fyke/log.h>
+#include <fyke/socket.h>
 
 /* A slice is about 2,000 sockets to send to, 65,000 short writes or 32 MiB. */
 enum { SLICE = 1 << 16, SEND_EFFORT = 32, LETTER_EFFORT = 8, BYTES_PER_EFFORT = 512 };
+
+/* Under a budget below the socket's cap, the slowest must go before others find no memory. */
+static bool is_a_burden(const fk_ctx *ctx)
+{
+    return !fk_is_writable(ctx) && fk_queued_output(ctx) > fk_loop_spare_memory(fk_loop_of(ctx));
+}
 
 static void hand_over(fk__feed *feed, fk__subscriber *subscriber, const fk__letter *letter)
 {
@@ -18,7 +25,9 @@ static void hand_over(fk__feed *feed, fk__subscriber *subscriber, const fk__lett
     subscriber->last_slice = feed->slices;
     if (!fk_is_open(ctx))
         return;
-    if (letter->lost)
+    if (is_a_burden(ctx))
+        fk_fail(ctx, -ENOBUFS);
+    else if (letter->lost)
         fk_fire_error(ctx, FK_TOPIC_GAP);
     else if (options && options->as_events)
         fk_fire_event(ctx, FK_MSG(fk_topic_message, &letter->message));

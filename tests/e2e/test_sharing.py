@@ -6,6 +6,8 @@ import os
 import random
 import resource
 import signal
+import socket
+import struct
 import threading
 import time
 import zlib
@@ -115,6 +117,15 @@ def test_a_stopped_worker_holds_nobody_up_and_its_members_hear_of_the_gap(client
     assert heard[0] == "gap" and 1 < len(heard) < 30
 
 
+def test_a_slow_member_is_cut_before_it_uses_up_a_small_budget(serve):
+    server = serve(HERALD, "--workers", 1, "--memory", "16M")
+    healthy, *sleepers = [Client(server.connect()) for _ in range(4)]
+    assert {member.ask("join all") for member in [healthy, *sleepers]} == {"ok"}
+    for _ in range(200):
+        assert len(healthy.ask("fill all 200000")) == 199999
+    assert server.log.count("No buffer space") == len(sleepers)
+
+
 def message(publisher, number, size):
     text = f"{publisher} {number} {random.Random(number).randbytes(8).hex() * (size // 16)}"
     return f"publish all {zlib.crc32(text.encode())} {text}"
@@ -157,6 +168,8 @@ class Crowd:
     def keep_at(self, work):
         while not self.done.is_set():
             with contextlib.suppress(ConnectionError), connect(self.address) as stream:
+                # A socket that was shut down with a full window is silent unless it resets.
+                stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self.streams.append(stream)
                 work(Client(stream))
 
@@ -180,7 +193,7 @@ class Crowd:
         self.done.set()
         for stream in self.streams:
             with contextlib.suppress(OSError):
-                stream.shutdown(2)
+                stream.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.mark.parametrize("rounds", [12, pytest.param(300, marks=pytest.mark.soak)])

@@ -6,9 +6,10 @@
  * one is in memory once, whatever the number of members and workers. Memberships end with the
  * channel, or move with it to another worker.
  *
- * A member that reads too slowly fails with -ENOBUFS, at its socket's `max_queued`. One that may
- * have missed messages, as when its worker was stalled, gets the error FK_TOPIC_GAP in their place.
- * Unhandled, that closes the channel; handled, the messages go on.
+ * A member that reads too slowly fails with -ENOBUFS, at its socket's `max_queued` or once it has
+ * more queued than its worker has memory to spare. One that may have missed messages, as when its
+ * worker was stalled, gets the error FK_TOPIC_GAP in their place. Unhandled, that closes the
+ * channel; handled, the messages go on.
  */
 #ifndef FYKE_TOPIC_H
 #define FYKE_TOPIC_H
@@ -45,9 +46,9 @@ typedef struct {
 extern const fk_type fk_topic_message_type;
 
 /*
- * `ctx` is any context of the channel. Joining twice, or leaving a topic that was not joined, does
- * nothing. A failure fails the channel: -ENOENT without the stage, -ENAMETOOLONG, -EMLINK above
- * FK_MAX_MEMBERSHIPS, or a shortage such as -ENOMEM.
+ * `ctx` is any context of the channel that is not offloaded. Joining twice, or leaving a topic that
+ * was not joined, does nothing. A failure fails the channel: -ENOENT without the stage,
+ * -ENAMETOOLONG, -EMLINK above FK_MAX_MEMBERSHIPS, or a shortage such as -ENOMEM.
  */
 void fk_join(fk_ctx *ctx, fk_bytes topic);
 void fk_leave(fk_ctx *ctx, fk_bytes topic);
