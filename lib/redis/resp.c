@@ -28,59 +28,73 @@ void fk_resp_put_command(fk_buf *out, const fk_bytes *args, size_t count)
     }
 }
 
-static fk_bytes take_text(fk_bytes *reply, size_t len)
+/* Reads digits up to their line end. It counts in unsigned, since INT64_MIN has no positive twin.
+ */
+static inline int64_t take_number(const char **at)
 {
-    fk_bytes text = fk_slice(*reply, 0, len);
-    *reply = fk_skip(*reply, len + LINE_END);
-    return text;
+    bool negative = **at == '-';
+    const char *digit = *at + negative;
+    uint64_t number = 0;
+
+    for (; *digit != '\r'; digit++)
+        number = number * 10 + (uint64_t)(*digit - '0');
+    *at = digit + LINE_END;
+    return (int64_t)(negative ? -number : number);
 }
 
-static fk_bytes take_line(fk_bytes *reply)
+/* A lone CR or LF is text. */
+static const char *after_line(const char *at)
 {
-    size_t len = 0;
-    while (reply->ptr[len] != '\r' || reply->ptr[len + 1] != '\n')
-        len++;
-    return take_text(reply, len);
+    while (at[0] != '\r' || at[1] != '\n')
+        at++;
+    return at + LINE_END;
 }
 
-/* Counts downwards, since INT64_MIN has no positive twin. */
-static int64_t to_number(fk_bytes digits)
-{
-    bool negative = digits.ptr[0] == '-';
-    int64_t number = 0;
-    for (size_t i = negative; i < digits.len; i++)
-        number = number * 10 - (digits.ptr[i] - '0');
-    return negative ? number : -number;
-}
-
-fk_resp_item fk_resp_next(fk_bytes *reply)
+__attribute__((always_inline)) static inline fk_resp_item take_item(fk_bytes *reply)
 {
     if (reply->len == 0)
         return (fk_resp_item){ .kind = FK_RESP_NULL };
 
     char type = reply->ptr[0];
-    fk_bytes line = fk_skip(take_line(reply), 1);
-    if (type == '+' || type == '-')
-        return (fk_resp_item){ .kind = type == '+' ? FK_RESP_STATUS : FK_RESP_ERROR, .text = line };
+    const char *text = reply->ptr + 1;
+    const char *end = text;
+    fk_resp_item item = { .kind = FK_RESP_NULL };
 
-    int64_t number = to_number(line);
-    if (type == ':')
-        return (fk_resp_item){ .kind = FK_RESP_INTEGER, .text = line, .number = number };
-    if (number < 0)
-        return (fk_resp_item){ .kind = FK_RESP_NULL };
-    if (type == '*')
-        return (fk_resp_item){ .kind = FK_RESP_ARRAY, .number = number };
-    return (fk_resp_item){ .kind = FK_RESP_STRING, .text = take_text(reply, (size_t)number) };
+    if (type == '+' || type == '-') {
+        item.kind = type == '+' ? FK_RESP_STATUS : FK_RESP_ERROR;
+        end = after_line(text);
+    } else {
+        int64_t number = take_number(&end);
+        if (type == '$' && number >= 0) {
+            item.kind = FK_RESP_STRING;
+            text = end;
+            end += number + LINE_END;
+        } else if (type == ':' || number >= 0) {
+            item.kind = type == ':' ? FK_RESP_INTEGER : FK_RESP_ARRAY;
+            item.number = number;
+        }
+    }
+    if (item.kind != FK_RESP_NULL && item.kind != FK_RESP_ARRAY)
+        item.text = (fk_bytes){ text, (size_t)(end - LINE_END - text), reply->owner };
+    *reply = fk_skip(*reply, (size_t)(end - reply->ptr));
+    return item;
+}
+
+fk_resp_item fk_resp_next(fk_bytes *reply)
+{
+    return take_item(reply);
 }
 
 fk_bytes fk_resp_next_value(fk_bytes *reply)
 {
     fk_bytes start = *reply;
+    fk_bytes rest = start;
 
     for (int64_t values_left = 1; values_left > 0; values_left--) {
-        fk_resp_item item = fk_resp_next(reply);
+        fk_resp_item item = take_item(&rest);
         if (item.kind == FK_RESP_ARRAY)
             values_left += item.number;
     }
-    return fk_slice(start, 0, start.len - reply->len);
+    *reply = rest;
+    return fk_slice(start, 0, start.len - rest.len);
 }

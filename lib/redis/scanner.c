@@ -94,8 +94,29 @@ static fk__scan_state step(fk__scanner *scanner, const char **at, const char *en
     }
 }
 
+/* The size of the commonest reply, a string that has arrived whole; 0 leaves it to the steps. */
+static size_t whole_string_size(fk_bytes in)
+{
+    enum { MAX_DIGITS = 9 };
+    size_t len = 0;
+    size_t at = 1;
+
+    if (in.len < 2 || in.ptr[0] != '$' || in.ptr[1] < '1' || in.ptr[1] > '9')
+        return 0;
+    for (; at < in.len && at <= MAX_DIGITS && in.ptr[at] >= '0' && in.ptr[at] <= '9'; at++)
+        len = len * 10 + (size_t)(in.ptr[at] - '0');
+
+    size_t size = at + 2 + len + 2;
+    bool is_whole = size <= in.len && memcmp(in.ptr + at, "\r\n", 2) == 0 &&
+                    memcmp(in.ptr + size - 2, "\r\n", 2) == 0;
+    return is_whole ? size : 0;
+}
+
 int fk__scan(fk__scanner *scanner, fk_bytes in, size_t *used)
 {
+    if (scanner->state == FK__SCAN_TYPE && scanner->type == '\0' && (*used = whole_string_size(in)))
+        return 0;
+
     fk__scanner local = *scanner; /* which the input cannot alias, so it stays in registers */
     const char *at = in.ptr;
 

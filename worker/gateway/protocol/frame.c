@@ -1,23 +1,31 @@
 #include "worker/gateway/protocol/frame.h"
 
+static size_t header_size(size_t number)
+{
+    size_t size = sizeof "$0\r\n" - 1;
+
+    for (; number >= 10; number /= 10)
+        size++;
+    return size;
+}
+
+static void write_header(char *header, size_t size, char type, size_t number)
+{
+    header[0] = type;
+    for (size_t i = size - 3; i > 0; i--, number /= 10)
+        header[i] = (char)('0' + number % 10);
+    header[size - 2] = '\r';
+    header[size - 1] = '\n';
+}
+
 static void insert_header(fk_buf *out, size_t start, char type, size_t number)
 {
-    char text[sizeof "$18446744073709551615\r\n"];
-    char *header = text + sizeof text;
+    size_t size = header_size(number);
 
-    *--header = '\n';
-    *--header = '\r';
-    do {
-        *--header = (char)('0' + number % 10);
-        number /= 10;
-    } while (number);
-    *--header = type;
-
-    size_t size = (size_t)(text + sizeof text - header);
     if (!fk_buf_reserve(out, size))
         return;
     memmove(out->start + start + size, out->start + start, fk_buf_len(out) - start);
-    memcpy(out->start + start, header, size);
+    write_header(out->start + start, size, type, number);
     fk_buf_commit(out, size);
 }
 
@@ -29,10 +37,18 @@ void frame_end_argument(fk_buf *out, size_t start)
 
 void frame_put_argument(fk_buf *out, fk_bytes argument)
 {
-    size_t start = fk_buf_len(out);
+    size_t size = header_size(argument.len);
+    char *room = fk_buf_reserve(out, size + argument.len + 2);
 
-    fk_buf_put(out, argument);
-    frame_end_argument(out, start);
+    if (!room)
+        return;
+    write_header(room, size, '$', argument.len);
+    room += size;
+    if (argument.len)
+        room = mempcpy(room, argument.ptr, argument.len);
+    room[0] = '\r';
+    room[1] = '\n';
+    fk_buf_commit(out, size + argument.len + 2);
 }
 
 void frame_end_command(fk_buf *out, size_t start, size_t count)

@@ -45,18 +45,21 @@ static bool take_word(struct reader *reader, fk_bytes word)
 }
 
 /* The first byte of the next token. */
-static char peek(struct reader *reader)
+static inline char peek(struct reader *reader)
 {
     for (;; reader->in = fk_skip(reader->in, 1)) {
         char byte = next_byte(reader);
-        if (byte != ' ' && byte != '\n' && byte != '\r' && byte != '\t')
+        if (byte > ' ' || (byte != ' ' && byte != '\n' && byte != '\r' && byte != '\t'))
             return byte;
     }
 }
 
-static bool take_token(struct reader *reader, char token)
+static inline bool take_token(struct reader *reader, char token)
 {
-    return peek(reader) == token && take_byte(reader, token);
+    if (peek(reader) != token)
+        return false;
+    reader->in = fk_skip(reader->in, 1);
+    return true;
 }
 
 static bool take_digits(struct reader *reader)
@@ -145,10 +148,27 @@ static const char *unfit_kind(char first)
     return first == 'n' ? "null" : first == '[' ? "an array" : first == '{' ? "an object" : NULL;
 }
 
+/* Most arguments are strings that need no decoding, so their size is known beforehand. */
+static bool take_plain_string(struct reader *reader)
+{
+    if (next_byte(reader) != '"')
+        return false;
+
+    fk_bytes rest = fk_skip(reader->in, 1);
+    fk_bytes plain = json_plain_prefix(rest);
+    if (plain.len == rest.len || rest.ptr[plain.len] != '"')
+        return false;
+    frame_put_argument(reader->out, plain);
+    reader->in = fk_skip(rest, plain.len + 1);
+    return true;
+}
+
 static bool read_argument(struct reader *reader)
 {
     size_t start = fk_buf_len(reader->out);
 
+    if (take_plain_string(reader))
+        return true;
     if (!read_scalar(reader))
         return false;
     frame_end_argument(reader->out, start);

@@ -2,6 +2,7 @@
 
 #include "worker/gateway/protocol/hex.h"
 
+#include <fyke/integer.h>
 #include <fyke/utf8.h>
 
 #include <stdint.h>
@@ -11,32 +12,48 @@ enum { REPLACEMENT = 0xfffd, UNICODE_ESCAPE_LEN = sizeof "\\u0000" - 1 };
 static const char escaped_bytes[] = "\"\\\b\f\n\r\t/";
 static const char escape_letters[] = "\"\\bfnrt/";
 
-typedef unsigned char byte_vector __attribute__((vector_size(16)));
+typedef signed char byte_vector __attribute__((vector_size(16)));
 
-static bool any_needs_escape(const char *sixteen)
+static bool is_plain(signed char byte)
+{
+    return byte >= ' ' && byte != '"' && byte != '\\';
+}
+
+/* How many of sixteen bytes are plain, up to the first that is not. */
+static size_t count_plain(const char *sixteen)
 {
     byte_vector bytes;
-    uint64_t halves[2];
 
     memcpy(&bytes, sixteen, sizeof bytes);
-    bytes = (byte_vector)((bytes == '"') | (bytes == '\\') | (bytes < ' '));
-    memcpy(halves, &bytes, sizeof halves);
-    return halves[0] | halves[1];
+    byte_vector stops = (bytes < ' ') | (bytes == '"') | (bytes == '\\');
+    uint64_t low = fk_load_le(&stops, 8);
+    uint64_t high = fk_load_le((const char *)&stops + 8, 8);
+
+    if (!(low | high))
+        return sizeof bytes;
+    return low ? (size_t)__builtin_ctzll(low) / 8 : 8 + (size_t)__builtin_ctzll(high) / 8;
 }
 
-static bool needs_escape(unsigned char byte)
-{
-    return byte == '"' || byte == '\\' || byte < ' ';
-}
-
-/* The bytes before the first quote, backslash or control character. */
-static fk_bytes plain_prefix(fk_bytes text)
+fk_bytes json_plain_prefix(fk_bytes text)
 {
     size_t len = 0;
 
-    while (text.len - len >= sizeof(byte_vector) && !any_needs_escape(text.ptr + len))
-        len += sizeof(byte_vector);
-    while (len < text.len && !needs_escape((unsigned char)text.ptr[len]))
+    for (; text.len - len >= sizeof(byte_vector); len += sizeof(byte_vector)) {
+        size_t plain = count_plain(text.ptr + len);
+        if (plain < sizeof(byte_vector))
+            return fk_slice(text, 0, len + plain);
+    }
+    while (len < text.len && is_plain((signed char)text.ptr[len]))
+        len++;
+    return fk_slice(text, 0, len);
+}
+
+/* The bytes before the first that is ASCII. */
+static fk_bytes foreign_prefix(fk_bytes text)
+{
+    size_t len = 0;
+
+    while (len < text.len && (unsigned char)text.ptr[len] >= 0x80)
         len++;
     return fk_slice(text, 0, len);
 }
@@ -87,27 +104,37 @@ static bool take_escape(fk_bytes *in, fk_buf *out)
     return true;
 }
 
+static bool take_utf8(fk_bytes *in, fk_buf *out)
+{
+    fk_bytes foreign = foreign_prefix(*in);
+    size_t valid = fk_utf8_scan(foreign).len;
+
+    fk_buf_put(out, foreign);
+    *in = fk_skip(*in, valid);
+    return valid == foreign.len;
+}
+
 const char *json_take_string(fk_bytes *in, fk_buf *out)
 {
     for (;;) {
-        fk_bytes plain = plain_prefix(*in);
-        size_t valid = fk_utf8_scan(plain).len;
+        fk_bytes plain = json_plain_prefix(*in);
 
-        *in = fk_skip(*in, valid);
-        if (valid < plain.len)
-            return "a string is not valid UTF-8";
         fk_buf_put(out, plain);
-
+        *in = fk_skip(*in, plain.len);
         if (in->len == 0)
             return "a string has no closing quote";
-        if (in->ptr[0] == '"') {
+
+        unsigned char byte = (unsigned char)in->ptr[0];
+        if (byte == '"') {
             *in = fk_skip(*in, 1);
             return NULL;
         }
-        if (in->ptr[0] != '\\')
+        if (byte < ' ')
             return "a control character in a string is not escaped";
-        if (!take_escape(in, out))
+        if (byte == '\\' && !take_escape(in, out))
             return "a string has a bad escape";
+        if (byte >= 0x80 && !take_utf8(in, out))
+            return "a string is not valid UTF-8";
     }
 }
 
@@ -152,13 +179,19 @@ void json_put_string(fk_buf *out, fk_bytes text)
 {
     fk_buf_put(out, FK_LIT("\""));
     while (text.len && !out->failed) {
-        fk_bytes plain = plain_prefix(text);
+        fk_bytes plain = json_plain_prefix(text);
 
-        put_repaired(out, plain);
-        if (plain.len == text.len)
-            break;
-        put_escape(out, text.ptr[plain.len]);
-        text = fk_skip(text, plain.len + 1);
+        fk_buf_put(out, plain);
+        text = fk_skip(text, plain.len);
+
+        fk_bytes foreign = foreign_prefix(text);
+        if (foreign.len) {
+            put_repaired(out, foreign);
+            text = fk_skip(text, foreign.len);
+        } else if (text.len) {
+            put_escape(out, text.ptr[0]);
+            text = fk_skip(text, 1);
+        }
     }
     fk_buf_put(out, FK_LIT("\""));
 }

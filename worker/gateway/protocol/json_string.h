@@ -10,6 +10,9 @@
  */
 const char *json_take_string(fk_bytes *in, fk_buf *out);
 
+/* The bytes before the first that is not ASCII, or that a string has to escape. */
+fk_bytes json_plain_prefix(fk_bytes text);
+
 /* Appends `text` in quotes. What is not UTF-8 becomes U+FFFD. */
 void json_put_string(fk_buf *out, fk_bytes text);
 

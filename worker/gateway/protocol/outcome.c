@@ -1,22 +1,21 @@
 #include "worker/gateway/protocol/outcome.h"
 
+#include "worker/gateway/protocol/base64.h"
 #include "worker/gateway/protocol/json_string.h"
 
 #include <fyke/resp.h>
-
-#include <openssl/evp.h>
 
 #include <limits.h>
 
 static void put_base64(fk_buf *out, fk_bytes bytes)
 {
-    size_t size = (bytes.len + 2) / 3 * 4;
+    size_t size = base64_len(bytes.len);
     char *room = fk_buf_reserve(out, size <= INT_MAX ? size + sizeof "\"\"}]" : SIZE_MAX);
     if (!room)
         return;
 
     room[0] = '"';
-    EVP_EncodeBlock((unsigned char *)room + 1, (const unsigned char *)bytes.ptr, (int)bytes.len);
+    base64_encode(room + 1, bytes);
     room[size + 1] = '"';
     fk_buf_commit(out, size + 2);
 }

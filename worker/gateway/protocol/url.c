@@ -43,10 +43,14 @@ static bool put_decoded(struct writer *writer, fk_bytes text)
 {
     size_t start = fk_buf_len(writer->out);
 
+    writer->count++;
+    if (text.len == 0 || !memchr(text.ptr, '%', text.len)) {
+        frame_put_argument(writer->out, text);
+        return true;
+    }
     if (!url_decode(text, writer->out, writer->why))
         return false;
     frame_end_argument(writer->out, start);
-    writer->count++;
     return true;
 }
 
