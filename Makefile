@@ -123,6 +123,10 @@ $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 	mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
 
+# web-chat has the assembler include its page, which the compiler's dependencies leave out.
+$(BUILD)/obj/docs/examples/web-chat.o: docs/examples/web-chat.html
+$(BUILD)/obj/docs/examples/web-chat.o: private COMPILE += -Wa,-Idocs/examples -fno-lto
+
 # The shared libraries have objects of their own, so that programs do not pay for -fPIC.
 
 $(BUILD)/pic/%.o: %.c $(BUILD)/flags

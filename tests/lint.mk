@@ -1,10 +1,11 @@
 # The linters, included by the Makefile.
 
 TIDIED := $(SOURCES:%=$(BUILD)/tidied/%)
+TSC    := $(BUILD)/typescript/node_modules/.package-lock.json
 
-.PHONY: lint lint-c lint-python lint-shell format
+.PHONY: lint lint-c lint-python lint-js lint-shell format
 
-lint: lint-c lint-python lint-shell
+lint: lint-c lint-python lint-js lint-shell
 
 lint-c: $(TIDIED) | packages
 	clang-format --dry-run -Werror $(SOURCES) $(HEADERS)
@@ -20,6 +21,18 @@ $(TIDIED): $(BUILD)/tidied/%.c: $(BUILD)/obj/%.o .clang-tidy
 lint-python: packages
 	flake8 tests
 	mypy --strict --cache-dir $(BUILD)/mypy tests/e2e/support $(wildcard tests/bench/*.py)
+
+# A page's script is checked alone, with the rest blanked so that line numbers hold.
+lint-js: $(TSC) $(patsubst %.html,$(BUILD)/scripts/%.mjs,$(call files,*.html))
+	$(<D)/.bin/tsc --noEmit --checkJs --strict --noUnusedLocals --target es2022 $(filter %.mjs,$^)
+
+$(BUILD)/scripts/%.mjs: %.html
+	mkdir -p $(@D)
+	sed -e '/^ *<script/,/<\/script>/!s/.*//' -e 's/^ *<\/\?script.*//' $< > $@
+
+$(TSC): tests/typescript/package.json tests/typescript/package-lock.json | packages
+	mkdir -p $(BUILD)/typescript && cp $^ $(BUILD)/typescript
+	cd $(BUILD)/typescript && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
 
 lint-shell: packages
 	shellcheck .ci/* $(call files,*.sh)
