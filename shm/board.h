@@ -5,7 +5,6 @@
 #include "shm/arena.h"
 
 #include <assert.h>
-#include <stdalign.h>
 
 /*
  * An export's id is, from the top: the low bits of its owner's number, its slot's generation, which
@@ -41,10 +40,11 @@ typedef struct {
 
 typedef struct {
     fk__arena_header header;
-    _Atomic uint64_t tail;                               /* the oldest message in the ring */
-    _Atomic uint64_t listening;                          /* whether the cursors count */
-    alignas(FK__CACHE_LINE) _Atomic uint64_t pin_extent; /* the pins from here on are 0 */
-    _Atomic uint64_t pins[FK__PINS];                     /* ids, or 0 */
+    _Atomic uint64_t tail;           /* the oldest message in the ring */
+    _Atomic uint64_t listening;      /* whether the cursors count */
+    char gap[FK__CACHE_LINE];        /* pins change often, and peers read the words above */
+    _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
+    _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */
     fk__cursor cursors[FK__INDEXES];
     fk__ring_entry ring[FK__RING];
     fk__slot slots[FK__SLOTS];
