@@ -1,7 +1,8 @@
 /* Starting, restarting and stopping the companion. */
 #include "master/companion.h"
 
-#include <fyke/log.h>
+#include "lib/base/log.h"
+#include "master/process/notify.h"
 
 #include <bsd/string.h>
 #include <errno.h>
@@ -24,6 +25,7 @@ struct bequest {
     pid_t pid;
     fk_time started_at, stop_timeout;
     char name[sizeof((fk__companion){ 0 }).name];
+    fk__relay_line line;
 };
 
 int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user)
@@ -44,27 +46,42 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
 int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate)
 {
     struct bequest bequest = { companion->pid, companion->started_at,
-                               companion->config.stop_timeout, "" };
+                               companion->config.stop_timeout, "", companion->output.line };
+    fk__record_fds fds =
+        companion->output.loop ? FK__ONE_FD(companion->output.watch.fd) : FK__NO_FDS;
     strlcpy(bequest.name, companion->name, sizeof bequest.name);
-    return !companion->pid || fk__estate_add(estate, FK__RECORD_COMPANION, companion->command,
-                                             FK__NO_FDS, &bequest, sizeof bequest)
+    return !companion->pid || fk__estate_add(estate, FK__RECORD_COMPANION, companion->command, fds,
+                                             &bequest, sizeof bequest)
                ? 0
                : -ENOMEM;
+}
+
+static int relay_output(fk__companion *companion, int fd)
+{
+    companion->output.name = companion->name;
+    companion->output.triage = companion->config.triage;
+    return fk__relay_open(&companion->output, companion->loop, fd);
 }
 
 int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record)
 {
     const struct bequest *bequest = (const void *)record->data;
-    if (wanted->command && strcmp(wanted->command, record->name) == 0) {
-        wanted->pid = bequest->pid;
-        wanted->started_at = bequest->started_at;
-        return 0;
+    bool is_wanted = wanted->command && strcmp(wanted->command, record->name) == 0;
+    fk__companion *heir = is_wanted ? wanted : former;
+    if (!is_wanted) {
+        *former = (fk__companion){ .config.stop_timeout = bequest->stop_timeout,
+                                   .loop = former->loop,
+                                   .command = strdup(record->name) };
+        strlcpy(former->name, bequest->name, sizeof former->name);
+        if (strcmp(former->name, wanted->name) == 0)
+            former->config.triage = wanted->config.triage;
     }
-    *former = (fk__companion){ .config.stop_timeout = bequest->stop_timeout,
-                               .command = strdup(record->name),
-                               .pid = bequest->pid };
-    strlcpy(former->name, bequest->name, sizeof former->name);
-    return former->command ? 0 : -ENOMEM;
+    heir->pid = bequest->pid;
+    heir->started_at = bequest->started_at;
+    heir->output.line = bequest->line;
+    if (!heir->command)
+        return -ENOMEM;
+    return record->fds.count > 0 ? relay_output(heir, record->fds.at[0]) : 0;
 }
 
 /* The folder comes first: the user may have no right to the path that leads there. */
@@ -77,11 +94,11 @@ static int settle_in(const fk__companion *companion)
     return -errno;
 }
 
+/* SIGPIPE stays ignored, so that it can stop in good order when a killed master no longer reads. */
 static void reset_signals(void)
 {
     sigset_t none;
     sigemptyset(&none);
-    signal(SIGPIPE, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
@@ -97,8 +114,23 @@ static void drop_our_variables(void)
         *kept = NULL;
 }
 
+/* Standard error is the log again if it returns. */
+static void exec_with_output(const char *const *argv, int output)
+{
+    close(STDIN_FILENO);
+    if (open("/dev/null", O_RDONLY) != STDIN_FILENO || dup2(output, STDOUT_FILENO) < 0)
+        return;
+    closefrom(STDERR_FILENO + 1);
+
+    int log = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    if (log < 0 || dup2(STDOUT_FILENO, STDERR_FILENO) < 0)
+        return;
+    execvp(argv[0], (char *const *)argv);
+    dup2(log, STDERR_FILENO);
+}
+
 /* In a session of its own, Ctrl-C cannot end it while the workers still need it. */
-static _Noreturn void become_companion(const fk__companion *companion, pid_t master)
+static _Noreturn void become_companion(const fk__companion *companion, pid_t master, int output)
 {
     const char *const *argv = companion->config.argv;
     setsid();
@@ -110,12 +142,30 @@ static _Noreturn void become_companion(const fk__companion *companion, pid_t mas
     if (getppid() != master)
         _exit(CANNOT_RUN);
 
-    closefrom(STDERR_FILENO + 1);
-    close(STDIN_FILENO);
-    if (open("/dev/null", O_RDONLY) == STDIN_FILENO && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
-        execvp(argv[0], (char *const *)argv);
+    fk__notify_forget();
+    exec_with_output(argv, output);
     fk_log(FK_LOG_ERROR, "cannot run %s: %s", argv[0], strerror(errno));
     _exit(CANNOT_RUN);
+}
+
+/* Returns its pid, or -errno. */
+static pid_t fork_companion(fk__companion *companion)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+
+    pid_t master = getpid();
+    int err = relay_output(companion, ends[0]);
+    pid_t pid = err ? -1 : fork();
+    if (pid == 0)
+        become_companion(companion, master, ends[1]);
+    if (pid < 0) {
+        pid = err ? err : -errno;
+        fk__relay_close(&companion->output);
+    }
+    close(ends[1]);
+    return pid;
 }
 
 fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
@@ -125,12 +175,9 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
     if (now < companion->backoff.not_before)
         return companion->backoff.not_before;
 
-    pid_t master = getpid();
-    pid_t pid = fork();
-    if (pid == 0)
-        become_companion(companion, master);
+    pid_t pid = fork_companion(companion);
     if (pid < 0) {
-        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->name, strerror(errno));
+        fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->name, strerror(-pid));
         companion->failed = true;
         fk__backoff_note(&companion->backoff, now, 0);
         return companion->backoff.not_before;
@@ -180,8 +227,9 @@ void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time
 
     char fate[FK__FATE_SIZE];
     bool obeyed = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
-    fk_log(companion->kill_at && obeyed ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
-           companion->name, pid, fk__child_fate(status, fate));
+    fk__relay_close(&companion->output);
+    fk__log_always(companion->kill_at && obeyed ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
+                   companion->name, pid, fk__child_fate(status, fate));
     kill(-pid, SIGKILL); /* whatever it left in its group */
     companion->pid = 0;
     companion->failed = true;

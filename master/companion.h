@@ -4,6 +4,7 @@
 
 #include "master/estate/estate.h"
 #include "master/process/child.h"
+#include "master/process/relay.h"
 #include "master/process/user.h"
 
 #include <fyke/server.h>
@@ -11,6 +12,8 @@
 typedef struct {
     fk_companion config;
     const fk__user *user;
+    fk_loop *loop; /* set it before the companion starts or is inherited */
+    fk__relay output;
     char name[64];
     char *command;      /* its folder and arguments, by which an heir knows it; free it */
     pid_t pid;          /* 0 while it is not running */
@@ -26,7 +29,7 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
 /* Adds a record if it runs. Returns 0 or -ENOMEM. */
 int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate);
 
-/* Makes the record's process `wanted` if it is the same, or else `former`. Returns 0 or -ENOMEM. */
+/* Makes the record's process `wanted` if it is the same, or else `former`. Returns 0 or -errno. */
 int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record);
 
 /* Starts it unless it runs. Returns when to call again, or FK_NEVER. */

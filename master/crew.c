@@ -3,7 +3,7 @@
 
 #include "master/dispatch.h"
 
-#include <fyke/log.h>
+#include "lib/base/log.h"
 
 #include <sys/param.h>
 
@@ -180,11 +180,12 @@ static void log_end(const fk__member *member, int status)
 {
     char fate[FK__FATE_SIZE];
     if (member->why_killed)
-        fk_log(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->seat, member->pid,
-               member->why_killed);
+        fk__log_always(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->seat,
+                       member->pid, member->why_killed);
     else
-        fk_log(member->draining && status == 0 ? FK_LOG_DEBUG : FK_LOG_ERROR,
-               "worker %d (pid %d) %s", member->seat, member->pid, fk__child_fate(status, fate));
+        fk__log_always(member->draining && status == 0 ? FK_LOG_DEBUG : FK_LOG_ERROR,
+                       "worker %d (pid %d) %s", member->seat, member->pid,
+                       fk__child_fate(status, fate));
 }
 
 static void vacate(fk__crew *crew, const fk__member *member)

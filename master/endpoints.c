@@ -2,6 +2,7 @@
 #include "master/endpoints.h"
 
 #include "lib/net/accept.h"
+#include "master/activation.h"
 #include "master/policy.h"
 
 #include <fyke/log.h>
@@ -10,7 +11,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static int complain(const fk__endpoint *endpoint, int err)
 {
@@ -74,14 +74,16 @@ void fk__endpoints_match(fk__endpoints *endpoints, fk__estate *estate, uint32_t 
     }
 }
 
-int fk__endpoints_bind(fk__endpoints *endpoints)
+int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate)
 {
     for (size_t i = 0; i < endpoints->count; i++) {
         fk__endpoint *endpoint = &endpoints->items[i];
         if (endpoint->inherited)
             continue;
         fk_address *address = &endpoint->deed.address;
-        int err = fk__listener_bind(address, &endpoint->listener, &endpoint->fd);
+        endpoint->fd = fk__activation_take(estate, address);
+        int err = endpoint->fd < 0 ? fk__listener_bind(address, &endpoint->listener, &endpoint->fd)
+                                   : fk__listener_adopt(endpoint->fd, address, &endpoint->listener);
         if (!err && getsockname(endpoint->fd, &address->any, &address->len) < 0)
             err = -errno;
         if (err)
@@ -190,9 +192,7 @@ static void close_unopened(fk__endpoint *endpoint)
 {
     if (endpoint->fd < 0 || endpoint->dispatcher)
         return;
-    if (endpoint->deed.address.any.sa_family == AF_UNIX)
-        unlink(endpoint->deed.address.local.sun_path);
-    close(endpoint->fd);
+    fk__listener_close(endpoint->fd);
     endpoint->fd = -1;
 }
 

@@ -29,7 +29,7 @@ int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
 
 /* Gives each its id, and the estate's socket for its address if there is one. */
 void fk__endpoints_match(fk__endpoints *endpoints, fk__estate *estate, uint32_t *last_id);
-int fk__endpoints_bind(fk__endpoints *endpoints);
+int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate);
 
 /* In an heir: accepts on those that the old workers know, even if they are no longer wanted. */
 int fk__endpoints_inherit(fk__endpoints *endpoints, const fk__estate *estate, fk_loop *loop,

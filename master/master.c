@@ -6,6 +6,7 @@
 #include "master/master.h"
 
 #include "lib/metrics/registry.h"
+#include "master/process/notify.h"
 #include "master/reload.h"
 #include "master/scale.h"
 #include "master/state.h"
@@ -78,6 +79,8 @@ static void keep_serving(fk_master *master, fk_time now)
 static fk__phase begin_drain(fk_master *master, fk_time now)
 {
     FK__STORE(fk__metrics()->census->stopping, true);
+    if (!fk__is_trial(master))
+        fk__notify_stopping();
     fk__trial_kill(&master->trial);
     master->drain_deadline = fk_time_after(now, master->settings.drain_timeout);
     return master->phase == FK__RUNNING ? FK__CLEARING_BACKLOG : FK__STOPPING_WORKERS;
@@ -111,6 +114,7 @@ static void announce(fk_master *master)
     if (server->on_ready)
         server->on_ready(master, server->arg);
     fk__endpoints_announce(&master->endpoints);
+    fk__notify_ready();
 }
 
 static fk__phase await_workers(fk_master *master, fk_time now)
@@ -218,6 +222,7 @@ static int prepare(fk_master *master)
         err = fk_loop_on_signal(master->loop, handled_signals[i], on_signal, master);
     fk__crew_init(&master->crew, master->loop, &master->blueprint,
                   fk__is_trial(master) ? 1 : master->settings.workers);
+    master->companion.loop = master->former_companion.loop = master->loop;
     if (!err)
         err = fk__reload_take_over(master);
     if (err) {
@@ -225,6 +230,7 @@ static int prepare(fk_master *master)
         return err;
     }
 
+    fk__logging_attend(&master->settings.logging, master->loop);
     fk__server_tls_rotate_keys(&master->settings.tls, master->loop);
     reap(master); /* A SIGCHLD from before the exec was lost when its action was reset. */
     if (master->start != FK__FRESH || master->settings.check)

@@ -5,10 +5,12 @@
  */
 #include "master/reload.h"
 
+#include "lib/base/log.h"
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
 #include "master/bequest.h"
 #include "master/estate/pid_file.h"
+#include "master/process/notify.h"
 #include "master/state.h"
 
 #include <fyke/log.h>
@@ -43,6 +45,8 @@ const char *fk__reload_open_ledger(fk_master *master)
     const fk__record *ledger = fk__estate_first(&master->estate, FK__RECORD_LEDGER);
     if (ledger)
         memcpy(&master->ledger, ledger->data, sizeof master->ledger);
+    if (fk__is_heir(master))
+        fk_log_set_options((fk_log_options){ FK_LOG_INFO, master->ledger.log_format, false });
     if (master->start != FK__REVERT)
         return NULL;
     claim_in_force(master, FK__RECORD_BINARY);
@@ -93,6 +97,7 @@ static void put_in_force(fk_master *master)
     FK__STORE(fk__metrics()->census->generation, master->ledger.in_force);
     master->ledger.workers_configured = master->settings.workers_configured;
     master->ledger.workers = master->settings.workers;
+    master->ledger.log_format = (fk_log_format)master->settings.logging.format;
     master->reload = FK__SETTLED;
     fk__pid_file_remove(&master->estate, false);
     fk__estate_release(&master->estate, false);
@@ -137,7 +142,8 @@ int fk__reload_take_over(fk_master *master)
 static void fail(fk_master *master, const char *reason)
 {
     fk_counter_add(&fk__standard[FK__RELOADS_FAILED], master->reload == FK__ON_TRIAL);
-    fk_log(FK_LOG_ERROR, "reload failed: %s", reason);
+    fk__log_always(FK_LOG_ERROR, "reload failed: %s", reason);
+    fk__notify_reload_failed(reason);
     master->reload = FK__SETTLED;
 }
 
@@ -176,6 +182,7 @@ static void begin_if_wanted(fk_master *master, fk_time now)
 
     master->ledger.reload_wanted = false;
     master->reload = FK__ON_TRIAL;
+    fk__notify_reloading();
     int err = fk__bequest_make(master);
     if (err)
         fail(master, strerror(-err));
@@ -220,6 +227,7 @@ static void finish(void)
 {
     fk_counter_add(&fk__standard[FK__RELOADS_DONE], 1);
     fk_log(FK_LOG_INFO, "reload finished");
+    fk__notify_ready();
 }
 
 static void await_workers(fk_master *master)

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* Of the master's: its loop, its estate, a worker being started, and a batch of connections. */
-enum { DESCRIPTORS_PER_WORKER = 4, OTHER_DESCRIPTORS = 15 + FK__HANDOFF_BATCH };
+enum { DESCRIPTORS_PER_WORKER = 4, OTHER_DESCRIPTORS = 18 + FK__HANDOFF_BATCH };
 
 bool fk__scale_fits_descriptors(const fk_master *master, int workers)
 {

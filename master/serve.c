@@ -1,4 +1,5 @@
 /* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
+#include "master/activation.h"
 #include "master/census.h"
 #include "master/estate/pid_file.h"
 #include "master/help.h"
@@ -13,6 +14,7 @@
 #include <bsd/stdlib.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -78,7 +80,7 @@ static int take_possession(fk_master *master)
     fk__endpoints_match(&master->endpoints, &master->estate, &master->ledger.last_listener_id);
     if (pid_file && !fk__is_trial(master) && fk__pid_file_claim(&master->estate, pid_file) < 0)
         return -EIO;
-    return master->settings.check ? 0 : fk__endpoints_bind(&master->endpoints);
+    return master->settings.check ? 0 : fk__endpoints_bind(&master->endpoints, &master->estate);
 }
 
 static int resolve_endpoints(fk_master *master, fk_server server)
@@ -88,7 +90,15 @@ static int resolve_endpoints(fk_master *master, fk_server server)
         (fk_master_shared_region(master, "TLS tickets", sizeof(fk_tls_keyring), &keyring) < 0 ||
          fk__server_tls_load(&master->settings.tls, keyring, &server) < 0))
         return -EIO;
-    return fk__endpoints_resolve(&master->endpoints, &server, master->settings.listen);
+
+    fk_option_list addresses;
+    int err = complain(
+        "list the addresses",
+        fk__activation_main_addresses(&master->estate, &master->settings, &server, &addresses));
+    if (!err)
+        err = fk__endpoints_resolve(&master->endpoints, &server, addresses);
+    free(addresses.items);
+    return err;
 }
 
 static int start(fk_master *master, const fk_server *server)
@@ -114,11 +124,24 @@ static int start(fk_master *master, const fk_server *server)
     return fk__master_run(master);
 }
 
+/* A master reads its trial's first error, as text. */
+static int start_logging(fk_master *master)
+{
+    fk__logging logging = master->settings.logging;
+    if (fk__is_trial(master))
+        logging.level = FK_LOG_ERROR;
+    if (master->start == FK__TRIAL)
+        logging.format = FK_LOG_TEXT;
+    return complain("share memory for the log", fk__logging_start(&logging, &master->estate));
+}
+
 static int serve_or_try(fk_master *master, fk__arguments arguments)
 {
     const fk__settings *settings = &master->settings;
-    fk_log_set_level(fk__is_trial(master) ? FK_LOG_ERROR : (fk_log_level)settings->log_level);
     fk__descriptors_prepare();
+    if (start_logging(master) < 0 ||
+        (master->start == FK__FRESH && fk__activation_record(&master->estate) < 0))
+        return EXIT_FAILURE;
     if (master->start == FK__FRESH &&
         complain("note how the program was started",
                  fk__origin_record(&master->estate, arguments, settings->options.secret_words)))
@@ -188,6 +211,9 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     const char *name = server->name ? server->name : getprogname();
     fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 
+    if (getpid() == 1)
+        fk__master_hold_signals(); /* The kernel discards those that init leaves to the default. */
+
     fk_master master = {
         .server = server,
         .blueprint = { .name = name, .settings = &master.settings },
@@ -195,6 +221,7 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     TAILQ_INIT(&master.estate);
     int status = begin(&master, argc, argv);
 
+    fk__logging_finish();
     fk__endpoints_free(&master.endpoints);
     fk__pid_file_remove(&master.estate, true);
     fk__estate_release(&master.estate, true);

@@ -23,7 +23,6 @@ static const char *check_address(const char *text)
 static int add_standard_rows(fk__settings *settings, const fk_server *server)
 {
     static const char *const policies[] = { "least-loaded", "round-robin", "source-hash", NULL };
-    static const char *const levels[] = { "error", "warn", "info", "debug", NULL };
     const fk_option rows[] = {
         { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
           server->listen, .list = &settings->listen, .check = check_address,
@@ -40,8 +39,6 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
           .time = &settings->drain_timeout },
         { "watchdog-timeout", "Kill and replace a worker that is stuck for this long; 0 is never.",
           .preset = "30s", .time = &settings->watchdog_timeout },
-        { "log-level", "The least that is logged.", "LEVEL", "info", .choice = &settings->log_level,
-          .choices = levels },
         { "pid-file", "Keep the master's process id in this file.", "FILE",
           .text = &settings->pid_file, .path = FK_FILE_PATH },
         { "user", "Run the workers as this user; the master must be root.", "NAME",
@@ -66,6 +63,8 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
         { "version", "Show the version.", .on = &settings->version });
     fk__options *options = &settings->options;
     int err = add_standard_rows(settings, server);
+    if (!err)
+        err = fk__logging_add_options(&settings->logging, options);
     if (!err)
         err = fk__server_tls_add_options(&settings->tls, options);
     if (!err)
@@ -134,6 +133,7 @@ int fk__settings_read(fk__settings *settings, const fk_server *server, int argc,
     if (!err && settings->config_path)
         err = fk__config_read(&settings->config, &settings->options, settings->config_path,
                               config_text);
+    settings->listen_is_given = settings->listen.count > 0;
     if (!err)
         err = fk__options_read_presets(&settings->options);
     return err ? err : complete(settings);

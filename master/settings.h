@@ -2,6 +2,7 @@
 #ifndef MASTER_SETTINGS_H
 #define MASTER_SETTINGS_H
 
+#include "master/logging.h"
 #include "master/options/config.h"
 #include "master/process/user.h"
 #include "master/tls.h"
@@ -15,13 +16,14 @@ enum { FK__INHERITED_PRIORITY = INT_MIN, FK__MAX_WORKERS = 1024 };
 
 typedef struct {
     fk_option_list listen;
+    bool listen_is_given;
     int workers;            /* now, which scaling changes */
     int workers_configured; /* as given, or 0 */
     int dispatch;
     size_t memory;
     fk_time drain_timeout;
     fk_time watchdog_timeout;
-    int log_level;
+    fk__logging logging;
     const char *pid_file;
     bool pin_cpus;
     int priority;

@@ -8,6 +8,8 @@
 #include "master/estate/origin.h"
 #include "master/estate/trial.h"
 
+#include <fyke/log.h>
+
 typedef enum {
     FK__AWAITING_COMPANION,
     FK__AWAITING_WORKERS,
@@ -32,6 +34,7 @@ typedef struct {
     uint32_t last_listener_id;
     int workers_configured, workers; /* in force: what the settings say, and what scaling made */
     uid_t user;
+    fk_log_format log_format; /* for what an heir logs before it has its settings */
 
     /* Signals that have yet to be acted on. */
     int workers_to_add;

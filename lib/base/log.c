@@ -1,59 +1,139 @@
-/* Log lines, each in one write, so that those of different processes never interleave. */
-#include <fyke/log.h>
+/* Which lines are logged, and the lines about those that were not. */
+#include "lib/base/log.h"
+
+#include "lib/base/log_line.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
-#include <unistd.h>
 
-#define LIBBSD_NETBSD_VIS
-#include <bsd/vis.h>
+static fk_log_options settings = { .level = FK_LOG_INFO };
+static fk__log_sink own_sink;
+static fk__log_sink *sink = &own_sink;
+static fk__log_repeats *repeats;
 
-enum { MAX_PREFIX = 64, MAX_MESSAGE = 1000, MAX_ESCAPE = 4 };
-
-static fk_log_level threshold = FK_LOG_INFO;
+void fk_log_set_options(fk_log_options options)
+{
+    settings = options;
+}
 
 void fk_log_set_level(fk_log_level level)
 {
-    threshold = level;
+    settings.level = level;
 }
 
 bool fk_log_is_enabled(fk_log_level level)
 {
-    return level <= threshold;
+    return level <= settings.level;
 }
 
-static size_t put_prefix(char *line, fk_log_level level)
+fk_log_options fk_log_get_options(void)
 {
-    static const char *const names[] = { "error", "warn", "info", "debug" };
-    struct timespec now;
-    struct tm utc;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    size_t len = strftime(line, MAX_PREFIX, "%FT%T", gmtime_r(&now.tv_sec, &utc));
-    return len + (size_t)snprintf(line + len, MAX_PREFIX - len, ".%03ldZ %-5s [%d] ",
-                                  now.tv_nsec / 1000000, names[level], getpid());
+    return settings;
 }
 
-void fk_log(fk_log_level level, const char *format, ...)
+void fk__log_share(fk__log_shared *memory)
+{
+    sink = &memory->sink;
+    sink->dropped += atomic_exchange(&own_sink.dropped, 0);
+    repeats = &memory->repeats;
+}
+
+static bool write_line(fk__log_event event)
+{
+    char line[FK__LOG_LINE_SIZE];
+
+    return fk__log_sink_put(sink, line, fk__log_line_format(line, settings.format, event));
+}
+
+static void report_dropped(void)
+{
+    char message[80];
+    uint64_t dropped = sink->dropped ? atomic_exchange(&sink->dropped, 0) : 0;
+
+    if (!dropped)
+        return;
+    snprintf(message, sizeof message, "lines dropped because the log took no more: %" PRIu64,
+             dropped);
+    if (!write_line((fk__log_event){ .level = FK_LOG_WARN, .message = message }))
+        sink->dropped += dropped;
+}
+
+static void emit(fk__log_event event)
+{
+    report_dropped();
+    if (!write_line(event))
+        sink->dropped++;
+}
+
+static void report_repeats(fk_time now)
+{
+    char message[FK__LOG_MAX_MESSAGE];
+    fk__log_tally tally;
+
+    while (repeats && fk__log_repeats_collect(repeats, now, &tally)) {
+        snprintf(message, sizeof message, "left out %" PRIu64 " more like: %s", tally.left_out,
+                 tally.sample);
+        emit((fk__log_event){ .level = tally.level, .message = message });
+    }
+}
+
+void fk__log_catch_up(fk_time now)
+{
+    fk__log_sink_put(sink, "", 0);
+    report_dropped();
+    report_repeats(now);
+}
+
+static bool is_within_limit(const char *format, fk__log_event event)
+{
+    if (!repeats || event.level > FK_LOG_WARN)
+        return true;
+    fk_time now = fk_clock_now();
+    report_repeats(now);
+    return fk__log_repeats_admit(repeats, now, format, event.level, event.message);
+}
+
+__attribute__((format(printf, 3, 0))) static void print(fk_log_level level, bool limited,
+                                                        const char *format, va_list args)
 {
     if (!fk_log_is_enabled(level))
         return;
 
     int saved_errno = errno;
-    char message[MAX_MESSAGE + 1];
-    char line[MAX_PREFIX + MAX_ESCAPE * MAX_MESSAGE + 1];
+    char message[FK__LOG_MAX_MESSAGE + 1];
+    fk__log_event event = { .level = level, .message = message };
+
+    vsnprintf(message, sizeof message, format, args);
+    if (!limited || is_within_limit(format, event))
+        emit(event);
+    errno = saved_errno;
+}
+
+void fk_log(fk_log_level level, const char *format, ...)
+{
     va_list args;
 
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    print(level, true, format, args);
     va_end(args);
+}
 
-    size_t len = put_prefix(line, level);
-    len += (size_t)strvis(line + len, message, VIS_NL | VIS_TAB | VIS_CSTYLE | VIS_OCTAL);
-    line[len++] = '\n';
-    while (write(STDERR_FILENO, line, len) < 0 && errno == EINTR)
-        continue;
+void fk__log_always(fk_log_level level, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    print(level, false, format, args);
+    va_end(args);
+}
+
+void fk_log_access(const fk_log_field *fields, size_t count)
+{
+    int saved_errno = errno;
+
+    if (settings.access)
+        emit((fk__log_event){ FK_LOG_INFO, "request", fields, count });
     errno = saved_errno;
 }

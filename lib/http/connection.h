@@ -39,6 +39,7 @@ struct http_connection {
     bool paused : 1;        /* for the answers to earlier requests */
     bool starved : 1;       /* paused for memory, until the deadline */
     bool draining : 1;
+    bool logged : 1; /* in the access log */
     bool
         upgrade_waits : 1; /* the next request may switch protocols, and starts when none is open */
     bool may_switch : 1;   /* the newest may, so no more input is read while it is open */

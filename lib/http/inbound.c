@@ -4,6 +4,7 @@
  */
 #include "lib/http/inbound.h"
 
+#include "lib/http/access.h"
 #include "lib/http/outbound.h"
 #include "lib/http/partial.h"
 
@@ -106,12 +107,14 @@ static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn
     enum http_verdict verdict = fk__http_interpret(head, &request, &terms);
     if (verdict != HTTP_VALID)
         return verdict;
-    if (terms.length > options->max_body)
-        return HTTP_BODY_TOO_LARGE;
 
     conn->upgrade_waits = request.may_switch && http_open_count(conn) > 0;
     if (conn->upgrade_waits)
         return HTTP_INCOMPLETE;
+    if (conn->logged)
+        fk__http_access_begin(ctx, conn->next, &request);
+    if (terms.length > options->max_body)
+        return HTTP_BODY_TOO_LARGE;
 
     conn->may_switch = request.may_switch;
     request.id = conn->next++;

@@ -4,6 +4,7 @@
  */
 #include "lib/http/outbound.h"
 
+#include "lib/http/access.h"
 #include "lib/http/encoder.h"
 #include "lib/http/held.h"
 #include "lib/http/status.h"
@@ -50,6 +51,17 @@ static void send_continue(fk_ctx *ctx, struct http_connection *conn)
     fk_write_bytes(ctx, FK_LIT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
+static void log_response(fk_ctx *ctx, const struct http_connection *conn,
+                         const fk_http_response *response)
+{
+    int status = response->status ? response->status : 200;
+    bool has_body = http_sends_body(status, occasion_of(conn, conn->oldest));
+
+    if (!http_is_interim(status))
+        fk__http_access_answer(ctx, conn->oldest, status, has_body ? response->body.len : 0,
+                               !has_body || !response->body_follows);
+}
+
 /* Gives the connection to the next handler. */
 static void switch_protocols(fk_ctx *ctx, struct http_connection *conn,
                              const fk_http_response *response)
@@ -81,7 +93,10 @@ static void send_response(fk_ctx *ctx, struct http_connection *conn,
     if (verdict != HTTP_VALID) {
         substitute = fk__http_refusal(verdict);
         response = &substitute;
-    } else if (response->status == HTTP_SWITCHING) {
+    }
+    if (conn->logged)
+        log_response(ctx, conn, response);
+    if (response->status == HTTP_SWITCHING) {
         switch_protocols(ctx, conn, response);
         return;
     }
@@ -108,6 +123,8 @@ static void send_response(fk_ctx *ctx, struct http_connection *conn,
 static void send_chunk(fk_ctx *ctx, struct http_connection *conn, const fk_http_chunk *chunk)
 {
     struct http_occasion occasion = occasion_of(conn, conn->oldest);
+    if (conn->logged)
+        fk__http_access_answer(ctx, conn->oldest, 0, chunk->data.len, chunk->last);
     if (chunk->last)
         finish_oldest(conn);
     fk__http_encode_chunk(ctx, chunk, occasion);

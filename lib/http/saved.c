@@ -1,6 +1,7 @@
 /* Unconsumed input moves with the pipeline, and is parsed again from its start. */
 #include "lib/http/saved.h"
 
+#include "lib/http/access.h"
 #include "lib/http/partial.h"
 
 #include <fyke/migration.h>
@@ -36,7 +37,7 @@ static void save_body(const struct http_partial *partial, fk_buf *state)
     }
 }
 
-int fk__http_save(const struct http_connection *conn, fk_buf *state)
+int fk__http_save(const fk_ctx *ctx, const struct http_connection *conn, fk_buf *state)
 {
     if (conn->held || conn->refusal || conn->abandoned)
         return -EAGAIN;
@@ -53,6 +54,7 @@ int fk__http_save(const struct http_connection *conn, fk_buf *state)
     fk_save_number(state, conn->mid_response);
     fk_save_number(state, conn->starved);
     fk_save_number(state, conn->may_switch);
+    fk__http_access_save(ctx, state);
     if (http_in_body(conn))
         save_body(conn->partial, state);
     return 0;
@@ -109,6 +111,7 @@ int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes s
     conn->mid_response = fk_restore_number(&saved);
     conn->starved = fk_restore_number(&saved);
     conn->may_switch = fk_restore_number(&saved);
+    fk__http_access_restore(ctx, &saved);
 
     int err = http_in_body(conn) ? restore_body(ctx, conn, &saved) : 0;
     return err || fk_restored_all(&saved) ? err : -EPROTO;

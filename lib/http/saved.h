@@ -5,7 +5,7 @@
 #include "lib/http/connection.h"
 
 /* Returns 0, or -EAGAIN while a response waits for its turn. */
-int fk__http_save(const struct http_connection *conn, fk_buf *state);
+int fk__http_save(const fk_ctx *ctx, const struct http_connection *conn, fk_buf *state);
 
 /* Returns 0, -EPROTO, or -ENOMEM with all restored but the request whose body was being read. */
 int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes state);

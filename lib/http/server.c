@@ -1,4 +1,5 @@
 /* The codec as a handler: the life of a connection, its deadlines and its end. */
+#include "lib/http/access.h"
 #include "lib/http/held.h"
 #include "lib/http/inbound.h"
 #include "lib/http/outbound.h"
@@ -60,7 +61,7 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     conn->oldest = conn->next = HTTP_FIRST_ID;
     fk_limit_input(ctx, SIZE_MAX); /* the parsers have limits, and say which one was passed */
     restart_deadline(ctx, conn);
-    return 0;
+    return fk__http_access_open(ctx, conn);
 }
 
 static void on_removed(fk_ctx *ctx)
@@ -68,6 +69,8 @@ static void on_removed(fk_ctx *ctx)
     struct http_connection *conn = fk_state(ctx);
     fk__http_drop_partial(conn);
     fk__http_held_drop(&conn->held, conn->oldest, conn->next);
+    if (conn->logged)
+        fk__http_access_close(ctx);
 }
 
 /* How many strides of its body the request being gathered has made, counted from 1; or 0. */
@@ -168,7 +171,7 @@ static void on_deadline(fk_ctx *ctx)
 
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
-    return fk__http_save(fk_state(ctx), state);
+    return fk__http_save(ctx, fk_state(ctx), state);
 }
 
 static int on_restore(fk_ctx *ctx, fk_bytes state)

@@ -11,9 +11,15 @@
  */
 int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd);
 
+/* The same for a socket that another program has bound. Returns 0 or -errno. */
+int fk__listener_adopt(int fd, const fk_address *address, const fk_listener *listener);
+
+/* Closes it, and unlinks a Unix socket's path unless another process made it listen. */
+void fk__listener_close(int fd);
+
 /*
  * Makes the channel that accepts on `fd`: the `filters`, which may be NULL, then the `acceptor`, to
- * which *out refers. It owns `fd`, even on failure, and unlinks a Unix socket's path when it ends.
+ * which *out refers. It owns `fd`, even on failure, and ends with fk__listener_close().
  * Pausing it ends the batch at once, and leaves connections in the backlog. Returns 0 or -errno.
  */
 int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,

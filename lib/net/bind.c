@@ -1,7 +1,8 @@
-/* Opening a listening socket. */
+/* Opening and closing a listening socket. */
 #include "lib/net/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,4 +53,26 @@ int fk__listener_bind(const fk_address *address, const fk_listener *listener, in
     else
         *fd = opened;
     return err;
+}
+
+int fk__listener_adopt(int fd, const fk_address *address, const fk_listener *listener)
+{
+    if (!fk__socket_options_are_valid(&listener->socket))
+        return -EINVAL;
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return -errno;
+    return fk__socket_apply_options(fd, address->any.sa_family, &listener->socket);
+}
+
+/* A listening socket's peer is the process that called listen(). */
+void fk__listener_close(int fd)
+{
+    fk_address address = { .len = sizeof address.local };
+    struct ucred maker;
+
+    if (getsockname(fd, &address.any, &address.len) == 0 && address.any.sa_family == AF_UNIX &&
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &maker, &(socklen_t){ sizeof maker }) == 0 &&
+        maker.pid == getpid())
+        unlink(address.local.sun_path);
+    close(fd);
 }

@@ -66,21 +66,12 @@ static void on_ready(void *arg, unsigned events)
     watch_unless_paused(head);
 }
 
-static void close_listener(int fd)
-{
-    fk_address address = { .len = sizeof address.local };
-
-    if (getsockname(fd, &address.any, &address.len) == 0 && address.any.sa_family == AF_UNIX)
-        unlink(address.local.sun_path);
-    close(fd);
-}
-
 static void on_removed(fk_ctx *head)
 {
     fk_watch *watch = fk_state(head);
 
     fk_watch_set(fk_loop_of(head), watch, 0);
-    close_listener(watch->fd);
+    fk__listener_close(watch->fd);
 }
 
 static int descriptor(const fk_ctx *head)
@@ -107,7 +98,7 @@ int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage a
     fk__channel *channel;
     int err = fk__channel_new(&channel, loop, &transport, NULL);
     if (err) {
-        close_listener(fd);
+        fk__listener_close(fd);
         return err;
     }
 

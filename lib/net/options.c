@@ -34,17 +34,22 @@ static bool set_tcp_options(int fd, const fk_socket_options *options)
            set(fd, IPPROTO_TCP, TCP_KEEPIDLE, keepalive);
 }
 
+int fk__socket_apply_options(int fd, int family, const fk_socket_options *options)
+{
+    bool applied = set(fd, SOL_SOCKET, SO_SNDBUF, options->send_buffer) &&
+                   set(fd, SOL_SOCKET, SO_RCVBUF, options->receive_buffer) &&
+                   (family == AF_UNIX || set_tcp_options(fd, options));
+    return applied ? 0 : -errno;
+}
+
 int fk__socket_open(int family, const fk_socket_options *options)
 {
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    if (set(fd, SOL_SOCKET, SO_SNDBUF, options->send_buffer) &&
-        set(fd, SOL_SOCKET, SO_RCVBUF, options->receive_buffer) &&
-        (family == AF_UNIX || set_tcp_options(fd, options)))
-        return fd;
 
-    int err = -errno;
-    close(fd);
-    return err;
+    int err = fk__socket_apply_options(fd, family, options);
+    if (err)
+        close(fd);
+    return err ? err : fd;
 }

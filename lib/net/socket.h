@@ -97,4 +97,7 @@ bool fk__socket_options_are_valid(const fk_socket_options *options);
 /* A non-blocking stream socket with the kernel-side options set, or -errno. */
 int fk__socket_open(int family, const fk_socket_options *options);
 
+/* Sets those options that the kernel keeps. Returns 0 or -errno. */
+int fk__socket_apply_options(int fd, int family, const fk_socket_options *options);
+
 #endif

@@ -1,6 +1,26 @@
 #include "master/cli/banner.h"
 
+#include <fyke/log.h>
+
+#include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The journal would keep the token, a log in JSON would be spoilt, and a full pipe would block. */
+static bool has_audience(void)
+{
+    struct pollfd room = { .fd = STDOUT_FILENO, .events = POLLOUT };
+    struct stat out, log;
+
+    if (fstat(STDOUT_FILENO, &out) < 0 || fstat(STDERR_FILENO, &log) < 0)
+        return false;
+    bool is_journal = S_ISSOCK(out.st_mode) && getenv("JOURNAL_STREAM");
+    bool is_log = out.st_dev == log.st_dev && out.st_ino == log.st_ino;
+    return !is_journal && !(is_log && fk_log_get_options().format == FK_LOG_JSON) &&
+           poll(&room, 1, 0) > 0;
+}
 
 static void print_for_shell(const char *prefix, const char *text)
 {
@@ -37,6 +57,8 @@ void banner_print(const fk_address *address, bool tls, const char *token, const 
     char url[sizeof "https://" + sizeof text];
     bool is_local = address->any.sa_family == AF_UNIX;
 
+    if (!has_audience())
+        return;
     fk_address_format(address, text);
     snprintf(url, sizeof url, "%s://%s", tls ? "https" : "http", text);
     printf("\nfyke is ready.\n\n  URL    %s\n", is_local ? text : url);

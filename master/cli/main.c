@@ -6,6 +6,7 @@
 #include "master/cli/token.h"
 #include "master/cli/token_sections.h"
 #include "worker/gateway/handler.h"
+#include "worker/gateway/label.h"
 
 /* What the server provides for itself, where the user has not. */
 struct provisions {
@@ -14,11 +15,17 @@ struct provisions {
     char token[TOKEN_SIZE];
 };
 
+static fk_bytes log_target(const fk_http_request *request)
+{
+    return label_request(&settings.gateway, request);
+}
+
 static int on_configure(fk_master *master, void *arg)
 {
     (void)arg;
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
+    settings.http.log_target = log_target;
 
     int err = settings_check();
     return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();

@@ -1,6 +1,7 @@
 #include "master/cli/private_redis.h"
 
 #include "master/cli/ownership.h"
+#include "master/cli/redis_output.h"
 
 #include <fyke/log.h>
 
@@ -128,5 +129,6 @@ int private_redis_add(struct private_redis *redis, fk_master *master, const stru
                                                             .argv = command,
                                                             .folder = folder->path,
                                                             .is_ready = is_ready,
-                                                            .arg = redis });
+                                                            .arg = redis,
+                                                            .triage = redis_output_triage });
 }

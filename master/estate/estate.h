@@ -20,7 +20,8 @@ typedef enum {
     FK__RECORD_CONFIG, /* named for a generation: the text of its file */
     FK__RECORD_PID_FILE,
     FK__RECORD_REGION,
-    FK__RECORD_KEPT, /* a descriptor of the application's */
+    FK__RECORD_KEPT,      /* a descriptor of the application's */
+    FK__RECORD_ACTIVATED, /* named for the address of a service manager's socket */
 
     /* These are there only for the exec. */
     FK__FIRST_TRANSIENT = 100,

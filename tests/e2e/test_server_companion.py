@@ -68,13 +68,13 @@ def test_it_is_started_again(accompany):
     assert companion_of(server) != pid
 
 
-def test_it_ends_when_the_master_is_killed(accompany):
-    server = accompany(POLITE)
+def test_it_ends_in_good_order_when_the_master_is_killed(accompany, tmp_path):
+    server = accompany(POLITE.replace("exit", f"touch {tmp_path}/stopped; exit"))
     pids = children(server.pid)
     server.signal(signal.SIGKILL)
     server.wait()
     wait_until(lambda: not any(map(is_running, pids)), "the children to exit")
-    assert "companion stops" in server.log
+    assert (tmp_path / "stopped").exists()
 
 
 def test_one_that_ignores_term_is_killed(accompany):

@@ -15,6 +15,8 @@
 extern "C" {
 #endif
 
+typedef struct fk_http_request fk_http_request;
+
 /* Zero is the default in each field. FK_NEVER turns a timeout off. */
 typedef struct {
     size_t max_target;    /* longer gets 414; 32 KiB */
@@ -24,6 +26,9 @@ typedef struct {
     fk_time body_timeout; /* for each 16 KiB of a body, or each read if streamed; 30 s */
     fk_time idle_timeout; /* with no request under way; 75 s */
     bool stream_bodies;   /* hand bodies on as fk_http_chunk, as they arrive */
+
+    /* What the access log shows of a request's target, lent. By default its path, with no query. */
+    fk_bytes (*log_target)(const fk_http_request *request);
 } fk_http_options;
 
 /* The codec, named "http". `options` may be NULL, and is not copied. */
@@ -42,7 +47,7 @@ typedef struct {
  * written during that event refuses the request: the body takes no memory, the client is not told
  * to continue, and the connection closes after the response.
  */
-typedef struct {
+struct fk_http_request {
     uint32_t id;
     fk_bytes method;
     fk_bytes path;  /* as sent, still percent-encoded */
@@ -52,7 +57,7 @@ typedef struct {
     fk_bytes body;
     bool body_follows; /* `body` is empty, and comes as chunks */
     bool may_switch;   /* it asks for an upgrade, in persistent HTTP/1.1 and with no body */
-} fk_http_request;
+};
 
 /*
  * The codec adds Date, Connection and the framing fields. A response with a field that is not valid

@@ -3,6 +3,7 @@
 #define FYKE_SERVER_H
 
 #include <fyke/listener.h>
+#include <fyke/log.h>
 #include <fyke/section.h>
 
 #include <sys/types.h>
@@ -123,7 +124,7 @@ int fk_master_shared_region(fk_master *master, const char *name, size_t size, vo
 /*
  * A program that the server needs, such as its database. It starts before the workers, is started
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
- * group of its own and no descriptor of ours but standard error, where its output goes. It runs
+ * group of its own and no descriptor of ours; its output is logged, and SIGPIPE ignored. It runs
  * on through a reload that asks for the same `argv` and `folder`. It gets no FYKE_ variable.
  */
 typedef struct {
@@ -134,6 +135,9 @@ typedef struct {
     /* Polled in the master until the first true, so it must not block. NULL is always ready. */
     bool (*is_ready)(void *arg);
     void *arg;
+
+    /* The level for a line of its output, whose start it may skip. NULL is FK_LOG_INFO for all. */
+    fk_log_level (*triage)(const char **line);
 
     fk_time start_timeout; /* not ready by then, the server fails to start; 0 is 10 minutes */
     fk_time stop_timeout;  /* from TERM to KILL; 0 is 60 s */

@@ -3,6 +3,8 @@
  *
  *   hold    ignore the drain     crash   abort()
  *   hang    block the loop       file    write to the file that on_bound opened
+ *   !TEXT   log TEXT as a warning
+ *   +TEXT   the same, as information
  *
  * Every hook logs its name. Connections from 127.0.0.9 are filtered out.
  */
@@ -39,6 +41,9 @@ static ssize_t obey(fk_ctx *ctx, fk_bytes in)
     fk_bytes line = { .ptr = in.ptr, .len = (size_t)(end - in.ptr) };
     if (is(line, "hold"))
         *(bool *)fk_state(ctx) = true;
+    if (*in.ptr == '!' || *in.ptr == '+')
+        fk_log(*in.ptr == '!' ? FK_LOG_WARN : FK_LOG_INFO, "a client says %.*s", (int)line.len - 1,
+               line.ptr + 1);
     if (is(line, "crash"))
         abort();
     if (is(line, "file"))
