@@ -35,6 +35,8 @@ def test_each_blocks_until_there_is_data_and_delays_nobody(gateway, client, redi
         ("BZMPOP 0 1 set MIN", ADD, ["set", [["a", "1"]]]),
         ("XREAD COUNT 1 block 0 STREAMS old stream absent $ $ 0", APPEND, ENTRY),
         ("XREADGROUP GROUP streams reader BLOCK 0 STREAMS stream >", APPEND, ENTRY),
+        ("XREAD BLOCK\0x 0 STREAMS\0 stream $", APPEND, ENTRY),
+        ("XREADGROUP GROUP\0 streams reader BLOCK 0 STREAMS stream >", APPEND, ENTRY),
     ]:
         redis.call("FLUSHALL")
         redis.call("XADD", "old", "9-9", "field", "value")

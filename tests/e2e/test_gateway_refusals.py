@@ -151,6 +151,14 @@ def test_refusal_holds_however_the_command_is_spelled(client, assert_redis_saw_o
     assert_redis_saw_only_pings()
 
 
+def test_subcommand_is_refused_whatever_follows_a_nul(client, assert_redis_saw_only_pings):
+    """Redis would take some of these for the subcommand, depending on their hashes."""
+    for number in range(20):
+        error_of(client.post("/", ["SCRIPT", f"DEBUG\0{number}", "YES"]), 403)
+        error_of(client.post("/", ["SLOWLOG", f"GET\0{number}"]), 403)
+    assert_redis_saw_only_pings()
+
+
 def test_subscribe_as_a_command_is_refused(client, assert_redis_saw_only_pings):
     for name in ("SUBSCRIBE", "PSUBSCRIBE"):
         error_of(client.post("/", [name, "channel"]), 403)

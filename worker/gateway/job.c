@@ -1,6 +1,7 @@
 #include "worker/gateway/job.h"
 
 #include "worker/gateway/cache/cache.h"
+#include "worker/gateway/commands/blocking.h"
 #include "worker/gateway/commands/scripts.h"
 #include "worker/gateway/lane.h"
 #include "worker/gateway/links/wait.h"
@@ -199,7 +200,8 @@ static enum route route_of(struct job *job, fk_bytes entry, fk_bytes *cached, st
     if (command->script != SCRIPT_NONE)
         scripts_translate(job->grant->scripts, command->script, frame.args);
     job->loads_script |= command->script == SCRIPT_LOAD;
-    return rules_would_block(command, frame.args) ? OWN_LINK : SHARED_LINK;
+    return command->kind == COMMAND_BLOCKING && blocking_is_asked_for(entry) ? OWN_LINK
+                                                                             : SHARED_LINK;
 }
 
 /* Nothing blocks in a transaction. */

@@ -35,7 +35,7 @@ int slot_of_command(const struct command *command, const struct frame *frame)
         return NO_SLOT;
     skip_words(&args, key->start - 1);
     while (key->keyword[0] && args.len &&
-           !fk_equal_nocase(frame_next(&args), fk_text(key->keyword)))
+           !fk_equal_nocase(frame_next_keyword(&args), fk_text(key->keyword)))
         continue;
     if (key->count_gap && fk_equal(frame_next(&args), FK_LIT("0")))
         return NO_SLOT;

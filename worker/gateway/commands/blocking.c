@@ -48,13 +48,16 @@ bool blocking_awaits_writes(fk_bytes command)
     return syntax && strncmp(syntax->name, "wait", strlen("wait")) == 0;
 }
 
-/* Takes XREAD's options, up to and with STREAMS. Returns the argument after the last BLOCK. */
+/*
+ * Takes XREAD's options, up to and with STREAMS. Returns the argument after the last BLOCK. A group
+ * or a consumer may itself be called "block" or "streams".
+ */
 static fk_bytes take_options(fk_bytes *args)
 {
     fk_bytes timeout = FK_LIT("");
 
     while (args->len) {
-        fk_bytes word = frame_next(args);
+        fk_bytes word = frame_next_keyword(args);
 
         if (fk_equal_nocase(word, FK_LIT("streams")))
             break;
@@ -80,6 +83,13 @@ static fk_bytes find_timeout(fk_bytes command, enum place place)
     while (place == LAST_ARGUMENT && args.len)
         timeout = fk_resp_next_value(&args);
     return timeout;
+}
+
+bool blocking_is_asked_for(fk_bytes command)
+{
+    const struct syntax *syntax = syntax_of(command);
+
+    return !syntax || syntax->timeout != AFTER_BLOCK || find_timeout(command, AFTER_BLOCK).len > 0;
 }
 
 fk_time blocking_timeout(fk_bytes command)

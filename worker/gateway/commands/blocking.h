@@ -11,6 +11,9 @@ bool blocking_is_known(fk_bytes command);
 /* Whether it is WAIT or WAITAOF, which waits for what its link wrote and takes nothing. */
 bool blocking_awaits_writes(fk_bytes command);
 
+/* Whether a command that can block does so with these arguments: XREAD needs its BLOCK. */
+bool blocking_is_asked_for(fk_bytes command);
+
 /* For how long it blocks. FK_NEVER also if that is not known. */
 fk_time blocking_timeout(fk_bytes command);
 

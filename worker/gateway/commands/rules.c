@@ -1,6 +1,6 @@
 #include "worker/gateway/commands/rules.h"
 
-#include "worker/gateway/protocol/frame.h"
+#include <fyke/resp.h>
 
 #include <ctype.h>
 
@@ -194,29 +194,4 @@ void rules_classify(struct command *command, fk_bytes flags, fk_option_list allo
 bool rules_can_allow(const char *name)
 {
     return !is_listed(link_changers, name) && !is_listed(forbidden_names, name);
-}
-
-/* A group or a consumer may itself be called "block" or "streams". */
-static bool has_block_option(fk_bytes args)
-{
-    while (args.len) {
-        fk_bytes word = frame_next(&args);
-
-        if (fk_equal_nocase(word, FK_LIT("block")))
-            return true;
-        if (fk_equal_nocase(word, FK_LIT("streams")))
-            break;
-        if (fk_equal_nocase(word, FK_LIT("group"))) {
-            frame_next(&args);
-            frame_next(&args);
-        }
-    }
-    return false;
-}
-
-bool rules_would_block(const struct command *command, fk_bytes args)
-{
-    if (command->kind != COMMAND_BLOCKING)
-        return false;
-    return strncmp(command->name, "xread", strlen("xread")) != 0 || has_block_option(args);
 }

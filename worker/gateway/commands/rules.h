@@ -61,7 +61,4 @@ void rules_classify(struct command *command, fk_bytes flags, fk_option_list allo
 /* Whether --allow can take this name: nothing lifts the refusal of what changes the link. */
 bool rules_can_allow(const char *name);
 
-/* Whether the command would block, given these arguments in RESP. */
-bool rules_would_block(const struct command *command, fk_bytes args);
-
 #endif

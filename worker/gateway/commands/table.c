@@ -188,7 +188,7 @@ const struct command *table_find(struct table *table, const struct frame *frame)
     fk_bytes args = frame->args;
     size_t len = frame->name.len;
     name[len++] = '|';
-    bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next(&args));
+    bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next_keyword(&args));
     const struct command *subcommand = fits ? find(table, name) : NULL;
     return subcommand ? subcommand : command;
 }

@@ -63,3 +63,12 @@ struct frame frame_open(fk_bytes command)
 
     return (struct frame){ .count = count, .name = name, .args = command };
 }
+
+fk_bytes frame_next_keyword(fk_bytes *args)
+{
+    fk_bytes word = frame_next(args);
+    fk_bytes keyword;
+
+    fk_split(&word, '\0', &keyword);
+    return keyword;
+}

@@ -30,4 +30,7 @@ static inline fk_bytes frame_next(fk_bytes *args)
     return fk_resp_next(args).text;
 }
 
+/* The same for a subcommand or an option, which Redis compares only as far as its first NUL. */
+fk_bytes frame_next_keyword(fk_bytes *args);
+
 #endif
