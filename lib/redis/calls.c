@@ -30,7 +30,8 @@ static void call_back_first(fk__calls *calls, int err, fk_bytes reply)
         calls->first = call->next;
         fk_free(call);
     }
-    done(arg, err, reply);
+    if (done)
+        done(arg, err, reply);
 }
 
 void fk__calls_answer(fk__calls *calls, int err, fk_bytes reply)

@@ -79,8 +79,9 @@ typedef void fk_redis_frame_fn(void *arg, int err, fk_bytes reply);
 
 /*
  * Sends `count` commands, already in RESP and lent, with no other caller's between them. `done` is
- * called exactly `count` times, in order. They are not checked: a wrong count or an empty command
- * would give callers each other's replies. Returns 0, -EINVAL if there are none, or -ENOMEM.
+ * called exactly `count` times, in order, unless it is NULL. They are not checked: a wrong count or
+ * an empty command would give callers each other's replies. Returns 0, -EINVAL if there are none,
+ * or -ENOMEM.
  */
 int fk_redis_send(fk_redis *redis, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                   size_t count);

@@ -69,7 +69,8 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     }
     if (is_last)
         fk_free(arg);
-    call.done(call.arg, err, reply);
+    if (call.done)
+        call.done(call.arg, err, reply);
     node->calls -= is_last;
 }
 

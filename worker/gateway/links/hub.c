@@ -82,13 +82,6 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     free_if_unused(topic);
 }
 
-static void ignore_answer(void *arg, int err, fk_bytes reply)
-{
-    (void)arg;
-    (void)err;
-    (void)reply;
-}
-
 static bool tell_redis(struct topic *topic, const char *verb, fk_redis_frame_fn *done)
 {
     fk_redis *redis = topic->hub->redis;
@@ -241,7 +234,7 @@ static void keep_up(void *arg)
     else
         locate(hub);
     if (hub->redis)
-        fk_redis_send(hub->redis, ignore_answer, NULL, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
+        fk_redis_send(hub->redis, NULL, NULL, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
     if (!fk_timer_is_pending(&hub->upkeep))
         fk_timer_start(hub->backend->loop, &hub->upkeep, hub->up ? PING_INTERVAL : REPAIR_INTERVAL);
 }
@@ -291,7 +284,7 @@ void hub_unsubscribe(struct subscription *subscription)
     LIST_REMOVE(subscription, among_topic);
     if (!LIST_EMPTY(&topic->subscriptions))
         return;
-    tell_redis(topic, topic->is_pattern ? "PUNSUBSCRIBE" : "UNSUBSCRIBE", ignore_answer);
+    tell_redis(topic, topic->is_pattern ? "PUNSUBSCRIBE" : "UNSUBSCRIBE", NULL);
     tdelete(topic, &topic->hub->topics, compare);
     free_if_unused(topic);
 }

@@ -155,17 +155,10 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     wait->done(wait->arg, NULL, reply);
 }
 
-static void ignore_reply(void *arg, int err, fk_bytes reply)
-{
-    (void)arg;
-    (void)err;
-    (void)reply;
-}
-
 /* After an ASK, each command for the slot needs an ASKING of its own. */
 static bool ask_if_told(struct wait *wait)
 {
-    return !wait->asking || send_one(wait, ignore_reply, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
+    return !wait->asking || send_one(wait, NULL, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
 }
 
 static void block(struct wait *wait)
@@ -312,8 +305,7 @@ static void unblock(void *arg)
     fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
                         3);
     if (!command.failed)
-        backend_send_to(backend_of(wait), wait->link->url, ignore_reply, NULL,
-                        fk_buf_bytes(&command), 1);
+        backend_send_to(backend_of(wait), wait->link->url, NULL, NULL, fk_buf_bytes(&command), 1);
     fk_buf_clear(&command);
     wait->unblocked = true;
 }
