@@ -152,3 +152,28 @@ def test_stopping_lets_it_finish_and_then_ends_it_like_a_timeout(start_gateway, 
     for client in (lucky, unlucky, idle):
         client.connection.close()
     assert gateway.wait() == 0
+
+
+def test_stopping_gives_a_whole_pipeline_one_grace(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--drain-timeout", "6s")
+    client = GatewayClient(gateway)
+    begin(client, redis, [["BLPOP", "list", 0]] * 4, "/pipeline")
+    gateway.signal(signal.SIGTERM)
+    assert json_of(client.connection.response()) == [{"result": None}] * 4
+    client.connection.close()
+    assert gateway.wait() == 0
+
+
+@pytest.mark.parametrize("rule, number", [("-@admin", signal.SIGHUP), ("-client", signal.SIGTERM)])
+def test_what_redis_will_not_unblock_is_still_answered(start_gateway, redis, rule, number):
+    """The SDK would send the INCR again if the connection were dropped."""
+    redis.call("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all", rule)
+    gateway = start_gateway(f"redis://app:secret@{redis.address}", "--drain-timeout", "4s")
+    client = GatewayClient(gateway)
+    begin(client, redis, [["INCR", "n"], ["BLPOP", "list", 0]], "/pipeline")
+    gateway.signal(number)
+    first, second = json_of(client.connection.response())
+    assert first == {"result": 1} and "no longer blocks" in second["error"]
+    client.connection.close()
+    if number == signal.SIGTERM:
+        assert gateway.wait() == 0

@@ -298,7 +298,7 @@ static void review_wait(struct job *job)
         refuse(&why, 400, "the client closed its side, so the command no longer blocks");
         end_wait(job, &why, FK_LIT(""));
     } else if (lane->draining) {
-        wait_end_within(job->wait, job->grant->links->grace);
+        wait_wind_down(job->wait);
     }
 }
 

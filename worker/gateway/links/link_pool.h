@@ -19,8 +19,9 @@ struct link {
 struct link_pool {
     struct backend *backend;
     int limit;
-    fk_time grace; /* how long a command may go on blocking in a drain */
-    int count;     /* borrowed and idle */
+    fk_time grace;     /* how long commands may go on blocking in a drain */
+    fk_time grace_end; /* 0 until a drain meets one */
+    int count;         /* borrowed and idle */
     LIST_HEAD(, link) idle;
 };
 

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #define UNBLOCK_INTERVAL FK_MS(50)
 #define RETRY_PAUSE FK_MS(20)
@@ -292,13 +293,27 @@ static void on_timer(void *arg)
         wait->done(wait->arg, &why, FK_LIT(""));
 }
 
+/* The Redis user may not unblock, it seems, and the end of the drain would drop the client. */
+static bool is_overdue(const struct wait *wait)
+{
+    const struct link_pool *pool = wait->pool;
+
+    return wait->ending && fk_loop_now(pool->backend->loop) - pool->grace_end >= pool->grace;
+}
+
 /* It repeats, since it may reach Redis before the command does. */
 static void unblock(void *arg)
 {
     struct wait *wait = arg;
     char id[sizeof "-9223372036854775808"];
     fk_buf command = { 0 };
+    struct refusal why;
 
+    if (is_overdue(wait)) {
+        refuse(&why, 503, "the server is stopping; the command no longer blocks");
+        wait->done(wait->arg, &why, FK_LIT(""));
+        return;
+    }
     if (wait->client_id <= 0)
         return;
     snprintf(id, sizeof id, "%" PRId64, wait->client_id);
@@ -336,11 +351,17 @@ struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until,
     return wait;
 }
 
-void wait_end_within(struct wait *wait, fk_time delay)
+void wait_wind_down(struct wait *wait)
 {
-    if (!wait->ending)
-        fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, delay,
-                                   UNBLOCK_INTERVAL);
+    struct link_pool *pool = wait->pool;
+    fk_loop *loop = pool->backend->loop;
+
+    if (!pool->grace_end)
+        pool->grace_end = fk_time_after(fk_loop_now(loop), pool->grace);
+    if (!wait->ending) {
+        fk_time left = pool->grace_end - fk_loop_now(loop);
+        fk_timer_start_fixed_delay(loop, &wait->unblocker, MAX(left, 0), UNBLOCK_INTERVAL);
+    }
     wait->ending = true;
 }
 

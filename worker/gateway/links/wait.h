@@ -19,8 +19,11 @@ struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until,
 /* Ends the command at once if it has not ended. `done` is not called. */
 void wait_free(struct wait *wait);
 
-/* Has the command end as if its timeout had come, if it still blocks after `delay`. */
-void wait_end_within(struct wait *wait, fk_time delay);
+/*
+ * For a drain: has the command end as if its timeout had come, once the pool's grace is over. If
+ * Redis will not have that, it fails after as long again.
+ */
+void wait_wind_down(struct wait *wait);
 
 /*
  * Works towards taking the command back from Redis, and is to be called until it is no longer
