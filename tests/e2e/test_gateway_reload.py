@@ -60,6 +60,16 @@ def test_streams_lose_and_repeat_nothing(start_gateway, redis):
     wait_until(lambda: redis.call("PUBSUB", "CHANNELS") == [b"c"], "fyke's own channels to go")
 
 
+def test_successor_subscribes_for_the_stream_before_it_does_for_the_marker(gateway, redis):
+    stream = EventStream(gateway, "/psubscribe/*")
+    stream.next()
+    redis.call("CONFIG", "SET", "slowlog-log-slower-than", 0)
+    reload(gateway)
+    names = [entry[3][0] for entry in reversed(redis.call("SLOWLOG", "GET", -1))]
+    subscribing = [name for name in names if name in (b"SUBSCRIBE", b"PSUBSCRIBE")]
+    assert subscribing == [b"SUBSCRIBE", b"PSUBSCRIBE", b"SUBSCRIBE"]  # the first is the old one's
+
+
 def test_stream_whose_marker_is_forbidden_moves_with_an_error_event(start_gateway, redis):
     redis.call("ACL", "SETUSER", "app", "on", ">secret", "+@all", "&c")
     gateway = start_gateway(f"redis://app:secret@{redis.address}")

@@ -17,6 +17,13 @@ struct topic {
     char text[];
 };
 
+static bool is_private(fk_bytes channel)
+{
+    fk_bytes prefix = FK_LIT(PRIVATE_CHANNEL);
+
+    return channel.len >= prefix.len && fk_equal(fk_slice(channel, 0, prefix.len), prefix);
+}
+
 static int compare(const void *left, const void *right)
 {
     const struct topic *a = left, *b = right;
@@ -126,21 +133,30 @@ static void for_each_topic(const struct hub *hub, visit_fn *visit)
     twalk_r(hub->topics, visit_node, &visit);
 }
 
+static void ask_unless_private(struct topic *topic)
+{
+    if (!is_private(topic->name))
+        ask(topic);
+}
+
+/* A relay takes the confirmation of its channel for that of its stream's, so it comes last. */
+static void ask_for_all(const struct hub *hub)
+{
+    for_each_topic(hub, ask_unless_private);
+    for_each_topic(hub, ask);
+}
+
 static void on_link(void *arg, bool up)
 {
     struct hub *hub = arg;
 
     hub->up = up;
-    for_each_topic(hub, up ? ask : forget_confirmation);
-    if (!up)
+    if (up) {
+        ask_for_all(hub);
+    } else {
+        for_each_topic(hub, forget_confirmation);
         repair_soon(hub);
-}
-
-static bool is_private(fk_bytes channel)
-{
-    fk_bytes prefix = FK_LIT(PRIVATE_CHANNEL);
-
-    return channel.len >= prefix.len && fk_equal(fk_slice(channel, 0, prefix.len), prefix);
+    }
 }
 
 static void on_message(void *arg, fk_bytes frame)
@@ -193,7 +209,7 @@ static bool open_link(struct hub *hub)
     memcpy(hub->url, url, sizeof url);
     if (fk_redis_open(&hub->redis, hub->backend->loop, &options) < 0)
         return refuse_for_memory(&hub->obstacle);
-    for_each_topic(hub, ask);
+    ask_for_all(hub);
     return true;
 }
 
@@ -230,7 +246,7 @@ static void keep_up(void *arg)
         return;
     }
     if (hub->up)
-        for_each_topic(hub, ask);
+        ask_for_all(hub);
     else
         locate(hub);
     if (hub->redis)
