@@ -114,6 +114,11 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     count_reply(job);
 }
 
+static bool has_each_reply(const struct job *job, fk_resp_item exec_reply)
+{
+    return exec_reply.kind == FK_RESP_ARRAY && (size_t)exec_reply.number == job->round_size - 2;
+}
+
 /* The first failure settles the answer: EXEC's own error would not name the cause. */
 static void on_transaction_reply(void *arg, int err, fk_bytes reply)
 {
@@ -132,6 +137,9 @@ static void on_transaction_reply(void *arg, int err, fk_bytes reply)
                (int)item.text.len, item.text.ptr);
         answer_refuse(&job->answer, &why);
         backend_doubt(job->grant->backend);
+    } else if (job->in_flight == 1 && !has_each_reply(job, item)) {
+        refuse(&why, 503, "Redis's reply to EXEC could not be read; the commands may have run");
+        answer_refuse(&job->answer, &why);
     } else if (job->in_flight == 1) {
         while (reply.len)
             add_reply(job, fk_resp_next_value(&reply));

@@ -46,10 +46,8 @@ static bool has_failed(struct tracker *tracker, int err, fk_bytes reply)
 {
     fk_resp_item item = fk_resp_next(&reply);
     bool is_refusal = !err && item.kind == FK_RESP_ERROR;
-    bool is_lasting = is_refusal && (strncmp(item.text.ptr, "ERR", 3) == 0 ||
-                                     strncmp(item.text.ptr, "NOPERM", 6) == 0);
 
-    if (is_lasting)
+    if (is_refusal && refusal_is_lasting(item.text))
         give_up(tracker, "Redis refuses to track keys: ", item.text);
     else if (is_refusal || (err && err != -ECANCELED))
         close_link(tracker);

@@ -84,7 +84,8 @@ static void learn_table(struct backend *backend, fk_bytes reply)
         table_free(backend->table);
         backend->table = table;
     } else if (item.kind == FK_RESP_ERROR) {
-        refuse(obstacle, 503, "Redis refused COMMAND, and its user needs +command: %.*s",
+        refuse(obstacle, 503, "Redis refused COMMAND%s: %.*s",
+               refusal_is_lasting(item.text) ? ", and its user needs +command" : "",
                (int)item.text.len, item.text.ptr);
     } else {
         refuse(obstacle, 503, "Redis's reply to COMMAND could not be read");
@@ -92,6 +93,12 @@ static void learn_table(struct backend *backend, fk_bytes reply)
     /* A cluster has links of its own. This one first serves those who wait on it. */
     if (table && backend->cluster && backend->redis)
         fk_redis_send(backend->redis, on_last_reply, backend, ping, 1);
+}
+
+/* Redis checks the user's rights before it minds a script that is running. */
+static bool shows_transactions_work(fk_bytes exec_reply)
+{
+    return exec_reply.ptr[0] == '*' || memmem(exec_reply.ptr, exec_reply.len, "BUSY", 4);
 }
 
 static void on_answer(void *arg, int err, fk_bytes reply)
@@ -102,7 +109,7 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     if (err)
         return;
     if (question == ANSWER_EXEC)
-        backend->can_transact = reply.ptr[0] == '*';
+        backend->can_transact = shows_transactions_work(reply);
     else if (question == ANSWER_HELLO)
         backend->is_cluster_node =
             fk_equal(table_lookup(reply, "mode"), FK_LIT("$7\r\ncluster\r\n"));

@@ -63,6 +63,17 @@ static void report_failure(const struct topic *topic, const struct refusal *why)
         subscription->events->on_failed(subscription, why);
 }
 
+static void explain(const struct hub *hub, int err, fk_resp_item reply, struct refusal *why)
+{
+    if (err == -ENOTCONN)
+        refuse(why, 503, "Redis is unreachable: %s", fk_redis_problem(hub->redis));
+    else if (reply.kind != FK_RESP_ERROR)
+        refuse(why, err == -ETIMEDOUT ? 504 : 503, "Redis did not confirm the subscription");
+    else
+        refuse(why, refusal_is_lasting(reply.text) ? 400 : 503, "%.*s", (int)reply.text.len,
+               reply.text.ptr);
+}
+
 static void on_answer(void *arg, int err, fk_bytes reply)
 {
     struct topic *topic = arg;
@@ -71,21 +82,16 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     struct refusal why;
 
     topic->asking = false;
-    topic->confirmed = !err && item.kind == FK_RESP_ARRAY;
-    if (err == -ENOTCONN)
-        refuse(&why, 503, "Redis is unreachable: %s", fk_redis_problem(topic->hub->redis));
-    else if (err)
-        refuse(&why, err == -ETIMEDOUT ? 504 : 503, "Redis did not confirm the subscription");
-    else
-        refuse(&why, 400, "%.*s", (int)item.text.len, item.text.len ? item.text.ptr : "");
-
-    if (topic->confirmed)
+    topic->confirmed = item.kind == FK_RESP_ARRAY;
+    if (topic->confirmed) {
         LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
             subscription->events->on_confirmed(subscription);
-    else
+    } else {
+        explain(topic->hub, err, item, &why);
         report_failure(topic, &why);
-    if (err)
-        repair_soon(topic->hub);
+        if (why.status >= 500)
+            repair_soon(topic->hub);
+    }
     free_if_unused(topic);
 }
 

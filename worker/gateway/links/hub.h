@@ -32,7 +32,7 @@ struct subscription;
 struct subscription_events {
     /* Redis has confirmed it. If not for the first time, messages may have been missed. */
     void (*on_confirmed)(struct subscription *);
-    /* Redis has refused it, with a status of 4xx; or has not answered, and will be asked again. */
+    /* Redis has refused it, with a status of 4xx; or cannot say now, and will be asked again. */
     void (*on_failed)(struct subscription *, const struct refusal *why);
     void (*on_message)(struct subscription *, struct message *);
 };

@@ -18,3 +18,11 @@ bool refuse_for_memory(struct refusal *refusal)
 {
     return refuse(refusal, 503, "the server has no memory for this request now");
 }
+
+bool refusal_is_lasting(fk_bytes error)
+{
+    fk_bytes code;
+
+    fk_split(&error, ' ', &code);
+    return fk_equal(code, FK_LIT("ERR")) || fk_equal(code, FK_LIT("NOPERM"));
+}

@@ -2,6 +2,8 @@
 #ifndef WORKER_GATEWAY_PROTOCOL_REFUSAL_H
 #define WORKER_GATEWAY_PROTOCOL_REFUSAL_H
 
+#include <fyke/bytes.h>
+
 #include <stdbool.h>
 
 struct refusal {
@@ -15,5 +17,8 @@ bool refuse(struct refusal *refusal, int status, const char *format, ...)
 
 /* The same, for a request that does not fit in the worker's memory. */
 bool refuse_for_memory(struct refusal *refusal);
+
+/* Whether Redis would give this error again, unlike BUSY or LOADING. */
+bool refusal_is_lasting(fk_bytes error);
 
 #endif
