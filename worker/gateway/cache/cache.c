@@ -1,6 +1,7 @@
 #include "worker/gateway/cache/cache.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 enum { MAX_FILLS = 256, TTL_NONE = -1, TTL_NO_KEY = -2, TTL_UNKNOWN = -3 };
 
@@ -91,12 +92,12 @@ static void add(const struct round *round, const struct fill *fill, fk_bytes key
 {
     bool is_string = value.len > 0 && value.ptr[0] == '$';
     bool exists = is_string && value.ptr[1] != '-';
-    bool expires = fill->ttl >= 0 && fill->ttl < SHELF_LIFE / FK_MS(1);
+    fk_time life = fill->ttl < 0 ? SHELF_LIFE : FK_MS(MIN(fill->ttl, SHELF_LIFE / FK_MS(1)) - 1);
 
     if (!is_string || fill->ttl == TTL_UNKNOWN || exists == (fill->ttl == TTL_NO_KEY))
         return;
     store_add(round->tracker->store, &round->tracker->source, key, fill->stamp, value,
-              expires ? round->sent_at + FK_MS(fill->ttl - 1) : FK_NEVER);
+              round->sent_at + life);
 }
 
 static void add_values(struct round *round, fk_bytes keys, fk_bytes values)

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #define UPKEEP_INTERVAL FK_MS(250)
 
@@ -201,7 +200,7 @@ void store_add(struct store *store, const struct source *source, fk_bytes key, u
                fk_bytes value, fk_time expiry)
 {
     fk_loop *loop = store->shelf.loop;
-    struct entry entry = { *source, stamp, MIN(expiry, fk_loop_now(loop) + SHELF_LIFE), key.len };
+    struct entry entry = { *source, stamp, expiry, key.len };
     struct place place = place_of(store, source, key);
     size_t size = sizeof entry + key.len + value.len;
     fk_buf export = { 0 };
