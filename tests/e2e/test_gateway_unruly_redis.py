@@ -175,6 +175,12 @@ def test_odd_map_of_slots_gives_errors_and_no_crash(start, unruly, reply):
         error_of(client.get(target), 503)
 
 
+def test_table_of_commands_that_never_fits_in_memory_is_a_503(start, unruly):
+    unruly.repeats_lies = True
+    unruly.misanswer("COMMAND", b"$20000000\r\n" + bytes(20_000_000) + b"\r\n")
+    assert "memory" in error_of(GatewayClient(start("--memory", "16M")).get("/ping"), 503)
+
+
 def test_busy_script_does_not_end_a_stream(start, unruly, redis):
     stream = subscribed(start(), "c")
     unruly.misanswer("SUBSCRIBE", b"-" + BUSY)

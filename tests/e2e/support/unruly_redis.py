@@ -16,6 +16,7 @@ class UnrulyRedis:
         self._redis = redis
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._lies: dict[bytes, tuple[bytes, bool]] = {}
+        self.repeats_lies = False
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -24,7 +25,7 @@ class UnrulyRedis:
         self._listener.close()
 
     def misanswer(self, word: str, reply: bytes, hang_up: bool = False) -> None:
-        """For the next such command alone."""
+        """For the next such command alone, unless `repeats_lies` is set."""
         self._lies[word.encode()] = reply, hang_up
 
     @property
@@ -56,8 +57,8 @@ class UnrulyRedis:
         """One at a time, so that a lie takes its place among the true replies."""
         with near.makefile("rb") as commands:
             while (command := _read_value(commands)) and turn.acquire():
-                words = command.split(b"\r\n")
-                lie = next(filter(None, (self._lies.pop(word, None) for word in words)), None)
+                find = self._lies.get if self.repeats_lies else self._lies.pop
+                lie = next(filter(None, (find(word, None) for word in command.split())), None)
                 if not lie:
                     far.sendall(command)
                     continue

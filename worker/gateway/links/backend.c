@@ -106,6 +106,8 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     struct backend *backend = arg;
     int question = --backend->answers_due;
 
+    if (err == -ENOMEM && !backend->table)
+        refuse_for_memory(&backend->obstacle);
     if (err)
         return;
     if (question == ANSWER_EXEC)
