@@ -5,7 +5,7 @@ from typing import Literal
 
 import loads
 import servers
-from measures import Broadcast, Cpu, IdleMemory, Measure, Replacement, SelfTimed
+from measures import Broadcast, Cpu, IdleMemory, IdleSubscribers, Measure, Replacement, SelfTimed
 from servers import JAVA, PEERS, PROGRAMS
 
 
@@ -63,6 +63,11 @@ COMPARISONS = {
         **under(GET, {"fyke": servers.gateway(), "floor": servers.GATEWAY_FLOOR}),
         "webdis": Cpu(servers.WEBDIS, loads.webdis_get(connections=256, size=100)),
     }),
+    "cache": Comparison("A cache hit of 100 B, 256 connections", "µs", "request", {
+        "hello": Cpu(servers.HELLO, loads.hello(connections=256)),
+        "cache hit": Cpu(servers.gateway("--cache", "key"), GET),
+        "no cache": Cpu(servers.gateway(), GET),
+    }),
     "batch": Comparison("/pipeline of 100 base64 GETs of 100 B, 16 connections", "ns", "command", {
         "fyke": Cpu(servers.gateway(), PIPELINE),
         "Redis behind it": Cpu(servers.gateway(), PIPELINE, of="redis"),
@@ -79,6 +84,10 @@ COMPARISONS = {
     "idle": Comparison("Memory of 10,000 idle HTTP connections", "B", "connection", {
         name: IdleMemory(program, loads.hello(connections=10_000))
         for name, program in {"fyke": servers.HELLO, **HTTP_PEERS}.items()
+    }),
+    "subscribers": Comparison("Memory of 10,000 idle subscribers of a channel", "B", "subscriber", {
+        "1 worker": IdleSubscribers(servers.gateway(workers=1), count=10_000),
+        "2 workers": IdleSubscribers(servers.gateway(workers=2), count=10_000),
     }),
     "broadcast": Comparison("Live buffers for 1 MiB to 1,000 members", "B", "broadcast", {
         "4 workers": Broadcast(servers.herald(workers=4), members=1_000, size=2**20),

@@ -85,6 +85,38 @@ class IdleMemory:
 
 
 @dataclass(frozen=True)
+class IdleSubscribers:
+    """How much a new gateway grows for each stream of one channel, once it has had a message."""
+
+    program: Program
+    count: int
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        yield lambda: self._sample(setting.redis)
+
+    def _sample(self, redis: RedisServer) -> Sample:
+        request = format_request("GET", "/subscribe/news", headers=loads.AUTHORIZATION)
+        with servers.start(self.program, redis) as server, contextlib.ExitStack() as stack:
+
+            def subscribe() -> HttpConnection:
+                stream = stack.enter_context(HttpConnection(f"127.0.0.1:{server.port}"))
+                stream.send(request)
+                assert stream.head().status == 200
+                assert stream.chunk() == b"data: subscribe,news,1\n\n"
+                return stream
+
+            streams = [subscribe() for _ in range(4 * self.program.workers)]
+            before = machine.memory_bytes(server.pids)
+            streams += [subscribe() for _ in range(self.count)]
+            links = redis.call("PUBLISH", "news", "hello")
+            assert links == self.program.workers, f"{links} links are subscribed"
+            assert all(stream.chunk() == b"data: message,news,hello\n\n" for stream in streams)
+            after = machine.memory_bytes(server.pids)
+        return Sample((after - before) / self.count, after)
+
+
+@dataclass(frozen=True)
 class SelfTimed:
     """A program that prints its own CPU seconds per unit of work."""
 
@@ -153,4 +185,4 @@ class Broadcast:
         return sample
 
 
-Measure = Broadcast | Cpu | IdleMemory | SelfTimed | Replacement
+Measure = Broadcast | Cpu | IdleMemory | IdleSubscribers | SelfTimed | Replacement

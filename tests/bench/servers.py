@@ -54,8 +54,8 @@ def fyke(*command: str | Path, workers: int = 1) -> Program:
     return Program((*command, *options), workers=workers)
 
 
-def gateway(workers: int = 1) -> Program:
-    options = ("--redis", "redis://127.0.0.1:$redis_port", "--token", TOKEN)
+def gateway(*more: str, workers: int = 1) -> Program:
+    options = ("--redis", "redis://127.0.0.1:$redis_port", "--token", TOKEN, *more)
     return fyke(BUILD / "fyke", "serve", *options, workers=workers)
 
 
