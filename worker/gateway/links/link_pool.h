@@ -19,9 +19,10 @@ struct link {
 struct link_pool {
     struct backend *backend;
     int limit;
-    fk_time grace;     /* how long commands may go on blocking in a drain */
-    fk_time grace_end; /* 0 until a drain meets one */
-    int count;         /* borrowed and idle */
+    fk_time grace;       /* how long commands may go on blocking in a drain */
+    fk_time grace_end;   /* 0 until a drain meets one */
+    int count;           /* borrowed and idle */
+    bool cannot_unblock; /* Redis refused the last CLIENT UNBLOCK */
     LIST_HEAD(, link) idle;
 };
 

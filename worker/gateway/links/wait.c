@@ -293,12 +293,21 @@ static void on_timer(void *arg)
         wait->done(wait->arg, &why, FK_LIT(""));
 }
 
-/* The Redis user may not unblock, it seems, and the end of the drain would drop the client. */
+/* Unblocking has not worked, and the end of the drain would drop the client. */
 static bool is_overdue(const struct wait *wait)
 {
     const struct link_pool *pool = wait->pool;
 
     return wait->ending && fk_loop_now(pool->backend->loop) - pool->grace_end >= pool->grace;
+}
+
+/* The wait may be gone by now. */
+static void on_unblocked(void *arg, int err, fk_bytes reply)
+{
+    struct link_pool *pool = arg;
+    fk_resp_item item = fk_resp_next(&reply);
+
+    pool->cannot_unblock = !err && item.kind == FK_RESP_ERROR && refusal_is_lasting(item.text);
 }
 
 /* It repeats, since it may reach Redis before the command does. */
@@ -314,13 +323,18 @@ static void unblock(void *arg)
         wait->done(wait->arg, &why, FK_LIT(""));
         return;
     }
+    if (wait->pool->cannot_unblock && !wait->ending) {
+        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+        return;
+    }
     if (wait->client_id <= 0)
         return;
     snprintf(id, sizeof id, "%" PRId64, wait->client_id);
     fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
                         3);
     if (!command.failed)
-        backend_send_to(backend_of(wait), wait->link->url, NULL, NULL, fk_buf_bytes(&command), 1);
+        backend_send_to(backend_of(wait), wait->link->url, on_unblocked, wait->pool,
+                        fk_buf_bytes(&command), 1);
     fk_buf_clear(&command);
     wait->unblocked = true;
 }
@@ -371,7 +385,7 @@ int wait_suspend(struct wait *wait, fk_bytes *command, fk_time *until)
     *until = wait->until;
     if (wait->suspended)
         return 0;
-    if (wait->client_id < 0 || !blocking_is_known(*command))
+    if (wait->client_id < 0 || wait->pool->cannot_unblock || !blocking_is_known(*command))
         return -ENOTSUP;
     if (!fk_timer_is_pending(&wait->unblocker))
         fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, 0, UNBLOCK_INTERVAL);
