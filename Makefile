@@ -1,5 +1,5 @@
 # make            the fyke command, the libraries and the examples
-# make run        the command, then `fyke serve $(ARGS)`
+# make run        the command, then `fyke serve $(ARGS)` with the dashboard on
 # make install    the command, libraries and headers, under $(DESTDIR)$(PREFIX); make uninstall
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -33,7 +33,7 @@ REDIS_SOURCES   := $(wildcard lib/redis/*.c)
 GATEWAY_SOURCES := $(wildcard worker/gateway/*.c worker/gateway/*/*.c)
 CLI_SOURCES     := $(wildcard master/cli/*.c)
 CORE_SOURCES    := $(filter-out $(REDIS_SOURCES) $(CLI_SOURCES), \
-                       $(wildcard shm/*.c lib/*/*.c worker/*.c master/*.c master/*/*.c))
+                       $(wildcard shm/*.c lib/*/*.c worker/*.c worker/admin/*.c master/*.c master/*/*.c))
 
 objects     = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 pic_objects = $(patsubst %.c,$(BUILD)/pic/%.o,$(1))
@@ -65,6 +65,10 @@ endif
 
 all: $(BUILD)/fyke $(EXAMPLES) $(SHARED)
 
+# A server on another address gets a free port for its dashboard. A configuration file has its say.
+ifeq ($(FYKE_CONFIG)$(findstring --config,$(ARGS)),)
+run: export FYKE_ADMIN ?= 127.0.0.1:$(if $(FYKE_LISTEN)$(findstring --listen,$(ARGS)),0,8078)
+endif
 run: $(BUILD)/fyke
 	exec $< serve $(ARGS)
 
@@ -126,6 +130,11 @@ $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 # web-chat has the assembler include its page, which the compiler's dependencies leave out.
 $(BUILD)/obj/docs/examples/web-chat.o: docs/examples/web-chat.html
 $(BUILD)/obj/docs/examples/web-chat.o: private COMPILE += -Wa,-Idocs/examples -fno-lto
+
+# So does the dashboard.
+DASHBOARD := $(call objects,worker/admin/dashboard.c) $(call pic_objects,worker/admin/dashboard.c)
+$(DASHBOARD): $(addprefix worker/admin/dashboard.,html css js)
+$(DASHBOARD): private COMPILE += -fno-lto
 
 # The shared libraries have objects of their own, so that programs do not pay for -fPIC.
 

@@ -12,6 +12,11 @@ const fk_address *fk_master_address(const fk_master *master, size_t index)
     return index < master->endpoints.wanted ? &master->endpoints.items[index].deed.address : NULL;
 }
 
+const fk_address *fk_master_admin_address(const fk_master *master)
+{
+    return master->settings.admin ? fk_master_address(master, master->endpoints.wanted - 1) : NULL;
+}
+
 bool fk_master_has_tls(const fk_master *master)
 {
     return master->settings.tls.certificates.count > 0;

@@ -8,6 +8,7 @@
 #include "master/reload.h"
 #include "master/scale.h"
 #include "master/state.h"
+#include "worker/admin/admin.h"
 
 #include <fyke/log.h>
 
@@ -52,6 +53,7 @@ static int open_census(fk_master *master, const fk_server *server)
     int fd = fk__census_open(&master->estate, master->blueprint.name, version_of(server));
     if (fd < 0 && fd != -ECANCELED)
         fk_log(FK_LOG_ERROR, "cannot share the counters: %s", fk__spawn_failure(fd));
+    master->blueprint.census_fd = fd;
     return fd;
 }
 
@@ -63,6 +65,7 @@ static int draw_blueprint(fk_master *master, const fk_server *server)
                              .listener_count = last_id + 1,
                              .on_start = server->on_worker_start,
                              .on_stop = server->on_worker_stop,
+                             .check_health = server->check_health,
                              .arg = server->arg,
                              .drain_timeout = master->settings.drain_timeout };
     if (!master->blueprint.worker.listeners)
@@ -101,10 +104,21 @@ static int resolve_endpoints(fk_master *master, fk_server server)
     return err;
 }
 
+static int resolve_with_admin(fk_master *master, fk_server server)
+{
+    fk_listener *further = fk__admin_join(server.listeners, master->settings.admin);
+    server.listeners = further;
+    int err = further ? resolve_endpoints(master, server) : complain("start the master", -ENOMEM);
+    free(further);
+    if (!err && master->settings.admin)
+        fk__admin_note_address(fk_master_admin_address(master));
+    return err;
+}
+
 static int start(fk_master *master, const fk_server *server)
 {
     char address[FK_ADDRESS_TEXT_SIZE];
-    if (fk__reload_enter_generation(master) < 0 || resolve_endpoints(master, *server) < 0)
+    if (fk__reload_enter_generation(master) < 0 || resolve_with_admin(master, *server) < 0)
         return EXIT_FAILURE;
 
     int err = server->on_configure ? server->on_configure(master, server->arg) : 0;

@@ -27,6 +27,8 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
         { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
           server->listen, .list = &settings->listen, .check = check_address,
           .path = FK_SOCKET_PATH },
+        { "admin", "Serve a dashboard, /status, /metrics and /healthz here, with no password.",
+          "ADDR", .text = &settings->admin, .check = check_address, .path = FK_SOCKET_PATH },
         { "workers", "How many worker processes to run. Default: one for each usable CPU.",
           .integer = &settings->workers, .min = 1, .max = FK__MAX_WORKERS },
         { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",

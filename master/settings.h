@@ -25,6 +25,7 @@ typedef struct {
     fk_time watchdog_timeout;
     fk__logging logging;
     const char *pid_file;
+    const char *admin;
     bool pin_cpus;
     int priority;
     fk__server_tls tls;

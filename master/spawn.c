@@ -1,6 +1,7 @@
 /* From the fork to the worker's own code. */
 #include "master/spawn.h"
 
+#include "master/census.h"
 #include "master/process/machine.h"
 #include "master/process/title.h"
 
@@ -78,13 +79,13 @@ static int fork_worker(fk__blueprint *blueprint, fk__roster *roster, fk__member 
         return err;
 
     fflush(NULL); /* or the child's exit() would write it again */
-    pid_t pid = fork();
+    pid_t pid = fk__census_fork(blueprint->census_fd, member->seat, blueprint->generation);
     if (pid == 0)
         exit(become_worker(blueprint, member->seat,
                            (fk__worker_fds){ control, member->queue.far_end, member->arena_fd,
                                              roster->workers_end, roster->bell }));
     if (pid < 0)
-        return -errno;
+        return pid;
     fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
     return 0;
 }

@@ -12,6 +12,7 @@ typedef struct {
     const char *name;
     const fk__settings *settings;
     uint32_t generation;
+    int census_fd;
     fk__worker_config worker;
     fk__fd_set inherited; /* the application's descriptors; all others are the master's */
 } fk__blueprint;

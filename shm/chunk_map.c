@@ -14,7 +14,7 @@ static uint8_t draw_tile(const fk__place *places, size_t count)
         if (place->state == FK__TAKEN)
             usage += place->chunk ? fk__chunk_usage(place->chunk) : 100;
     }
-    return committed ? (uint8_t)howmany(usage, count) : FK__UNCOMMITTED;
+    return (uint8_t)(committed ? howmany(usage, count) : FK__UNCOMMITTED);
 }
 
 void fk__chunk_map_draw(fk__chunk_map *map, const fk__pool *pool)

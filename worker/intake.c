@@ -120,6 +120,17 @@ static void take_batch(void *arg, unsigned events)
     }
 }
 
+static fk__adoption adoption_for(fk__intake *intake, const fk_listener *listener)
+{
+    bool metered = !listener->unmetered;
+    return (fk__adoption){ .pipeline = listener->pipeline,
+                           .options = listener->socket,
+                           .received = metered ? &fk__standard[FK__RECEIVED_BYTES] : NULL,
+                           .sent = metered ? &fk__standard[FK__SENT_BYTES] : NULL,
+                           .on_closed = metered ? count_client_closed : count_closed,
+                           .arg = intake };
+}
+
 int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_listener *listeners,
                     size_t listener_count)
 {
@@ -133,12 +144,7 @@ int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_liste
     if (!intake->adoptions)
         return -ENOMEM;
     for (size_t i = 0; i < listener_count; i++)
-        intake->adoptions[i] = (fk__adoption){ .pipeline = listeners[i].pipeline,
-                                               .options = listeners[i].socket,
-                                               .received = &fk__standard[FK__RECEIVED_BYTES],
-                                               .sent = &fk__standard[FK__SENT_BYTES],
-                                               .on_closed = count_client_closed,
-                                               .arg = intake };
+        intake->adoptions[i] = adoption_for(intake, &listeners[i]);
     return room_in_descriptors() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }
 

@@ -67,7 +67,7 @@ void fk__vitals_refresh(void)
     report_health(report);
     FK__EACH_METRIC (metric)
         if (metric->sample)
-            fk_gauge_set(metric, metric->sample());
+            fk_gauge_set(metric, metric->sample(metric->arg));
 }
 
 static void await_tick(void)

@@ -6,6 +6,7 @@
 #include "lib/loop/host.h"
 #include "lib/share/sharing.h"
 #include "worker/exodus.h"
+#include "worker/vitals.h"
 
 #include <fyke/log.h>
 
@@ -82,6 +83,7 @@ static void start_drain(struct worker *worker, fk_time timeout)
 {
     worker->deadline = MIN(worker->deadline, fk_time_after(fk_loop_now(worker->loop), timeout));
     fk_timer_start_fixed_delay(worker->loop, &worker->drain_tick, 0, DRAIN_TICK);
+    fk__vitals_note_drain();
 }
 
 /* What has not moved in half the time has the other half to finish in. */
@@ -152,10 +154,12 @@ static int serve(struct worker *worker, int queue)
         fk_log(FK_LOG_ERROR, "a worker cannot take connections: %s", strerror(-err));
 
     fk_timer_start_fixed_delay(worker->loop, &worker->memory_tick, MEMORY_TICK, MEMORY_TICK);
+    fk__vitals_start(worker->loop, worker->config->check_health, worker->config->arg);
     while (err == 0 && !is_finished(worker)) {
         report_room(worker);
         fk_loop_turn(worker->loop, FK_NEVER);
     }
+    fk__vitals_stop();
     fk__exodus_close(&worker->exodus);
     fk__intake_stop(&worker->intake);
     fk_timer_cancel(worker->loop, &worker->memory_tick);

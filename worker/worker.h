@@ -13,6 +13,7 @@ typedef struct {
     size_t listener_count;
     int (*on_start)(fk_loop *loop, void *arg); /* as in fk_server */
     void (*on_stop)(fk_loop *loop, void *arg);
+    const char *(*check_health)(void *arg);
     void *arg;
     fk_time drain_timeout;
 } fk__worker_config;

@@ -85,6 +85,13 @@ static enum http_verdict judge(const struct http_connection *conn, const fk_http
     return switches && (conn->ending || conn->draining) ? HTTP_TOO_LATE_TO_SWITCH : HTTP_VALID;
 }
 
+static void report_status(const fk_ctx *ctx, int status)
+{
+    const fk_http_options *options = fk_config(ctx);
+    if (options && options->on_status && !http_is_interim(status))
+        options->on_status(status ? status : 200);
+}
+
 static void send_response(fk_ctx *ctx, struct http_connection *conn,
                           const fk_http_response *response)
 {
@@ -101,6 +108,7 @@ static void send_response(fk_ctx *ctx, struct http_connection *conn,
         return;
     }
 
+    report_status(ctx, response->status);
     struct http_occasion occasion = occasion_of(conn, conn->oldest);
     if (http_is_interim(response->status)) {
         if (occasion.is_1_0)

@@ -51,7 +51,16 @@ static void print_curl_line(const fk_address *address, const char *url, const ch
     printf(address->any.sa_family == AF_INET6 ? " '%s/ping'\n" : " %s/ping\n", url);
 }
 
-void banner_print(const fk_address *address, bool tls, const char *token, const char *data)
+static void print_admin(const fk_address *address)
+{
+    char text[FK_ADDRESS_TEXT_SIZE];
+
+    printf(address->any.sa_family == AF_UNIX ? "  Admin  %s\n" : "  Admin  http://%s/\n",
+           fk_address_format(address, text));
+}
+
+void banner_print(const fk_address *address, bool tls, const char *token, const char *data,
+                  const fk_address *admin)
 {
     char text[FK_ADDRESS_TEXT_SIZE];
     char url[sizeof "https://" + sizeof text];
@@ -65,6 +74,8 @@ void banner_print(const fk_address *address, bool tls, const char *token, const 
     printf("  Token  %s\n", token ? token : "the one you gave");
     if (data)
         printf("  Data   %s\n", data);
+    if (admin)
+        print_admin(admin);
     putchar('\n');
     print_curl_line(address, is_local ? "http://localhost" : url, token);
     putchar('\n');

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 /* `token` is NULL if the user gave it, and `data` if the user has a Redis. */
-void banner_print(const fk_address *address, bool tls, const char *token, const char *data);
+void banner_print(const fk_address *address, bool tls, const char *token, const char *data,
+                  const fk_address *admin);
 
 #endif

@@ -7,6 +7,7 @@
 #include "master/cli/token_sections.h"
 #include "worker/gateway/handler.h"
 #include "worker/gateway/label.h"
+#include "worker/gateway/meters/meters.h"
 
 /* What the server provides for itself, where the user has not. */
 struct provisions {
@@ -26,8 +27,12 @@ static int on_configure(fk_master *master, void *arg)
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
     settings.http.log_target = log_target;
+    settings.gateway.redis.is_watched = fk_master_admin_address(master) != NULL;
+    settings.http.on_status = meters_count_response;
 
-    int err = settings_check();
+    int err = gateway_register_metrics(&settings.gateway);
+    if (!err)
+        err = settings_check();
     return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
 }
 
@@ -61,7 +66,8 @@ static void on_ready(fk_master *master, void *arg)
     const struct provisions *own = arg;
 
     banner_print(fk_master_address(master, 0), fk_master_has_tls(master),
-                 own->token[0] ? own->token : NULL, own->redis.url[0] ? own->folder.path : NULL);
+                 own->token[0] ? own->token : NULL, own->redis.url[0] ? own->folder.path : NULL,
+                 fk_master_admin_address(master));
 }
 
 static void on_worker_stop(fk_loop *loop, void *arg)
@@ -69,6 +75,12 @@ static void on_worker_stop(fk_loop *loop, void *arg)
     (void)loop;
     (void)arg;
     gateway_stop(&settings.gateway);
+}
+
+static const char *check_health(void *arg)
+{
+    (void)arg;
+    return gateway_check_health(&settings.gateway);
 }
 
 int main(int argc, char **argv)
@@ -95,6 +107,7 @@ int main(int argc, char **argv)
         .on_worker_start = on_worker_start,
         .on_ready = on_ready,
         .on_worker_stop = on_worker_stop,
+        .check_health = check_health,
     };
 
     return fk_serve(argc, argv, &server);

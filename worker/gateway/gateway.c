@@ -1,5 +1,7 @@
 #include "worker/gateway/gateway.h"
 
+#include "worker/gateway/meters/meters.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -93,4 +95,49 @@ void gateway_stop(struct gateway *gateway)
             tracker_stop(&gateway->upstreams[i].tracker);
     }
     store_close(&gateway->store);
+}
+
+const char *gateway_check_health(const struct gateway *gateway)
+{
+    return backend_ailment(gateway->grants[0].backend);
+}
+
+static int64_t count_links(const struct gateway *gateway, bool up)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < gateway->upstream_count; i++)
+        count += backend_count_links(&gateway->upstreams[i].backend, up);
+    return (int64_t)count;
+}
+
+static int64_t count_links_up(void *gateway)
+{
+    return count_links(gateway, true);
+}
+
+static int64_t count_links_down(void *gateway)
+{
+    return count_links(gateway, false);
+}
+
+int gateway_register_metrics(struct gateway *gateway)
+{
+    static fk_metric links[] = {
+        { .name = "fyke_gateway_redis_links",
+          .help = "The workers' shared links to Redis, by their state.",
+          .kind = FK_GAUGE,
+          .label = "state",
+          .value = "up",
+          .sample = count_links_up },
+        { .name = "fyke_gateway_redis_links",
+          .kind = FK_GAUGE,
+          .label = "state",
+          .value = "down",
+          .sample = count_links_down },
+    };
+
+    links[0].arg = links[1].arg = gateway;
+    int err = meters_register();
+    return err ? err : fk_metrics_register(links, 2);
 }

@@ -33,8 +33,14 @@ struct gateway {
     size_t upstream_count;
 };
 
+/* Before the workers start. Returns 0, or -errno having said why. */
+int gateway_register_metrics(struct gateway *gateway);
+
 /* In each worker. Starting returns 0 or -errno. */
 int gateway_start(struct gateway *gateway, fk_loop *loop);
 void gateway_stop(struct gateway *gateway);
+
+/* As fk_server's hook. A token's own Redis has no say: the other tokens can still be served. */
+const char *gateway_check_health(const struct gateway *gateway);
 
 #endif

@@ -5,6 +5,7 @@
 #include "worker/gateway/commands/scripts.h"
 #include "worker/gateway/lane.h"
 #include "worker/gateway/links/wait.h"
+#include "worker/gateway/meters/meters.h"
 #include "worker/gateway/protocol/saved.h"
 
 #include <errno.h>
@@ -22,6 +23,7 @@ struct job {
     struct holder holder;
     struct wait *wait; /* for the next entry, which is consumed when it ends */
     fk_time until;     /* when that entry's timeout ends, if another worker began it */
+    fk_time began;     /* 0 once it has blocked, since that time is the client's own choice */
     size_t in_flight;
     size_t round_size; /* the last round's commands, and the bytes of their replies */
     size_t round_bytes;
@@ -50,6 +52,14 @@ static void wake(struct job *job)
     fk_task_queue(job->grant->backend->loop, &job->holder.wake);
 }
 
+static void note_duration(const struct job *job)
+{
+    fk_time now = fk_loop_now(job->grant->backend->loop);
+
+    if (job->began)
+        fk_histogram_add(&meters[METER_DURATION], (uint64_t)(now - job->began) / 1000);
+}
+
 /* Brings the lane up to date with the job, and ends a job that is done. */
 static void take_stock(struct job *job)
 {
@@ -61,6 +71,7 @@ static void take_stock(struct job *job)
         return;
     fk_task_cancel(&job->holder.wake);
     fk_buf_clear(&job->order.entries);
+    note_duration(job);
     answer_finish(&job->answer);
     fk_free(job);
 }
@@ -266,6 +277,12 @@ static void answer_next(struct job *job, fk_bytes reply)
     answer_add_reply(&job->answer, reply);
 }
 
+static void answer_from_cache(struct job *job, fk_bytes reply)
+{
+    fk_counter_add(&meters[METER_CACHE_HITS], 1);
+    answer_next(job, reply);
+}
+
 static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
 {
     struct job *job = arg;
@@ -278,8 +295,10 @@ static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
     } else {
         answer_next(job, reply);
     }
-    if (job->wait)
+    if (job->wait) {
         wait_free(job->wait);
+        fk_gauge_add(&meters[METER_BLOCKING], -1);
+    }
     job->wait = NULL;
     job->until = 0;
     wake(job);
@@ -290,6 +309,8 @@ static void start_wait(struct job *job)
     struct refusal why;
 
     job->wait = wait_start(job->grant->links, next_entry(job), job->until, end_wait, job);
+    job->began = 0;
+    fk_gauge_add(&meters[METER_BLOCKING], job->wait != NULL);
     if (!job->wait) {
         refuse_for_memory(&why);
         end_wait(job, &why, FK_LIT(""));
@@ -348,7 +369,7 @@ static bool send_commands(struct job *job)
     if (count > 0)
         send_round(job, on_reply, size, count);
     else if (goes_on && route == CACHE)
-        answer_next(job, cached);
+        answer_from_cache(job, cached);
     else if (goes_on && route == OWN_LINK)
         start_wait(job);
     else if (goes_on)
@@ -443,6 +464,7 @@ static bool start(const struct grant *grant, const struct order *order, const st
         .answer = *answer,
         .holder = { .wake = { .run = advance, .arg = job }, .save = save },
         .until = until,
+        .began = fk_loop_now(grant->backend->loop),
         .heard = answer->has_outcomes,
     };
     advance(job);

@@ -2,6 +2,7 @@
 
 #include "worker/gateway/lane.h"
 #include "worker/gateway/links/relay.h"
+#include "worker/gateway/meters/meters.h"
 #include "worker/gateway/protocol/interest.h"
 #include "worker/gateway/protocol/saved.h"
 
@@ -209,6 +210,7 @@ static void destroy(struct stream *stream)
     for (size_t i = 0; i < stream->count; i++)
         hub_unsubscribe(&stream->subscriptions[i]);
     fk_free(stream);
+    fk_gauge_add(&meters[METER_STREAMS], -1);
 }
 
 /* A stream whose client has moved on lives until its relay is done. */
@@ -312,6 +314,7 @@ static struct stream *new_stream(const struct grant *grant, const struct answer 
         .dialect = (uint8_t)interest.dialect,
         .by_pattern = interest.by_pattern,
     };
+    fk_gauge_add(&meters[METER_STREAMS], 1);
     for (size_t i = 0; i < interest.count; i++) {
         if (!subscribe(stream, fk_restore_bytes(&interest.names))) {
             destroy(stream);

@@ -29,6 +29,9 @@ typedef struct {
 
     /* What the access log shows of a request's target, lent. By default its path, with no query. */
     fk_bytes (*log_target)(const fk_http_request *request);
+
+    /* For counting: sees the status of each final response that is sent, the codec's own too. */
+    void (*on_status)(int status);
 } fk_http_options;
 
 /* The codec, named "http". `options` may be NULL, and is not copied. */

@@ -25,6 +25,7 @@ typedef struct {
     const fk_stage *filters;  /* for the listener itself, reading fk_accepted; may be NULL */
     fk_socket_options socket; /* for each connection */
     int backlog;              /* 0 is the system's maximum */
+    bool unmetered;           /* fk_serve() leaves its connections and bytes out of the metrics */
 } fk_listener;
 
 /*

@@ -19,16 +19,17 @@ typedef enum { FK_COUNTER, FK_GAUGE, FK_HISTOGRAM } fk_metric_kind;
 
 /* One series. Set the named fields and zero the rest. */
 typedef struct fk_metric {
-    const char *name; /* as Prometheus has it, such as "shop_orders_total" */
-    const char *help; /* a sentence; of the series that share a name, the first has it */
-    fk_metric_kind kind;
+    const char *name;          /* as Prometheus has it, such as "shop_orders_total" */
+    const char *help;          /* a sentence; of the series that share a name, the first has it */
+    fk_metric_kind kind;       /* a counter by default */
     const char *label, *value; /* tell apart the series that share a name; may both be NULL */
     unsigned decimals;         /* up to 9: with 6, count microseconds and name it "_seconds" */
 
     const uint64_t *bounds; /* a histogram's: the rising upper ends of all buckets but the last */
     size_t bound_count;     /* 1 to 32 */
 
-    int64_t (*sample)(void); /* a gauge's, if any: each worker sets it so, four times a second */
+    int64_t (*sample)(void *arg); /* may set a gauge, in each worker, a few times a second */
+    void *arg;
 
     uint64_t *cells_;
     uint32_t index_;

@@ -82,6 +82,9 @@ int fk_serve(int argc, char **argv, const fk_server *server);
  */
 const fk_address *fk_master_address(const fk_master *master, size_t index);
 
+/* That of --admin, which is the last of those; or NULL. */
+const fk_address *fk_master_admin_address(const fk_master *master);
+
 /* Whether the TCP addresses of the main listener speak TLS. */
 bool fk_master_has_tls(const fk_master *master);
 

@@ -1,5 +1,7 @@
 #include "worker/gateway/cache/cache.h"
 
+#include "worker/gateway/meters/meters.h"
+
 #include <errno.h>
 #include <sys/param.h>
 
@@ -113,11 +115,21 @@ static void add_values(struct round *round, fk_bytes keys, fk_bytes values)
     }
 }
 
+static bool covers_any(const struct store *store, fk_bytes keys)
+{
+    while (keys.len)
+        if (store_covers(store, frame_next(&keys)))
+            return true;
+    return false;
+}
+
 static void settle_next(struct round *round, fk_bytes reply)
 {
     struct frame frame = frame_open(fk_resp_next_value(&round->unanswered));
     enum caching caching = caching_of(round->tracker, &frame);
 
+    if (is_read(caching) && covers_any(round->tracker->store, frame.args))
+        fk_counter_add(&meters[METER_CACHE_MISSES], 1);
     if (is_read(caching))
         add_values(round, frame.args, reply);
     else

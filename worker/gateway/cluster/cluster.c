@@ -130,6 +130,15 @@ enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url
     return redirect;
 }
 
+size_t cluster_count_masters(const struct cluster *cluster, bool live)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < cluster->topology.master_count; i++)
+        count += node_is_live(cluster->topology.masters[i]) == live;
+    return count;
+}
+
 static const struct {
     int err;
     int status;

@@ -40,6 +40,9 @@ int cluster_locate(struct cluster *cluster, struct table *table, fk_bytes comman
                    char url[NODE_URL_SIZE]);
 enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url[NODE_URL_SIZE]);
 
+/* How many masters are live, or how many are not. */
+size_t cluster_count_masters(const struct cluster *cluster, bool live);
+
 /* Puts into words the errors that a single Redis does not have, and -ENOTCONN. */
 void cluster_explain(const struct cluster *cluster, int err, struct refusal *why);
 

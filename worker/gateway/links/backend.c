@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #define DOUBT_INTERVAL FK_SECONDS(5)
+#define PROBE_INTERVAL FK_SECONDS(1)
 
 /*
  * An empty transaction shows whether the Redis user may have one. If MULTI were refused later on,
@@ -37,6 +38,7 @@ static void close_link(struct backend *backend)
 
     backend->redis = NULL;
     fk_redis_close(redis);
+    fk_timer_cancel(backend->loop, &backend->probe);
 }
 
 static void on_last_reply(void *arg, int err, fk_bytes reply)
@@ -135,10 +137,39 @@ static int ask(struct backend *backend)
     return 0;
 }
 
+static void probe_later(struct backend *backend)
+{
+    if (backend->options.is_watched && backend->redis)
+        fk_timer_start(backend->loop, &backend->probe, PROBE_INTERVAL);
+}
+
+static void on_probed(void *arg, int err, fk_bytes reply)
+{
+    struct backend *backend = arg;
+
+    (void)reply;
+    backend->is_silent = err == -ETIMEDOUT;
+    probe_later(backend);
+}
+
+/* A link to a Redis that hangs, or whose host has vanished, stays up until something is sent. */
+static void probe(void *arg)
+{
+    struct backend *backend = arg;
+
+    if (backend->is_linked && fk_redis_send(backend->redis, on_probed, backend, ping, 1) < 0)
+        probe_later(backend);
+}
+
 static void on_link(void *arg, bool up)
 {
-    if (up)
-        ask(arg);
+    struct backend *backend = arg;
+
+    backend->is_linked = up;
+    if (!up)
+        return;
+    ask(backend);
+    probe_later(backend);
 }
 
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options)
@@ -150,7 +181,9 @@ int backend_open(struct backend *backend, fk_loop *loop, const struct backend_op
                                 .arg = backend };
     fk_buf slots = { 0 };
 
-    *backend = (struct backend){ .options = *options, .loop = loop };
+    *backend = (struct backend){ .options = *options,
+                                 .loop = loop,
+                                 .probe = { .run = probe, .arg = backend } };
     if (memo_read(options->memo, options->url, &slots))
         open_cluster(backend, fk_buf_bytes(&slots));
     fk_buf_clear(&slots);
@@ -215,6 +248,21 @@ void backend_doubt(struct backend *backend)
 {
     if (fk_loop_now(backend->loop) - backend->asked_at >= DOUBT_INTERVAL)
         ask(backend);
+}
+
+size_t backend_count_links(const struct backend *backend, bool up)
+{
+    if (backend->cluster)
+        return cluster_count_masters(backend->cluster, up);
+    return (backend->is_linked && !backend->is_silent) == up;
+}
+
+const char *backend_ailment(const struct backend *backend)
+{
+    if (backend_count_links(backend, true) == 0)
+        return "Redis is unreachable";
+    return backend->obstacle.status && !backend->table ? "Redis refuses COMMAND or CLUSTER SLOTS"
+                                                       : NULL;
 }
 
 void backend_explain(const struct backend *backend, int err, struct refusal *why)

@@ -14,6 +14,7 @@ struct backend_options {
     fk_time timeout;
     struct memo *memo;
     fk_option_list allowed; /* administrative commands */
+    bool is_watched;        /* its health is asked for, so it is tried even when it is idle */
 };
 
 /* Others only read the fields. */
@@ -31,6 +32,10 @@ struct backend {
     struct refusal obstacle; /* why there is no table, if its status is not 0 */
     int answers_due;
     fk_time asked_at;
+
+    /* Of a single Redis. */
+    bool is_linked, is_silent;
+    fk_timer probe;
 };
 
 /* Starts to connect. Returns 0 or -errno. */
@@ -68,6 +73,12 @@ enum redirect backend_redirect(struct backend *backend, fk_bytes reply, char url
 
 /* What was learnt may be out of date: asks again, unless that was done a moment ago. */
 void backend_doubt(struct backend *backend);
+
+/* How many of the shared links work, or how many do not: a cluster has one for each master. */
+size_t backend_count_links(const struct backend *backend, bool up);
+
+/* Why it cannot serve requests, in words that anyone may see; or NULL. */
+const char *backend_ailment(const struct backend *backend);
 
 /* Puts an error of any of the above into words. */
 void backend_explain(const struct backend *backend, int err, struct refusal *why);
