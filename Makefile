@@ -4,6 +4,7 @@
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make races      the threaded unit tests under ThreadSanitizer
+# make coverage   the lines that make test does not reach, in $(BUILD)/coverage/report/
 # make model      the sharing protocol, checked by Spin
 # make soak       the long end-to-end tests, which the targets above leave out
 # make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
@@ -85,10 +86,12 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
-	    $(call group,run,run test e2e soak thorough sanitize) \
-	    $(call group,unit,test unit e2e soak thorough sanitize races lint lint-c $(BUILD)/tests/%) \
-	    $(call group,e2e,test e2e soak thorough sanitize $(SDK)) \
+	    $(call group,run,run test e2e soak thorough sanitize coverage) \
+	    $(call group,unit,test unit e2e soak thorough sanitize races coverage lint lint-c \
+	                       $(BUILD)/tests/%) \
+	    $(call group,e2e,test e2e soak thorough sanitize coverage $(SDK)) \
 	    $(call group,thorough,thorough) \
+	    $(call group,coverage,coverage) \
 	    $(call group,model,model) \
 	    $(call group,lint,lint lint-% format) \
 	    $(call group,peers,lint lint-c bench) \

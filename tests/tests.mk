@@ -12,7 +12,7 @@ SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test unit e2e soak thorough sanitize races $(UNIT_LOGS)
+.PHONY: test unit e2e soak thorough sanitize races coverage $(UNIT_LOGS)
 
 test: unit
 soak: MARKS := soak
@@ -33,6 +33,16 @@ sanitize: packages
 
 races: packages
 	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' UNIT='$(THREADED)'
+
+# Only as GNU C does gcc save the counts before an exec. A process that is killed, or that runs as
+# another user, saves none.
+coverage: COVERED = $(BUILD)/coverage
+coverage: packages
+	mkdir -p $(COVERED)/report && find $(COVERED) -name '*.gcda' -delete
+	GCOV_ERROR_FILE=/dev/null $(MAKE) test BUILD=$(COVERED) CFLAGS='-O0 -std=gnu11 --coverage' \
+	    SHARED= MARKS='$(MARKS) and not plain'
+	gcovr $(COVERED)/obj --root . --filter '(shm|lib|worker|master)/' --print-summary \
+	    --txt $(COVERED)/report/lines.txt --html-details $(COVERED)/report/index.html
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
