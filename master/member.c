@@ -43,12 +43,13 @@ static void read_control(void *arg, unsigned events)
     }
 }
 
-/* One at a time, so the socket never fills. */
+/* One at a time, so the socket never fills. No answer is owed to one that could not be sent. */
 static void probe(fk__member *member)
 {
-    if (!member->probed)
-        fk__control_send(member->control.fd, (fk__control){ .type = FK__CONTROL_PROBE });
-    member->probed = true;
+    if (member->probed)
+        return;
+    int err = fk__control_send(member->control.fd, (fk__control){ .type = FK__CONTROL_PROBE });
+    member->probed = !err || err == -EPIPE;
 }
 
 static fk_time heartbeat_interval(const fk__member *member)
@@ -221,8 +222,8 @@ void fk__member_attach(fk__member *member, pid_t pid, fk_time watchdog_timeout)
 void fk__member_check_queue(fk__member *member)
 {
     if (member->queue.stalled && member->available) {
-        member->available = false;
         probe(member);
+        member->available = !member->probed;
     }
 }
 

@@ -153,7 +153,8 @@ size_t fk__queue_take_back(fk__queue *queue, fk__handoff *batch, size_t count)
 size_t fk__queue_take_returns(fk__queue *queue, fk__handoff *batch, size_t count)
 {
     int taken = fk__handoff_receive(queue->near_end.fd, batch, count);
-    queue->returned = taken > 0;
+    /* After a shortage it stays unwatched, and the next dispatch tries again. */
+    queue->returned = taken != -EAGAIN && taken != -EINTR && taken != -EPIPE;
     queue->refusing |= taken == -EPIPE;
     watch(queue);
     return keep_intact(batch, taken);

@@ -8,6 +8,7 @@ SUPPORT    := $(BUILD)/obj/support.a
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
 UNIT_LOGS  := $(patsubst %.c,$(BUILD)/%.log,$(wildcard $(UNIT:%=tests/unit/%.c)))
 FIXTURES   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/e2e/programs/*.c))
+PRELOADS   := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/e2e/preload/*.c))
 SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -17,7 +18,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 test: unit
 soak: MARKS := soak
 thorough: MARKS := thorough
-test e2e soak thorough: all $(FIXTURES) $(SDK)
+test e2e soak thorough: all $(FIXTURES) $(PRELOADS) $(SDK)
 	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
 
 unit: $(UNIT_LOGS)
@@ -53,6 +54,11 @@ $(UNIT_TESTS): WRAP = -Wl,-u,__wrap_malloc $(WRAPPED:%=-Wl,--wrap=%)
 $(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
 	mkdir -p $(@D)
 	$(LINK) $(WRAP) $^ $(LIBS) -lcmocka -o $@
+
+# Without CFLAGS: these run before a sanitizer has started.
+$(PRELOADS): $(BUILD)/%.so: %.c $(BUILD)/flags
+	mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -O2 -g -shared -fPIC $< -o $@
 
 $(SDK): tests/e2e/sdk/package.json tests/e2e/sdk/package-lock.json | packages
 	mkdir -p $(BUILD)/sdk && cp $^ $(BUILD)/sdk

@@ -110,6 +110,8 @@ static void take_batch(void *arg, unsigned events)
     int count = fk__handoff_receive(intake->queue.fd, batch, capacity);
     if (count == -EPIPE)
         fk__intake_stop(intake);
+    else if (count < 0 && count != -EAGAIN && count != -EINTR)
+        wait_for_room(intake);
     for (int i = 0; i < count; i++) {
         int err = adopt(intake, &batch[i]);
         if (err == -EPROTO && batch[i].state_size > 0)

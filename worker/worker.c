@@ -40,19 +40,20 @@ struct worker {
     uint64_t drained;    /* how many of the connections taken have had on_drain */
 };
 
-/* A send fails only if the master is gone, which the end of its stream tells. */
-static void tell(const struct worker *worker, fk__control_type type)
+static int tell(const struct worker *worker, fk__control_type type)
 {
-    fk__control_send(worker->control.fd, (fk__control){ .type = type });
+    return fk__control_send(worker->control.fd, (fk__control){ .type = type });
 }
 
+/* A word that the kernel has no memory for is said again after the next turn. */
 static void report_room(struct worker *worker)
 {
     bool full = worker->intake.full;
-    if (worker->probed || full != worker->said_full)
-        tell(worker, full ? FK__CONTROL_FULL : FK__CONTROL_READY);
+    if (!worker->probed && full == worker->said_full)
+        return;
+    int err = tell(worker, full ? FK__CONTROL_FULL : FK__CONTROL_READY);
     worker->said_full = full;
-    worker->probed = false;
+    worker->probed = err && err != -EPIPE;
 }
 
 /* Timers run after the turn's reads, so what had arrived by fk_loop_now() has been seen. */

@@ -28,9 +28,10 @@ static void watch_unless_paused(fk_ctx *head)
 }
 
 /* The connection stays queued and the listener readable, so only a pause keeps the loop calm. */
-static bool is_shortage(int error)
+static bool will_recur(int error)
 {
-    return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+    bool is_shortage = error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+    return is_shortage || error == EACCES || error == EPERM || error == EINVAL;
 }
 
 /* Returns whether to go on. Any other error is that of one connection, which is gone. */
@@ -41,7 +42,7 @@ static bool accept_one(fk_ctx *head)
     fk_accepted accepted = { .fd = &fd, .peer.len = sizeof accepted.peer.local };
 
     fd = accept4(watch->fd, &accepted.peer.any, &accepted.peer.len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0 && is_shortage(errno)) {
+    if (fd < 0 && will_recur(errno)) {
         fk_log(FK_LOG_WARN, "not accepting for a second: %s", strerror(errno));
         fk_pause(head);
         fk_set_deadline(head, FK_SECONDS(1));
