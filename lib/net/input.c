@@ -30,13 +30,18 @@ static ssize_t read_into(fk_ctx *head, char *room, size_t size, fk_block *owner)
 }
 
 /* With the pool spent, reading goes on from the stack: it may be what frees memory. */
+static ssize_t sip(fk_ctx *head, size_t size)
+{
+    char spare[SPARE_SIZE];
+
+    return read_into(head, spare, size < sizeof spare ? size : sizeof spare, NULL);
+}
+
 static ssize_t read_once(fk_ctx *head, size_t size)
 {
     fk_block *block = fk__block_new(size);
-    if (!block) {
-        char spare[SPARE_SIZE];
-        return read_into(head, spare, size < sizeof spare ? size : sizeof spare, NULL);
-    }
+    if (!block)
+        return sip(head, size);
 
     ssize_t received = read_into(head, block->data, size, block);
     fk__block_release(block);
@@ -75,7 +80,7 @@ static ssize_t discard(const fk_ctx *head, fk__socket *socket)
 static ssize_t deliver(fk_ctx *head, fk__socket *socket)
 {
     socket->reading = true;
-    ssize_t outcome = read_batch(head);
+    ssize_t outcome = fk__socket_is_rationed(head) ? sip(head, SPARE_SIZE) : read_batch(head);
     fk_fire_read_complete(head);
     socket->reading = false;
     fk__socket_flush(head);
@@ -116,6 +121,9 @@ void fk__socket_receive(fk_ctx *head)
 {
     fk__channel *channel = head->channel;
     fk__socket *socket = fk__socket_of(head);
+
+    if (socket->blocked) /* the mark may have fallen since the last write */
+        fk__socket_check_high_water(head);
 
     /* Most pauses end before more input comes, and so cost no system call. */
     if (!channel->closing && (channel->pauses || channel->waking)) {

@@ -16,20 +16,34 @@ void fk_end_output(fk_ctx *ctx)
     fk_write(ctx, (fk_msg){ .type = &fk_output_end_type });
 }
 
-static bool can_be_writable_again(const fk_ctx *head)
+static size_t low_water(const fk_ctx *head)
 {
     const fk_socket_options *options = fk__socket_options(head);
 
+    if (fk__socket_is_rationed(head))
+        return 0;
+    return options->low_water ? options->low_water : fk__socket_high_water(options) / 2;
+}
+
+static size_t high_water(const fk_ctx *head)
+{
+    bool is_hoarding = fk__socket_of(head)->blocked && fk__socket_is_rationed(head);
+
+    return is_hoarding ? 0 : fk__socket_high_water(fk__socket_options(head));
+}
+
+static bool can_be_writable_again(const fk_ctx *head)
+{
     return head->full && !head->channel->closing &&
-           fk__outbound_backlog(fk__socket_of(head)->output) <=
-               (options->low_water ? options->low_water : fk__socket_high_water(options) / 2);
+           fk__outbound_backlog(fk__socket_of(head)->output) <= low_water(head);
 }
 
 /* A client that stopped reading on full output could deadlock with a server that does the same. */
-static void check_high_water(fk_ctx *head, const fk__socket *socket)
+void fk__socket_check_high_water(fk_ctx *head)
 {
-    if (head->full ||
-        fk__outbound_backlog(socket->output) <= fk__socket_high_water(fk__socket_options(head)))
+    const fk__socket *socket = fk__socket_of(head);
+
+    if (head->full || fk__outbound_backlog(socket->output) <= high_water(head))
         return;
     if (socket->accepted && !fk__socket_options(head)->full_duplex)
         fk_pause(head);
@@ -82,7 +96,7 @@ void fk__socket_write(fk_ctx *head, fk_msg msg)
     }
     if (!socket->reading)
         fk__channel_flush_later(head->channel);
-    check_high_water(head, socket);
+    fk__socket_check_high_water(head);
 }
 
 static void set_blocked(fk_ctx *head, fk__socket *socket, bool blocked)

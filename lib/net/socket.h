@@ -52,6 +52,12 @@ static inline bool fk__socket_is_metered(const fk_ctx *head)
     return fk__socket_of(head)->adopted && fk__socket_adoption(head)->received;
 }
 
+/* Then a client is read in sips, and any output that it leaves unread makes it unwritable. */
+static inline bool fk__socket_is_rationed(const fk_ctx *head)
+{
+    return fk__socket_of(head)->accepted && fk_loop_spare_memory(head->channel->loop) == 0;
+}
+
 /* Watches for whatever the socket's state calls for. */
 static inline void fk__socket_watch(fk_ctx *head)
 {
@@ -83,6 +89,7 @@ void fk__socket_hang_up(fk_ctx *head);
 void fk__socket_write(fk_ctx *head, fk_msg msg);
 void fk__socket_flush(fk_ctx *head);
 void fk__socket_send(fk_ctx *head); /* a flush that does not wait to be told there is room */
+void fk__socket_check_high_water(fk_ctx *head);
 void fk__socket_check_low_water(fk_ctx *head);
 void fk__socket_meet_deadline(fk_ctx *head);
 

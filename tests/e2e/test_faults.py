@@ -1,5 +1,6 @@
 """Overload and failing workers. Run as root, the tests repeat with the server as nobody."""
 
+import contextlib
 import json
 import os
 import random
@@ -104,6 +105,24 @@ def test_a_full_worker_holds_requests_back_and_drops_clients_that_do_not_read(se
         pytest.fail("nobody was dropped")
 
     assert owner(regular) == owner(server.http()) == worker
+    assert "memory" not in server.log
+
+
+def test_clients_that_do_not_read_cost_the_others_nothing_in_any_protocol(serve, tmp_path):
+    server = serve("examples/echo", "--workers", 1, "--memory", "16m", listen=f"unix:{tmp_path}/s")
+    regular, *hoarders = [server.connect() for _ in range(300)]
+    for stream in regular, *hoarders:
+        stream.sendall(b"x")
+        assert stream.recv(1) == b"x"
+    for stream in hoarders:
+        stream.setblocking(False)
+    for _ in range(10):
+        for stream in hoarders:
+            with contextlib.suppress(BlockingIOError, ConnectionError):
+                stream.send(bytes(64 * 1024))
+        regular.sendall(bytes(30_000))
+        with regular.makefile("rb") as echoed:
+            assert echoed.read(30_000) == bytes(30_000)
     assert "memory" not in server.log
 
 
