@@ -9,8 +9,8 @@ enum {
     HTTP_MAX_METHOD = 32,
     HTTP_MAX_FIELDS = 100,
     HTTP_MAX_CHUNK_LINE = 1024,
-    HTTP_FIRST_REQUEST_SECONDS = 1, /* how long a drain waits for a new connection to speak */
-    HTTP_MEMORY_WAIT_MS = 25,       /* before a request that waits for memory looks again */
+    HTTP_LAST_REQUEST_SECONDS = 1, /* how long a drain waits for an idle connection to speak */
+    HTTP_MEMORY_WAIT_MS = 25,      /* before a request that waits for memory looks again */
     HTTP_MAX_MEMORY_WAITS = 200,
     HTTP_BODY_STRIDE = 16 * 1024,     /* of a gathered body, due within each body_timeout */
     HTTP_WINDOW = 64,                 /* unanswered requests: each has a bit in a uint64_t */

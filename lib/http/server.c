@@ -134,9 +134,9 @@ static void on_drain(fk_ctx *ctx)
     struct http_connection *conn = fk_state(ctx);
     conn->draining = true;
     if (conn->phase == HTTP_BETWEEN_REQUESTS && fk_pending_bytes(ctx).len == 0) {
-        /* Clients retry when a reused connection closes, but not when a new one does. */
-        if (conn->next == HTTP_FIRST_ID)
-            fk_set_deadline(ctx, FK_SECONDS(HTTP_FIRST_REQUEST_SECONDS));
+        /* A request may be on its way. It would fail, and its answer can announce the close. */
+        if (http_open_count(conn) == 0)
+            fk_set_deadline(ctx, FK_SECONDS(HTTP_LAST_REQUEST_SECONDS));
         else
             http_stop_reading(conn);
     }

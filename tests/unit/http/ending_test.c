@@ -77,7 +77,18 @@ static void a_drain_closes_a_connection_between_requests(void **state)
     feed(GET("/"));
     answer(1, "a");
     fire(fk_fire_drain);
+    assert_closes_after_exactly(FK_SECONDS(1));
     assert_ended_with(ANSWER("a"));
+}
+
+static void a_drain_answers_a_request_that_was_on_its_way(void **state)
+{
+    (void)state;
+    rig.on_request = answer_at_once;
+    feed(GET("/"));
+    fire(fk_fire_drain);
+    feed(GET("/"));
+    assert_ended_with(ANSWER("a") LAST_ANSWER("a"));
 }
 
 static void a_drain_waits_a_second_for_a_first_request(void **state)
@@ -271,6 +282,7 @@ int main(void)
         HTTP_TEST(a_half_close_waits_for_every_answer),
         HTTP_TEST(a_half_close_inside_a_request_is_refused),
         HTTP_TEST(a_drain_closes_a_connection_between_requests),
+        HTTP_TEST(a_drain_answers_a_request_that_was_on_its_way),
         HTTP_TEST(a_drain_waits_a_second_for_a_first_request),
         HTTP_TEST(a_drain_answers_all_that_was_read),
         HTTP_TEST(a_drain_at_any_point_lets_the_request_finish),
