@@ -102,7 +102,7 @@ void fk__crew_resize(fk__crew *crew)
     fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link) {
         if (member->seat >= crew->seat_count)
-            fk__member_retire(member, settings->drain_timeout);
+            fk__member_retire(member, &crew->blueprint->worker);
         else if (member->state < FK__DISMISSED)
             fk__member_set_budget(member, fk__settings_worker_memory(settings));
     }
@@ -114,7 +114,7 @@ static void promote_successor(const fk__crew *crew, fk__seat *seat)
     if (old) {
         fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->seat, old->pid,
                seat->successor->pid);
-        fk__member_retire(old, crew->blueprint->settings->drain_timeout);
+        fk__member_retire(old, &crew->blueprint->worker);
     }
     seat->holder = seat->successor;
     seat->successor = NULL;

@@ -6,6 +6,7 @@
 #include "master/estate/estate.h"
 #include "master/queue.h"
 #include "shm/arena.h"
+#include "worker/worker.h"
 
 #include <bsd/sys/queue.h>
 #include <sys/types.h>
@@ -77,8 +78,8 @@ void fk__member_drain(fk__member *member, fk_time timeout);
 /* Tells a draining worker that no more will come. */
 void fk__member_dismiss(fk__member *member);
 
-/* Dismisses it, and has it pass its connections on. Those that cannot move get `timeout`. */
-void fk__member_retire(fk__member *member, fk_time timeout);
+/* Dismisses it, and has it pass on the connections that fit `heirs`. It drains the others. */
+void fk__member_retire(fk__member *member, const fk__worker_config *heirs);
 
 /* `why` completes "was killed because", and is not copied. */
 void fk__member_kill(fk__member *member, const char *why);

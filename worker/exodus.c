@@ -77,7 +77,10 @@ static size_t try_to_move(fk__exodus *exodus, fk_ctx *head)
 {
     fk_buf state = { 0 };
     bool all = exodus->wanted == FK__EVERY_CONNECTION;
-    int refusal = fk__channel_save(head->channel, fk__socket_adoption(head)->pipeline, &state);
+    const fk__adoption *adoption = fk__socket_adoption(head);
+    int refusal = all && !adoption->welcome
+                      ? -ENOTSUP
+                      : fk__channel_save(head->channel, adoption->pipeline, &state);
     int err = refusal ? refusal : send_away(exodus, head, fk_buf_bytes(&state));
     size_t size = fk_buf_len(&state);
     fk_buf_clear(&state);

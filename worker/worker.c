@@ -96,6 +96,8 @@ static void obey(struct worker *worker, fk__control message)
         fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
     } else if (message.type == FK__CONTROL_SHED && !fk_timer_is_pending(&worker->drain_tick)) {
         fk__exodus_start(&worker->exodus, message.count, SHED_PATIENCE);
+    } else if (message.type == FK__CONTROL_WELCOME) {
+        fk__intake_welcome(&worker->intake, message.count);
     } else if (message.type == FK__CONTROL_MIGRATE) {
         fk__exodus_start(&worker->exodus, FK__EVERY_CONNECTION, message.timeout / 2);
         start_drain(worker, message.timeout);

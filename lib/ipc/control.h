@@ -17,6 +17,7 @@ typedef enum {
     FK__CONTROL_MIGRATE, /* master: the same, but send back those that can move */
     FK__CONTROL_SHED,    /* master: send back up to `count` connections, and carry on */
     FK__CONTROL_BUDGET,  /* master: your share of the memory is now `count` bytes */
+    FK__CONTROL_WELCOME, /* master: before MIGRATE, `count` marks a listener that is still served */
     FK__CONTROL_TYPES,
 } fk__control_type;
 

@@ -138,6 +138,30 @@ def test_what_does_not_move_is_drained(serve, path, timeout):
     assert connection.at_end()
 
 
+def test_a_busy_connection_that_cannot_move_is_told_before_it_closes(nomad):
+    connection = nomad.http()
+    connection.request("GET", "/stay")
+    retire(nomad, nomad.workers[0])
+    wait_until(lambda: "connection" in connection.request("GET", "/stay").headers, "a last answer")
+    assert connection.at_end()
+
+
+def test_an_upgrade_to_other_stages_lets_requests_finish(serve, tmp_path):
+    config = tmp_path / "a.ini"
+    config.touch()
+    server = serve(NOMAD, "--workers", 1, "--config", config)
+    connection, request = server.http(), format_request("POST", "/", b"body")
+    old = owner(connection)
+    connection.send(request[:-1])
+    config.write_text("other-stages = on")
+    assert server.reload() == "finished"
+    connection.send(request[-1:])
+    response = connection.response()
+    assert (worker_of(response), response.body) == (old, b"body")
+    wait_for_exit(old)
+    assert "does not fit" not in server.log
+
+
 def test_a_state_that_cannot_be_restored_costs_the_connection_but_not_its_output(nomad):
     connection = nomad.http()
     connection.send(format_request("POST", "/spoil", PAYLOAD))

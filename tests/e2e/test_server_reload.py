@@ -204,10 +204,9 @@ def test_listeners_come_and_go_and_connections_keep_their_pipelines(start, confi
             "listen = unix:added, 0\nfirst = unix:moved\nsecond = 0\npid-file = new.pid\nword = new"
         )
         assert server.reload() == "finished"
-        server.wait_for_workers(2)
-        assert ask(on_gone)[1:3] == ("main", "new")
-        assert ask(on_second)[1:3] == ("second", "new")
-        assert on_first.recv(1) == b""
+        wait_until(lambda: ask(on_gone)[1:3] == ("main", "new"))
+        wait_until(lambda: ask(on_second)[1:3] == ("second", "new"))
+        assert ask(on_first)[1:3] == ("first", "plain"), "it drains where it is"
 
     added, moved = server.addresses[4:]
     for address, listener in (main, "main"), (added, "main"), (moved, "first"), (second, "second"):

@@ -128,6 +128,16 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
     return fk_restored_all(&saved) ? 0 : -EPROTO;
 }
 
+static bool has_other_stages;
+
+static int on_configure(fk_master *master, void *pipeline)
+{
+    (void)master;
+    if (has_other_stages)
+        ((fk_stage *)pipeline)[1].name = "another";
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     static const fk_handler nomad = {
@@ -140,8 +150,12 @@ int main(int argc, char **argv)
         .on_save = on_save,
         .on_restore = on_restore,
     };
+    fk_stage pipeline[] = { fk_http_server(NULL), { .handler = &nomad }, { 0 } };
     fk_server server = {
-        .pipeline = FK_PIPELINE(fk_http_server(NULL), { .handler = &nomad }),
+        .pipeline = pipeline,
+        .options = FK_OPTIONS({ "other-stages", .on = &has_other_stages }),
+        .on_configure = on_configure,
+        .arg = pipeline,
         .socket = { .send_buffer = 64 * 1024 },
     };
     return fk_serve(argc, argv, &server);
