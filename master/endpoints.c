@@ -3,6 +3,7 @@
 
 #include "lib/net/accept.h"
 #include "master/activation.h"
+#include "master/estate/addresses.h"
 #include "master/policy.h"
 
 #include <fyke/log.h>
@@ -39,8 +40,15 @@ static int add(fk__endpoints *endpoints, fk_listener listener, bool is_main)
         fk_log(FK_LOG_ERROR, "the listener on %s has no pipeline", listener.address);
         return -EINVAL;
     }
-    int err = fk__deed_draw_up(&endpoint.deed, &listener, is_main);
-    return err ? complain(&endpoint, err) : append(endpoints, &endpoint);
+    fk_address addresses[FK__MAX_ADDRESSES];
+    int count = is_main ? fk__addresses_find(addresses, listener.address)
+                        : fk_address_resolve(addresses, 1, listener.address);
+    int err = count < 0 ? complain(&endpoint, count) : 0;
+    for (int i = 0; i < count && !err; i++) {
+        fk__deed_draw_up(&endpoint.deed, &listener, &addresses[i], is_main);
+        err = append(endpoints, &endpoint);
+    }
+    return err;
 }
 
 int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
@@ -74,6 +82,35 @@ void fk__endpoints_match(fk__endpoints *endpoints, fk__estate *estate, uint32_t 
     }
 }
 
+/* Has the outgoing listeners that are in an address's way share its port. Returns one, or NULL. */
+static const fk__record *make_way(const fk__estate *estate, const fk_address *address, bool shared)
+{
+    const fk__record *found = NULL;
+    FK__EACH_RECORD (record, estate, FK__RECORD_LISTENER) {
+        const fk__deed *deed = (const void *)record->data;
+        if (record->claimed || !fk__addresses_overlap(&deed->address, address))
+            continue;
+        if (record->fds.count > 0)
+            fk__listener_share_port(record->fds.at[0], shared);
+        found = record;
+    }
+    return found;
+}
+
+/* A trial has no listener's socket, so it leaves such an address to the master. */
+static int bind_endpoint(fk__endpoint *endpoint, const fk__estate *estate)
+{
+    const fk_address *address = &endpoint->deed.address;
+    const fk__record *outgoing = make_way(estate, address, true);
+    if (!outgoing)
+        return fk__listener_bind(address, &endpoint->listener, &endpoint->fd);
+    if (outgoing->fds.count == 0)
+        return 0;
+    int err = fk__listener_bind_beside(address, &endpoint->listener, &endpoint->fd);
+    make_way(estate, address, false);
+    return err;
+}
+
 int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate)
 {
     for (size_t i = 0; i < endpoints->count; i++) {
@@ -82,9 +119,10 @@ int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate)
             continue;
         fk_address *address = &endpoint->deed.address;
         endpoint->fd = fk__activation_take(estate, address);
-        int err = endpoint->fd < 0 ? fk__listener_bind(address, &endpoint->listener, &endpoint->fd)
+        int err = endpoint->fd < 0 ? bind_endpoint(endpoint, estate)
                                    : fk__listener_adopt(endpoint->fd, address, &endpoint->listener);
-        if (!err && getsockname(endpoint->fd, &address->any, &address->len) < 0)
+        if (endpoint->fd >= 0 && !err &&
+            getsockname(endpoint->fd, &address->any, &address->len) < 0)
             err = -errno;
         if (err)
             return complain(endpoint, err);

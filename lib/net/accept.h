@@ -11,6 +11,10 @@
  */
 int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd);
 
+/* The same, on a port that overlapping listeners of this process share for the moment. */
+int fk__listener_bind_beside(const fk_address *address, const fk_listener *listener, int *fd);
+void fk__listener_share_port(int fd, bool shared);
+
 /* The same for a socket that another program has bound. Returns 0 or -errno. */
 int fk__listener_adopt(int fd, const fk_address *address, const fk_listener *listener);
 

@@ -38,7 +38,13 @@ static int start_listening(int fd, const fk_address *address, int backlog)
     return 0;
 }
 
-int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd)
+void fk__listener_share_port(int fd, bool shared)
+{
+    setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ shared }, sizeof(int));
+}
+
+static int open_listener(const fk_address *address, const fk_listener *listener, bool beside,
+                         int *fd)
 {
     if (!fk__socket_options_are_valid(&listener->socket))
         return -EINVAL;
@@ -47,12 +53,26 @@ int fk__listener_bind(const fk_address *address, const fk_listener *listener, in
     if (opened < 0)
         return opened;
 
+    if (beside)
+        fk__listener_share_port(opened, true);
     int err = start_listening(opened, address, listener->backlog);
+    if (beside)
+        fk__listener_share_port(opened, false);
     if (err)
         close(opened);
     else
         *fd = opened;
     return err;
+}
+
+int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd)
+{
+    return open_listener(address, listener, false, fd);
+}
+
+int fk__listener_bind_beside(const fk_address *address, const fk_listener *listener, int *fd)
+{
+    return open_listener(address, listener, true, fd);
 }
 
 int fk__listener_adopt(int fd, const fk_address *address, const fk_listener *listener)

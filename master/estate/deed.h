@@ -12,8 +12,9 @@ typedef struct {
     char role[64];             /* empty for the main listener; else it names the last handler */
 } fk__deed;
 
-/* Fills in all but the id, looking the address up. Returns 0 or -errno. */
-int fk__deed_draw_up(fk__deed *deed, const fk_listener *listener, bool is_main);
+/* Fills in all but the id, for one of the listener's addresses. */
+void fk__deed_draw_up(fk__deed *deed, const fk_listener *listener, const fk_address *address,
+                      bool is_main);
 
 /*
  * Gives it its id. If the estate has a socket for the address, takes on its port, and claims and

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import BUILD, children, connect, is_running, wait_until
+from support.faults import preloading
 from support.processes import command_line, descriptors, limited, suspend
 from support.puppet import PUPPET
 from support.puppet import ask as ask_puppet
@@ -216,6 +217,26 @@ def test_listeners_come_and_go_and_connections_keep_their_pipelines(start, confi
         connect(first)
     assert not (tmp_path / "gone").exists()
     assert [path.name for path in tmp_path.glob("*.pid")] == ["new.pid"]
+
+
+def test_a_port_goes_from_one_address_to_all_and_back(start, config, launch):
+    server = start(env=preloading("hosts"))
+    stream, port = server.connect(), server.address.split(":")[1]
+    config.write_text(f"listen = 0.0.0.0:{port}\nfail = worker")
+    assert "did not get ready" in server.reload()
+    assert ask(server.connect()).word == "old"
+
+    config.write_text(f"listen = 0.0.0.0:{port}")
+    assert server.reload() == "finished"
+    with connect(f"127.0.0.2:{port}") as other:
+        assert ask(other).listener == "main"
+    assert launch(TENANT, "--listen", port).wait() == 1
+
+    config.write_text(f"listen = 127.0.0.1:{port}")
+    assert server.reload() == "finished"
+    assert ask(stream).listener == ask(server.connect()).listener == "main"
+    with pytest.raises(ConnectionRefusedError):
+        connect(f"127.0.0.2:{port}")
 
 
 def test_the_pid_file_stays_locked(start, launch, tmp_path):

@@ -20,7 +20,7 @@ typedef struct {
 extern const fk_type fk_accepted_type;
 
 typedef struct {
-    const char *address;
+    const char *address;      /* a name stands for its first address */
     const fk_stage *pipeline; /* for each connection */
     const fk_stage *filters;  /* for the listener itself, reading fk_accepted; may be NULL */
     fk_socket_options socket; /* for each connection */
