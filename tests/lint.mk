@@ -22,9 +22,10 @@ lint-python: packages
 	flake8 tests
 	mypy --strict --cache-dir $(BUILD)/mypy tests/e2e/support $(wildcard tests/bench/*.py)
 
-# A page's script is checked alone, with the rest blanked so that line numbers hold.
-lint-js: $(TSC) $(patsubst %.html,$(BUILD)/scripts/%.mjs,$(call files,*.html))
-	$(<D)/.bin/tsc --noEmit --checkJs --strict --noUnusedLocals --target es2022 $(filter %.mjs,$^)
+# An example's script is checked alone, with the rest blanked so that line numbers hold.
+lint-js: $(TSC) $(patsubst %.html,$(BUILD)/scripts/%.mjs,$(wildcard docs/examples/*.html))
+	$(<D)/.bin/tsc --noEmit --checkJs --strict --noUnusedLocals --target es2022 --module es2022 \
+	    $(filter %.mjs,$^) worker/admin/dashboard.js
 
 $(BUILD)/scripts/%.mjs: %.html
 	mkdir -p $(@D)

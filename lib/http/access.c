@@ -34,7 +34,7 @@ static const fk_type diary_type = { "access log", sizeof(diary), NULL, drop_diar
 
 int fk__http_access_open(fk_ctx *ctx, struct http_connection *conn)
 {
-    conn->logged = fk_log_get_options().access;
+    conn->logged = fk_log_get_options().access && !http_options(ctx).unlogged;
     if (!conn->logged)
         return 0;
 

@@ -75,6 +75,14 @@ def test_traffic_is_counted_exactly_and_the_admin_listeners_is_not(server, admin
     assert metrics["fyke_workers"] == 2
 
 
+def test_its_requests_are_not_in_the_access_log(serve):
+    server = serve("examples/hello", *ADMIN, "--access-log", "--workers", 1)
+    Admin(server).status()
+    server.http().request("GET", "/greeting")
+    server.wait_for_log("/greeting")
+    assert "/status" not in server.log
+
+
 def test_a_programs_own_metrics_are_summed_over_its_workers(server, admin):
     streams = [server.connect(), server.connect()]
     assert len({say(streams[i % 2], f"see {n}") for i, n in enumerate([10, 11, 1500, 1501])}) == 2

@@ -2,13 +2,14 @@
 
 import os
 import re
-import signal
+import shutil
 import subprocess
 
 import pytest
 
-from support import wait_until
+from support import ROOT, wait_until
 from support.admin import ADMIN, Admin
+from support.cluster import RedisCluster
 from support.gateway import TOKEN, EventStream, GatewayClient, result_of
 
 DURATION = "fyke_gateway_request_duration_seconds"
@@ -114,13 +115,21 @@ def test_health_follows_the_link_to_redis(start_gateway, redis):
 def test_a_redis_that_hangs_is_noticed_without_any_request(start_gateway, redis):
     admin = Admin(start_gateway(redis.url, *ADMIN, "--redis-timeout", "500ms"))
     wait_for_health(admin, (200, "ok"))
-    pid = int(re.search(rb"process_id:(\d+)", redis.call("INFO", "server"))[1])
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_for_health(admin, UNREACHABLE)
-    finally:
-        os.kill(pid, signal.SIGCONT)
+    redis.freeze()
+    wait_for_health(admin, UNREACHABLE)
+    redis.thaw()
     wait_for_health(admin, (200, "ok"))
+
+
+def test_a_cluster_is_healthy_while_any_master_is(start_gateway, cleanup, tmp_path):
+    cluster = cleanup.enter_context(RedisCluster(tmp_path)).start(masters=2)
+    admin = Admin(start_gateway(cluster.masters[0].url, *ADMIN))
+    wait_until(lambda: links(admin) == {"up": 2, "down": 0}, "a link to each master")
+    cluster.masters[0].stop()
+    wait_until(lambda: links(admin) == {"up": 1, "down": 1}, "the loss of one")
+    assert admin.health() == (200, "ok")
+    cluster.masters[1].stop()
+    wait_for_health(admin, UNREACHABLE)
 
 
 def test_a_redis_user_who_may_not_list_the_commands_is_unhealthy(start_gateway, redis):
@@ -145,8 +154,27 @@ def test_nothing_shows_keys_values_or_secrets(start_gateway, redis):
     assert not re.search(f"hush|{TOKEN}".encode(), shown + everything())
 
 
-def test_the_banner_has_its_address(gateway, admin):
-    assert f"Admin  {admin.url}\n" in gateway.stdout
+def test_make_run_turns_it_on_where_nothing_collides(launch, redis, tmp_path):
+    def run(arguments="", **variables):
+        """Builds nothing, since other tests are running the program."""
+        make = [shutil.which("make"), f"--old-file={os.environ.get('BUILD', 'build')}/fyke", "run"]
+        words = f"--listen 127.0.0.1:0 --workers 1 --redis {redis.url} {arguments}"
+        server = launch(*make, f"ARGS={words}", env={"FYKE_TOKEN": TOKEN, **variables}, cwd=ROOT)
+        started.append(server)
+        return wait_until(lambda: re.search(r"Admin  (\S+)\n", server.stdout), "the banner")[1]
+
+    started = []
+    try:
+        assert run() != run()
+        for server in started:
+            assert f"Admin  {Admin(server).url}\n" in server.stdout
+            wait_for_health(Admin(server), (200, "ok"))
+        assert run(f"--admin unix:{tmp_path}/flag") == f"unix:{tmp_path}/flag"
+        assert run(FYKE_ADMIN=f"unix:{tmp_path}/variable") == f"unix:{tmp_path}/variable"
+    finally:
+        for server in started:
+            server.process.terminate()  # make passes it on, waits, and then dies of it
+            server.wait()
 
 
 @pytest.mark.thorough

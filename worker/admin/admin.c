@@ -123,7 +123,7 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
 
 static fk_listener listener_on(const char *address)
 {
-    static const fk_http_options http = { .max_body = 4096 };
+    static const fk_http_options http = { .max_body = 4096, .unlogged = true };
     static const fk_handler handler = { .name = "fyke admin",
                                         .on_read = on_read,
                                         .on_save = fk_save_nothing };

@@ -29,6 +29,7 @@ typedef struct {
 
     /* What the access log shows of a request's target, lent. By default its path, with no query. */
     fk_bytes (*log_target)(const fk_http_request *request);
+    bool unlogged; /* leave these requests out of the access log */
 
     /* For counting: sees the status of each final response that is sent, the codec's own too. */
     void (*on_status)(int status);
