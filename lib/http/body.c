@@ -29,18 +29,6 @@ static bool take_byte(fk_bytes *text, char byte)
     return true;
 }
 
-/* A separator, with the blanks around it. */
-static bool take_separator(fk_bytes *text, char separator)
-{
-    fk_bytes rest = *text;
-    take_run(&rest, HTTP_CLASS_BLANK);
-    if (!take_byte(&rest, separator))
-        return false;
-    take_run(&rest, HTTP_CLASS_BLANK);
-    *text = rest;
-    return true;
-}
-
 static bool take_quoted(fk_bytes *text)
 {
     if (text->len == 0 || text->ptr[0] != '"')
@@ -54,12 +42,13 @@ static bool take_quoted(fk_bytes *text)
     return false;
 }
 
+/* No sender may put blanks around ; or =, and parsers disagree on a line that has them. */
 static bool are_extensions(fk_bytes text)
 {
-    while (take_separator(&text, ';')) {
+    while (take_byte(&text, ';')) {
         if (!take_run(&text, HTTP_CLASS_TOKEN))
             return false;
-        if (take_separator(&text, '=') && !take_run(&text, HTTP_CLASS_TOKEN) && !take_quoted(&text))
+        if (take_byte(&text, '=') && !take_run(&text, HTTP_CLASS_TOKEN) && !take_quoted(&text))
             return false;
     }
     return text.len == 0;
@@ -84,8 +73,7 @@ static enum http_verdict parse_chunk_line(fk_bytes line, uint64_t *size)
     fk_bytes rest = fk_skip(line, digits);
     if (digits > 0 && are_extensions(rest))
         return HTTP_VALID;
-    return digits > 0 && take_separator(&rest, ';') ? HTTP_BAD_CHUNK_EXTENSION
-                                                    : HTTP_BAD_CHUNK_SIZE;
+    return digits > 0 && take_byte(&rest, ';') ? HTTP_BAD_CHUNK_EXTENSION : HTTP_BAD_CHUNK_SIZE;
 }
 
 /* What a kind of line may hold, and the verdicts on one that breaks the rules. */
@@ -139,6 +127,16 @@ static enum http_verdict read_chunk_end(struct http_body *body, fk_bytes *in)
     return verdict;
 }
 
+/* A framing field cannot be one (RFC 9110, 6.5.1), and some parsers would obey it. */
+static bool is_trailer(fk_bytes line)
+{
+    fk_bytes name = fk_slice(line, 0, http_skip(HTTP_CLASS_TOKEN, line, 0));
+    fk_bytes rest = fk_skip(line, name.len);
+
+    return name.len > 0 && take_byte(&rest, ':') && !http_is_word(name, "content-length") &&
+           !http_is_word(name, "transfer-encoding");
+}
+
 static enum http_verdict read_trailer(struct http_body *body, fk_bytes *in)
 {
     struct line_rules rules = { body->trailer_room, HTTP_TRAILERS_TOO_LARGE, HTTP_BAD_TRAILER };
@@ -151,8 +149,7 @@ static enum http_verdict read_trailer(struct http_body *body, fk_bytes *in)
         return HTTP_VALID;
     }
     body->trailer_room -= line.len;
-    return take_run(&line, HTTP_CLASS_TOKEN) && take_byte(&line, ':') ? HTTP_VALID
-                                                                      : HTTP_BAD_TRAILER;
+    return is_trailer(line) ? HTTP_VALID : HTTP_BAD_TRAILER;
 }
 
 static fk_bytes read_data(struct http_body *body, fk_bytes *in)

@@ -29,7 +29,7 @@ static const struct {
     { POST(CHUNKED) "0\r\n\r\n", SEEN_CHUNKED "<>" },
     { POST(CHUNKED) "1\r\na\r\n0A\r\n0123456789\r\nb\r\n\r\n0\r\n\r\nabcd\r\n000\r\n\r\n" GET("/2"),
       SEEN_CHUNKED "<a0123456789\r\n0\r\n\r\nabcd>GET /2 [Host=h] <>" },
-    { POST(CHUNKED) "1;a ; b = c;d=\"e;\\\"\"\r\nx\r\n0;z\r\nSum: 1\r\nContent-Length: 9\r\n\r\n",
+    { POST(CHUNKED) "1;a;b=c;d=\"e; \\\"\"\r\nx\r\n0;z\r\nSum: 1\r\nContent-Type: t\r\n\r\n",
       SEEN_CHUNKED "<x>" },
     { POST("Transfer-Encoding:CHUNKED \r\n") "1\r\na\r\n0\r\n\r\n",
       "POST / [Host=h] [Transfer-Encoding=CHUNKED] <a>" },
@@ -99,6 +99,7 @@ static const struct {
 
     { POST("Content-Length:\r\n"), LENGTH },
     { POST("Content-Length: +1\r\n"), LENGTH },
+    { POST("Content-Length: 1 \t\r\n"), LENGTH },
     { POST("Content-Length: -1\r\n"), LENGTH },
     { POST("Content-Length: 0x1\r\n"), LENGTH },
     { POST("Content-Length: 1, 1\r\n"), LENGTH },
@@ -113,6 +114,7 @@ static const struct {
     { POST("Transfer-Encoding: identity\r\n"), CODING },
     { POST("Transfer-Encoding: chunked, gzip\r\n"), CODING },
     { POST("Transfer-Encoding: chunked;q=1\r\n"), CODING },
+    { POST("Transfer-Encoding: chunked\t\r\n"), CODING },
     { POST(CHUNKED CHUNKED), CODING },
     { POST("Transfer-Encoding: gzip, chunked\r\n"), 501,
       "the only Transfer-Encoding supported is chunked" },
@@ -122,6 +124,7 @@ static const struct {
     { POST(CHUNKED) "0x1\r\n", CHUNK_SIZE },
     { POST(CHUNKED) " 1\r\n", CHUNK_SIZE },
     { POST(CHUNKED) "1 \r\n", CHUNK_SIZE },
+    { POST(CHUNKED) "1 ;a\r\n", CHUNK_SIZE },
     { POST(CHUNKED) "-1\r\n", CHUNK_SIZE },
     { POST(CHUNKED) "10000000000000000\r\n", CHUNK_SIZE },
     { POST(CHUNKED) "ffffffffffffffff\r\n", TOO_LARGE },
@@ -130,10 +133,14 @@ static const struct {
     { POST(CHUNKED) "1\r\na\n", LINE_END },
     { POST(CHUNKED) "1;\r\n", EXTENSION },
     { POST(CHUNKED) "1;a=\r\n", EXTENSION },
+    { POST(CHUNKED) "1; a\r\n", EXTENSION },
+    { POST(CHUNKED) "1;a =b\r\n", EXTENSION },
     { POST(CHUNKED) "1;a=\"b\\\"\r\n", EXTENSION },
     { POST(CHUNKED) "1\r\nab\r\n", 400, "a chunk is longer than its size" },
     { POST(CHUNKED) "0\r\n" GET("/"), TRAILER },
     { POST(CHUNKED) "0\r\nA: \x01\r\n", TRAILER },
+    { POST(CHUNKED) "0\r\nContent-Length: 9\r\n", TRAILER },
+    { POST(CHUNKED) "0\r\n" CHUNKED, TRAILER },
 };
 
 #endif
