@@ -152,7 +152,7 @@ static void on_read(fk_ctx *ctx, struct decoder *decoder, fk_msg msg)
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
 
     if (!bytes)
-        (ctx->handler->on_read ? ctx->handler->on_read : fk_fire_read)(ctx, msg);
+        (ctx->handler->on_read && !ctx->removed ? ctx->handler->on_read : fk_fire_read)(ctx, msg);
     else if (!decoder->discarding)
         feed(ctx, decoder, *bytes);
 }
@@ -180,6 +180,7 @@ void fk__decoder_hand_over(fk_ctx *ctx)
     fk_buf pending = take_pending(decoder);
     fk_bytes rest = fk_buf_bytes(&pending);
 
+    ctx->mask = 0;
     if (rest.len && !ctx->channel->closing) {
         fk_fire_read(ctx, FK_MSG(fk_bytes, &rest));
         fk_fire_read_complete(ctx);
@@ -215,7 +216,7 @@ static void drive(fk_ctx *ctx, const fk__event *event)
 void fk__decoder_install(fk_ctx *ctx)
 {
     fk__drive(ctx, drive);
-    ctx->mask |= FK__BIT(FK__READ) | FK__BIT(FK__INPUT_END) | FK__BIT(FK__RESUME);
+    ctx->mask |= FK__DECODER_INPUT | FK__BIT(FK__RESUME);
     fk_limit_input(ctx, DEFAULT_LIMIT);
 }
 

@@ -4,6 +4,9 @@
 
 #include "lib/pipeline/channel.h"
 
+/* A removed decoder still takes these until it hands over, or they would overtake what it holds. */
+#define FK__DECODER_INPUT (FK__BIT(FK__READ) | FK__BIT(FK__INPUT_END))
+
 /* The memory that such a handler needs after its context: its own state, then the driver's. */
 size_t fk__decoder_state_size(const fk_handler *handler);
 

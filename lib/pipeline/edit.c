@@ -92,7 +92,7 @@ void fk__context_remove(fk_ctx *ctx)
     }
     fk_resume(ctx);
     ctx->removed = true;
-    ctx->mask = 0;
+    ctx->mask &= ctx->handler->on_decode ? FK__DECODER_INPUT : 0;
     ctx->deadline = FK_NEVER;
     fk__channel_settle_later(ctx->channel);
     fk__event_finish_removal(ctx);

@@ -127,6 +127,26 @@ static void a_decoder_removed_while_decoding_hands_over_the_rest(void **state)
     free_channel();
 }
 
+static void remove_self_and_then_decoder(fk_ctx *ctx)
+{
+    fk_remove(ctx);
+    remove_decoder(ctx);
+}
+
+static void nothing_overtakes_what_a_removed_decoder_has_yet_to_hand_over(void **state)
+{
+    (void)state;
+    static const fk_handler inner = { .on_decode = decode,
+                                      .on_deadline = remove_self_and_then_decoder };
+
+    OPEN({ .handler = &sentences }, { &inner, NULL, "inner" });
+    feed("first .second");
+    fk_set_deadline(find("inner"), 0);
+    settle();
+    assert_bytes(describe(fk_embedded_next_read(channel)), "first second");
+    free_channel();
+}
+
 static void a_replacement_gets_the_unconsumed_input(void **state)
 {
     (void)state;
@@ -203,6 +223,7 @@ int main(void)
         cmocka_unit_test(a_pause_holds_frames_and_the_end_of_input_until_after_the_resume),
         cmocka_unit_test(no_frame_follows_a_close),
         cmocka_unit_test(a_decoder_removed_while_decoding_hands_over_the_rest),
+        cmocka_unit_test(nothing_overtakes_what_a_removed_decoder_has_yet_to_hand_over),
         cmocka_unit_test(a_replacement_gets_the_unconsumed_input),
         cmocka_unit_test(a_decoder_that_refuses_to_be_added_hands_over_what_it_got),
         cmocka_unit_test(input_that_arrives_while_decoding_waits_its_turn),
