@@ -72,6 +72,8 @@ static const char *read_host_and_port(fk__redis_url *url, char *host)
     const char *digits = host_end ? cut(strchr(host_end, ':')) : NULL;
     if (!host_end || (digits && strchr(digits, ':')))
         return bad_host;
+    if (strcmp(host, "unix") == 0) /* with its port, it would read as the path of a socket */
+        return "a host that is not called unix (a socket is written unix:PATH)";
 
     int port = 6379;
     if (digits && !read_number(&port, digits, 1, UINT16_MAX))

@@ -85,6 +85,7 @@ static void bad_url_is_refused_with_its_cause(void **state)
     assert_refused("redis://::1", "host");
     assert_refused("redis://[::1", "host");
     assert_refused("redis://two words", "host");
+    assert_refused("rediss://unix:6379", "not called unix");
     assert_refused("redis://host/-1", "database");
     assert_refused("redis://host/one", "database");
     assert_refused("redis://host?db=1", "options");
