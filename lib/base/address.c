@@ -2,8 +2,10 @@
 #include <fyke/address.h>
 
 #include <bsd/stdlib.h>
+#include <ctype.h>
 #include <errno.h>
 #include <netdb.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
@@ -43,7 +45,8 @@ static int split_host_and_port(const char *text, char host[NI_MAXHOST], const ch
     host[len] = '\0';
     *port = colon ? colon + 1 : text;
     strtonum(*port, 0, 65535, &problem);
-    return len == 0 || problem || strpbrk(host, " /[]") ? -EINVAL : 0;
+    bool is_port = !problem && isdigit((unsigned char)**port); /* with no blank or sign */
+    return len == 0 || !is_port || strpbrk(host, " /[]") ? -EINVAL : 0;
 }
 
 static int look_up(fk_address *out, int capacity, const char *text, int flags)

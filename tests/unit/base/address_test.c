@@ -34,9 +34,10 @@ static void a_bare_port_is_on_loopback(void **state)
 
 static void malformed_text_is_refused(void **state)
 {
-    const char *bad[] = { "",        ":",       ":80",    "host",    "host:",      "host:http",
-                          "host:-1", "h:65536", "::1:80", "[::1]",   "[::1:80",    "[]:80",
-                          "a b:80",  "unix:",   "80x",    "1.2.3.4", "http://h:80" };
+    const char *bad[] = { "",          ":",           ":80",     "host",        "host:",
+                          "host:http", "host:-1",     "h:65536", "::1:80",      "[::1]",
+                          "[::1:80",   "[]:80",       "a b:80",  "unix:",       "80x",
+                          "1.2.3.4",   "http://h:80", "\v7",     "1.2.3.4:+80", "1.2.3.4:-0" };
     fk_address address;
 
     (void)state;
