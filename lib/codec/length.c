@@ -126,8 +126,11 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
     bool known = fk_restore_number(&saved) == VERSION;
 
     skip->left = fk_restore_number(&saved);
-    skip->error = -(int)fk_restore_number(&saved);
-    return known && fk_restored_all(&saved) ? 0 : -EPROTO;
+    uint64_t error = fk_restore_number(&saved);
+    if (!known || !fk_restored_all(&saved) || (error && error != EMSGSIZE && error != EBADMSG))
+        return -EPROTO;
+    skip->error = -(int)error;
+    return 0;
 }
 
 fk_stage fk_length_decoder(const fk_length_options *options)

@@ -4,6 +4,7 @@
 #include <fyke/embedded.h>
 #include <fyke/frame.h>
 #include <fyke/idle.h>
+#include <fyke/migration.h>
 #include <fyke/timeout.h>
 
 #include <errno.h>
@@ -41,6 +42,22 @@ static void frames_come_through_and_bad_ones_are_still_skipped(void **state)
     assert_decodes(fk_delimiter_decoder(&delimited), FK_LIT("much too long--ok--"), -EMSGSIZE);
     assert_decodes(fk_length_decoder(&counted), FK_LIT("\010too long\002ok"), -EMSGSIZE);
     assert_decodes(fk_fixed_decoder(&(fk_fixed_options){ .length = 2 }), FK_LIT("ok"), 0);
+}
+
+static void a_saved_error_that_the_length_decoder_never_gives_is_refused(void **state)
+{
+    (void)state;
+    fk_stage decoder = fk_length_decoder(NULL);
+    fk_embedded *channel = open_with(decoder);
+    fk_ctx *ctx = fk_pipeline_find(fk_embedded_head(channel), "length");
+    fk_buf saved = { 0 };
+
+    assert_int_equal(decoder.handler->on_save(ctx, &saved), 0);
+    fk_buf_truncate(&saved, fk_buf_len(&saved) - sizeof(uint64_t));
+    fk_save_number(&saved, UINT64_C(1) << 31);
+    assert_int_equal(decoder.handler->on_restore(ctx, fk_buf_bytes(&saved)), -EPROTO);
+    fk_buf_clear(&saved);
+    fk_embedded_free(channel);
 }
 
 static void assert_times_out_a_second_after_a_move(fk_embedded *channel)
@@ -87,6 +104,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frames_come_through_and_bad_ones_are_still_skipped),
+        cmocka_unit_test(a_saved_error_that_the_length_decoder_never_gives_is_refused),
         cmocka_unit_test(timeouts_run_on),
         cmocka_unit_test(idleness_is_counted_on),
     };
