@@ -42,11 +42,25 @@ static void reply_of_another_shape_gives_no_table(void **state)
         assert_null(table_new(fk_text(replies[i]), (fk_option_list){ 0 }));
 }
 
+static void place_that_no_key_could_have_is_ignored(void **state)
+{
+    static const char reply[] =
+        "*1\r\n*9\r\n+x\r\n:-3\r\n*0\r\n:0\r\n:0\r\n:0\r\n*0\r\n*0\r\n*1\r\n*4\r\n"
+        "+begin_search\r\n*2\r\n+spec\r\n*2\r\n+index\r\n:2\r\n"
+        "+find_keys\r\n*2\r\n+spec\r\n*2\r\n+keynumidx\r\n:2147483647\r\n";
+    struct table *table = table_new(fk_text(reply), (fk_option_list){ 0 });
+
+    (void)state;
+    assert_int_equal(find(table, "x", "")->key.start, 2);
+    table_free(table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_hold_for_a_server_that_tells_less),
         cmocka_unit_test(reply_of_another_shape_gives_no_table),
+        cmocka_unit_test(place_that_no_key_could_have_is_ignored),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -64,9 +64,13 @@ static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
         fields[i] = fk_resp_next_value(&rest);
 }
 
+/* A count or a place of words. One that no command could have is 0, so that sums cannot overflow.
+ */
 static int number_of(fk_bytes value)
 {
-    return (int)fk_resp_next(&value).number;
+    int64_t number = fk_resp_next(&value).number;
+
+    return number >= INT16_MIN && number <= INT16_MAX ? (int)number : 0;
 }
 
 static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
