@@ -6,6 +6,7 @@
 # make races      the threaded unit tests under ThreadSanitizer
 # make coverage   the lines that make test does not reach, in $(BUILD)/coverage/report/
 # make model      the sharing protocol, checked by Spin
+# make fuzz       each fuzzer, for $(FUZZ_SECONDS) seconds
 # make soak       the long end-to-end tests, which the targets above leave out
 # make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
 # make lint       every linter; make format rewrites the C sources in the project's style
@@ -93,6 +94,7 @@ ifneq ($(AUTO_INSTALL),no)
 	    $(call group,thorough,thorough) \
 	    $(call group,coverage,coverage) \
 	    $(call group,model,model) \
+	    $(call group,fuzz,fuzz lint lint-c) \
 	    $(call group,lint,lint lint-% format) \
 	    $(call group,peers,lint lint-c bench) \
 	    $(call group,bench,bench)
@@ -186,4 +188,4 @@ uninstall:
 	done
 	$(LDCONFIG)
 
-include tests/tests.mk tests/lint.mk tests/model/model.mk tests/bench/bench.mk
+include tests/tests.mk tests/lint.mk tests/model/model.mk tests/fuzz/fuzz.mk tests/bench/bench.mk
