@@ -177,6 +177,15 @@ bool fk__crew_is_complete(const fk__crew *crew)
     return true;
 }
 
+bool fk__crew_has_extras(const fk__crew *crew)
+{
+    const fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        if (member->state != FK__DEAD && member->seat >= crew->seat_count)
+            return true;
+    return false;
+}
+
 static void log_end(const fk__member *member, int status)
 {
     char fate[FK__FATE_SIZE];

@@ -47,6 +47,9 @@ fk_time fk__crew_fill_seats(fk__crew *crew);
 /* Whether every seat has a worker that has started. */
 bool fk__crew_is_complete(const fk__crew *crew);
 
+/* Whether a worker whose seat is gone is still alive. */
+bool fk__crew_has_extras(const fk__crew *crew);
+
 /* Takes the news of a child's end, if it was a worker. */
 void fk__crew_reap(fk__crew *crew, pid_t pid, int status);
 

@@ -63,20 +63,37 @@ static void print_row(const fk_option *row)
     putchar('\n');
 }
 
+void fk__help_print_options(const fk__options *options)
+{
+    puts("\nOptions:");
+    for (size_t i = 0; i < options->count; i++)
+        if (options->entries[i].row.help)
+            print_row(&options->entries[i].row);
+}
+
+void fk__help_print_check(const char *name, const fk_server *server)
+{
+    printf("Usage: %s check [OPTION]...\n\n"
+           "Try the settings, as far as starting a worker, and exit. Nothing is bound or\n"
+           "written, so it is safe beside a running server. It exits with 0 if all is well,\n"
+           "2 if a setting is wrong, and 1 for any other failure.\n\n"
+           "It takes the options that '%s%s%s --help' lists.\n\n"
+           "Examples:\n  %s check --config server.conf && %s reload\n",
+           name, name, server->command ? " " : "", server->command ? server->command : "", name,
+           name);
+}
+
 void fk__help_print(const char *name, const fk_server *server, const fk__options *options)
 {
     printf("Usage: %s%s%s [OPTION]...\n", name, server->command ? " " : "",
            server->command ? server->command : "");
     if (server->summary)
         printf("\n%s\n", server->summary);
-    puts("\nOptions:");
-    for (size_t i = 0; i < options->count; i++)
-        if (options->entries[i].row.help)
-            print_row(&options->entries[i].row);
+    fk__help_print_options(options);
     puts("\nEach setting is also a variable: --drain-timeout is FYKE_DRAIN_TIMEOUT.\n"
          "In the file it is a line: drain-timeout = 30s.\n"
          "HUP reloads the file and the program; TTIN adds a worker and TTOU removes one.\n"
          "TERM or INT lets connections finish, then exits; a second one stops at once.");
     if (server->examples)
-        printf("\n%s", server->examples);
+        printf("\nExamples:\n%s", server->examples);
 }

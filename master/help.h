@@ -8,4 +8,8 @@
 
 void fk__help_print(const char *name, const fk_server *server, const fk__options *options);
 
+/* Prints the table alone, and the help of `check`. */
+void fk__help_print_options(const fk__options *options);
+void fk__help_print_check(const char *name, const fk_server *server);
+
 #endif

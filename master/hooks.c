@@ -1,10 +1,13 @@
 /* What an application's hooks may ask of the master. */
 #include "master/estate/region.h"
+#include "master/options/option_value.h"
 #include "master/state.h"
 
 #include <fyke/log.h>
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 const fk_address *fk_master_address(const fk_master *master, size_t index)
@@ -45,6 +48,26 @@ bool fk_master_is_trial(const fk_master *master)
 bool fk_master_is_check(const fk_master *master)
 {
     return master->settings.check;
+}
+
+int fk_master_add_note(fk_master *master, const char *label, const char *format, ...)
+{
+    char text[2 * PATH_MAX];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+
+    const char *parts[] = { label, text };
+    for (size_t i = 0; i < 2; i++) {
+        const char *copy = fk__options_print(&master->settings.options, "%s", parts[i]);
+        if (!copy || fk__option_list_append(&master->notes, copy) < 0) {
+            master->notes.count -= i;
+            fk_log(FK_LOG_ERROR, "there is no memory for a note");
+            return -ENOMEM;
+        }
+    }
+    return 0;
 }
 
 bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid)

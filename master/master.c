@@ -6,6 +6,7 @@
 #include "master/master.h"
 
 #include "lib/metrics/registry.h"
+#include "master/orders.h"
 #include "master/process/notify.h"
 #include "master/reload.h"
 #include "master/scale.h"
@@ -210,8 +211,10 @@ static void take_step(fk_master *master)
     fk_time now = fk_loop_now(master->loop);
     master->wake_at = FK_NEVER;
     fk__phase next = steps[master->phase](master, now);
-    if (next == master->phase)
+    if (next == master->phase) {
+        wake_by(master, fk__orders_attend(master, now));
         fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
+    }
     master->phase = next;
 }
 
@@ -223,8 +226,10 @@ static int prepare(fk_master *master)
     fk__crew_init(&master->crew, master->loop, &master->blueprint,
                   fk__is_trial(master) ? 1 : master->settings.workers);
     master->companion.loop = master->former_companion.loop = master->loop;
-    if (!err)
+    if (!err) {
+        fk__orders_open(master);
         err = fk__reload_take_over(master);
+    }
     if (err) {
         fk_log(FK_LOG_ERROR, "cannot start the master: %s", fk__spawn_failure(err));
         return err;
@@ -248,6 +253,7 @@ int fk__master_run(fk_master *master)
     while (master->phase != FK__FINISHED)
         take_step(master);
 
+    fk__orders_close(master);
     fk__crew_free(&master->crew);
     master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
     fk_loop_free(master->loop);

@@ -144,6 +144,7 @@ static void fail(fk_master *master, const char *reason)
     fk_counter_add(&fk__standard[FK__RELOADS_FAILED], master->reload == FK__ON_TRIAL);
     fk__log_always(FK_LOG_ERROR, "reload failed: %s", reason);
     fk__notify_reload_failed(reason);
+    fk__callers_note_reload_end(&master->estate, reason);
     master->reload = FK__SETTLED;
 }
 
@@ -183,6 +184,7 @@ static void begin_if_wanted(fk_master *master, fk_time now)
     master->ledger.reload_wanted = false;
     master->reload = FK__ON_TRIAL;
     fk__notify_reloading();
+    fk__callers_note_reload_start(&master->estate);
     int err = fk__bequest_make(master);
     if (err)
         fail(master, strerror(-err));
@@ -223,8 +225,9 @@ static void await_companion(fk_master *master, fk_time now)
     }
 }
 
-static void finish(void)
+static void finish(fk_master *master)
 {
+    fk__callers_note_reload_end(&master->estate, NULL);
     fk_counter_add(&fk__standard[FK__RELOADS_DONE], 1);
     fk_log(FK_LOG_INFO, "reload finished");
     fk__notify_ready();
@@ -239,7 +242,7 @@ static void await_workers(fk_master *master)
     else if (settle(master) < 0)
         revert(master, "a new listener could not be opened");
     else
-        finish();
+        finish(master);
 }
 
 fk_time fk__reload_advance(fk_master *master, fk_time now)

@@ -1,6 +1,7 @@
 /* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
 #include "master/activation.h"
 #include "master/census.h"
+#include "master/commands.h"
 #include "master/estate/pid_file.h"
 #include "master/help.h"
 #include "master/master.h"
@@ -16,8 +17,6 @@
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { EXIT_USAGE = 2 };
 
 static int complain(const char *action, int err)
 {
@@ -72,7 +71,12 @@ static int draw_blueprint(fk_master *master, const fk_server *server)
         return complain("start the master", -ENOMEM);
     if (note_inherited_descriptors(master) < 0)
         return -EIO;
-    return fk__scale_fits_descriptors(master, master->settings.workers) ? 0 : -EMFILE;
+
+    char objection[FK__OBJECTION_SIZE];
+    if (fk__scale_may_have(master, master->settings.workers, objection))
+        return 0;
+    fk_log(FK_LOG_ERROR, "%s", objection);
+    return -EMFILE;
 }
 
 /* For --check, a server may be running on the same addresses. A reload's trial knows which it has.
@@ -123,7 +127,7 @@ static int start(fk_master *master, const fk_server *server)
 
     int err = server->on_configure ? server->on_configure(master, server->arg) : 0;
     if (err < 0)
-        return err == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+        return err == -EINVAL ? FK__EXIT_USAGE : EXIT_FAILURE;
 
     fk__master_hold_signals();
     if (take_possession(master) < 0 ||
@@ -172,6 +176,18 @@ static int serve_or_try(fk_master *master, fk__arguments arguments)
     return EXIT_SUCCESS;
 }
 
+/* A program with a command word of its own lists the commands under a bare --help. */
+static void print_help(const char *name, const fk_server *server, const fk__settings *settings)
+{
+    if (settings->check) {
+        fk__help_print_check(name, server);
+        return;
+    }
+    fk__help_print(name, server, &settings->options);
+    if (!server->command)
+        fk__commands_print(server);
+}
+
 static int obey(fk_master *master, const fk_server *server, fk__arguments arguments)
 {
     const char *name = master->blueprint.name;
@@ -185,7 +201,7 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
     if (err == -EINVAL) {
         fprintf(stderr, "%s: %s\nTry '%s%s%s --help'.\n", name, settings->options.error, name,
                 server->command ? " " : "", server->command ? server->command : "");
-        return EXIT_USAGE;
+        return FK__EXIT_USAGE;
     }
     if (err) {
         fprintf(stderr, "%s: %s\n", name, strerror(-err));
@@ -193,7 +209,7 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
     }
 
     if (settings->help)
-        fk__help_print(name, server, &settings->options);
+        print_help(name, server, settings);
     else if (settings->version)
         printf("%s %s\n", name, version_of(server));
     else
@@ -205,6 +221,11 @@ static int begin(fk_master *master, int argc, char **argv)
 {
     fk__arguments first = { 0 };
     int err = fk__origin_receive(&master->estate, &master->start, &first);
+    if (!err && master->start == FK__FRESH) {
+        int status = fk__commands_run(master->blueprint.name, master->server, argc, argv);
+        if (status != FK__NOT_A_COMMAND)
+            return status;
+    }
     if (err == -EPROTO)
         fk_log(FK_LOG_ERROR, "this version cannot take over from the running one: restart it");
     else
@@ -239,6 +260,7 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     fk__endpoints_free(&master.endpoints);
     fk__pid_file_remove(&master.estate, true);
     fk__estate_release(&master.estate, true);
+    free(master.notes.items);
     free(master.companion.command);
     free(master.former_companion.command);
     free(master.blueprint.worker.listeners);

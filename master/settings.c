@@ -83,10 +83,11 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
         options->entries[i].given = i > first_command;
     }
     bool has_command = argc > 1 && server->command;
-    settings->check = has_command && strcmp(argv[1], "check") == 0;
+    settings->check = argc > 1 && strcmp(argv[1], "check") == 0;
     int skipped = settings->check || (has_command && strcmp(argv[1], server->command) == 0);
     settings->help = argc > skipped + 1 && strcmp(argv[skipped + 1], "-h") == 0;
-    return settings->help ? 0 : fk__options_read_flags(options, argc - skipped, argv + skipped);
+    return settings->help ? 0
+                          : fk__options_read_flags(options, argc - skipped, argv + skipped, NULL);
 }
 
 static int find_user(fk__settings *settings)

@@ -3,6 +3,7 @@
 #define MASTER_STATE_H
 
 #include "master/companion.h"
+#include "master/control/switchboard.h"
 #include "master/crew.h"
 #include "master/endpoints.h"
 #include "master/estate/origin.h"
@@ -55,6 +56,10 @@ struct fk_master {
     fk__crew crew;
     fk__companion companion;
     fk__companion former_companion; /* stopped once the workers that use it are gone */
+
+    fk__switchboard switchboard;
+    fk_option_list notes; /* for the card: a label, its text, and so on */
+    bool card_is_due;
 
     fk__phase phase;
     fk__reload_step reload;

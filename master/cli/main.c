@@ -36,6 +36,18 @@ static int on_configure(fk_master *master, void *arg)
     return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
 }
 
+static int add_notes(fk_master *master, const struct provisions *own)
+{
+    const char *folder = own->folder.path;
+    int err =
+        own->redis.url[0]
+            ? fk_master_add_note(master, "Redis", "private: redis-cli -s %s/redis.sock", folder)
+            : fk_master_add_note(master, "Redis", "%s",
+                                 settings_redis_place(settings.gateway.redis.url));
+
+    return err || !own->token[0] ? err : fk_master_add_note(master, "Token", "in %s/token", folder);
+}
+
 static int on_bound(fk_master *master, void *arg)
 {
     struct provisions *own = arg;
@@ -52,7 +64,7 @@ static int on_bound(fk_master *master, void *arg)
         err = token_load(own->token, master, &own->folder);
         gateway->token = own->token;
     }
-    return err;
+    return err ? err : add_notes(master, own);
 }
 
 static int on_worker_start(fk_loop *loop, void *arg)

@@ -78,17 +78,20 @@ void fk__estate_forget_transients(fk__estate *estate)
     }
 }
 
+void fk__estate_remove(fk__estate *estate, fk__record *record)
+{
+    for (size_t i = 0; i < record->fds.count; i++)
+        close(record->fds.at[i]);
+    TAILQ_REMOVE(estate, record, link);
+    free(record);
+}
+
 void fk__estate_release(fk__estate *estate, bool all)
 {
     fk__record *record, *next;
-    TAILQ_FOREACH_SAFE (record, estate, link, next) {
-        if (record->claimed && !all)
-            continue;
-        for (size_t i = 0; i < record->fds.count; i++)
-            close(record->fds.at[i]);
-        TAILQ_REMOVE(estate, record, link);
-        free(record);
-    }
+    TAILQ_FOREACH_SAFE (record, estate, link, next)
+        if (all || !record->claimed)
+            fk__estate_remove(estate, record);
 }
 
 static bool write_record(int fd, fk__record *record)

@@ -22,6 +22,8 @@ typedef enum {
     FK__RECORD_REGION,
     FK__RECORD_KEPT,      /* a descriptor of the application's */
     FK__RECORD_ACTIVATED, /* named for the address of a service manager's socket */
+    FK__RECORD_CONTROL,   /* the control socket */
+    FK__RECORD_CALLER,    /* a connection to that */
 
     /* These are there only for the exec. */
     FK__FIRST_TRANSIENT = 100,
@@ -74,6 +76,9 @@ fk__record *fk__estate_claim(fk__estate *estate, fk__record_kind kind, const cha
 
 /* Removes the records that are there only for the exec. Their descriptors are left open. */
 void fk__estate_forget_transients(fk__estate *estate);
+
+/* Removes one record, and closes its descriptors. */
+void fk__estate_remove(fk__estate *estate, fk__record *record);
 
 /* Removes the records that nobody has claimed, or all, and closes their descriptors. */
 void fk__estate_release(fk__estate *estate, bool all);

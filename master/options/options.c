@@ -13,8 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What getopt_long() returns for the first row: above any short flag. */
-enum { FIRST_ROW = 256 };
+/* What getopt_long() returns for an operand, and for the first row: above any short flag. */
+enum { OPERAND = 1, FIRST_ROW = 256 };
 
 int fk__options_refuse(fk__options *options, const char *format, ...)
 {
@@ -164,7 +164,15 @@ static int take_flag(fk__options *options, int code, const char *word)
     return fk__options_give(options, entry, flag, optarg ? optarg : "on");
 }
 
-int fk__options_read_flags(fk__options *options, int argc, char **argv)
+static int take_operand(fk__options *options, const char **operand, const char *word)
+{
+    if (!operand || *operand)
+        return fk__options_refuse(options, "unexpected argument '%s'", word);
+    *operand = word;
+    return 0;
+}
+
+int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand)
 {
     struct option *flags = calloc(options->count + 1, sizeof *flags);
     if (!flags)
@@ -178,11 +186,12 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv)
 
     int err = 0;
     optind = 0;
-    for (int code; !err && (code = getopt_long(argc, argv, "+:", flags, NULL)) != -1;)
-        err = take_flag(options, code, argv[optind - 1]);
+    for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;)
+        err = code == OPERAND ? take_operand(options, operand, optarg)
+                              : take_flag(options, code, argv[optind - 1]);
     free(flags);
-    if (!err && optind < argc)
-        return fk__options_refuse(options, "unexpected argument '%s'", argv[optind]);
+    while (!err && optind < argc)
+        err = take_operand(options, operand, argv[optind++]);
     return err;
 }
 

@@ -25,9 +25,11 @@ typedef struct {
 
 /* Each of these returns 0, -ENOMEM or -EINVAL. A table starts zeroed; `rows` may be NULL. */
 int fk__options_add(fk__options *options, const fk_option *rows);
-int fk__options_read_flags(fk__options *options, int argc, char **argv);
 int fk__options_read_variables(fk__options *options);
 int fk__options_read_presets(fk__options *options);
+
+/* Stores the one argument that is no flag in `operand`. If that is NULL, there must be none. */
+int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand);
 
 /* For a further source. `source` is what an error calls it, and `text` is not copied. */
 int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,

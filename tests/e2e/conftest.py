@@ -21,9 +21,10 @@ def cleanup():
 
 @pytest.fixture
 def environment(tmp_path_factory):
-    """The user's environment without fyke's settings, and with a state folder for this test."""
+    """The user's environment without fyke's settings, and with folders for this test alone."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("FYKE_")}
-    return {**inherited, "XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}
+    state, runtime = (str(tmp_path_factory.mktemp(name)) for name in ("state", "runtime"))
+    return {**inherited, "XDG_STATE_HOME": state, "XDG_RUNTIME_DIR": runtime}
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_help_and_version(launch):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ("", "--listen is required"),
+        ("serve", "--listen is required"),
         ("--listen 0 --wrokers 2", "unknown option --wrokers"),
         ("--listen 0 --workers 0", "--workers: expected a whole number from 1 to 1024, not '0'"),
         ("--listen 70000", "--listen: expected HOST:PORT"),

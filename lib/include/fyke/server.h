@@ -30,7 +30,7 @@ typedef struct {
     const fk_section_kind *sections; /* of the configuration file; may be NULL */
 
     const char *name;     /* in help, errors and process titles; the program's own by default */
-    const char *command;  /* a subcommand such as "serve": argv[1] may be it, or "check" */
+    const char *command;  /* a word such as "serve", without which it shows the commands */
     const char *summary;  /* in help, above the options */
     const char *examples; /* in help, below them, as written */
     const char *version;  /* fyke's by default */
@@ -73,6 +73,9 @@ typedef struct {
  * main()'s own arguments. The process title overwrites their strings and those that getenv() has
  * returned so far; later calls of getenv() work as usual. Returns in the master alone, with an exit
  * status: 0, 1 for a failure or 2 for a usage error, having said why.
+ *
+ * If argv[1] is status, top, reload, scale or stop, it acts on a running server of the same `name`
+ * instead, and calls no hook. If it is check, that stands for --check.
  */
 int fk_serve(int argc, char **argv, const fk_server *server);
 
@@ -104,6 +107,13 @@ bool fk_master_is_trial(const fk_master *master);
 
 /* Whether it is the trial of --check. A user waits for that, so it may ask other servers too. */
 bool fk_master_is_check(const fk_master *master);
+
+/*
+ * In on_configure or on_bound: adds a line to what the `status` command shows, such as where the
+ * data is. Leave secrets out. Returns 0, or -ENOMEM having logged it.
+ */
+int fk_master_add_note(fk_master *master, const char *label, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 /* Whether --user makes workers and the companion another user; if so, stores which. */
 bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid);

@@ -94,7 +94,7 @@ static int read_options(struct run *run, const char *const *words)
                                   { "test-colour", .choice = &run->colour, .choices = colours },
                                   { "test-fast", .preset = "yes", .on = &run->fast }));
     if (!err)
-        err = fk__options_read_flags(&run->options, count, (char **)words);
+        err = fk__options_read_flags(&run->options, count, (char **)words, NULL);
     if (!err)
         err = fk__options_read_variables(&run->options);
     return err ? err : fk__options_read_presets(&run->options);
