@@ -141,7 +141,7 @@ static void fuzz_prepender(fk_bytes input)
 {
     unsigned flags = choose(&input, 4);
     fk_prepender_options options = { choose_width(&input), flags & 1, 0, flags & 2 };
-    options.adjustment = (signed char)choose(&input, 256);
+    options.adjustment = (int)choose(&input, 256) - 128;
     int extra = options.adjustment + (options.counts_itself ? (int)options.width : 0);
     fk_buf expected = { 0 };
     fk_embedded *channel;
