@@ -1,7 +1,7 @@
 #include "worker/gateway/handler.h"
 
 #include "worker/gateway/gateway.h"
-#include "worker/gateway/job.h"
+#include "worker/gateway/job/job.h"
 #include "worker/gateway/lane.h"
 #include "worker/gateway/protocol/cors.h"
 #include "worker/gateway/protocol/interest.h"

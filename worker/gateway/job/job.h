@@ -3,8 +3,8 @@
  * in flight, and the next round waits until the client reads. If its client leaves, a job runs on
  * to its end or its first blocking command.
  */
-#ifndef WORKER_GATEWAY_JOB_H
-#define WORKER_GATEWAY_JOB_H
+#ifndef WORKER_GATEWAY_JOB_JOB_H
+#define WORKER_GATEWAY_JOB_JOB_H
 
 #include "worker/gateway/grant.h"
 #include "worker/gateway/protocol/order.h"

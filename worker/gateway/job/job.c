@@ -1,0 +1,242 @@
+#include "worker/gateway/job/job.h"
+
+#include "worker/gateway/cache/cache.h"
+#include "worker/gateway/job/round.h"
+#include "worker/gateway/links/wait.h"
+#include "worker/gateway/meters/meters.h"
+#include "worker/gateway/protocol/saved.h"
+
+#include <errno.h>
+
+/* Waiting for a round to end, so as to answer from the cache, pays only so often. */
+enum { MAX_ROUNDS_CUT_SHORT = 8 };
+
+static fk_bytes next_entry(const struct job *job)
+{
+    fk_bytes entries = fk_buf_bytes(&job->order.entries);
+
+    return fk_resp_next_value(&entries);
+}
+
+static void fail_next(struct job *job, const struct refusal *why)
+{
+    fk_buf_consume(&job->order.entries, next_entry(job).len);
+    answer_add_error(&job->answer, why);
+}
+
+static void answer_next(struct job *job, fk_bytes reply)
+{
+    fk_buf_consume(&job->order.entries, next_entry(job).len);
+    job->heard = true;
+    answer_add_reply(&job->answer, reply);
+}
+
+static void answer_from_cache(struct job *job, fk_bytes reply)
+{
+    fk_counter_add(&meters[METER_CACHE_HITS], 1);
+    answer_next(job, reply);
+}
+
+static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
+{
+    struct job *job = arg;
+
+    if (job->grant->tracker)
+        cache_note_ended(job->grant->tracker, next_entry(job));
+    if (why) {
+        fail_next(job, why);
+        job_halt(job, why);
+    } else {
+        answer_next(job, reply);
+    }
+    if (job->wait) {
+        wait_free(job->wait);
+        fk_gauge_add(&meters[METER_BLOCKING], -1);
+    }
+    job->wait = NULL;
+    job->until = 0;
+    job_wake(job);
+}
+
+static void start_wait(struct job *job)
+{
+    struct refusal why;
+
+    job->wait = wait_start(job->grant->links, next_entry(job), job->until, end_wait, job);
+    job->began = 0;
+    fk_gauge_add(&meters[METER_BLOCKING], job->wait != NULL);
+    if (!job->wait) {
+        refuse_for_memory(&why);
+        end_wait(job, &why, FK_LIT(""));
+    }
+}
+
+/* What a command took for a client that has left would be lost. */
+static void review_wait(struct job *job)
+{
+    const struct lane *lane = lane_of(job->answer.client);
+    struct refusal why;
+
+    if (!lane || lane->hung_up) {
+        refuse(&why, 400, "the client closed its side, so the command no longer blocks");
+        end_wait(job, &why, FK_LIT(""));
+    } else if (lane->draining) {
+        wait_wind_down(job->wait);
+    }
+}
+
+/* What does not take the shared link would overtake the client's commands there. */
+static bool must_wait_its_turn(const struct job *job)
+{
+    const struct lane *lane = lane_of(job->answer.client);
+
+    return lane && lane->in_flight > 0;
+}
+
+static bool may_ask_cache(const struct job *job, size_t round_so_far)
+{
+    return job->grant->tracker &&
+           (round_so_far == 0 || job->rounds_cut_short < MAX_ROUNDS_CUT_SHORT);
+}
+
+/* A round ends before an entry that takes another route, which keeps the outcomes in order. */
+static bool send_commands(struct job *job)
+{
+    fk_bytes rest = fk_buf_bytes(&job->order.entries);
+    size_t limit = round_limit(job);
+    enum route route = SHARED_LINK;
+    struct refusal why;
+    fk_bytes cached = { 0 };
+    size_t count = 0;
+    size_t size = 0;
+
+    for (; count < limit && rest.len; count++) {
+        fk_bytes entry = fk_resp_next_value(&rest);
+        route = round_route(job, entry, may_ask_cache(job, count) ? &cached : NULL, &why);
+        if (route != SHARED_LINK)
+            break;
+        size += entry.len;
+    }
+
+    bool goes_on = count > 0 || !must_wait_its_turn(job);
+    job->rounds_cut_short += count > 0 && route == CACHE;
+    if (count > 0)
+        round_send(job, size, count);
+    else if (goes_on && route == CACHE)
+        answer_from_cache(job, cached);
+    else if (goes_on && route == OWN_LINK)
+        start_wait(job);
+    else if (goes_on)
+        fail_next(job, &why);
+    if (route == CACHE)
+        fk_drop(&cached);
+    return goes_on;
+}
+
+static bool skip_next(struct job *job)
+{
+    struct refusal why;
+
+    if (must_wait_its_turn(job))
+        return false;
+    refuse(&why, 503, "the command was not sent, since an earlier one got no answer");
+    fail_next(job, &why);
+    return true;
+}
+
+static void settle_empty_body(struct job *job)
+{
+    struct frame frame = frame_open(fk_buf_bytes(&job->order.entries));
+    const struct command *command = table_find(job->grant->backend->table, &frame);
+
+    order_settle(&job->order, command ? command->arity : 0);
+}
+
+/* Returns false if the job has to wait for the client's earlier commands. */
+static bool take_step(struct job *job)
+{
+    if (job->halted)
+        return skip_next(job);
+    if (!job->grant->backend->table)
+        round_await_table(job);
+    else if (job->order.path_words)
+        settle_empty_body(job);
+    else if (job->order.form == FORM_TRANSACTION)
+        round_send_transaction(job);
+    else
+        return send_commands(job);
+    return true;
+}
+
+static bool may_go_on(const struct job *job)
+{
+    const fk_ctx *ctx = fk_ref_get(job->answer.client);
+
+    return job_has_unsent(job) && job->in_flight == 0 && !job->wait &&
+           (!ctx || fk_is_writable(ctx));
+}
+
+static void advance(void *arg)
+{
+    struct job *job = arg;
+
+    while (may_go_on(job) && take_step(job))
+        continue;
+    if (job->wait)
+        review_wait(job);
+    job_take_stock(job);
+}
+
+/* Only a job that blocks is worth moving: any other ends soon. */
+static int save(void *arg, fk_buf *state)
+{
+    const struct job *job = arg;
+    fk_bytes command;
+    fk_time until;
+    int err = job->wait ? wait_suspend(job->wait, &command, &until) : -EAGAIN;
+
+    if (err)
+        return err;
+    saved_put_head(state, SAVED_JOB, job->grant->token, &job->answer);
+    fk_save_number(state, (uint64_t)until);
+    fk_buf_put(state, command);
+    fk_buf_put(state, fk_skip(fk_buf_bytes(&job->order.entries), next_entry(job).len));
+    return 0;
+}
+
+static bool start(const struct grant *grant, const struct order *order, const struct answer *answer,
+                  fk_time until)
+{
+    struct job *job = fk_alloc(sizeof *job);
+
+    if (!job)
+        return false;
+    *job = (struct job){
+        .grant = grant,
+        .order = *order,
+        .answer = *answer,
+        .holder = { .wake = { .run = advance, .arg = job }, .save = save },
+        .until = until,
+        .began = fk_loop_now(grant->backend->loop),
+        .heard = answer->has_outcomes,
+    };
+    advance(job);
+    return true;
+}
+
+bool job_start(const struct grant *grant, const struct order *order, const struct answer *answer)
+{
+    return start(grant, order, answer, 0);
+}
+
+bool job_restore(const struct grant *grant, const struct answer *answer, fk_saved state)
+{
+    fk_time until = (fk_time)fk_restore_number(&state);
+    struct order order = { .form = answer->is_list ? FORM_PIPELINE : FORM_COMMAND };
+
+    fk_buf_put(&order.entries, state.rest);
+    if (!order.entries.failed && start(grant, &order, answer, until))
+        return true;
+    fk_buf_clear(&order.entries);
+    return false;
+}

@@ -1,0 +1,60 @@
+#include "worker/gateway/job/progress.h"
+
+#include "worker/gateway/meters/meters.h"
+
+void job_count_sent(struct job *job, size_t count)
+{
+    struct lane *lane = lane_of(job->answer.client);
+
+    job->in_flight += count;
+    if (lane)
+        lane->in_flight += (uint32_t)count;
+}
+
+void job_wake(struct job *job)
+{
+    fk_task_queue(job->grant->backend->loop, &job->holder.wake);
+}
+
+static void note_duration(const struct job *job)
+{
+    fk_time now = fk_loop_now(job->grant->backend->loop);
+
+    if (job->began)
+        fk_histogram_add(&meters[METER_DURATION], (uint64_t)(now - job->began) / 1000);
+}
+
+void job_take_stock(struct job *job)
+{
+    /* A cluster keeps commands in order only within a round. */
+    bool unordered = job->in_flight > 0 && job->grant->backend->cluster;
+
+    lane_hold(job->answer.client, &job->holder, job_has_unsent(job) || unordered);
+    if (job_has_unsent(job) || job->in_flight > 0)
+        return;
+    fk_task_cancel(&job->holder.wake);
+    fk_buf_clear(&job->order.entries);
+    note_duration(job);
+    answer_finish(&job->answer);
+    fk_free(job);
+}
+
+void job_count_reply(struct job *job)
+{
+    struct lane *lane = lane_of(job->answer.client);
+
+    if (lane && --lane->in_flight == 0)
+        lane_wake(lane, job->grant->backend->loop);
+    if (--job->in_flight > 0)
+        return;
+    if (job_has_unsent(job))
+        job_wake(job);
+    job_take_stock(job);
+}
+
+void job_halt(struct job *job, const struct refusal *why)
+{
+    job->halted = true;
+    if (!job->heard && answer_refuse(&job->answer, why))
+        fk_buf_clear(&job->order.entries);
+}

@@ -1,0 +1,177 @@
+#include "worker/gateway/job/round.h"
+
+#include "worker/gateway/cache/cache.h"
+#include "worker/gateway/commands/blocking.h"
+#include "worker/gateway/commands/scripts.h"
+
+#include <errno.h>
+
+/* Each round after the first aims at ROUND_BYTES of replies. */
+enum { LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
+
+static void add_reply(struct job *job, fk_bytes reply)
+{
+    char room[SCRIPT_REPLY_LEN];
+
+    if (job->loads_script)
+        reply = scripts_restore(job->grant->scripts, reply, room);
+    answer_add_reply(&job->answer, reply);
+}
+
+static void on_reply(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+
+    job->heard |= !err || err == -ENOMEM;
+    job->round_bytes += err == -ENOMEM ? ROUND_BYTES : reply.len;
+    if (err) {
+        struct refusal why;
+        backend_explain(job->grant->backend, err, &why);
+        /* On a cluster, a dead master fails only the commands of its slots. */
+        if (err != -ENOMEM && !job->grant->backend->cluster)
+            job_halt(job, &why);
+        answer_add_error(&job->answer, &why);
+    } else {
+        add_reply(job, reply);
+    }
+    job_count_reply(job);
+}
+
+static bool has_each_reply(const struct job *job, fk_resp_item exec_reply)
+{
+    return exec_reply.kind == FK_RESP_ARRAY && (size_t)exec_reply.number == job->round_size - 2;
+}
+
+/* The first failure settles the answer: EXEC's own error would not name the cause. */
+static void on_transaction_reply(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+    fk_resp_item item = fk_resp_next(&reply);
+    struct refusal why;
+
+    if (err) {
+        backend_explain(job->grant->backend, err, &why);
+        answer_refuse(&job->answer, &why);
+    } else if (item.kind == FK_RESP_ERROR) {
+        bool opened = job->in_flight < job->round_size;
+        refuse(&why, 400, "%s: %.*s",
+               opened ? "EXECABORT the transaction was discarded"
+                      : "ERR the commands were sent, but Redis refused MULTI",
+               (int)item.text.len, item.text.ptr);
+        answer_refuse(&job->answer, &why);
+        backend_doubt(job->grant->backend);
+    } else if (job->in_flight == 1 && !has_each_reply(job, item)) {
+        refuse(&why, 503, "Redis's reply to EXEC could not be read; the commands may have run");
+        answer_refuse(&job->answer, &why);
+    } else if (job->in_flight == 1) {
+        while (reply.len)
+            add_reply(job, fk_resp_next_value(&reply));
+    }
+    job_count_reply(job);
+}
+
+static void on_table(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+    struct backend *backend = job->grant->backend;
+    struct refusal why;
+
+    (void)reply;
+    if (err) {
+        backend_explain(backend, err, &why);
+        job_halt(job, &why);
+    } else if (!backend->table && backend->obstacle.status) {
+        job_halt(job, &backend->obstacle);
+    }
+    job_count_reply(job);
+}
+
+static void note_sending(struct job *job, int err, size_t count)
+{
+    struct refusal why;
+
+    if (!err) {
+        job_count_sent(job, count);
+        return;
+    }
+    if (err == -ENOMEM)
+        refuse_for_memory(&why);
+    else
+        backend_explain(job->grant->backend, err, &why);
+    job_halt(job, &why);
+}
+
+static void send_with(struct job *job, fk_redis_frame_fn *done, size_t size, size_t count)
+{
+    fk_bytes round = fk_slice(fk_buf_bytes(&job->order.entries), 0, size);
+    int err = job->grant->tracker ? cache_send(job->grant->tracker, done, job, round, count)
+                                  : backend_send(job->grant->backend, done, job, round, count);
+
+    if (!err)
+        fk_buf_consume(&job->order.entries, size);
+    if (!job_has_unsent(job))
+        fk_buf_clear(&job->order.entries);
+    job->round_size = count;
+    job->round_bytes = 0;
+    note_sending(job, err, count);
+}
+
+void round_send(struct job *job, size_t size, size_t count)
+{
+    send_with(job, on_reply, size, count);
+}
+
+void round_await_table(struct job *job)
+{
+    note_sending(job, backend_await_table(job->grant->backend, on_table, job), 1);
+}
+
+enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why)
+{
+    struct frame frame;
+    const struct command *command = grant_admit(job->grant, entry, &frame, why);
+
+    if (!command)
+        return REFUSED;
+    if (cached && (*cached = cache_look_up(job->grant->tracker, command, frame)).len)
+        return CACHE;
+    if (command->script != SCRIPT_NONE)
+        scripts_translate(job->grant->scripts, command->script, frame.args);
+    job->loads_script |= command->script == SCRIPT_LOAD;
+    return command->kind == COMMAND_BLOCKING && blocking_is_asked_for(entry) ? OWN_LINK
+                                                                             : SHARED_LINK;
+}
+
+/* Nothing blocks in a transaction. */
+void round_send_transaction(struct job *job)
+{
+    struct backend *backend = job->grant->backend;
+    fk_bytes rest = fk_buf_bytes(&job->order.entries);
+    struct refusal why;
+    size_t count = 2;
+
+    if (!backend->can_transact) {
+        refuse(&why, 403, "NOPERM the Redis user needs +multi and +exec for a transaction");
+        job_halt(job, &why);
+        backend_doubt(backend);
+        return;
+    }
+    fk_resp_next_value(&rest);
+    for (fk_bytes entry = fk_resp_next_value(&rest); rest.len; entry = fk_resp_next_value(&rest)) {
+        if (round_route(job, entry, NULL, &why) == REFUSED) {
+            job_halt(job, &why);
+            return;
+        }
+        count++;
+    }
+    send_with(job, on_transaction_reply, fk_buf_len(&job->order.entries), count);
+}
+
+size_t round_limit(const struct job *job)
+{
+    if (job->round_size == 0)
+        return lane_width(job->grant->backend->loop);
+
+    size_t fitting = job->round_size * ROUND_BYTES / (job->round_bytes + 1);
+    return fitting < 1 ? 1 : fitting > LONGEST_ROUND ? LONGEST_ROUND : fitting;
+}

@@ -1,0 +1,20 @@
+/* The commands that a job has on the shared link at one time, and their replies. */
+#ifndef WORKER_GATEWAY_JOB_ROUND_H
+#define WORKER_GATEWAY_JOB_ROUND_H
+
+#include "worker/gateway/job/progress.h"
+
+enum route { REFUSED, SHARED_LINK, OWN_LINK, CACHE };
+
+/* Also readies the entry for sending. Unless `cached` is NULL, it may receive the reply, kept. */
+enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why);
+
+/* How many commands the next round may have. */
+size_t round_limit(const struct job *job);
+
+/* Each begins a round or halts the job. `size` is the bytes of the next `count` entries. */
+void round_send(struct job *job, size_t size, size_t count);
+void round_send_transaction(struct job *job);
+void round_await_table(struct job *job);
+
+#endif
