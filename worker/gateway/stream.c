@@ -3,6 +3,7 @@
 #include "worker/gateway/lane.h"
 #include "worker/gateway/links/relay.h"
 #include "worker/gateway/meters/meters.h"
+#include "worker/gateway/protocol/feed.h"
 #include "worker/gateway/protocol/interest.h"
 #include "worker/gateway/protocol/saved.h"
 
@@ -49,24 +50,6 @@ static fk_ctx *open_client(const struct stream *stream)
     return ctx && fk_is_open(ctx) ? ctx : NULL;
 }
 
-static void send_chunk(fk_ctx *ctx, uint32_t id, fk_bytes data, bool last)
-{
-    fk_http_chunk chunk = { .id = id, .data = data, .last = last };
-
-    fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
-}
-
-/* The SDK would not notice the end itself. */
-static void send_last_event(fk_ctx *ctx, uint32_t id, fk_bytes name, const char *reason)
-{
-    fk_buf event = { 0 };
-
-    event_put(&event, "error", name, reason);
-    send_chunk(ctx, id, event.failed ? FK_LIT("") : fk_buf_bytes(&event), true);
-    fk_buf_clear(&event);
-    fk_close(ctx);
-}
-
 static void end(struct stream *stream, const struct refusal *why)
 {
     struct answer answer = { .client = stream->client, .id = stream->id, .origin = stream->origin };
@@ -78,7 +61,7 @@ static void end(struct stream *stream, const struct refusal *why)
         answer_refuse(&answer, why);
         answer_finish(&answer);
     } else if (phase != ENDED && ctx) {
-        send_last_event(ctx, stream->id, subscription_name(stream->subscriptions), why->text);
+        feed_end_with_error(ctx, stream->id, subscription_name(stream->subscriptions), why->text);
     }
     wake(stream);
 }
@@ -105,7 +88,7 @@ static void emit(struct stream *stream, fk_bytes event)
     else if (fk_queued_output(ctx) > stream->grant->hub->max_backlog)
         end_because(stream, "the stream is read too slowly, and ends here");
     else
-        send_chunk(ctx, stream->id, event, false);
+        feed_send(ctx, stream->id, event, false);
 }
 
 static void emit_about(const struct subscription *subscription, const char *kind, const char *text)
@@ -123,22 +106,6 @@ static void await_heartbeat(struct stream *stream, fk_ctx *ctx)
     fk_set_deadline(ctx, HEARTBEAT);
 }
 
-static void send_head(fk_ctx *ctx, uint32_t id, const char *origin)
-{
-    const fk_http_header headers[] = {
-        { FK_LIT("Cache-Control"), FK_LIT("no-cache") },
-        { FK_LIT("X-Accel-Buffering"), FK_LIT("no") },
-        { FK_LIT("Access-Control-Allow-Origin"), fk_text(origin ? origin : "") },
-        { FK_LIT("Vary"), FK_LIT("Origin") },
-    };
-
-    fk_http_respond(ctx, &(fk_http_response){ .id = id,
-                                              .content_type = "text/event-stream",
-                                              .headers = headers,
-                                              .header_count = origin ? 4 : 2,
-                                              .body_follows = true });
-}
-
 static void open_if_ready(struct stream *stream)
 {
     fk_ctx *ctx = open_client(stream);
@@ -150,7 +117,7 @@ static void open_if_ready(struct stream *stream)
             return;
 
     stream->phase = LIVE;
-    send_head(ctx, stream->id, stream->origin);
+    feed_begin(ctx, stream->id, stream->origin);
     await_heartbeat(stream, ctx);
     for (uint32_t i = 0; i < stream->count; i++) {
         char count[sizeof "4294967295"];
@@ -235,7 +202,7 @@ static void review(void *arg)
     } else if (stream->phase == OPENING) {
         open_if_ready(stream);
     } else if (fk_loop_now(loop_of(stream)) >= stream->next_heartbeat) {
-        send_chunk(ctx, stream->id, FK_LIT(":\n\n"), false);
+        feed_send(ctx, stream->id, FK_LIT(":\n\n"), false);
         await_heartbeat(stream, ctx);
     }
 }
@@ -334,8 +301,8 @@ bool stream_start(const struct grant *grant, const struct answer *answer,
     bool started = interest_read(&interest, &names, request, why);
 
     if (started && fk_equal(request->method, FK_LIT("HEAD"))) {
-        send_head(fk_ref_get(answer->client), answer->id, answer->origin);
-        send_chunk(fk_ref_get(answer->client), answer->id, FK_LIT(""), true);
+        feed_begin(fk_ref_get(answer->client), answer->id, answer->origin);
+        feed_send(fk_ref_get(answer->client), answer->id, FK_LIT(""), true);
     } else if (started && !new_stream(grant, answer, interest, OPENING)) {
         started = refuse_for_memory(why);
     }
@@ -354,9 +321,9 @@ void stream_restore(const struct grant *grant, const struct answer *answer, fk_s
 
     struct stream *stream = grant ? new_stream(grant, answer, interest, LIVE) : NULL;
     if (!stream) {
-        send_last_event(fk_ref_get(answer->client), answer->id, fk_restore_bytes(&state),
-                        grant ? "the server has no memory for the stream"
-                              : "the token is no longer valid");
+        feed_end_with_error(fk_ref_get(answer->client), answer->id, fk_restore_bytes(&state),
+                            grant ? "the server has no memory for the stream"
+                                  : "the token is no longer valid");
         return;
     }
     await_heartbeat(stream, fk_ref_get(answer->client));

@@ -1,0 +1,36 @@
+#include "worker/gateway/protocol/feed.h"
+
+#include "worker/gateway/protocol/event.h"
+
+void feed_begin(fk_ctx *ctx, uint32_t id, const char *origin)
+{
+    const fk_http_header headers[] = {
+        { FK_LIT("Cache-Control"), FK_LIT("no-cache") },
+        { FK_LIT("X-Accel-Buffering"), FK_LIT("no") },
+        { FK_LIT("Access-Control-Allow-Origin"), fk_text(origin ? origin : "") },
+        { FK_LIT("Vary"), FK_LIT("Origin") },
+    };
+
+    fk_http_respond(ctx, &(fk_http_response){ .id = id,
+                                              .content_type = "text/event-stream",
+                                              .headers = headers,
+                                              .header_count = origin ? 4 : 2,
+                                              .body_follows = true });
+}
+
+void feed_send(fk_ctx *ctx, uint32_t id, fk_bytes data, bool last)
+{
+    fk_http_chunk chunk = { .id = id, .data = data, .last = last };
+
+    fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
+}
+
+void feed_end_with_error(fk_ctx *ctx, uint32_t id, fk_bytes name, const char *reason)
+{
+    fk_buf event = { 0 };
+
+    event_put(&event, "error", name, reason);
+    feed_send(ctx, id, event.failed ? FK_LIT("") : fk_buf_bytes(&event), true);
+    fk_buf_clear(&event);
+    fk_close(ctx);
+}
