@@ -1,0 +1,66 @@
+"""What one version of the program leaves to the next cannot change by accident."""
+
+import hashlib
+import re
+
+import pytest
+from support import ROOT
+
+# For each version number: the file that has it, and the types that it stands for.
+FORMATS = {
+    "FK__ESTATE_VERSION": (
+        "master/estate/estate.h",
+        {
+            "master/estate/estate.h": ["fk__record_kind", "fk__record_fds"],
+            "master/estate/estate.c": ["heading"],
+            "master/estate/deed.h": ["fk__deed"],
+            "master/estate/origin.h": ["fk__start"],
+            "master/state.h": ["fk__ledger"],
+            "master/bequest.c": ["waiting"],
+            "master/companion.c": ["bequest"],
+            "master/member.c": ["bequest"],
+            "master/member.h": ["fk__member_state"],
+            "lib/include/fyke/address.h": ["fk_address"],
+        },
+    ),
+    "FK__IPC_VERSION": (
+        "lib/ipc/control.h",
+        {
+            "lib/ipc/control.h": ["fk__control_type"],
+            "lib/ipc/control.c": ["packet"],
+            "lib/ipc/handoff.c": ["packet"],
+            "lib/ipc/roster.h": ["fk__roster_notice"],
+            "lib/ipc/roster.c": ["page"],
+        },
+    ),
+    "VERSION": (
+        "lib/http/saved.c",
+        {"lib/http/connection.h": ["http_phase"], "lib/http/body.h": ["http_body_step"]},
+    ),
+}
+
+# Each number, with a digest of its types as they were when it was set.
+KNOWN = {
+    "FK__ESTATE_VERSION": (1, "a2340d29e904"),
+    "FK__IPC_VERSION": (1, "e184b007f670"),
+    "VERSION": (1, "6771480be368"),
+}
+
+
+def definition(path, name):
+    """Without comments or spacing."""
+    text = re.sub(r"/\*.*?\*/", "", (ROOT / path).read_text(), flags=re.S)
+    body = r"\{\n(?:(?: .*)?\n)*\}"
+    match = re.search(rf"^(?:(?:struct|enum) {name} {body}|typedef \w+ {body} {name});", text, re.M)
+    assert match, f"{path} does not define {name}"
+    return " ".join(match[0].split())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_changes_only_with_its_version(name):
+    home, types = FORMATS[name]
+    version = int(re.search(rf"\b{name} = (\d+)", (ROOT / home).read_text())[1])
+    text = "".join(definition(path, each) for path, names in types.items() for each in names)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    advice = f"unless the old format reads the same, raise {name} in {home}; then update KNOWN"
+    assert (version, digest) == KNOWN[name], advice
