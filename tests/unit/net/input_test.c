@@ -102,6 +102,32 @@ static void a_pause_ends_the_batch(void **state)
     free_loop();
 }
 
+static size_t queued_at_read;
+
+static void note_queue(fk_ctx *ctx, fk_msg msg)
+{
+    (void)msg;
+    queued_at_read = fk_queued_output(ctx);
+    reads++;
+}
+
+static void queued_output_is_tried_before_input_is_read(void **state)
+{
+    (void)state;
+    reads = 0;
+    SERVE(APP, { .handler = &(fk_handler){ .on_read = note_queue } });
+    while (fk_queued_output(app()) == 0) {
+        fk_write_bytes(app(), pattern(0, 1000));
+        fk_flush(app());
+    }
+    peer_is_at_end();
+    peer_sends("1");
+    fk_loop_turn(loop, 0);
+    assert_int_equal(reads, 1);
+    assert_int_equal(queued_at_read, 0);
+    free_loop();
+}
+
 static void ignore(fk_ctx *ctx)
 {
     (void)ctx;
@@ -188,6 +214,7 @@ int main(void)
         LOOP_TEST(an_endless_sender_gets_sixteen_reads_a_turn),
         LOOP_TEST(a_paused_channel_sleeps_and_hears_only_of_a_hangup),
         LOOP_TEST(a_pause_ends_the_batch),
+        LOOP_TEST(queued_output_is_tried_before_input_is_read),
         LOOP_TEST(a_half_closed_channel_goes_idle_and_can_still_reply),
         LOOP_TEST(a_reset_is_an_error_and_then_the_end),
         LOOP_TEST(an_adopted_channel_is_drained_once_and_its_close_reported_once),
