@@ -40,7 +40,7 @@ races: packages
 coverage: COVERED = $(BUILD)/coverage
 coverage: packages
 	mkdir -p $(COVERED)/report && find $(COVERED) -name '*.gcda' -delete
-	GCOV_ERROR_FILE=/dev/null $(MAKE) test BUILD=$(COVERED) CFLAGS='-O0 -std=gnu11 --coverage' \
+	$(MAKE) test BUILD=$(COVERED) CFLAGS='-O0 -std=gnu11 --coverage' \
 	    SHARED= MARKS='$(MARKS) and not plain'
 	gcovr $(COVERED)/obj --root . --filter '(shm|lib|worker|master)/' --print-summary \
 	    --txt $(COVERED)/report/lines.txt --html-details $(COVERED)/report/index.html
