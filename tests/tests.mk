@@ -48,7 +48,8 @@ coverage: packages
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
 # For tests/support/allocation.c. The linker cannot wrap a call that -flto has resolved.
-WRAPPED := malloc calloc realloc reallocarray recallocarray strdup strndup fk__pool_alloc
+WRAPPED := malloc calloc realloc reallocarray recallocarray strdup strndup fk__pool_alloc \
+           fk_loop_spare_memory
 $(UNIT_TESTS): WRAP = -Wl,-u,__wrap_malloc $(WRAPPED:%=-Wl,--wrap=%)
 
 $(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)

@@ -4,9 +4,13 @@
 #include "lib/buffer/trace.h"
 #include "tests/support/unit.h"
 
+#include <fyke/loop.h>
+
 #include <dirent.h>
 #include <errno.h>
 #include <stdatomic.h>
+
+bool memory_is_short;
 
 /* Relaxed, because any ordering would hide races from ThreadSanitizer. */
 static atomic_long countdown;
@@ -49,6 +53,13 @@ WRAP(recallocarray, (void *old, size_t had, size_t count, size_t size), (old, ha
 WRAP(strdup, (const char *text), (text))
 WRAP(strndup, (const char *text, size_t len), (text, len))
 WRAP(fk__pool_alloc, (fk__pool * pool, size_t *size), (pool, size))
+
+size_t __real_fk_loop_spare_memory(const fk_loop *loop);
+size_t __wrap_fk_loop_spare_memory(const fk_loop *loop);
+size_t __wrap_fk_loop_spare_memory(const fk_loop *loop)
+{
+    return memory_is_short ? 0 : __real_fk_loop_spare_memory(loop);
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
 
 static size_t count_descriptors(void)

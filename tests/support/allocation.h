@@ -11,6 +11,9 @@ void fail_allocation(size_t nth);
 /* Whether that failure has happened. */
 bool allocation_has_failed(void);
 
+/* While set, fk_loop_spare_memory() gives 0 for any loop, an embedded channel's included. */
+extern bool memory_is_short;
+
 /*
  * Runs the scenario with its first allocation failing, then with its second, and so on, until one
  * run gets through untouched. Each run must give back every block and descriptor that it took;

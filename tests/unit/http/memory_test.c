@@ -154,6 +154,44 @@ static void keep_request(const fk_http_request *request)
     assert_int_equal(fk_msg_keep(&kept, FK_MSG(fk_http_request, request)), 0);
 }
 
+static void a_request_waits_for_memory_even_across_a_move(void **state)
+{
+    (void)state;
+    rig.on_request = answer_at_once;
+    memory_is_short = true;
+    feed(GET("/"));
+    advance(FK_MS(25));
+    assert_int_equal(fk_embedded_move(rig.channel, NULL), 0);
+    rig.app = fk_pipeline_find(fk_embedded_head(rig.channel), "app");
+    assert_output("");
+    memory_is_short = false;
+    advance(FK_MS(25));
+    assert_output(ANSWER("a"));
+}
+
+static void the_wait_for_memory_ends_after_five_seconds(void **state)
+{
+    (void)state;
+    fk_time waited = 0;
+    memory_is_short = true;
+    feed(GET("/"));
+    for (; rig.requests == 0 && waited < FK_SECONDS(9); waited += FK_MS(25))
+        advance(FK_MS(25));
+    memory_is_short = false;
+    assert_int_equal(waited, FK_SECONDS(5));
+}
+
+static void a_body_that_moves_to_a_full_worker_gets_a_503(void **state)
+{
+    (void)state;
+    feed(POST("Content-Length: 2\r\n") "a");
+    memory_is_short = true;
+    int err = fk_embedded_move(rig.channel, NULL);
+    memory_is_short = false;
+    assert_int_equal(err, 0);
+    assert_refused(NO_MEMORY);
+}
+
 static void a_kept_request_outlives_its_connection(void **state)
 {
     (void)state;
@@ -200,6 +238,9 @@ int main(void)
         HTTP_TEST(a_body_that_the_application_refuses_takes_no_memory),
         HTTP_TEST(whatever_finds_no_memory_gets_a_503),
         HTTP_TEST(any_allocation_can_fail),
+        HTTP_TEST(a_request_waits_for_memory_even_across_a_move),
+        HTTP_TEST(the_wait_for_memory_ends_after_five_seconds),
+        HTTP_TEST(a_body_that_moves_to_a_full_worker_gets_a_503),
         HTTP_TEST(a_kept_request_outlives_its_connection),
         HTTP_TEST(a_held_response_outlives_what_it_was_made_from),
     };
