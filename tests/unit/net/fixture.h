@@ -39,10 +39,15 @@ static inline void free_loop(void)
 
 #define LOOP_TEST(test) cmocka_unit_test_setup(test, open_loop)
 
+static inline bool is_unmet(bool condition, fk_time end)
+{
+    assert_true(condition || fk_clock_now() < end);
+    return !condition;
+}
+
 #define TURN_UNTIL(condition)                                                                      \
-    for (fk_time end_ = fk_clock_now() + FK_SECONDS(20); !(condition);                             \
-         fk_loop_turn(loop, FK_MS(1)))                                                             \
-    assert_true(fk_clock_now() < end_)
+    for (fk_time end_ = fk_clock_now() + FK_SECONDS(20); is_unmet(condition, end_);)               \
+    fk_loop_turn(loop, FK_MS(1))
 
 static inline int remember(fk_ctx *ctx, const void *cfg)
 {
