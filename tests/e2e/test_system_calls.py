@@ -102,7 +102,7 @@ SHORTAGES = [
     *[(call, "ENOMEM") for call in ("malloc", "calloc", "reallocarray", "mmap", "recvmmsg")],
     *[(call, "ENOBUFS") for call in ("send", "control", "setsockopt")],
     *[(call, "EMFILE") for call in ("memfd_create", "socketpair", "eventfd", "signalfd")],
-    *[(call, "ENOSPC") for call in ("epoll_ctl", "fallocate", "ftruncate")],
+    *[(call, "ENOSPC") for call in ("epoll_ctl", "fallocate", "ftruncate", "write")],
     ("epoll_create1", "EMFILE"),
     ("fork", "EAGAIN"),
 ]
@@ -149,6 +149,18 @@ def test_a_reload_that_meets_a_shortage_costs_no_connection(server, plan, call, 
     assert owner(connection) == worker
     assert server.reload() == "finished"
     assert owner(connection)
+
+
+@pytest.mark.parametrize(
+    "call",
+    "socket setsockopt listen memfd_create ftruncate mmap epoll_create1 epoll_ctl eventfd signalfd "
+    "socketpair fork calloc reallocarray".split(),
+)
+def test_a_start_that_meets_a_shortage_says_why_and_fails(launch, plan, call):
+    plan.add(call, errno.ENOMEM, 1)
+    server = launch(NOMAD, "--listen", 0, "--workers", 1, env=plan.env)
+    assert server.wait() == 1
+    assert "memory" in server.log
 
 
 def test_a_control_message_that_cannot_be_sent_gets_no_worker_killed(serve, plan):

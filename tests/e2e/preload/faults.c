@@ -118,6 +118,9 @@ FAILING(int, sendmmsg, -1, (int fd, struct mmsghdr *batch, unsigned count, int f
 FAILING(int, recvmmsg, -1,
         (int fd, struct mmsghdr *batch, unsigned count, int flags, struct timespec *timeout),
         (fd, batch, count, flags, timeout))
+FAILING(int, socket, -1, (int family, int type, int protocol), (family, type, protocol))
+FAILING(int, listen, -1, (int fd, int backlog), (fd, backlog))
+FAILING(ssize_t, write, -1, (int fd, const void *bytes, size_t size), (fd, bytes, size))
 FAILING(ssize_t, writev, -1, (int fd, const struct iovec *parts, int count), (fd, parts, count))
 
 /* Only adding takes memory. */
