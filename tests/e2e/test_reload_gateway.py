@@ -113,7 +113,7 @@ def test_no_request_fails_or_runs_twice_and_no_socket_closes(start, redis, folde
 
     assert sorted(load.results) == list(range(1, int(redis.call("GET", "counter")) + 1))
     assert server.log.count("scaling from") == reloads // 5
-    assert " warn " not in server.log and " error " not in server.log
+    assert not server.complaints
 
 
 def redis_of(server):

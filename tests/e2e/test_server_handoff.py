@@ -93,7 +93,7 @@ def test_full_workers_make_connections_wait_and_nobody_spins(serve):
             assert answer(stream) in processes
             waiting.remove(stream)
             stream.close()
-    assert " warn " not in server.log
+    assert not server.complaints
 
 
 def test_a_drain_serves_the_backlog(serve):

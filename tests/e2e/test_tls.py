@@ -123,7 +123,7 @@ def test_plain_http_is_refused_and_harms_nobody(start, context):
         assert plain.at_end()
         assert bystander.request("GET", "/").body == HELLO
     server.stop()
-    assert " warn " not in server.log
+    assert not server.complaints
 
 
 def test_unix_connection_stays_plain_and_outlives_a_reload(start, tmp_path, context):

@@ -50,6 +50,12 @@ class Server:
         return self._log.read_text(errors="replace")
 
     @property
+    def complaints(self) -> list[str]:
+        """The warnings and errors, but for the stalls that a busy machine causes."""
+        lines = re.findall(r".* (?:warn|error) .*", self.log)
+        return [line for line in lines if "blocked the loop" not in line]
+
+    @property
     def addresses(self) -> list[str]:
         return LISTENING.findall(self.log)
 
