@@ -210,7 +210,7 @@ static void vacate(fk__crew *crew, const fk__member *member)
 
     fk_time now = fk_loop_now(crew->loop);
     fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
-    fk_counter_add(&fk__standard[FK__RESTARTS], 1);
+    fk_counter_add(&fk__standard[FK__RESTARTS], !member->draining);
     crew->failures++;
     crew->failed_starts += !member->ready_at && !is_veteran(crew, member);
 }

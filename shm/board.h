@@ -5,7 +5,6 @@
 #include "shm/arena.h"
 
 #include <assert.h>
-#include <stdalign.h>
 
 /*
  * An export's id is, from the top: the low bits of its owner's number, its slot's generation, which

@@ -10,6 +10,7 @@
 #include "shm/board.h"
 #include "shm/chunk_map.h"
 
+#include <stdalign.h>
 #include <stdbool.h>
 #include <sys/types.h>
 

@@ -279,8 +279,9 @@ def test_a_stopping_server_is_not_healthy(server, admin):
         assert connection.response().status == 200
         server.signal(signal.SIGTERM)
         wait_until(lambda: len(server.workers) == 1, "the idle worker to stop")
-        connection.send(request[-1:])
+        connection.send(request[-1:] + format_request("GET", "/status"))
         response = connection.response()
+        assert connection.response().json()["metrics"]["fyke_worker_restarts_total"] == 0
     assert (response.status, response.body) == (503, b"the server is stopping\n")
     assert server.wait() == 0
 

@@ -17,7 +17,10 @@ from support.gateway import TOKEN, GatewayClient, subscribed
 
 pytestmark = pytest.mark.thorough
 
-POINTS = "return document.querySelector('#throughput .line')?.getAttribute('d').split('L').length"
+POINTS = """
+    return [...document.querySelectorAll("#throughput .line")]
+        .flatMap((line) => line.getAttribute("d").split("L")).length;
+"""
 BACKGROUND = "return getComputedStyle(document.body).backgroundColor"
 OVERFLOWING = """
     return [...document.querySelectorAll("html, section, td")]
@@ -96,7 +99,7 @@ def test_it_follows_a_loaded_gateway_through_a_workers_death(start_gateway, redi
     gateway = start_gateway(redis.url, *ADMIN, "--memory", "768M", "--cache", "hot", workers=3)
     page = open_dashboard(gateway)
     with load(gateway):
-        wait_until(lambda: (page.run(POINTS) or 0) >= 3, "a line in the chart")
+        wait_until(lambda: page.run(POINTS) >= 3, "a line in the chart")
         assert shown_pids(page) == set(gateway.workers)
         os.kill(dead := gateway.workers[0], signal.SIGKILL)
         wait_until(lambda: len(shown_pids(page) - {dead}) == 3, "the new worker's row")

@@ -19,7 +19,7 @@ const INTERVAL_MS = 1000;
 const TIMEOUT_MS = 3000;
 const SHORTEST_SPAN_S = 30;
 const LONGEST_SPAN_S = 300;
-const FEWEST_TILES = 32;
+const FEWEST_TILES = 64;
 
 // Words and elements
 
@@ -125,7 +125,8 @@ const named = (status, ending) => Object.keys(status.metrics).find((name) => nam
  */
 function workOf(status) {
   const name = named(status, "_requests_total");
-  return { name: name ?? "fyke_connections_accepted_total", unit: name ? "Requests/s" : "Accepts/s" };
+  if (name) return { name, unit: "Requests/s" };
+  return { name: "fyke_connections_accepted_total", unit: "Accepts/s" };
 }
 
 /** @type {(now: Status, before: Status | undefined) => Record<string, Reading>} */
@@ -181,8 +182,9 @@ function stretches(points, series, span, top) {
   const found = [[]];
   for (const { time, values } of points) {
     const value = values[series] ?? null;
+    const x = 100 - (100 * (end - time)) / span;
     if (value === null) found.push([]);
-    else found[found.length - 1].push([100 - (100 * (end - time)) / span, 100 - (100 * value) / top]);
+    else found[found.length - 1].push([x, 100 - (100 * value) / top]);
   }
   return found.filter((stretch) => stretch.length);
 }
@@ -204,7 +206,8 @@ function plot(points, { labels, format, least }) {
     }
   }
   const yAxis = make("div", "y-axis", ...[format(top), format(top / 2), "0"].map(small));
-  return make("div", "plot", yAxis, svg, make("div", "x-axis", small(`${age(span)} ago`), small("now")));
+  const xAxis = make("div", "x-axis", small(`${age(span)} ago`), small("now"));
+  return make("div", "plot", yAxis, svg, xAxis);
 }
 
 /** @type {(id: string, reading: Reading) => void} */
@@ -217,7 +220,8 @@ function showChart(id, reading) {
   const figures = values.map((value, i) =>
     make("p", `series-${i}`, small(labels[i]), make("b", "", value === null ? "–" : format(value))),
   );
-  const heading = make("div", "heading", make("h2", "", title), make("div", "readings", ...figures));
+  const readings = make("div", "readings", ...figures);
+  const heading = make("div", "heading", make("h2", "", title), readings);
   find(id).replaceChildren(heading, plot(history[id], reading));
 }
 
@@ -299,21 +303,25 @@ function show(now, before) {
   const { name, version, pid, uptime_seconds, reason, workers, metrics } = now;
   find("name").textContent = name;
   find("about").textContent = `${version} · pid ${pid} · up ${age(uptime_seconds)}`;
-  showHealth(reason ? "Unhealthy" : "Healthy", reason ? `Requests cannot be served: ${reason}.` : "");
+  if (reason) showHealth("Unhealthy", `Requests cannot be served: ${reason}.`);
+  else showHealth("Healthy", "");
   for (const [id, reading] of Object.entries(readingsOf(now, before))) showChart(id, reading);
 
   const work = workOf(now);
   const earlier = new Map(before?.workers.map((worker) => [worker.pid, worker]));
   find("rate-heading").textContent = work.unit;
-  find("workers").replaceChildren(...workers.map((one) => workerRow(one, earlier.get(one.pid), work.name)));
+  const rows = workers.map((worker) => workerRow(worker, earlier.get(worker.pid), work.name));
+  find("workers").replaceChildren(...rows);
   find("arenas").replaceChildren(...workers.map(arena));
-  find("counters").replaceChildren(...Object.keys(metrics).flatMap((one) => counterRow(metrics, one)));
+  const counters = Object.keys(metrics).flatMap((metric) => counterRow(metrics, metric));
+  find("counters").replaceChildren(...counters);
 }
 
 /** @param {Date} lastSeen */
 function showGone(lastSeen) {
+  const gap = { time: performance.now() / 1000, values: [] };
   for (const points of Object.values(history))
-    if (points[points.length - 1].values.length) points.push({ time: performance.now() / 1000, values: [] });
+    if (points[points.length - 1].values.length) points.push(gap);
   const time = lastSeen.toLocaleTimeString();
   showHealth("No answer", `The server has not answered since ${time}. This page keeps trying.`);
 }
