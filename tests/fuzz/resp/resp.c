@@ -138,6 +138,7 @@ static void read_as_slots(fk_bytes reply)
     for (fk_bytes ranges = elements(reply); ranges.len;) {
         fk_bytes range = fk_resp_next_value(&ranges);
         check_slot(&topology, reply, element(range, 0).number);
+        check_slot(&topology, reply, element(range, 1).number);
         check_slot(&topology, reply, element(range, 1).number % SLOT_COUNT + 1);
     }
     topology_close(&topology);
