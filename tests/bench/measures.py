@@ -111,7 +111,10 @@ class IdleSubscribers:
             streams += [subscribe() for _ in range(self.count)]
             links = redis.call("PUBLISH", "news", "hello")
             assert links == self.program.workers, f"{links} links are subscribed"
-            assert all(stream.chunk() == b"data: message,news,hello\n\n" for stream in streams)
+            for stream in streams:
+                while (event := stream.chunk()) == b":\n\n":
+                    continue
+                assert event == b"data: message,news,hello\n\n"
             after = machine.memory_bytes(server.pids)
         return Sample((after - before) / self.count, after)
 
