@@ -3,6 +3,7 @@
 import pytest
 
 from support import wait_until
+from support.admin import ADMIN, Admin
 from support.gateway import (
     BusyClient,
     GatewayClient,
@@ -108,14 +109,34 @@ def test_reply_beyond_the_memory_budget_is_that_commands_error_alone(start_gatew
         assert client.call("INCR", "n") == 3
 
 
-def test_client_that_never_reads_its_pipeline_holds_up_nobody(gateway, client, redis):
-    redis.call("SET", "k", "x" * (MEBIBYTE // 8))
-    commands = [["INCR", "started"], *[["GET", "k"]] * 500]
+def test_client_that_never_reads_its_pipeline_holds_up_nobody(start_gateway, redis):
+    redis.call("SET", "k", "x" * MEBIBYTE)
+    gateway = start_gateway(redis.url, *ADMIN, "--memory", "64M")
+    admin, client = Admin(gateway), GatewayClient(gateway)
+
+    def used():
+        return admin.status()["workers"][0]["pool"]["used_bytes"]
+
+    commands = [*[["GET", "k"]] * 500, ["INCR", "finished"]]
     with BusyClient(gateway):
         client.connection.send(client.format("POST", "/pipeline", to_json(commands)))
-        wait_until(lambda: redis.call("EXISTS", "started"), "the pipeline to start")
+        wait_until(lambda: used() > MEBIBYTE, "replies to pile up")
+    assert used() < 16 * MEBIBYTE and not redis.call("EXISTS", "finished")
+
     client.connection.close()
-    assert GatewayClient(gateway).call("ECHO", "mine") == "mine"
+    wait_until(lambda: redis.call("EXISTS", "finished"), "the pipeline to run on")
+    wait_until(lambda: used() < MEBIBYTE, "the memory to return")
+
+
+def test_small_replies_do_not_let_in_more_large_ones_than_fit(start_gateway, redis):
+    redis.call("SET", "k", "x" * MEBIBYTE)
+    gateway = start_gateway(redis.url, "--memory", "64M")
+    slow, other = GatewayClient(gateway), GatewayClient(gateway)
+    commands = [["PING"]] * 32 + [["GET", "k"]] * 100
+    slow.connection.send(slow.format("POST", "/pipeline", to_json(commands)))
+    wait_until(lambda: b"cmdstat_get" in redis.call("INFO", "commandstats"), "the first GET")
+    assert len(other.call("GET", "k")) == MEBIBYTE
+    assert all("result" in outcome for outcome in json_of(slow.connection.response()))
 
 
 def test_transaction_has_nothing_of_a_busy_client_in_between(gateway, client):

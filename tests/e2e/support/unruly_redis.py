@@ -32,6 +32,12 @@ class UnrulyRedis:
     def has_lied(self) -> bool:
         return not self._lies
 
+    def _take_lie(self, command: bytes) -> tuple[bytes, bool] | None:
+        for word in command.split():
+            if lie := self._lies.get(word) if self.repeats_lies else self._lies.pop(word, None):
+                return lie
+        return None
+
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             while True:
@@ -57,9 +63,7 @@ class UnrulyRedis:
         """One at a time, so that a lie takes its place among the true replies."""
         with near.makefile("rb") as commands:
             while (command := _read_value(commands)) and turn.acquire():
-                find = self._lies.get if self.repeats_lies else self._lies.pop
-                lie = next(filter(None, (find(word, None) for word in command.split())), None)
-                if not lie:
+                if not (lie := self._take_lie(command)):
                     far.sendall(command)
                     continue
                 reply, hang_up = lie

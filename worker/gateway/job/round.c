@@ -5,9 +5,13 @@
 #include "worker/gateway/commands/scripts.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
-/* Each round after the first aims at ROUND_BYTES of replies. */
-enum { LONGEST_ROUND = 256, ROUND_BYTES = 1024 * 1024 };
+/*
+ * Each round after the first aims at ROUND_BYTES of replies. They may be far larger than the last
+ * ones were, so it is also no longer than so many widths of the lane.
+ */
+enum { ROUND_BYTES = 1024 * 1024, MAX_WIDTHS = 8 };
 
 static void add_reply(struct job *job, fk_bytes reply)
 {
@@ -169,9 +173,10 @@ void round_send_transaction(struct job *job)
 
 size_t round_limit(const struct job *job)
 {
+    size_t width = lane_width(job->grant->backend->loop);
     if (job->round_size == 0)
-        return lane_width(job->grant->backend->loop);
+        return width;
 
     size_t fitting = job->round_size * ROUND_BYTES / (job->round_bytes + 1);
-    return fitting < 1 ? 1 : fitting > LONGEST_ROUND ? LONGEST_ROUND : fitting;
+    return MAX(1, MIN(fitting, MAX_WIDTHS * width));
 }
