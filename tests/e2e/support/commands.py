@@ -20,7 +20,7 @@ class Commands:
 
     def __init__(self, program: object, env: Mapping[str, str], **popen_options: Any) -> None:
         self.program = BUILD / str(program)
-        self._options = {"env": env, **popen_options}
+        self._options: dict[str, Any] = {"env": env, **popen_options}
 
     def start(self, *arguments: object) -> "subprocess.Popen[str]":
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
