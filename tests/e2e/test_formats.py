@@ -16,6 +16,7 @@ FORMATS = {
             "master/estate/deed.h": ["fk__deed"],
             "master/estate/origin.h": ["fk__start"],
             "master/state.h": ["fk__ledger"],
+            "master/control/switchboard.h": ["fk__caller"],
             "master/bequest.c": ["waiting"],
             "master/companion.c": ["bequest"],
             "master/member.c": ["bequest"],
@@ -41,7 +42,7 @@ FORMATS = {
 
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
-    "FK__ESTATE_VERSION": (1, "a2340d29e904"),
+    "FK__ESTATE_VERSION": (1, "f3613f8dd58b"),
     "FK__IPC_VERSION": (1, "e184b007f670"),
     "VERSION": (1, "6771480be368"),
 }
