@@ -6,7 +6,9 @@
 
 #include "lib/http/access.h"
 #include "lib/http/outbound.h"
+
 #include "lib/http/partial.h"
+#include <fyke/socket.h>
 
 void fk__http_reject(struct http_connection *conn, enum http_verdict verdict)
 {
@@ -126,6 +128,9 @@ static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn
         request.body_follows = false;
         *in = fk_skip(*in, request.body.len);
         end_request(conn, in->len);
+        /* Not after a body, which some clients follow with an empty line. */
+        if (!terms.keep_alive && terms.length == 0 && in->len == 0)
+            fk_expect_no_input(ctx);
         fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
         return HTTP_VALID;
     }

@@ -62,6 +62,7 @@ static ssize_t read_batch(fk_ctx *head)
         total += received > 0 ? (size_t)received : 0;
         if (received != (ssize_t)guess)
             break;
+        fk__socket_of(head)->said_all = false; /* more may wait behind a full buffer */
         fk__receive_size_record(size, guess);
     } while (++reads < MAX_READS && !head->channel->pauses && !head->channel->closing);
     fk__receive_size_record(size, total);
@@ -122,6 +123,7 @@ void fk__socket_receive(fk_ctx *head)
     fk__channel *channel = head->channel;
     fk__socket *socket = fk__socket_of(head);
 
+    socket->said_all = false;
     if (socket->blocked) /* the mark may have fallen since the last write */
         fk__socket_check_high_water(head);
 

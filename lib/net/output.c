@@ -113,7 +113,7 @@ static void set_blocked(fk_ctx *head, fk__socket *socket, bool blocked)
 /* With both directions ended there is nothing left to do; otherwise a close waits for the peer. */
 static void end_output(fk_ctx *head, fk__socket *socket)
 {
-    if (socket->input_ended && head->channel->closing) {
+    if (fk__socket_is_done_reading(head) && head->channel->closing) {
         fk_abort(head);
         return;
     }

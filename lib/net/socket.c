@@ -138,6 +138,17 @@ static int resume(fk__channel *channel, const fk_stage *pipeline, fk_bytes state
     return err;
 }
 
+/* The request is often there already. If answering it ends the channel, nothing is ever watched. */
+static void greet(fk__channel *channel)
+{
+    fk__channel_flush_later(channel);
+    fk__channel_activate(channel);
+    if (!channel->ended && !channel->pauses)
+        fk__socket_receive(&channel->head);
+    if (!channel->ended)
+        fk__socket_watch(&channel->head);
+}
+
 static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_bytes state)
 {
     fk__socket *socket = fk__socket_of(&channel->head);
@@ -148,7 +159,7 @@ static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_byte
         return resume(channel, pipeline, state);
     int err = fk__channel_add(channel, pipeline);
     if (!err)
-        fk__socket_start(channel, fd);
+        greet(channel);
     return err;
 }
 
@@ -184,6 +195,14 @@ fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
     bool is_socket = channel && fk__transport_of(channel) == &transport;
 
     return is_socket && fk__socket_of(&channel->head)->accepted ? &channel->head : NULL;
+}
+
+void fk_expect_no_input(fk_ctx *ctx)
+{
+    fk_ctx *head = fk__head_of(ctx);
+
+    if (ctx->prev == head && fk__transport_of(ctx->channel) == &transport)
+        fk__socket_of(head)->said_all = !fk__socket_of(head)->input_waits;
 }
 
 size_t fk_queued_output(const fk_ctx *ctx)

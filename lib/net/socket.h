@@ -23,6 +23,7 @@ typedef struct {
     bool input_waits : 1; /* it arrived during a pause, so it is not watched for */
     bool hung_up : 1;
     bool input_ended : 1;
+    bool said_all : 1;      /* see fk_expect_no_input() */
     bool blocked : 1;       /* output waits for the socket to take more */
     bool output_ending : 1; /* when the queue is empty */
     bool output_ended : 1;
@@ -58,12 +59,21 @@ static inline bool fk__socket_is_rationed(const fk_ctx *head)
     return fk__socket_of(head)->accepted && fk_loop_spare_memory(head->channel->loop) == 0;
 }
 
+/* Whether a close has nothing to wait for from the peer. */
+static inline bool fk__socket_is_done_reading(const fk_ctx *head)
+{
+    const fk__socket *socket = fk__socket_of(head);
+
+    return socket->input_ended || (socket->said_all && head->channel->closing);
+}
+
 /* Watches for whatever the socket's state calls for. */
 static inline void fk__socket_watch(fk_ctx *head)
 {
     fk__socket *socket = fk__socket_of(head);
-    bool read = !socket->input_ended && (!socket->input_waits || head->channel->closing);
-    unsigned unread = socket->hung_up || socket->input_ended ? 0U : FK_HANGUP;
+    bool done = fk__socket_is_done_reading(head);
+    bool read = !done && (!socket->input_waits || head->channel->closing);
+    unsigned unread = socket->hung_up || done ? 0U : FK_HANGUP;
     unsigned events = (read ? FK_READABLE : unread) | (socket->blocked ? FK_WRITABLE : 0U);
     int err = socket->watch.fd < 0 ? 0 : fk_watch_set(head->channel->loop, &socket->watch, events);
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import chart
 import machine
 import report
 from comparisons import COMPARISONS, Comparison
@@ -27,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="COMPARISON", help="all of them by default")
     parser.add_argument("--rounds", type=int, default=11, help="11 by default")
     parser.add_argument("--seconds", type=float, default=1, help="of load in a round; 1 by default")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results, as SVG")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.names if name not in COMPARISONS]:
         parser.error(f"no comparison is called {unknown[0]}. There are:\n{listing}")
@@ -73,9 +75,12 @@ def main() -> None:
         stack.callback(redis.stop)
         redis.start()
         setting = Setting(redis, arguments.seconds)
+        results = {}
         for name in arguments.names or COMPARISONS:
-            samples = measure(COMPARISONS[name], setting, arguments.rounds)
-            print(f"\n{report.table(COMPARISONS[name], samples)}", flush=True)
+            results[name] = measure(COMPARISONS[name], setting, arguments.rounds)
+            print(f"\n{report.table(COMPARISONS[name], results[name])}", flush=True)
+    if arguments.chart:
+        arguments.chart.write_text(chart.svg(results))
 
 
 if __name__ == "__main__":

@@ -50,6 +50,12 @@ typedef struct {
 
 extern const fk_type fk_hangup_type;
 
+/*
+ * The peer has promised to send no more, so a close need not wait for it to close too. That holds
+ * until more does arrive. It has no effect with another handler, such as TLS, before this one.
+ */
+void fk_expect_no_input(fk_ctx *ctx);
+
 /* Half-close: the peer reads the end of the stream after what is queued. Reading goes on. */
 void fk_end_output(fk_ctx *ctx);
 
