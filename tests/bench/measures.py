@@ -115,6 +115,7 @@ class IdleSubscribers:
                 while (event := stream.chunk()) == b":\n\n":
                     continue
                 assert event == b"data: message,news,hello\n\n"
+            time.sleep(8)  # The pool holds on to the message's buffers for some seconds.
             after = machine.memory_bytes(server.pids)
         return Sample((after - before) / self.count, after)
 
