@@ -1,6 +1,7 @@
 # make            the fyke command, the libraries and the examples
 # make run        the command, then `fyke serve $(ARGS)` with the dashboard on
-# make install    the command, libraries and headers, under $(DESTDIR)$(PREFIX); make uninstall
+# make install    the command, its service and the library, under $(DESTDIR)$(PREFIX); make uninstall
+# make deb        Debian packages of the same, in $(BUILD)/deb
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
 # make races      the threaded unit tests under ThreadSanitizer
@@ -8,7 +9,7 @@
 # make model      the sharing protocol, checked by Spin
 # make fuzz       each fuzzer, for $(FUZZ_SECONDS) seconds
 # make soak       the long end-to-end tests, which the targets above leave out
-# make thorough   the end-to-end tests that need a scanner or a browser, likewise left out
+# make thorough   the end-to-end tests that need a scanner, a browser or make deb, likewise left out
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make reference  docs/options.md and docs/fyke.conf, from the option table
 # make bench      CPU per request, beside other servers
@@ -63,7 +64,7 @@ ifneq ($(V),1)
 .SILENT:
 endif
 .DELETE_ON_ERROR:
-.PHONY: all run reference clean packages install uninstall
+.PHONY: all run reference clean packages
 
 all: $(BUILD)/fyke $(EXAMPLES) $(SHARED)
 
@@ -93,6 +94,7 @@ ifneq ($(AUTO_INSTALL),no)
 	    $(call group,e2e,test e2e soak thorough sanitize coverage $(SDK)) \
 	    $(call group,thorough,thorough) \
 	    $(call group,coverage,coverage) \
+	    $(call group,deb,deb thorough) \
 	    $(call group,model,model) \
 	    $(call group,fuzz,fuzz lint lint-c) \
 	    $(call group,lint,lint lint-% format) \
@@ -156,36 +158,5 @@ $(BUILD)/libfyke-redis.so.$(VERSION): $(call pic_objects,$(REDIS_SOURCES)) $(BUI
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(call pic_objects,$(SOURCES)))
 
-# Installing.
-
-PREFIX     ?= /usr/local
-BINDIR     ?= $(PREFIX)/bin
-LIBDIR     ?= $(PREFIX)/lib
-INCLUDEDIR ?= $(PREFIX)/include
-
-# Only root can refresh the loader's cache, and a staged installation must not.
-LDCONFIG ?= $(if $(DESTDIR)$(filter-out 0,$(shell id -u)),true,/sbin/ldconfig)
-
-install: $(BUILD)/fyke $(CORE) $(REDIS) $(SHARED)
-	install -D -t "$(DESTDIR)$(BINDIR)" $(BUILD)/fyke
-	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*.h
-	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)" $(CORE) $(REDIS) $(SHARED)
-	set -e; for name in fyke fyke-redis; do \
-	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
-	    ln -sf lib$$name.so.$(ABI) "$(DESTDIR)$(LIBDIR)/lib$$name.so"; \
-	    printf '%s\n' "libdir=$(LIBDIR)" "includedir=$(INCLUDEDIR)" "version=$(VERSION)" | \
-	        cat - lib/$$name.pc.in | \
-	        install -D -m 644 /dev/stdin "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
-	done
-	$(LDCONFIG)
-	echo "Installed fyke $(VERSION) under $(DESTDIR)$(PREFIX)"
-
-uninstall:
-	rm -rf "$(DESTDIR)$(BINDIR)/fyke" "$(DESTDIR)$(INCLUDEDIR)/fyke"
-	set -e; for name in fyke fyke-redis; do \
-	    rm -f "$(DESTDIR)$(LIBDIR)/lib$$name".a "$(DESTDIR)$(LIBDIR)/lib$$name".so* \
-	        "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
-	done
-	$(LDCONFIG)
-
+include master/cli/package/package.mk
 include tests/tests.mk tests/lint.mk tests/model/model.mk tests/fuzz/fuzz.mk tests/bench/bench.mk

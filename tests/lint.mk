@@ -36,7 +36,7 @@ $(TSC): tests/typescript/package.json tests/typescript/package-lock.json | packa
 	cd $(BUILD)/typescript && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
 
 lint-shell: packages
-	shellcheck .ci/* $(call files,*.sh)
+	shellcheck .ci/* $(call files,*.sh) $(call files,*.bash) $(call files,*.postinst)
 
 format: packages
 	clang-format -i $(SOURCES) $(HEADERS)

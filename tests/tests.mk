@@ -18,6 +18,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 test: unit
 soak: MARKS := soak
 thorough: MARKS := thorough
+thorough: deb
 test e2e soak thorough: all $(FIXTURES) $(PRELOADS) $(SDK)
 	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
 

@@ -1,6 +1,7 @@
 """`make install`, and building against what it installs with pkg-config alone."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.plain
 
 CC = shlex.split(os.environ.get("CC", "cc"))
 CXX = shlex.split(os.environ.get("CXX", "g++"))
+COMMANDS = ["serve", "check", "status", "top", "reload", "scale", "stop"]
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 
@@ -126,3 +128,53 @@ def test_a_staged_installation_names_only_the_prefix_and_uninstalls_cleanly(pref
     make("uninstall", f"DESTDIR={stage}", f"PREFIX={final}")
     assert files_under(staged) == {"lib/libfyke-other.so"}
     assert not (staged / "include/fyke").exists()
+
+
+def test_an_edited_configuration_outlasts_installing_and_uninstalling(tmp_path):
+    config = tmp_path / "etc/fyke/fyke.conf"
+    config.parent.mkdir(parents=True)
+    config.write_text("workers = 3\n")
+    make("install-command", f"PREFIX={tmp_path}")
+    make("uninstall", f"PREFIX={tmp_path}")
+    assert config.read_text() == "workers = 3\n"
+
+
+def flags_of(prefix, command):
+    return re.findall(r"^  (--[\w-]+)", run(prefix / "bin/fyke", command, "--help"), re.MULTILINE)
+
+
+def test_the_manual_has_every_command_with_its_options(prefix):
+    manual = (prefix / "share/man/man1/fyke.1").read_text().replace("\\&", "").replace("\\-", "-")
+    parts = {part.split()[0]: part for part in manual.split('.SS "fyke ')[1:]}
+    assert list(parts) == COMMANDS
+    for command, part in parts.items():
+        assert re.findall(r"^\\fB(--[\w-]+)", part, re.MULTILINE) == flags_of(prefix, command)
+    assert "--listen" in parts["serve"] and "@" not in manual.split(".SH FILES")[1]
+
+
+def complete(prefix, *words):
+    script = """. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _fyke "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
+    completion = prefix / "share/bash-completion/completions/fyke"
+    return run("bash", "-c", script, completion, prefix / "bin/fyke", *words).split()
+
+
+def test_bash_completes_commands_options_and_choices(prefix):
+    assert complete(prefix, "") == [*COMMANDS, "--help", "--version"]
+    for command in COMMANDS:
+        expected = flags_of(prefix, "serve" if command == "check" else command)
+        assert complete(prefix, command, "--") == expected
+    assert complete(prefix, "serve", "--pin-cpus", "--acc") == ["--access-log"]
+    assert complete(prefix, "serve", "--log-format", "") == ["text", "json"]
+    assert complete(prefix, "serve", "--dispatch", "=", "s") == ["source-hash"]
+    assert complete(prefix, "serve", "--workers", "") == []
+
+
+@pytest.mark.thorough
+def test_systemd_accepts_the_units_and_finds_the_service_confined(prefix):
+    units = sorted((prefix / "lib/systemd/system").iterdir())
+    manuals = {**os.environ, "MANPATH": str(prefix / "share/man")}
+    command = ["systemd-analyze", "verify", *units]
+    verdict = subprocess.run(command, capture_output=True, text=True, env=manuals)
+    assert verdict.returncode == 0 and "fyke" not in verdict.stderr, verdict.stderr
+    run("systemd-analyze", "security", "--offline=yes", "--threshold=25", units[0])
