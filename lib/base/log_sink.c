@@ -43,9 +43,10 @@ static ssize_t write_if_ready(const char *bytes, size_t len)
     struct pollfd out = { .fd = STDERR_FILENO, .events = POLLOUT };
     ssize_t sent = send(STDERR_FILENO, bytes, len, MSG_DONTWAIT | MSG_NOSIGNAL);
 
-    if (sent >= 0 || errno != ENOTSOCK || poll(&out, 1, 0) < 0)
+    if (sent >= 0 || errno != ENOTSOCK)
         return sent;
-    return out.revents == POLLOUT ? write(STDERR_FILENO, bytes, len) : 0;
+    /* poll() fails when no descriptor is allowed, which is worth a line. */
+    return poll(&out, 1, 0) < 0 || out.revents == POLLOUT ? write(STDERR_FILENO, bytes, len) : 0;
 }
 
 static size_t write_some(const char *bytes, size_t len)
