@@ -87,8 +87,7 @@ def test_a_programs_own_metrics_are_summed_over_its_workers(server, admin):
     streams = [server.connect(), server.connect()]
     assert len({say(streams[i % 2], f"see {n}") for i, n in enumerate([10, 11, 1500, 1501])}) == 2
     text = admin.get("/metrics").body.decode()
-    assert text[text.index("# HELP test_lines") :].startswith(
-        f"""# HELP test_lines_total A \\\\ and a new line.
+    expected = f"""# HELP test_lines_total A \\\\ and a new line.
 # TYPE test_lines_total counter
 {LINES} 4
 # HELP test_sizes_meters Sizes.
@@ -102,7 +101,7 @@ test_sizes_meters_sum{{of="things"}} 3.022
 # TYPE test_debt gauge
 test_debt -2
 """
-    )
+    assert expected in text
     assert admin.status()["metrics"]["test_sizes_meters"] == {
         "things": {"bounds": [0.01, 1.5], "buckets": [1, 2, 1], "count": 4, "sum": 3.022}
     }

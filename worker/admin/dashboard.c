@@ -5,10 +5,12 @@
 #include <stdio.h>
 
 /* The assembler seeks the file from the current folder. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `name`
 #define EMBED(name, file)                                                                          \
     extern const char name[] __attribute__((visibility("hidden")));                                \
     __asm__(".pushsection .rodata; " #name ": .incbin \"worker/admin/" file "\"; .byte 0; "        \
             ".popsection")
+// NOLINTEND(bugprone-macro-parentheses)
 
 EMBED(fk__dashboard_html, "dashboard.html");
 EMBED(fk__dashboard_css, "dashboard.css");

@@ -21,8 +21,8 @@ typedef enum { FK_COUNTER, FK_GAUGE, FK_HISTOGRAM } fk_metric_kind;
 typedef struct fk_metric {
     const char *name;          /* as Prometheus has it, such as "shop_orders_total" */
     const char *help;          /* a sentence; of the series that share a name, the first has it */
-    fk_metric_kind kind;       /* a counter by default */
     const char *label, *value; /* tell apart the series that share a name; may both be NULL */
+    fk_metric_kind kind;       /* a counter by default */
     unsigned decimals;         /* up to 9: with 6, count microseconds and name it "_seconds" */
 
     const uint64_t *bounds; /* a histogram's: the rising upper ends of all buckets but the last */
