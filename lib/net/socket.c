@@ -209,8 +209,12 @@ size_t fk_queued_output(const fk_ctx *ctx)
 {
     bool is_socket = fk__transport_of(ctx->channel) == &transport;
     const fk__outbound *output = is_socket ? fk__socket_of(fk__head_of(ctx))->output : NULL;
+    size_t size = output ? output->bytes.len : 0;
 
-    return output ? output->bytes.len : 0;
+    for (fk_ctx *each = fk__head_of(ctx); each; each = fk__after(each))
+        if (each->handler->held_output && !each->removed)
+            size += each->handler->held_output(each);
+    return size;
 }
 
 static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)

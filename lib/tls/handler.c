@@ -42,6 +42,13 @@ static void on_close(fk_ctx *ctx)
     fk__tls_proceed(ctx);
 }
 
+static size_t held_output(fk_ctx *ctx)
+{
+    const struct tls_connection *conn = fk_state(ctx);
+
+    return fk_buf_len(&conn->batch) + conn->backlog.size;
+}
+
 static void on_deadline(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
@@ -133,7 +140,7 @@ static void on_removed(fk_ctx *ctx)
         .on_removed = on_removed, .on_active = on_active, .on_decode = fk__tls_decode,             \
         .on_read_complete = on_read_complete, .on_input_end = fk__tls_end_input,                   \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
-        .on_close = on_close, .on_deadline = on_deadline,                                          \
+        .on_close = on_close, .held_output = held_output, .on_deadline = on_deadline,              \
     }
 
 fk_stage fk_tls_server(const fk_tls *tls)

@@ -58,6 +58,9 @@ typedef struct {
     void (*on_flush)(fk_ctx *ctx);
     void (*on_close)(fk_ctx *ctx);
 
+    /* For a handler that holds writes back: how many bytes, for fk_queued_output() to count. */
+    size_t (*held_output)(fk_ctx *ctx);
+
     /* For this handler alone: see fk_set_deadline(). */
     void (*on_deadline)(fk_ctx *ctx);
 

@@ -37,7 +37,7 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
 int fk_peer_address(const fk_ctx *ctx, fk_address *out);
 int fk_local_address(const fk_ctx *ctx, fk_address *out);
 
-/* How many bytes the socket holds that the kernel has yet to take, apart from those in files. */
+/* How many written bytes wait in the socket or in a handler such as TLS, apart from files. */
 size_t fk_queued_output(const fk_ctx *ctx);
 
 /*

@@ -161,6 +161,19 @@ static void backlog_has_a_limit(void **state)
     free_both(&ends);
 }
 
+static void backlog_counts_as_queued_output(void **state)
+{
+    pair *ends = *state;
+
+    fk_embedded_set_writable(ends->server.channel, false);
+    fk_write_bytes(app(&ends->server), noise(LARGE));
+    assert_in_range(fk_queued_output(app(&ends->server)), LARGE, LARGE + 100);
+
+    fk_embedded_set_writable(ends->server.channel, true);
+    converse(ends);
+    assert_int_equal(fk_queued_output(app(&ends->server)), 0);
+}
+
 static void note_result(void *place, int result)
 {
     *(int *)place = result;
@@ -305,6 +318,7 @@ int main(void)
         CONNECTED(file_that_ends_early_fails_the_channel),
         OPENED(writes_during_the_handshake_meet_back_pressure),
         cmocka_unit_test(backlog_has_a_limit),
+        CONNECTED(backlog_counts_as_queued_output),
         OPENED(future_waits_for_the_handshake_and_for_room),
         OPENED(future_fails_with_the_handshake),
         OPENED(close_waits_for_the_handshake_only_if_there_is_output),
