@@ -85,7 +85,8 @@ struct fk__channel {
     bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
     bool ended : 1;
     bool end_fired : 1;
-    bool moved : 1; /* it ended by going to another worker */
+    bool faulted : 1; /* an error has reached the far end */
+    bool moved : 1;   /* it ended by going to another worker */
     bool flush_wanted : 1;
     bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
     bool wake_wanted : 1;

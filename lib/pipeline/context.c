@@ -30,6 +30,11 @@ bool fk_is_open(const fk_ctx *ctx)
     return !ctx->channel->closing;
 }
 
+bool fk_has_unhandled_error(const fk_ctx *ctx)
+{
+    return ctx->channel->faulted;
+}
+
 bool fk_has_moved(const fk_ctx *ctx)
 {
     return ctx->channel->moved;

@@ -76,6 +76,7 @@ void fk__stand_in_mirror(fk__stand_in *stand_in, const fk__channel *real)
     stand_in->fd = real_transport->descriptor ? real_transport->descriptor(&real->head) : -1;
     stand_in->channel.closing = real->closing;
     stand_in->channel.unwritable = real->unwritable;
+    stand_in->channel.faulted = real->faulted;
     stand_in->overflowed = false;
 }
 

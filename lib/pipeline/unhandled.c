@@ -22,5 +22,6 @@ void fk__unhandled_error(fk_ctx *head, int err)
 {
     fk_log(is_routine(head, err) ? FK_LOG_DEBUG : FK_LOG_WARN, "closing a channel: %s",
            strerror(-err));
+    head->channel->faulted = true;
     fk_close(head);
 }

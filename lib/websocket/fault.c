@@ -19,6 +19,7 @@ static const struct {
     [WS_TOO_BIG] = { FK_WS_TOO_BIG, "a message is too large" },
 
     [WS_PONG_OVERDUE] = { FK_WS_INTERNAL_ERROR, "a ping went unanswered" },
+    [WS_MESSAGE_OVERDUE] = { FK_WS_POLICY_VIOLATION, "a message stopped arriving" },
     [WS_NO_MEMORY] = { FK_WS_TRY_AGAIN_LATER, "the server is out of memory" },
     [WS_INVALID_OUTPUT] = { FK_WS_INTERNAL_ERROR, "the server made an invalid message" },
 };

@@ -22,6 +22,7 @@ enum ws_fault {
     WS_TOO_BIG,
 
     WS_PONG_OVERDUE,
+    WS_MESSAGE_OVERDUE,
     WS_NO_MEMORY,
     WS_INVALID_OUTPUT,
 };

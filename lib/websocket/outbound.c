@@ -67,8 +67,10 @@ int fk_ws_encode(fk_bytes *frame, const fk_ws_message *message)
     return err;
 }
 
-static void refuse_output(fk_ctx *ctx, struct ws_connection *conn, const char *flaw)
+void fk__ws_refuse_output(fk_ctx *ctx, struct ws_connection *conn, const char *flaw)
 {
+    if (conn->phase != WS_OPEN)
+        return;
     fk_log(FK_LOG_ERROR, "websocket: closing in place of a write: %s", flaw);
     fk__ws_fail(ctx, conn, WS_INVALID_OUTPUT);
 }
@@ -78,7 +80,7 @@ void fk__ws_send_message(fk_ctx *ctx, struct ws_connection *conn, const fk_ws_me
     if (conn->phase != WS_OPEN)
         return;
     if (!is_sendable(message))
-        refuse_output(ctx, conn, "a text is not UTF-8");
+        fk__ws_refuse_output(ctx, conn, "a text is not UTF-8");
     else if (message->data.len <= MAX_SMALL_PAYLOAD)
         fk__ws_send_small(ctx, opcode_of(message), message->data);
     else if (!send_large(ctx, opcode_of(message), message->data))
@@ -92,7 +94,7 @@ void fk__ws_send_encoded(fk_ctx *ctx, struct ws_connection *conn, fk_bytes frame
     if (fk__ws_is_own_frame(frame))
         fk_write_bytes(ctx, frame);
     else
-        refuse_output(ctx, conn, "the bytes are not a frame from fk_ws_encode()");
+        fk__ws_refuse_output(ctx, conn, "the bytes are not a frame from fk_ws_encode()");
 }
 
 static void send_close(fk_ctx *ctx, fk_ws_closure closure)

@@ -3,9 +3,18 @@
 #include "lib/websocket/outbound.h"
 #include "lib/websocket/saved.h"
 
+#include <fyke/file.h>
 #include <fyke/log.h>
 
 #include <errno.h>
+
+/* So much of a large message is due within each ping_interval and pong_timeout. */
+enum { STRIDE = 16 * 1024 };
+
+static size_t strides_held(const struct ws_connection *conn)
+{
+    return fk_buf_len(&conn->message) / STRIDE;
+}
 
 static void restart_silence(fk_ctx *ctx, struct ws_connection *conn)
 {
@@ -36,7 +45,10 @@ static void on_event(fk_ctx *ctx, fk_msg event)
     fk_fire_event(ctx, event);
 }
 
-/* Any input counts as a pong: a client in the middle of a long frame cannot send one. */
+/*
+ * Any input counts as a pong: a client in the middle of a long frame cannot send one. But while a
+ * large message is unfinished only its growth counts, or a client could hold the memory for ever.
+ */
 static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct ws_connection *conn = fk_state(ctx);
@@ -45,9 +57,14 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
         fk_log(FK_LOG_ERROR, "websocket: the stage must follow the HTTP codec");
         return -EINVAL;
     }
-    if (conn->phase == WS_OPEN)
+    if (conn->phase == WS_CLOSED)
+        return (ssize_t)in.len;
+
+    size_t strides = strides_held(conn);
+    size_t used = fk__ws_read(ctx, conn, in);
+    if (conn->phase == WS_OPEN && (strides == 0 || strides_held(conn) != strides))
         restart_silence(ctx, conn);
-    return (ssize_t)(conn->phase == WS_CLOSED ? in.len : fk__ws_read(ctx, conn, in));
+    return (ssize_t)used;
 }
 
 static void close_for_application(fk_ctx *ctx, struct ws_connection *conn, fk_ws_closure closure)
@@ -65,6 +82,8 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
         fk__ws_send_message(ctx, conn, msg.body);
     else if (upgraded && msg.type == &fk_bytes_type)
         fk__ws_send_encoded(ctx, conn, *FK_AS(fk_bytes, msg));
+    else if (upgraded && (msg.type == &fk_chain_type || msg.type == &fk_file_region_type))
+        fk__ws_refuse_output(ctx, conn, "a chain or a file is not a frame from fk_ws_encode()");
     else if (upgraded && msg.type == &fk_ws_closure_type)
         close_for_application(ctx, conn, *FK_AS(fk_ws_closure, msg));
     else if (msg.type == &fk_ws_closure_type)
@@ -78,6 +97,8 @@ static void on_close(fk_ctx *ctx)
     struct ws_connection *conn = fk_state(ctx);
     int code = conn->close_code ? conn->close_code : FK_WS_NORMAL;
 
+    if (fk_has_unhandled_error(ctx))
+        code = FK_WS_INTERNAL_ERROR;
     if (ws_is_live(conn))
         close_for_application(ctx, conn, (fk_ws_closure){ .code = code });
     else
@@ -95,7 +116,10 @@ static void on_drain(fk_ctx *ctx)
     fk__ws_begin_closing(ctx, conn, (fk_ws_closure){ .code = FK_WS_GOING_AWAY });
 }
 
-/* On an open channel, -ENOMEM means that input could not be stored. */
+/*
+ * On an open channel, -ENOMEM means that input could not be stored, and -ECONNRESET that TLS was
+ * cut off, so that no close frame will come.
+ */
 static void on_error(fk_ctx *ctx, int err)
 {
     struct ws_connection *conn = fk_state(ctx);
@@ -104,6 +128,8 @@ static void on_error(fk_ctx *ctx, int err)
         fk__ws_fail(ctx, conn, WS_NO_MEMORY);
         return;
     }
+    if (err == -ECONNRESET && fk_is_open(ctx))
+        end_abnormally(ctx, "the connection was lost");
     conn->close_code = FK_WS_INTERNAL_ERROR;
     fk_fire_error(ctx, err);
     conn->close_code = 0;
@@ -142,7 +168,7 @@ static void on_deadline(fk_ctx *ctx)
     } else if (fk_is_paused(ctx)) {
         restart_silence(ctx, conn); /* it is the server that is not listening */
     } else if (conn->pinged) {
-        fk__ws_fail(ctx, conn, WS_PONG_OVERDUE);
+        fk__ws_fail(ctx, conn, strides_held(conn) ? WS_MESSAGE_OVERDUE : WS_PONG_OVERDUE);
     } else {
         fk_ws_options options = ws_options(ctx);
         conn->pinged = options.pong_timeout != FK_NEVER;

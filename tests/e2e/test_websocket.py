@@ -4,12 +4,13 @@ import asyncio
 import random
 import select
 import signal
+import socket
 
 import pytest
 import websockets
 
 from support import DEADLINE
-from support.tls import make_identity, trusting
+from support.tls import HttpsConnection, make_identity, trusting
 
 HANDSHAKE = {
     "Upgrade": "websocket",
@@ -125,6 +126,13 @@ def test_so_does_a_reload_under_tls(secure):
         assert client.close_code == 1001
 
     run(talk())
+
+
+def test_no_close_frame_is_awaited_once_tls_is_cut_off(secure):
+    with HttpsConnection(secure.server.address, secure.context) as connection:
+        assert connection.request("GET", "/", None, HANDSHAKE).status == 101
+        socket.socket.shutdown(connection.socket, socket.SHUT_WR)  # beneath TLS
+        assert read(connection.socket) == b""
 
 
 def test_half_a_message_and_half_a_frame_survive_reloads(plain):

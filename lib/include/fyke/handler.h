@@ -127,6 +127,9 @@ bool fk_is_active(const fk_ctx *ctx);
 /* Whether the channel is neither closing nor closed. */
 bool fk_is_open(const fk_ctx *ctx);
 
+/* For on_close: whether the cause is an error that no handler took. */
+bool fk_has_unhandled_error(const fk_ctx *ctx);
+
 /* False from when queued output passes the high water mark until it is below the low one. */
 bool fk_is_writable(const fk_ctx *ctx);
 

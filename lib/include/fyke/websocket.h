@@ -3,7 +3,9 @@
  * the application accepts one. From then on, later handlers read and write fk_ws_message.
  *
  * The stage joins fragments, answers pings, sends its own, and closes on a violation with the code
- * that the RFC gives it. fk_close() begins the closing handshake with 1000, and a drain with 1001.
+ * that the RFC gives it. fk_close() begins the closing handshake with 1000, a drain with 1001, and
+ * an unhandled error with 1011. An unfinished message of 16 KiB or more must grow by as much within
+ * each ping_interval plus pong_timeout, or it closes with 1008.
  */
 #ifndef FYKE_WEBSOCKET_H
 #define FYKE_WEBSOCKET_H
@@ -94,7 +96,8 @@ static inline void fk_ws_close(fk_ctx *ctx, int code, const char *reason)
 /*
  * For a broadcast: makes a message's frame, to be let go with fk_drop(). Written as fk_bytes, it
  * passes the stage of any number of channels as it is, so put fk_topics() after that stage. Other
- * fk_bytes are logged, and close with 1011. Returns 0, or with *frame empty -EILSEQ or -ENOMEM.
+ * bytes, chains and files are logged, and close with 1011. Returns 0, or with *frame empty -EILSEQ
+ * or -ENOMEM.
  */
 int fk_ws_encode(fk_bytes *frame, const fk_ws_message *message);
 

@@ -1,5 +1,8 @@
 /* Closing (RFC 6455, sections 5.5.1 and 7), keep-alive, and what an application may not write. */
+#include "lib/pipeline/channel.h"
 #include "tests/unit/websocket/fixture.h"
+
+#include <fyke/file.h>
 
 #include <errno.h>
 
@@ -99,6 +102,28 @@ static void an_error_closes_with_1011(void **state)
     assert_frames("close(1011)");
 }
 
+static void so_does_one_from_a_later_handler(void **state)
+{
+    (void)state;
+    static const fk_handler as_a_socket = { .on_error = fk__unhandled_error };
+
+    assert_int_equal(fk_pipeline_add_last(app(), (fk_stage){ .handler = &as_a_socket }), 0);
+    capture_log();
+    fk_fire_error(app(), -EIO);
+    assert_contains(captured_log(), "closing a channel");
+    assert_frames("close(1011)");
+}
+
+static void a_stream_that_was_cut_off_is_not_waited_for(void **state)
+{
+    (void)state;
+    fk_fire_error(fk_embedded_head(rig.channel), -ECONNRESET);
+    advance(0);
+    assert_frames("");
+    assert_ended_with(FK_WS_ABNORMAL);
+    assert_string_equal(rig.reason, "the connection was lost");
+}
+
 static void say_farewell(fk_ctx *ctx)
 {
     fk_ws_send_text(ctx, FK_LIT("farewell"));
@@ -154,6 +179,28 @@ static void a_client_in_a_slow_frame_is_alive(void **state)
     assert_frames("text(ab)");
 }
 
+static void a_large_message_must_keep_growing(void **state)
+{
+    (void)state;
+    static const char stride[16 * 1024];
+
+    for (int i = 0; i < 3; i++) {
+        advance(FK_SECONDS(30));
+        advance(FK_SECONDS(29));
+        put_frame(i == 0 ? BINARY_PART : NEXT_PART, fk_view(stride, sizeof stride));
+        feed(take(&input));
+        assert_frames("ping()");
+    }
+    advance(FK_SECONDS(30));
+    advance(FK_SECONDS(29));
+    send_frame(PONG, "");
+    send_frame(NEXT_PART, "too little");
+    assert_frames("ping()");
+    advance(FK_SECONDS(1));
+    assert_frames("close(1008)");
+    assert_string_equal(rig.reason, "a message stopped arriving");
+}
+
 static void a_pause_is_not_held_against_the_client(void **state)
 {
     (void)state;
@@ -206,6 +253,21 @@ static void nor_are_bytes_that_are_no_frame(void **state)
     }
 }
 
+static void nor_a_chain_or_a_file(void **state)
+{
+    fk_chain chain = { 0 };
+    fk_file_region region = { .len = 1 };
+    const fk_msg writes[] = { FK_MSG(fk_chain, &chain), FK_MSG(fk_file_region, &region) };
+
+    for (size_t i = 0; i < COUNT(writes); i++) {
+        open_plainly(state);
+        capture_log();
+        fk_write(app(), writes[i]);
+        assert_contains(captured_log(), "fk_ws_encode()");
+        assert_frames("close(1011)");
+    }
+}
+
 static void close_during_the_write(void)
 {
     rig.on_write = NULL;
@@ -237,13 +299,17 @@ int main(void)
         WS_TEST(a_reserved_code_is_never_sent),
         WS_TEST(the_application_hears_once_how_it_ended),
         WS_TEST(an_error_closes_with_1011),
+        WS_TEST(so_does_one_from_a_later_handler),
+        WS_TEST(a_stream_that_was_cut_off_is_not_waited_for),
         WS_TEST(a_drain_closes_with_1001_and_reads_what_was_under_way),
         WS_TEST(silence_brings_a_ping_and_then_the_end),
         WS_TEST(a_client_in_a_slow_frame_is_alive),
+        WS_TEST(a_large_message_must_keep_growing),
         WS_TEST(a_pause_is_not_held_against_the_client),
         WS_TEST(each_time_can_be_set_or_turned_off),
         WS_TEST(bad_text_is_never_sent),
         WS_TEST(nor_are_bytes_that_are_no_frame),
+        WS_TEST(nor_a_chain_or_a_file),
         WS_TEST(nothing_gets_into_the_middle_of_a_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
