@@ -100,8 +100,13 @@ int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes s
     if (fk_restore_number(&saved) != VERSION)
         return -EPROTO;
 
-    conn->oldest = (uint32_t)fk_restore_number(&saved);
-    conn->next = (uint32_t)fk_restore_number(&saved);
+    uint32_t oldest = (uint32_t)fk_restore_number(&saved);
+    uint32_t next = (uint32_t)fk_restore_number(&saved);
+    if (next - oldest > HTTP_WINDOW)
+        return -EPROTO;
+
+    conn->oldest = oldest;
+    conn->next = next;
     conn->head_requests = fk_restore_number(&saved);
     conn->requests_in_1_0 = fk_restore_number(&saved);
     conn->phase = (uint8_t)fk_restore_number(&saved);

@@ -1,6 +1,8 @@
 /* The codec across a move to another worker. */
 #include "tests/unit/http/fixture.h"
 
+#include <fyke/migration.h>
+
 #include <errno.h>
 
 static void move(void)
@@ -91,6 +93,22 @@ static void a_move_buys_a_slow_client_no_time(void **state)
     assert_refused(408, "the headers took too long to arrive");
 }
 
+static void a_state_with_more_open_requests_than_there_can_be_is_refused(void **state)
+{
+    (void)state;
+    const fk_handler *codec = fk_http_server(NULL).handler;
+    fk_ctx *ctx = fk_pipeline_find(rig.app, "http");
+    fk_buf saved = { 0 };
+
+    assert_int_equal(codec->on_save(ctx, &saved), 0);
+    fk_store_le(saved.start + 2 * sizeof(uint64_t), sizeof(uint64_t), 1000); /* the next id */
+    assert_int_equal(codec->on_restore(ctx, fk_buf_bytes(&saved)), -EPROTO);
+    fk_buf_clear(&saved);
+
+    fk_close(rig.app);
+    assert_output("");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +117,7 @@ int main(void)
         HTTP_TEST(a_last_request_is_still_the_last),
         HTTP_TEST(a_response_that_waits_for_its_turn_delays_the_move),
         HTTP_TEST(a_move_buys_a_slow_client_no_time),
+        HTTP_TEST(a_state_with_more_open_requests_than_there_can_be_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
