@@ -1,14 +1,14 @@
 /* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
-#include "master/activation.h"
-#include "master/census.h"
-#include "master/commands.h"
+#include "master/control/commands.h"
 #include "master/estate/pid_file.h"
-#include "master/help.h"
+#include "master/listeners/activation.h"
 #include "master/master.h"
 #include "master/process/title.h"
 #include "master/reload.h"
 #include "master/scale.h"
+#include "master/settings/help.h"
 #include "master/state.h"
+#include "master/workers/census.h"
 #include "worker/admin/admin.h"
 
 #include <fyke/log.h>

@@ -4,10 +4,10 @@
 
 #include "master/companion.h"
 #include "master/control/switchboard.h"
-#include "master/crew.h"
-#include "master/endpoints.h"
 #include "master/estate/origin.h"
 #include "master/estate/trial.h"
+#include "master/listeners/endpoints.h"
+#include "master/workers/crew.h"
 
 #include <fyke/log.h>
 

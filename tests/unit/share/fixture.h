@@ -4,7 +4,7 @@
 
 #include "lib/loop/arena.h"
 #include "lib/share/sharing.h"
-#include "master/roster.h"
+#include "master/workers/roster.h"
 #include "tests/support/unit.h"
 
 #include <fyke/export.h>

@@ -1,0 +1,15 @@
+/* The commands that act on a running server: status, top, reload, scale and stop. */
+#ifndef MASTER_CONTROL_COMMANDS_H
+#define MASTER_CONTROL_COMMANDS_H
+
+#include <fyke/server.h>
+
+enum { FK__EXIT_USAGE = 2, FK__NOT_A_COMMAND = -1 };
+
+/* Returns the exit status, or FK__NOT_A_COMMAND if the arguments are for the server itself. */
+int fk__commands_run(const char *name, const fk_server *server, int argc, char **argv);
+
+/* Lists the commands, for help. */
+void fk__commands_print(const fk_server *server);
+
+#endif

@@ -1,0 +1,56 @@
+/* The options that every server has. */
+#ifndef MASTER_SETTINGS_SETTINGS_H
+#define MASTER_SETTINGS_SETTINGS_H
+
+#include "master/options/config.h"
+#include "master/process/user.h"
+#include "master/settings/logging.h"
+#include "master/settings/tls.h"
+
+#include <fyke/server.h>
+
+#include <limits.h>
+
+enum { FK__LEAST_LOADED, FK__ROUND_ROBIN, FK__SOURCE_HASH };
+enum { FK__INHERITED_PRIORITY = INT_MIN, FK__MAX_WORKERS = 1024 };
+
+typedef struct {
+    fk_option_list listen;
+    bool listen_is_given;
+    int workers;            /* now, which scaling changes */
+    int workers_configured; /* as given, or 0 */
+    int dispatch;
+    size_t memory;
+    fk_time drain_timeout;
+    fk_time watchdog_timeout;
+    fk__logging logging;
+    const char *pid_file;
+    const char *admin;
+    bool pin_cpus;
+    int priority;
+    fk__server_tls tls;
+    const char *user_name;
+    fk__user user;
+    const char *config_path;
+    bool check, help, version;
+
+    fk__options options; /* these and the server's own */
+    fk__config config;
+} fk__settings;
+
+/*
+ * Reads every source and works out the defaults, unless a flag asks for help or the version.
+ * `config_text`, unless NULL, stands in for the file's. Returns 0, -ENOMEM, or -EINVAL with a
+ * message in options.error. Free the settings in any case.
+ */
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
+                      const char *config_text);
+void fk__settings_free(fk__settings *settings);
+
+/* Whether the memory is enough for that many workers, and they are at least one. */
+bool fk__settings_afford(const fk__settings *settings, int workers);
+
+/* The budget of one worker's pool. */
+size_t fk__settings_worker_memory(const fk__settings *settings);
+
+#endif

@@ -1,0 +1,243 @@
+/* Supervision: keeping a worker in every seat. */
+#include "master/workers/crew.h"
+
+#include "lib/metrics/standard.h"
+#include "master/workers/dispatch.h"
+
+#include "lib/base/log.h"
+
+#include <sys/param.h>
+
+void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count)
+{
+    *crew = (fk__crew){ .loop = loop, .blueprint = blueprint, .seat_count = seat_count };
+    TAILQ_INIT(&crew->members);
+    crew->roster.members = &crew->members;
+}
+
+void fk__crew_free(fk__crew *crew)
+{
+    fk__member *member, *next;
+    TAILQ_FOREACH_SAFE (member, &crew->members, link, next)
+        fk__member_free(member);
+    fk__roster_close(&crew->roster);
+}
+
+int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate)
+{
+    const fk__member *member;
+    int err = fk__roster_bequeath(&crew->roster, estate);
+    TAILQ_FOREACH (member, &crew->members, link)
+        err = err ? err : fk__member_bequeath(member, estate);
+    return err;
+}
+
+/* Of two that serve in one seat, the later has only just got ready. */
+static void seat_again(fk__crew *crew, fk__member *member)
+{
+    fk__seat *seat = &crew->seats[member->seat];
+    if (member->state == FK__STARTING ||
+        (seat->holder && seat->holder->ready_at < member->ready_at)) {
+        seat->successor = member;
+        return;
+    }
+    if (seat->holder)
+        seat->successor = seat->holder;
+    seat->holder = member;
+}
+
+int fk__crew_inherit(fk__crew *crew, const fk__estate *estate)
+{
+    fk__roster_inherit(&crew->roster, estate);
+    FK__EACH_RECORD (record, estate, FK__RECORD_WORKER) {
+        fk__member *member;
+        int err = fk__member_inherit(&member, crew->loop, record);
+        if (member)
+            TAILQ_INSERT_TAIL(&crew->members, member, link);
+        if (err || !member)
+            return err;
+        if (member->state < FK__DISMISSED)
+            seat_again(crew, member);
+    }
+    return 0;
+}
+
+static bool is_veteran(const fk__crew *crew, const fk__member *member)
+{
+    return member->generation != crew->blueprint->generation;
+}
+
+void fk__crew_renew(fk__crew *crew)
+{
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        member->outdated |= is_veteran(crew, member);
+}
+
+bool fk__crew_is_renewed(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (!crew->seats[i].holder || is_veteran(crew, crew->seats[i].holder))
+            return false;
+    return true;
+}
+
+bool fk__crew_has_veterans(const fk__crew *crew)
+{
+    const fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        if (member->state != FK__DEAD && is_veteran(crew, member))
+            return true;
+    return false;
+}
+
+void fk__crew_resize(fk__crew *crew)
+{
+    const fk__settings *settings = crew->blueprint->settings;
+    crew->unbalanced |= settings->workers > crew->seat_count;
+    crew->seat_count = settings->workers;
+    for (int i = crew->seat_count; i < FK__MAX_WORKERS; i++)
+        crew->seats[i] = (fk__seat){ 0 };
+
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link) {
+        if (member->seat >= crew->seat_count)
+            fk__member_retire(member, &crew->blueprint->worker);
+        else if (member->state < FK__DISMISSED)
+            fk__member_set_budget(member, fk__settings_worker_memory(settings));
+    }
+}
+
+static void promote_successor(const fk__crew *crew, fk__seat *seat)
+{
+    fk__member *old = seat->holder;
+    if (old) {
+        fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->seat, old->pid,
+               seat->successor->pid);
+        fk__member_retire(old, &crew->blueprint->worker);
+    }
+    seat->holder = seat->successor;
+    seat->successor = NULL;
+}
+
+static bool is_replacing(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (crew->seats[i].holder && crew->seats[i].successor)
+            return true;
+    return false;
+}
+
+static fk_time fill_seat(fk__crew *crew, int index)
+{
+    fk__seat *seat = &crew->seats[index];
+    if (seat->successor || (seat->holder && (!seat->holder->outdated || is_replacing(crew))))
+        return FK_NEVER;
+
+    fk_time now = fk_loop_now(crew->loop);
+    if (now < seat->backoff.not_before)
+        return seat->backoff.not_before;
+    seat->successor = fk__spawn(crew->blueprint, crew->loop, &crew->roster, index);
+    if (seat->successor) {
+        TAILQ_INSERT_TAIL(&crew->members, seat->successor, link);
+        return FK_NEVER;
+    }
+    crew->failures++;
+    crew->failed_starts++;
+    fk__backoff_note(&seat->backoff, now, 0);
+    return seat->backoff.not_before;
+}
+
+fk_time fk__crew_fill_seats(fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (crew->seats[i].successor && crew->seats[i].successor->state == FK__SERVING)
+            promote_successor(crew, &crew->seats[i]);
+    if (crew->unbalanced && fk__crew_is_complete(crew)) {
+        fk__dispatch_rebalance(&crew->members, crew->blueprint->settings->dispatch);
+        crew->unbalanced = false;
+    }
+
+    fk_time next = FK_NEVER;
+    unsigned failures = crew->failures;
+    for (int i = 0; i < crew->seat_count; i++) {
+        fk_time due = fill_seat(crew, i);
+        next = MIN(next, due);
+        if (crew->failures != failures) /* The others would fail alike: they get the next turn. */
+            return 0;
+    }
+    return next;
+}
+
+bool fk__crew_is_complete(const fk__crew *crew)
+{
+    for (int i = 0; i < crew->seat_count; i++)
+        if (!crew->seats[i].holder)
+            return false;
+    return true;
+}
+
+bool fk__crew_has_extras(const fk__crew *crew)
+{
+    const fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link)
+        if (member->state != FK__DEAD && member->seat >= crew->seat_count)
+            return true;
+    return false;
+}
+
+static void log_end(const fk__member *member, int status)
+{
+    char fate[FK__FATE_SIZE];
+    if (member->why_killed)
+        fk__log_always(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->seat,
+                       member->pid, member->why_killed);
+    else
+        fk__log_always(member->draining && status == 0 ? FK_LOG_DEBUG : FK_LOG_ERROR,
+                       "worker %d (pid %d) %s", member->seat, member->pid,
+                       fk__child_fate(status, fate));
+}
+
+static void vacate(fk__crew *crew, const fk__member *member)
+{
+    fk__seat *seat = &crew->seats[member->seat];
+    if (seat->holder == member)
+        seat->holder = NULL;
+    else if (seat->successor == member)
+        seat->successor = NULL;
+    else
+        return;
+
+    fk_time now = fk_loop_now(crew->loop);
+    fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
+    fk_counter_add(&fk__standard[FK__RESTARTS], !member->draining);
+    crew->failures++;
+    crew->failed_starts += !member->ready_at && !is_veteran(crew, member);
+}
+
+void fk__crew_reap(fk__crew *crew, pid_t pid, int status)
+{
+    fk__member *member;
+    TAILQ_FOREACH (member, &crew->members, link) {
+        if (member->pid == pid && member->state != FK__DEAD) {
+            log_end(member, status);
+            vacate(crew, member);
+            fk__roster_strike(&crew->roster, member);
+            fk__member_bury(member);
+            fk__roster_update(&crew->roster);
+        }
+    }
+}
+
+void fk__crew_sweep(fk__crew *crew)
+{
+    fk__roster_update(&crew->roster);
+
+    fk__member *member, *next;
+    TAILQ_FOREACH_SAFE (member, &crew->members, link, next) {
+        if (member->state == FK__DEAD && fk__queue_is_empty(&member->queue)) {
+            TAILQ_REMOVE(&crew->members, member, link);
+            fk__member_free(member);
+        }
+    }
+}
