@@ -21,7 +21,7 @@
 
 enum { CANNOT_RUN = 127 };
 
-struct bequest {
+struct saved {
     pid_t pid;
     fk_time started_at, stop_timeout;
     char name[sizeof((fk__companion){ 0 }).name];
@@ -43,15 +43,15 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
     return fclose(stream) == 0 ? 0 : -ENOMEM;
 }
 
-int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate)
+int fk__companion_save(const fk__companion *companion, fk__estate *estate)
 {
-    struct bequest bequest = { companion->pid, companion->started_at,
-                               companion->config.stop_timeout, "", companion->output.line };
+    struct saved saved = { companion->pid, companion->started_at, companion->config.stop_timeout,
+                           "", companion->output.line };
     fk__record_fds fds =
         companion->output.loop ? FK__ONE_FD(companion->output.watch.fd) : FK__NO_FDS;
-    strlcpy(bequest.name, companion->name, sizeof bequest.name);
+    strlcpy(saved.name, companion->name, sizeof saved.name);
     return !companion->pid || fk__estate_add(estate, FK__RECORD_COMPANION, companion->command, fds,
-                                             &bequest, sizeof bequest)
+                                             &saved, sizeof saved)
                ? 0
                : -ENOMEM;
 }
@@ -63,22 +63,22 @@ static int relay_output(fk__companion *companion, int fd)
     return fk__relay_open(&companion->output, companion->loop, fd);
 }
 
-int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record)
+int fk__companion_restore(fk__companion *wanted, fk__companion *former, const fk__record *record)
 {
-    const struct bequest *bequest = (const void *)record->data;
+    const struct saved *saved = (const void *)record->data;
     bool is_wanted = wanted->command && strcmp(wanted->command, record->name) == 0;
     fk__companion *heir = is_wanted ? wanted : former;
     if (!is_wanted) {
-        *former = (fk__companion){ .config.stop_timeout = bequest->stop_timeout,
+        *former = (fk__companion){ .config.stop_timeout = saved->stop_timeout,
                                    .loop = former->loop,
                                    .command = strdup(record->name) };
-        strlcpy(former->name, bequest->name, sizeof former->name);
+        strlcpy(former->name, saved->name, sizeof former->name);
         if (strcmp(former->name, wanted->name) == 0)
             former->config.triage = wanted->config.triage;
     }
-    heir->pid = bequest->pid;
-    heir->started_at = bequest->started_at;
-    heir->output.line = bequest->line;
+    heir->pid = saved->pid;
+    heir->started_at = saved->started_at;
+    heir->output.line = saved->line;
     if (!heir->command)
         return -ENOMEM;
     return record->fds.count > 0 ? relay_output(heir, record->fds.at[0]) : 0;

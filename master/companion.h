@@ -27,10 +27,10 @@ typedef struct {
 int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user);
 
 /* Adds a record if it runs. Returns 0 or -ENOMEM. */
-int fk__companion_bequeath(const fk__companion *companion, fk__estate *estate);
+int fk__companion_save(const fk__companion *companion, fk__estate *estate);
 
 /* Makes the record's process `wanted` if it is the same, or else `former`. Returns 0 or -errno. */
-int fk__companion_inherit(fk__companion *wanted, fk__companion *former, const fk__record *record);
+int fk__companion_restore(fk__companion *wanted, fk__companion *former, const fk__record *record);
 
 /* Starts it unless it runs. Returns when to call again, or FK_NEVER. */
 fk_time fk__companion_keep_running(fk__companion *companion, fk_time now);

@@ -12,7 +12,8 @@
 
 const fk_address *fk_master_address(const fk_master *master, size_t index)
 {
-    return index < master->endpoints.wanted ? &master->endpoints.items[index].deed.address : NULL;
+    return index < master->endpoints.wanted ? &master->endpoints.items[index].binding.address
+                                            : NULL;
 }
 
 const fk_address *fk_master_admin_address(const fk_master *master)

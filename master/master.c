@@ -6,9 +6,9 @@
 #include "master/master.h"
 
 #include "lib/metrics/registry.h"
-#include "master/orders.h"
 #include "master/process/notify.h"
 #include "master/reload.h"
+#include "master/requests.h"
 #include "master/scale.h"
 #include "master/state.h"
 
@@ -142,7 +142,7 @@ static fk__phase run(fk_master *master, fk_time now)
     keep_serving(master, now);
     wake_by(master, fk__reload_advance(master, now));
     fk__endpoints_close_removed(&master->endpoints);
-    if (master->reload == FK__SETTLED && !fk__crew_has_veterans(&master->crew))
+    if (master->reload == FK__SETTLED && !fk__crew_has_former_workers(&master->crew))
         wake_by(master, fk__companion_stop(&master->former_companion, now, false));
     return FK__RUNNING;
 }
@@ -212,7 +212,7 @@ static void take_step(fk_master *master)
     master->wake_at = FK_NEVER;
     fk__phase next = steps[master->phase](master, now);
     if (next == master->phase) {
-        wake_by(master, fk__orders_attend(master, now));
+        wake_by(master, fk__requests_attend(master, now));
         fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
     }
     master->phase = next;
@@ -227,7 +227,7 @@ static int prepare(fk_master *master)
                   fk__is_trial(master) ? 1 : master->settings.workers);
     master->companion.loop = master->former_companion.loop = master->loop;
     if (!err) {
-        fk__orders_open(master);
+        fk__requests_open(master);
         err = fk__reload_take_over(master);
     }
     if (err) {
@@ -253,7 +253,7 @@ int fk__master_run(fk_master *master)
     while (master->phase != FK__FINISHED)
         take_step(master);
 
-    fk__orders_close(master);
+    fk__requests_close(master);
     fk__crew_free(&master->crew);
     master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
     fk_loop_free(master->loop);

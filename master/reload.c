@@ -8,9 +8,9 @@
 #include "lib/base/log.h"
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
-#include "master/bequest.h"
 #include "master/estate/pid_file.h"
 #include "master/process/notify.h"
+#include "master/saved.h"
 #include "master/state.h"
 
 #include <fyke/log.h>
@@ -122,7 +122,7 @@ int fk__reload_take_over(fk_master *master)
         put_in_force(master);
         return 0;
     }
-    int err = fk__bequest_accept(master);
+    int err = fk__master_restore(master);
     if (err)
         return err;
 
@@ -166,7 +166,7 @@ void fk__reload_give_up(fk_master *master)
 static void revert(fk_master *master, const char *reason)
 {
     fail(master, reason);
-    exec_former_program(master, fk__bequest_make(master));
+    exec_former_program(master, fk__master_save(master));
     fk__estate_forget_transients(&master->estate);
     fk__crew_renew(&master->crew);
     settle(master);
@@ -185,7 +185,7 @@ static void begin_if_wanted(fk_master *master, fk_time now)
     master->reload = FK__ON_TRIAL;
     fk__notify_reloading();
     fk__callers_note_reload_start(&master->estate);
-    int err = fk__bequest_make(master);
+    int err = fk__master_save(master);
     if (err)
         fail(master, strerror(-err));
     else
@@ -195,7 +195,7 @@ static void begin_if_wanted(fk_master *master, fk_time now)
 
 static void exec_new_program(fk_master *master)
 {
-    int err = fk__bequest_make(master);
+    int err = fk__master_save(master);
     if (!err)
         err = fk__origin_exec(&master->estate, FK__RELOAD, -1);
     fk__estate_forget_transients(&master->estate);

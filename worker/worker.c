@@ -5,7 +5,7 @@
 #include "lib/loop/arena.h"
 #include "lib/loop/host.h"
 #include "lib/share/sharing.h"
-#include "worker/exodus.h"
+#include "worker/migration.h"
 #include "worker/vitals.h"
 
 #include <fyke/log.h>
@@ -28,7 +28,7 @@ struct worker {
     fk_loop *loop;
     fk_watch control;
     fk__intake intake;
-    fk__exodus exodus;
+    fk__migration migration;
     fk_timer memory_tick;
     int error;
     bool said_full; /* what the master believes */
@@ -64,7 +64,7 @@ static void drain_connections(void *arg)
     if (worker->drained == intake->taken ||
         fk_loop_now(worker->loop) - intake->last_taken < FIRST_REQUEST_GRACE)
         return;
-    if (worker->exodus.wanted == FK__EVERY_CONNECTION) {
+    if (worker->migration.wanted == FK__EVERY_CONNECTION) {
         fk__socket_drain_staying(worker->loop);
         return;
     }
@@ -95,14 +95,14 @@ static void obey(struct worker *worker, fk__control message)
     } else if (message.type == FK__CONTROL_BUDGET) {
         fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
     } else if (message.type == FK__CONTROL_SHED && !fk_timer_is_pending(&worker->drain_tick)) {
-        fk__exodus_start(&worker->exodus, message.count, SHED_PATIENCE);
+        fk__migration_start(&worker->migration, message.count, SHED_PATIENCE);
     } else if (message.type == FK__CONTROL_WELCOME) {
         fk__intake_welcome(&worker->intake, message.count);
     } else if (message.type == FK__CONTROL_MIGRATE) {
-        fk__exodus_start(&worker->exodus, FK__EVERY_CONNECTION, message.timeout / 2);
+        fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
         start_drain(worker, message.timeout);
     } else if (message.type == FK__CONTROL_DRAIN) {
-        fk__exodus_stop(&worker->exodus);
+        fk__migration_stop(&worker->migration);
         start_drain(worker, message.timeout);
     }
 }
@@ -148,7 +148,7 @@ static int serve(struct worker *worker, int queue)
     int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
                               worker->config->listener_count);
     if (err == 0)
-        err = fk__exodus_open(&worker->exodus, &worker->intake);
+        err = fk__migration_open(&worker->migration, &worker->intake);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)
@@ -163,7 +163,7 @@ static int serve(struct worker *worker, int queue)
         fk_loop_turn(worker->loop, FK_NEVER);
     }
     fk__vitals_stop();
-    fk__exodus_close(&worker->exodus);
+    fk__migration_close(&worker->migration);
     fk__intake_stop(&worker->intake);
     fk_timer_cancel(worker->loop, &worker->memory_tick);
     fk_watch_set(worker->loop, &worker->control, 0);

@@ -1,6 +1,7 @@
 /*
- * The master's end of the control socket. The socket and each caller are records of the estate, so
- * a caller that waits for a reload gets its answer from the program that the master has become.
+ * The switchboard is the master's end of the control socket. A caller is a connected command, and a
+ * line is the place that it takes. The socket and each caller are records of the estate, so a
+ * caller that waits for a reload gets its answer from the program that the master has become.
  */
 #ifndef MASTER_CONTROL_SWITCHBOARD_H
 #define MASTER_CONTROL_SWITCHBOARD_H

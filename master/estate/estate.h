@@ -1,6 +1,7 @@
 /*
- * What a master leaves to the program that it execs: a list of records, each with a name, some
- * bytes and some descriptors. To carry something new across a reload, add a kind.
+ * The estate is what a master leaves to its heir, the program that it execs: a list of records,
+ * each with a name, some bytes and some descriptors. To carry something new across a reload, add a
+ * kind.
  */
 #ifndef MASTER_ESTATE_ESTATE_H
 #define MASTER_ESTATE_ESTATE_H

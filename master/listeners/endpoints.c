@@ -18,7 +18,7 @@ static int complain(const fk__endpoint *endpoint, int err)
     char text[FK_ADDRESS_TEXT_SIZE];
     const char *given = endpoint->listener.address;
     fk_log(FK_LOG_ERROR, "cannot listen on %s: %s",
-           given ? given : fk_address_format(&endpoint->deed.address, text),
+           given ? given : fk_address_format(&endpoint->binding.address, text),
            err == -ENXIO ? "no such host" : strerror(-err));
     return err;
 }
@@ -45,7 +45,7 @@ static int add(fk__endpoints *endpoints, fk_listener listener, bool is_main)
                         : fk_address_resolve(addresses, 1, listener.address);
     int err = count < 0 ? complain(&endpoint, count) : 0;
     for (int i = 0; i < count && !err; i++) {
-        fk__deed_draw_up(&endpoint.deed, &listener, &addresses[i], is_main);
+        fk__binding_init(&endpoint.binding, &listener, &addresses[i], is_main);
         err = append(endpoints, &endpoint);
     }
     return err;
@@ -73,7 +73,7 @@ void fk__endpoints_match(fk__endpoints *endpoints, fk__estate *estate, uint32_t 
 {
     for (size_t i = 0; i < endpoints->count; i++) {
         fk__endpoint *endpoint = &endpoints->items[i];
-        const fk__record *record = fk__deed_register(&endpoint->deed, estate, last_id);
+        const fk__record *record = fk__binding_register(&endpoint->binding, estate, last_id);
         if (record) {
             endpoint->inherited = true;
             endpoint->fd = record->fds.count > 0 ? record->fds.at[0] : -1;
@@ -87,8 +87,8 @@ static const fk__record *make_way(const fk__estate *estate, const fk_address *ad
 {
     const fk__record *found = NULL;
     FK__EACH_RECORD (record, estate, FK__RECORD_LISTENER) {
-        const fk__deed *deed = (const void *)record->data;
-        if (record->claimed || !fk__addresses_overlap(&deed->address, address))
+        const fk__binding *binding = (const void *)record->data;
+        if (record->claimed || !fk__addresses_overlap(&binding->address, address))
             continue;
         if (record->fds.count > 0)
             fk__listener_share_port(record->fds.at[0], shared);
@@ -100,7 +100,7 @@ static const fk__record *make_way(const fk__estate *estate, const fk_address *ad
 /* A trial has no listener's socket, so it leaves such an address to the master. */
 static int bind_endpoint(fk__endpoint *endpoint, const fk__estate *estate)
 {
-    const fk_address *address = &endpoint->deed.address;
+    const fk_address *address = &endpoint->binding.address;
     const fk__record *outgoing = make_way(estate, address, true);
     if (!outgoing)
         return fk__listener_bind(address, &endpoint->listener, &endpoint->fd);
@@ -117,7 +117,7 @@ int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate)
         fk__endpoint *endpoint = &endpoints->items[i];
         if (endpoint->inherited)
             continue;
-        fk_address *address = &endpoint->deed.address;
+        fk_address *address = &endpoint->binding.address;
         endpoint->fd = fk__activation_take(estate, address);
         int err = endpoint->fd < 0 ? bind_endpoint(endpoint, estate)
                                    : fk__listener_adopt(endpoint->fd, address, &endpoint->listener);
@@ -134,7 +134,7 @@ fk_listener *fk__endpoints_table(const fk__endpoints *endpoints, uint32_t last_i
 {
     fk_listener *table = calloc(last_id + 1, sizeof *table);
     for (size_t i = 0; table && i < endpoints->wanted; i++)
-        table[endpoints->items[i].deed.id] = endpoints->items[i].listener;
+        table[endpoints->items[i].binding.id] = endpoints->items[i].listener;
     return table;
 }
 
@@ -146,7 +146,7 @@ static void accept_connection(fk_ctx *ctx, fk_msg msg)
         return;
 
     fk__handoff handoff = { .fd = *accepted->fd,
-                            .listener = endpoint->deed.id,
+                            .listener = endpoint->binding.id,
                             .source = fk__source_of(&accepted->peer) };
     if (fk__dispatch_add(endpoint->dispatcher, handoff) == 0)
         *accepted->fd = -1;
@@ -171,13 +171,13 @@ static int add_removed(fk__endpoints *endpoints, const fk__record *record)
     fk__endpoint endpoint = { .listener.filters = endpoints->items[0].listener.filters,
                               .inherited = true,
                               .fd = record->fds.at[0] };
-    memcpy(&endpoint.deed, record->data, sizeof endpoint.deed);
-    endpoint.former = endpoint.deed;
+    memcpy(&endpoint.binding, record->data, sizeof endpoint.binding);
+    endpoint.former = endpoint.binding;
     return append(endpoints, &endpoint);
 }
 
 /* A further listener that is removed has no filters any more, so it accepts nothing. */
-int fk__endpoints_inherit(fk__endpoints *endpoints, const fk__estate *estate, fk_loop *loop,
+int fk__endpoints_restore(fk__endpoints *endpoints, const fk__estate *estate, fk_loop *loop,
                           fk__dispatcher *dispatcher)
 {
     int err = 0;
@@ -187,8 +187,8 @@ int fk__endpoints_inherit(fk__endpoints *endpoints, const fk__estate *estate, fk
 
     for (size_t i = 0; i < endpoints->count && !err; i++) {
         fk__endpoint *endpoint = &endpoints->items[i];
-        bool is_known = endpoint->inherited && endpoint->former.id == endpoint->deed.id;
-        if (is_known && (i < endpoints->wanted || endpoint->deed.id == 0))
+        bool is_known = endpoint->inherited && endpoint->former.id == endpoint->binding.id;
+        if (is_known && (i < endpoints->wanted || endpoint->binding.id == 0))
             err = open_endpoint(endpoint, loop, dispatcher);
     }
     return err;
@@ -209,7 +209,7 @@ void fk__endpoints_announce(const fk__endpoints *endpoints)
     for (size_t i = 0; i < endpoints->wanted; i++)
         if (!endpoints->items[i].inherited)
             fk_log(FK_LOG_INFO, "listening on %s",
-                   fk_address_format(&endpoints->items[i].deed.address, text));
+                   fk_address_format(&endpoints->items[i].binding.address, text));
 }
 
 void fk__endpoints_pause(const fk__endpoints *endpoints, bool paused)
@@ -267,14 +267,15 @@ bool fk__endpoints_close(fk__endpoints *endpoints, bool at_once)
     return close_from(endpoints, 0, at_once);
 }
 
-int fk__endpoints_bequeath(const fk__endpoints *endpoints, fk__estate *estate)
+int fk__endpoints_save(const fk__endpoints *endpoints, fk__estate *estate)
 {
     for (size_t i = 0; i < endpoints->count; i++) {
         const fk__endpoint *endpoint = &endpoints->items[i];
-        const fk__deed *deed =
-            endpoint->inherited && !endpoints->settled ? &endpoint->former : &endpoint->deed;
-        if (is_listening(endpoint) && !fk__estate_add(estate, FK__RECORD_LISTENER, "",
-                                                      FK__ONE_FD(endpoint->fd), deed, sizeof *deed))
+        const fk__binding *binding =
+            endpoint->inherited && !endpoints->settled ? &endpoint->former : &endpoint->binding;
+        if (is_listening(endpoint) &&
+            !fk__estate_add(estate, FK__RECORD_LISTENER, "", FK__ONE_FD(endpoint->fd), binding,
+                            sizeof *binding))
             return -ENOMEM;
     }
     return 0;

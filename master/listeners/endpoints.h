@@ -2,15 +2,15 @@
 #ifndef MASTER_LISTENERS_ENDPOINTS_H
 #define MASTER_LISTENERS_ENDPOINTS_H
 
-#include "master/listeners/deed.h"
+#include "master/listeners/binding.h"
 #include "master/workers/dispatch.h"
 
 #include <fyke/server.h>
 
 typedef struct {
     fk_listener listener;
-    fk__deed deed;
-    fk__deed former; /* as the workers before a reload know it, if it is inherited */
+    fk__binding binding;
+    fk__binding former; /* as the workers before a reload know it, if it is inherited */
     bool inherited;
     int fd; /* -1 unless it is bound, and the channel's once there is one */
     fk_ref acceptor;
@@ -32,7 +32,7 @@ void fk__endpoints_match(fk__endpoints *endpoints, fk__estate *estate, uint32_t 
 int fk__endpoints_bind(fk__endpoints *endpoints, fk__estate *estate);
 
 /* In an heir: accepts on those that the old workers know, even if they are no longer wanted. */
-int fk__endpoints_inherit(fk__endpoints *endpoints, const fk__estate *estate, fk_loop *loop,
+int fk__endpoints_restore(fk__endpoints *endpoints, const fk__estate *estate, fk_loop *loop,
                           fk__dispatcher *dispatcher);
 
 /* Accepts on all that are wanted, and lets the others go. */
@@ -54,7 +54,7 @@ void fk__endpoints_close_removed(fk__endpoints *endpoints);
 bool fk__endpoints_close(fk__endpoints *endpoints, bool at_once);
 
 /* Returns 0 or -ENOMEM. */
-int fk__endpoints_bequeath(const fk__endpoints *endpoints, fk__estate *estate);
+int fk__endpoints_save(const fk__endpoints *endpoints, fk__estate *estate);
 
 /* After the loop is freed. */
 void fk__endpoints_free(fk__endpoints *endpoints);

@@ -23,12 +23,12 @@ void fk__crew_free(fk__crew *crew)
     fk__roster_close(&crew->roster);
 }
 
-int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate)
+int fk__crew_save(const fk__crew *crew, fk__estate *estate)
 {
     const fk__member *member;
-    int err = fk__roster_bequeath(&crew->roster, estate);
+    int err = fk__roster_save(&crew->roster, estate);
     TAILQ_FOREACH (member, &crew->members, link)
-        err = err ? err : fk__member_bequeath(member, estate);
+        err = err ? err : fk__member_save(member, estate);
     return err;
 }
 
@@ -46,12 +46,12 @@ static void seat_again(fk__crew *crew, fk__member *member)
     seat->holder = member;
 }
 
-int fk__crew_inherit(fk__crew *crew, const fk__estate *estate)
+int fk__crew_restore(fk__crew *crew, const fk__estate *estate)
 {
-    fk__roster_inherit(&crew->roster, estate);
+    fk__roster_restore(&crew->roster, estate);
     FK__EACH_RECORD (record, estate, FK__RECORD_WORKER) {
         fk__member *member;
-        int err = fk__member_inherit(&member, crew->loop, record);
+        int err = fk__member_restore(&member, crew->loop, record);
         if (member)
             TAILQ_INSERT_TAIL(&crew->members, member, link);
         if (err || !member)
@@ -62,7 +62,7 @@ int fk__crew_inherit(fk__crew *crew, const fk__estate *estate)
     return 0;
 }
 
-static bool is_veteran(const fk__crew *crew, const fk__member *member)
+static bool is_former(const fk__crew *crew, const fk__member *member)
 {
     return member->generation != crew->blueprint->generation;
 }
@@ -71,22 +71,22 @@ void fk__crew_renew(fk__crew *crew)
 {
     fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link)
-        member->outdated |= is_veteran(crew, member);
+        member->outdated |= is_former(crew, member);
 }
 
 bool fk__crew_is_renewed(const fk__crew *crew)
 {
     for (int i = 0; i < crew->seat_count; i++)
-        if (!crew->seats[i].holder || is_veteran(crew, crew->seats[i].holder))
+        if (!crew->seats[i].holder || is_former(crew, crew->seats[i].holder))
             return false;
     return true;
 }
 
-bool fk__crew_has_veterans(const fk__crew *crew)
+bool fk__crew_has_former_workers(const fk__crew *crew)
 {
     const fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link)
-        if (member->state != FK__DEAD && is_veteran(crew, member))
+        if (member->state != FK__DEAD && is_former(crew, member))
             return true;
     return false;
 }
@@ -212,7 +212,7 @@ static void vacate(fk__crew *crew, const fk__member *member)
     fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
     fk_counter_add(&fk__standard[FK__RESTARTS], !member->draining);
     crew->failures++;
-    crew->failed_starts += !member->ready_at && !is_veteran(crew, member);
+    crew->failed_starts += !member->ready_at && !is_former(crew, member);
 }
 
 void fk__crew_reap(fk__crew *crew, pid_t pid, int status)

@@ -1,4 +1,7 @@
-/* The workers. Each has a numbered seat, which is filled again when it dies or is outdated. */
+/*
+ * The crew is all the workers. Each has a seat, its number, which is filled again when it dies or
+ * is outdated.
+ */
 #ifndef MASTER_WORKERS_CREW_H
 #define MASTER_WORKERS_CREW_H
 
@@ -28,15 +31,15 @@ void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int 
 void fk__crew_free(fk__crew *crew);
 
 /* Across an exec. Return 0 or -errno. */
-int fk__crew_bequeath(const fk__crew *crew, fk__estate *estate);
-int fk__crew_inherit(fk__crew *crew, const fk__estate *estate);
+int fk__crew_save(const fk__crew *crew, fk__estate *estate);
+int fk__crew_restore(fk__crew *crew, const fk__estate *estate);
 
 /* Has the workers of other generations replaced, one at a time. */
 void fk__crew_renew(fk__crew *crew);
 
 /* Whether every seat has a worker of this generation, and whether any other is still alive. */
 bool fk__crew_is_renewed(const fk__crew *crew);
-bool fk__crew_has_veterans(const fk__crew *crew);
+bool fk__crew_has_former_workers(const fk__crew *crew);
 
 /* Goes to the number of workers in the settings, and shares the memory out among them. */
 void fk__crew_resize(fk__crew *crew);

@@ -121,7 +121,7 @@ int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_c
 /* A dead one has only its queue left. */
 enum { NEAR_END, FAR_END, CONTROL, ARENA, DESCRIPTORS };
 
-struct bequest {
+struct saved {
     int seat;
     pid_t pid;
     uint32_t generation;
@@ -131,59 +131,58 @@ struct bequest {
     bool available, wants_to_retire, draining, probed;
 };
 
-int fk__member_bequeath(const fk__member *member, fk__estate *estate)
+int fk__member_save(const fk__member *member, fk__estate *estate)
 {
-    struct bequest bequest = { .seat = member->seat,
-                               .pid = member->pid,
-                               .generation = member->generation,
-                               .state = member->state,
-                               .ready_at = member->ready_at,
-                               .exit_by = member->exit_by,
-                               .watchdog_timeout = member->watchdog_timeout,
-                               .silence = member->silence,
-                               .handed = member->queue.handed,
-                               .available = member->available,
-                               .wants_to_retire = member->wants_to_retire,
-                               .draining = member->draining,
-                               .probed = member->probed };
+    struct saved saved = { .seat = member->seat,
+                           .pid = member->pid,
+                           .generation = member->generation,
+                           .state = member->state,
+                           .ready_at = member->ready_at,
+                           .exit_by = member->exit_by,
+                           .watchdog_timeout = member->watchdog_timeout,
+                           .silence = member->silence,
+                           .handed = member->queue.handed,
+                           .available = member->available,
+                           .wants_to_retire = member->wants_to_retire,
+                           .draining = member->draining,
+                           .probed = member->probed };
     fk__record_fds fds = { member->state == FK__DEAD ? CONTROL : DESCRIPTORS,
                            { member->queue.near_end.fd, member->queue.far_end, member->control.fd,
                              member->arena_fd } };
-    return fk__estate_add(estate, FK__RECORD_WORKER, "", fds, &bequest, sizeof bequest) ? 0
-                                                                                        : -ENOMEM;
+    return fk__estate_add(estate, FK__RECORD_WORKER, "", fds, &saved, sizeof saved) ? 0 : -ENOMEM;
 }
 
-static int resume_watching(fk__member *member, const struct bequest *bequest, const int *fds)
+static int resume_watching(fk__member *member, const struct saved *saved, const int *fds)
 {
     member->control.fd = fds[CONTROL];
     member->arena_fd = fds[ARENA];
     if (member->state < FK__DISMISSED)
-        fk__member_attach(member, member->pid, bequest->watchdog_timeout);
-    if (bequest->draining)
-        expect_exit(member, bequest->exit_by);
+        fk__member_attach(member, member->pid, saved->watchdog_timeout);
+    if (saved->draining)
+        expect_exit(member, saved->exit_by);
     int err = fk__arena_view(member->arena_fd, &member->arena);
     return err ? err : fk_watch_set(member->loop, &member->control, FK_READABLE);
 }
 
-int fk__member_inherit(fk__member **out, fk_loop *loop, const fk__record *record)
+int fk__member_restore(fk__member **out, fk_loop *loop, const fk__record *record)
 {
-    const struct bequest *bequest = (const void *)record->data;
+    const struct saved *saved = (const void *)record->data;
     const int *fds = record->fds.at;
     fk__member *member = *out = allocate(loop);
     if (!member)
         return -ENOMEM;
-    member->seat = bequest->seat;
-    member->pid = bequest->pid;
-    member->generation = bequest->generation;
-    member->state = bequest->state;
-    member->ready_at = bequest->ready_at;
-    member->silence = bequest->silence;
-    member->available = bequest->available;
-    member->outdated = member->wants_to_retire = bequest->wants_to_retire;
-    member->probed = bequest->probed;
+    member->seat = saved->seat;
+    member->pid = saved->pid;
+    member->generation = saved->generation;
+    member->state = saved->state;
+    member->ready_at = saved->ready_at;
+    member->silence = saved->silence;
+    member->available = saved->available;
+    member->outdated = member->wants_to_retire = saved->wants_to_retire;
+    member->probed = saved->probed;
 
-    int err = fk__queue_adopt(&member->queue, loop, fds[NEAR_END], fds[FAR_END], bequest->handed);
-    return err || member->state == FK__DEAD ? err : resume_watching(member, bequest, fds);
+    int err = fk__queue_adopt(&member->queue, loop, fds[NEAR_END], fds[FAR_END], saved->handed);
+    return err || member->state == FK__DEAD ? err : resume_watching(member, saved, fds);
 }
 
 void fk__member_bury(fk__member *member)

@@ -1,4 +1,6 @@
-/* One worker as the master sees it, from before the fork until its queue is empty after its death.
+/*
+ * A member is one worker as the master sees it, from before the fork until its queue is empty after
+ * its death.
  */
 #ifndef MASTER_WORKERS_MEMBER_H
 #define MASTER_WORKERS_MEMBER_H
@@ -58,10 +60,10 @@ int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_c
 void fk__member_free(fk__member *member);
 
 /* Adds its record. Returns 0 or -ENOMEM. */
-int fk__member_bequeath(const fk__member *member, fk__estate *estate);
+int fk__member_save(const fk__member *member, fk__estate *estate);
 
 /* Makes a member from such a record. Returns 0 or -errno; *out, unless NULL, is to be freed. */
-int fk__member_inherit(fk__member **out, fk_loop *loop, const fk__record *record);
+int fk__member_restore(fk__member **out, fk_loop *loop, const fk__record *record);
 
 /* Starts to watch over the process. A timeout of 0 is no watchdog. */
 void fk__member_attach(fk__member *member, pid_t pid, fk_time watchdog_timeout);

@@ -32,7 +32,7 @@ void fk__roster_close(fk__roster *roster)
     close(roster->bell);
 }
 
-int fk__roster_bequeath(const fk__roster *roster, fk__estate *estate)
+int fk__roster_save(const fk__roster *roster, fk__estate *estate)
 {
     fk__record_fds fds = { 3, { roster->master_end, roster->workers_end, roster->bell } };
 
@@ -42,7 +42,7 @@ int fk__roster_bequeath(const fk__roster *roster, fk__estate *estate)
                : -ENOMEM;
 }
 
-void fk__roster_inherit(fk__roster *roster, const fk__estate *estate)
+void fk__roster_restore(fk__roster *roster, const fk__estate *estate)
 {
     const fk__record *record = fk__estate_first(estate, FK__RECORD_ROSTER);
     if (!record)

@@ -16,9 +16,9 @@ typedef struct {
 
 void fk__roster_close(fk__roster *roster);
 
-/* Across an exec. Bequeathing returns 0 or -ENOMEM. */
-int fk__roster_bequeath(const fk__roster *roster, fk__estate *estate);
-void fk__roster_inherit(fk__roster *roster, const fk__estate *estate);
+/* Across an exec. Saving returns 0 or -ENOMEM. */
+int fk__roster_save(const fk__roster *roster, fk__estate *estate);
+void fk__roster_restore(fk__roster *roster, const fk__estate *estate);
 
 /* Lists a newcomer beside the members. It may be forked once this has returned 0, not -errno. */
 int fk__roster_admit(fk__roster *roster, const fk__member *newcomer);

@@ -13,13 +13,13 @@ FORMATS = {
         {
             "master/estate/estate.h": ["fk__record_kind", "fk__record_fds"],
             "master/estate/estate.c": ["heading"],
-            "master/listeners/deed.h": ["fk__deed"],
+            "master/listeners/binding.h": ["fk__binding"],
             "master/estate/origin.h": ["fk__start"],
             "master/state.h": ["fk__ledger"],
             "master/control/switchboard.h": ["fk__caller"],
-            "master/bequest.c": ["waiting"],
-            "master/companion.c": ["bequest"],
-            "master/workers/member.c": ["bequest"],
+            "master/saved.c": ["waiting"],
+            "master/companion.c": ["saved"],
+            "master/workers/member.c": ["saved"],
             "master/workers/member.h": ["fk__member_state"],
             "lib/include/fyke/address.h": ["fk_address"],
         },
@@ -42,7 +42,7 @@ FORMATS = {
 
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
-    "FK__ESTATE_VERSION": (1, "f3613f8dd58b"),
+    "FK__ESTATE_VERSION": (1, "805dd808d95d"),
     "FK__IPC_VERSION": (1, "e184b007f670"),
     "VERSION": (1, "6771480be368"),
 }

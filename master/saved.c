@@ -1,6 +1,6 @@
 /* Each part of the master writes and reads its own records, but for the ledger and the dispatcher.
  */
-#include "master/bequest.h"
+#include "master/saved.h"
 
 #include "master/state.h"
 
@@ -14,7 +14,7 @@ struct waiting {
     uint64_t state_size;
 };
 
-static int bequeath_waiting(fk__estate *estate, const fk__handoff *handoff)
+static int save_waiting(fk__estate *estate, const fk__handoff *handoff)
 {
     struct {
         struct waiting waiting;
@@ -32,7 +32,7 @@ static int bequeath_waiting(fk__estate *estate, const fk__handoff *handoff)
                : -ENOMEM;
 }
 
-static int inherit_waiting(fk__dispatcher *dispatcher, const fk__record *record)
+static int restore_waiting(fk__dispatcher *dispatcher, const fk__record *record)
 {
     const struct waiting *waiting = (const void *)record->data;
     size_t state_size = record->size - sizeof *waiting;
@@ -46,33 +46,33 @@ static int inherit_waiting(fk__dispatcher *dispatcher, const fk__record *record)
     return err ? err : fk__dispatch_add(dispatcher, handoff);
 }
 
-int fk__bequest_make(fk_master *master)
+int fk__master_save(fk_master *master)
 {
     fk__estate *estate = &master->estate;
     if (!fk__estate_add(estate, FK__RECORD_LEDGER, "", FK__NO_FDS, &master->ledger,
                         sizeof master->ledger) ||
-        fk__endpoints_bequeath(&master->endpoints, estate) < 0 ||
-        fk__companion_bequeath(&master->companion, estate) < 0 ||
-        fk__companion_bequeath(&master->former_companion, estate) < 0)
+        fk__endpoints_save(&master->endpoints, estate) < 0 ||
+        fk__companion_save(&master->companion, estate) < 0 ||
+        fk__companion_save(&master->former_companion, estate) < 0)
         return -ENOMEM;
 
-    int err = fk__crew_bequeath(&master->crew, estate);
+    int err = fk__crew_save(&master->crew, estate);
     for (size_t i = 0; i < master->dispatcher.count && !err; i++)
-        err = bequeath_waiting(estate, &master->dispatcher.waiting[i]);
+        err = save_waiting(estate, &master->dispatcher.waiting[i]);
     return err;
 }
 
-int fk__bequest_accept(fk_master *master)
+int fk__master_restore(fk_master *master)
 {
     fk__estate *estate = &master->estate;
-    int err = fk__crew_inherit(&master->crew, estate);
+    int err = fk__crew_restore(&master->crew, estate);
     FK__EACH_RECORD (record, estate, FK__RECORD_COMPANION)
         err = err ? err
-                  : fk__companion_inherit(&master->companion, &master->former_companion, record);
+                  : fk__companion_restore(&master->companion, &master->former_companion, record);
     FK__EACH_RECORD (record, estate, FK__RECORD_WAITING)
-        err = err ? err : inherit_waiting(&master->dispatcher, record);
+        err = err ? err : restore_waiting(&master->dispatcher, record);
     if (!err)
-        err = fk__endpoints_inherit(&master->endpoints, estate, master->loop, &master->dispatcher);
+        err = fk__endpoints_restore(&master->endpoints, estate, master->loop, &master->dispatcher);
     if (!err)
         fk__estate_forget_transients(estate);
     return err;

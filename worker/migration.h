@@ -1,6 +1,6 @@
 /* Returning live connections to the master, so that other workers take them over. */
-#ifndef WORKER_EXODUS_H
-#define WORKER_EXODUS_H
+#ifndef WORKER_MIGRATION_H
+#define WORKER_MIGRATION_H
 
 #include "worker/intake.h"
 
@@ -20,16 +20,16 @@ typedef struct {
     /* Restless channels are paused in ever longer spells, with time to read in between. */
     bool pausing;
     fk_time spell, spell_end;
-} fk__exodus;
+} fk__migration;
 
 /* Returns 0 or -errno. A zeroed one may be closed too. */
-int fk__exodus_open(fk__exodus *exodus, const fk__intake *intake);
-void fk__exodus_close(fk__exodus *exodus);
+int fk__migration_open(fk__migration *migration, const fk__intake *intake);
+void fk__migration_close(fk__migration *migration);
 
 /* Moves up to `count` connections, in place of any earlier order, and gives up after `patience`. */
-void fk__exodus_start(fk__exodus *exodus, uint64_t count, fk_time patience);
+void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patience);
 
 /* Keeps the connections that are left. It does so itself if the master takes no more. */
-void fk__exodus_stop(fk__exodus *exodus);
+void fk__migration_stop(fk__migration *migration);
 
 #endif

@@ -1,5 +1,5 @@
-/* An order goes through stages, and its caller is answered only when the outcome is known. */
-#include "master/orders.h"
+/* A request goes through stages, and its caller is answered only when the outcome is known. */
+#include "master/requests.h"
 
 #include "lib/metrics/status.h"
 #include "lib/metrics/text.h"
@@ -61,7 +61,7 @@ static void publish_card(fk_master *master)
     master->card_is_due = false;
 }
 
-void fk__orders_open(fk_master *master)
+void fk__requests_open(fk_master *master)
 {
     if (fk__is_trial(master))
         return;
@@ -115,7 +115,7 @@ static void stop(fk_master *master, bool at_once)
     fk_log(FK_LOG_INFO, "stop command: %s", at_once ? "stopping at once" : "draining");
 }
 
-static void take_order(fk_master *master, fk__line *line)
+static void take_request(fk_master *master, fk__line *line)
 {
     fk__caller *caller = fk__line_caller(line);
     const char *request = caller->request;
@@ -183,7 +183,7 @@ static void advance(fk_master *master, fk__line *line)
     if (caller->stage == FK__CALLER_SILENT || caller->stage == FK__CALLER_IN_STOP)
         return;
     if (caller->stage == FK__CALLER_ASKING)
-        take_order(master, line);
+        take_request(master, line);
     else if (caller->stage == FK__CALLER_AFTER_RELOAD && *caller->failure)
         answer(master, line, EXIT_FAILURE, "reload failed: %s", caller->failure);
     else if (caller->stage == FK__CALLER_AFTER_RELOAD)
@@ -196,7 +196,7 @@ static void advance(fk_master *master, fk__line *line)
         follow_scaling(master, line);
 }
 
-fk_time fk__orders_attend(fk_master *master, fk_time now)
+fk_time fk__requests_attend(fk_master *master, fk_time now)
 {
     fk__switchboard *board = &master->switchboard;
     if (master->card_is_due && master->ledger.in_force == master->blueprint.generation)
@@ -215,7 +215,7 @@ fk_time fk__orders_attend(fk_master *master, fk_time now)
     return next;
 }
 
-void fk__orders_close(fk_master *master)
+void fk__requests_close(fk_master *master)
 {
     for (int i = 0; i < FK__MAX_CALLERS; i++) {
         fk__line *line = &master->switchboard.lines[i];

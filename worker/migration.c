@@ -1,0 +1,206 @@
+/*
+ * Passes over the channels, a few in each turn. A connection is the worker's until the kernel has
+ * taken its message, and the master's from then on.
+ */
+#include "worker/migration.h"
+
+#include "lib/ipc/handoff.h"
+#include "lib/net/socket.h"
+#include "lib/pipeline/migration.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define PASS_INTERVAL FK_MS(5)
+#define FIRST_SPELL FK_MS(25)
+#define LONGEST_SPELL FK_SECONDS(2)
+
+/* A turn's work, in bytes saved; looking at a channel counts for some too. */
+enum { WORK_PER_TURN = 1 << 20, WORK_PER_CHANNEL = WORK_PER_TURN / 128 };
+
+static void set_settling(fk_ctx *head, bool settling)
+{
+    fk__socket *socket = fk__socket_of(head);
+
+    if (socket->settling == settling)
+        return;
+    socket->settling = settling;
+    if (settling)
+        head->channel->pauses++;
+    else
+        fk__channel_end_pause(head->channel);
+}
+
+void fk__migration_stop(fk__migration *migration)
+{
+    fk_loop *loop = migration->intake->loop;
+
+    migration->wanted = 0;
+    fk_watch_set(loop, &migration->queue, 0);
+    fk_timer_cancel(loop, &migration->next_pass);
+    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
+        fk_ctx *head = fk__socket_accepted_at(loop, slot);
+        if (head)
+            set_settling(head, false);
+    }
+}
+
+/* The watch goes first: it would outlive the descriptor. Returns 0 or -errno. */
+static int send_away(const fk__migration *migration, fk_ctx *head, fk_bytes state)
+{
+    fk__socket *socket = fk__socket_of(head);
+    fk__handoff handoff = {
+        .fd = socket->watch.fd,
+        .listener = (uint32_t)(fk__socket_adoption(head) - migration->intake->adoptions),
+    };
+    int err = fk__handoff_set_state(&handoff, state);
+    if (err)
+        return err;
+
+    fk_watch_set(migration->intake->loop, &socket->watch, 0);
+    int sent = fk__handoff_send(migration->queue.fd, &handoff, 1);
+    if (sent < 0) {
+        fk__handoff_drop_state(&handoff);
+        fk__socket_watch(head);
+        return sent;
+    }
+    socket->watch.fd = -1;
+    fk__channel_leave(head->channel);
+    return 0;
+}
+
+/* Returns how much was saved. A shortage of any kind is waited out, as a restless handler is. */
+static size_t try_to_move(fk__migration *migration, fk_ctx *head)
+{
+    fk_buf state = { 0 };
+    bool all = migration->wanted == FK__EVERY_CONNECTION;
+    const fk__adoption *adoption = fk__socket_adoption(head);
+    int refusal = all && !adoption->welcome
+                      ? -ENOTSUP
+                      : fk__channel_save(head->channel, adoption->pipeline, &state);
+    int err = refusal ? refusal : send_away(migration, head, fk_buf_bytes(&state));
+    size_t size = fk_buf_len(&state);
+    fk_buf_clear(&state);
+
+    if (!err) {
+        migration->wanted -= all ? 0 : 1;
+    } else if (refusal && refusal != -EAGAIN) {
+        fk__socket_of(head)->staying = all;
+        set_settling(head, false);
+    } else if (err == -EPIPE || err == -ECONNRESET) {
+        migration->wanted = 0;
+    } else {
+        bool needed = ++migration->restless <= migration->wanted;
+        set_settling(head, refusal && needed && migration->pausing);
+    }
+    return size;
+}
+
+static bool may_move(const fk_ctx *head)
+{
+    const fk__socket *socket = fk__socket_of(head);
+    return socket->adopted && !socket->staying && !socket->draining && fk_is_open(head);
+}
+
+static bool has_room(const fk__migration *migration)
+{
+    return poll(&(struct pollfd){ .fd = migration->queue.fd, .events = POLLOUT }, 1, 0) > 0;
+}
+
+static void end_pass(fk__migration *migration)
+{
+    fk_loop *loop = migration->intake->loop;
+
+    fk_watch_set(loop, &migration->queue, 0);
+    fk_timer_start(loop, &migration->next_pass, PASS_INTERVAL);
+    if (migration->restless == 0 && migration->wanted != FK__EVERY_CONNECTION)
+        migration->wanted = 0;
+    migration->slot = 0;
+    migration->restless = 0;
+}
+
+static void go_on(void *arg, unsigned events)
+{
+    fk__migration *migration = arg;
+    const fk_loop *loop = migration->intake->loop;
+
+    if (events & FK_BROKEN) /* the master is stopping, or dead */
+        migration->wanted = 0;
+    for (size_t work = 0; work < WORK_PER_TURN && migration->wanted > 0;) {
+        if (migration->slot == fk__resident_slots(loop)) {
+            end_pass(migration);
+            break;
+        }
+        fk_ctx *head = fk__socket_accepted_at(loop, migration->slot++);
+        if (!head || !may_move(head))
+            continue;
+        work += WORK_PER_CHANNEL + try_to_move(migration, head);
+        if (head->channel->moved && !has_room(migration))
+            break;
+    }
+    if (migration->wanted == 0)
+        fk__migration_stop(migration);
+}
+
+static void change_spell(fk__migration *migration, fk_time now)
+{
+    migration->pausing = !migration->pausing;
+    if (migration->pausing)
+        migration->spell = MIN(2 * migration->spell, LONGEST_SPELL);
+    migration->spell_end = now + (migration->pausing ? migration->spell : migration->spell / 4);
+}
+
+/* The timer runs on during the pass, which a master that does not read could hold up for ever. */
+static void begin_pass(void *arg)
+{
+    fk__migration *migration = arg;
+    fk_loop *loop = migration->intake->loop;
+    fk_time now = fk_loop_now(loop);
+
+    if (now >= migration->give_up_at || fk_watch_set(loop, &migration->queue, FK_WRITABLE) < 0) {
+        fk__migration_stop(migration);
+        return;
+    }
+    if (now >= migration->spell_end)
+        change_spell(migration, now);
+    fk_timer_start(loop, &migration->next_pass, migration->give_up_at - now);
+}
+
+int fk__migration_open(fk__migration *migration, const fk__intake *intake)
+{
+    /* A descriptor has one watch, and the intake's is on the original. */
+    int queue = fcntl(intake->queue.fd, F_DUPFD_CLOEXEC, 0);
+    if (queue < 0)
+        return -errno;
+    *migration = (fk__migration){
+        .intake = intake,
+        .queue = { .ready = go_on, .arg = migration, .fd = queue },
+        .next_pass = { .run = begin_pass, .arg = migration },
+    };
+    return 0;
+}
+
+void fk__migration_close(fk__migration *migration)
+{
+    if (!migration->intake)
+        return;
+    fk__migration_stop(migration);
+    close(migration->queue.fd);
+}
+
+void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patience)
+{
+    fk_time now = fk_loop_now(migration->intake->loop);
+
+    migration->wanted = count;
+    migration->give_up_at = fk_time_after(now, patience);
+    migration->slot = 0;
+    migration->restless = 0;
+    migration->pausing = false;
+    migration->spell = FIRST_SPELL / 2;
+    migration->spell_end = now + PASS_INTERVAL;
+    begin_pass(migration);
+}
