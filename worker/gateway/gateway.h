@@ -2,7 +2,7 @@
 #ifndef WORKER_GATEWAY_GATEWAY_H
 #define WORKER_GATEWAY_GATEWAY_H
 
-#include "worker/gateway/grant.h"
+#include "worker/gateway/client/grant.h"
 
 struct gateway_token {
     const char *name;

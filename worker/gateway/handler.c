@@ -1,8 +1,8 @@
 #include "worker/gateway/handler.h"
 
+#include "worker/gateway/client/lane.h"
 #include "worker/gateway/gateway.h"
 #include "worker/gateway/job/job.h"
-#include "worker/gateway/lane.h"
 #include "worker/gateway/protocol/cors.h"
 #include "worker/gateway/protocol/interest.h"
 #include "worker/gateway/protocol/saved.h"

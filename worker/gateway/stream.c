@@ -1,6 +1,6 @@
 #include "worker/gateway/stream.h"
 
-#include "worker/gateway/lane.h"
+#include "worker/gateway/client/lane.h"
 #include "worker/gateway/links/relay.h"
 #include "worker/gateway/meters/meters.h"
 #include "worker/gateway/protocol/feed.h"

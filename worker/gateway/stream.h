@@ -2,7 +2,7 @@
 #ifndef WORKER_GATEWAY_STREAM_H
 #define WORKER_GATEWAY_STREAM_H
 
-#include "worker/gateway/grant.h"
+#include "worker/gateway/client/grant.h"
 #include "worker/gateway/protocol/answer.h"
 
 #include <fyke/migration.h>

@@ -6,7 +6,7 @@
 #ifndef WORKER_GATEWAY_JOB_JOB_H
 #define WORKER_GATEWAY_JOB_JOB_H
 
-#include "worker/gateway/grant.h"
+#include "worker/gateway/client/grant.h"
 #include "worker/gateway/protocol/order.h"
 
 #include <fyke/migration.h>

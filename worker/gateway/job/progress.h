@@ -2,8 +2,8 @@
 #ifndef WORKER_GATEWAY_JOB_PROGRESS_H
 #define WORKER_GATEWAY_JOB_PROGRESS_H
 
-#include "worker/gateway/grant.h"
-#include "worker/gateway/lane.h"
+#include "worker/gateway/client/grant.h"
+#include "worker/gateway/client/lane.h"
 #include "worker/gateway/protocol/order.h"
 
 struct job {

@@ -3,8 +3,8 @@
  * cannot hand all its work to the shared link at once holds the lane: until it lets go, no further
  * request is read.
  */
-#ifndef WORKER_GATEWAY_LANE_H
-#define WORKER_GATEWAY_LANE_H
+#ifndef WORKER_GATEWAY_CLIENT_LANE_H
+#define WORKER_GATEWAY_CLIENT_LANE_H
 
 #include <fyke/buf.h>
 #include <fyke/handler.h>

@@ -1,4 +1,4 @@
-#include "worker/gateway/grant.h"
+#include "worker/gateway/client/grant.h"
 
 #include "worker/gateway/protocol/url.h"
 

@@ -1,6 +1,6 @@
 /* Tokens, and what each one grants. */
-#ifndef WORKER_GATEWAY_GRANT_H
-#define WORKER_GATEWAY_GRANT_H
+#ifndef WORKER_GATEWAY_CLIENT_GRANT_H
+#define WORKER_GATEWAY_CLIENT_GRANT_H
 
 #include "worker/gateway/cache/tracker.h"
 #include "worker/gateway/links/hub.h"
