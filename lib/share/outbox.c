@@ -37,8 +37,7 @@ static bool has_room(const fk__outbox *outbox)
 
 static void push(fk__outbox *outbox)
 {
-    outbox->last_push = fk_clock_now();
-    fk__ring_push(&outbox->sharing->peers, outbox->waiting->parcel.envelope, outbox->last_push);
+    fk__ring_push(&outbox->sharing->peers, outbox->waiting->parcel.envelope, fk_clock_now());
     outbox->ring_bytes += outbox->waiting->size;
     outbox->waiting = STAILQ_NEXT(outbox->waiting, link);
 }
@@ -73,17 +72,22 @@ static void ring_bell(fk__outbox *outbox)
     outbox->rung = head_of(outbox);
 }
 
+/* Patience counts from when the listeners were last told of a message, or finished with one. */
 static void advance(fk__outbox *outbox)
 {
+    uint64_t rung = outbox->rung, tail = tail_of(outbox);
+
     fk__sharing_refresh(outbox->sharing);
     fk__ring_needs needs = fk__ring_survey(&outbox->sharing->peers);
 
     while (tail_of(outbox) < needs.by_any)
         pop(outbox);
     push_waiting(outbox, needs.by_awaited);
-    if (outbox->waiting && fk_clock_now() - outbox->last_push >= PATIENCE)
-        fk__ring_leave_out(&outbox->sharing->peers);
     ring_bell(outbox);
+    if (outbox->rung != rung || tail_of(outbox) != tail)
+        outbox->last_progress = fk_clock_now();
+    else if (outbox->waiting && fk_clock_now() - outbox->last_progress >= PATIENCE)
+        fk__ring_leave_out(&outbox->sharing->peers);
 }
 
 static void settle(void *arg)

@@ -11,7 +11,7 @@ typedef struct {
     uint64_t count;                      /* of all that were ever added */
     uint64_t rung;                       /* the ring's head at the last ring of the bell */
     size_t ring_bytes;
-    fk_time last_push;
+    fk_time last_progress;
 
     fk_task settle;
     fk_timer settle_again;

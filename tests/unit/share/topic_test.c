@@ -82,6 +82,47 @@ static void a_laggard_is_left_out_and_told(void **state)
     assert_int_equal(speaker.gaps, 0);
 }
 
+/* Outlasts the publisher's patience, and gives it one turn in which to lose it. */
+static void assert_is_still_awaited(fk_loop *publisher, const fk__member *reader)
+{
+    usleep(120 * 1000);
+    fk_loop_turn(publisher, 0);
+    assert_int_equal(
+        fk__peers_find(&fk__sharing_of(publisher)->peers, reader->arena->number)->left_out_before,
+        0);
+}
+
+static void a_publishers_own_long_turn_leaves_nobody_out(void **state)
+{
+    (void)state;
+    static guest listener;
+    fk_loop *publisher = new_worker();
+    enter(&listener, new_worker());
+
+    for (int i = 0; i < FK__RING + 1; i++)
+        publish(publisher, 0);
+    assert_is_still_awaited(publisher, &server.workers[1]);
+}
+
+static void a_reader_that_moves_is_awaited_though_the_ring_stays_full(void **state)
+{
+    (void)state;
+    static const char large[BUDGET / 8];
+    static guest listener;
+    fk_loop *publisher = new_worker(), *reader = new_worker();
+    enter(&listener, reader);
+
+    for (int i = 0; i < FK__RING - 1; i++)
+        publish(publisher, 0);
+    assert_int_equal(fk_loop_publish(publisher, FK_LIT("other"), fk_view(large, sizeof large)), 0);
+    publish(publisher, 0);
+    fk_loop_turn(publisher, 0);
+    while (listener.notes == 0)
+        fk_loop_turn(reader, 0);
+    assert_true(listener.notes < FK__RING - 1);
+    assert_is_still_awaited(publisher, &server.workers[1]);
+}
+
 static void a_dead_publishers_ring_is_read_to_its_end(void **state)
 {
     (void)state;
@@ -203,6 +244,8 @@ int main(void)
         SERVER_TEST(a_large_fan_out_takes_several_turns),
         SERVER_TEST(a_full_ring_pauses_the_publisher_and_loses_nothing),
         SERVER_TEST(a_laggard_is_left_out_and_told),
+        SERVER_TEST(a_publishers_own_long_turn_leaves_nobody_out),
+        SERVER_TEST(a_reader_that_moves_is_awaited_though_the_ring_stays_full),
         SERVER_TEST(a_dead_publishers_ring_is_read_to_its_end),
         SERVER_TEST(a_publisher_that_died_unmet_is_a_gap_and_a_silent_one_is_none),
         SERVER_TEST(a_member_catches_up_where_nobody_was_listening),
