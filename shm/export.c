@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-/* Together, an owner's readers pin about 1 / PINNED_SHARE of its budget at most. */
+/* Together, an owner's readers pin about 1 / PINNED_SHARE of its budget and its slots at most. */
 enum { PINNED_SHARE = 4 };
 
 static void push(fk__exports *exports, uint32_t *stack, fk__export *record)
@@ -186,10 +186,12 @@ void fk__pin_drop(fk__exports *exports, fk__pin *pin)
 /* The pin that crosses the quota is allowed, so that size alone never makes a copy. */
 bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
 {
-    size_t others = pin->owner->pinned_bytes - pin->len;
+    const fk__peer *owner = pin->owner;
+    size_t shares = PINNED_SHARE * exports->peers->living;
 
-    return exports->pin_count < FK__PINS && others * PINNED_SHARE * exports->peers->living <
-                                                FK__LOAD(pin->owner->board->header.current_budget);
+    return exports->pin_count < FK__PINS && owner->pins * shares <= FK__SLOTS &&
+           (owner->pinned_bytes - pin->len) * shares <
+               FK__LOAD(owner->board->header.current_budget);
 }
 
 /* Puts a sparse private copy in the view's place. If that fails, the view lasts as the pins do. */

@@ -59,10 +59,13 @@ static void wake_reader(fk__sharing *sharing)
         fk__timer_hasten(sharing->loop, sharing->reader, fk_loop_now(sharing->loop));
 }
 
-static void hear_bell(void *sharing, unsigned events)
+static void hear_bell(void *arg, unsigned events)
 {
     (void)events;
-    fk__sharing_refresh(sharing);
+    fk__sharing *sharing = arg;
+
+    if (fk__sharing_refresh(sharing) < 0)
+        fk_task_queue_tail(sharing->loop, &sharing->reclaim);
     wake_reader(sharing);
 }
 
@@ -79,12 +82,13 @@ static void release(void *block)
         fk__block_release(block);
 }
 
+/* Applying the roster frees memory too: the arenas of the dead. */
 static void reclaim(void *arg)
 {
     fk__sharing *sharing = arg;
+    int err = fk__sharing_refresh(sharing);
 
-    fk__sharing_refresh(sharing);
-    if (fk__exports_reclaim(&sharing->exports, release))
+    if (fk__exports_reclaim(&sharing->exports, release) || err)
         fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
 }
 

@@ -138,6 +138,25 @@ static void an_owner_that_cannot_meet_a_newcomer_frees_nothing(void **state)
     TURN_ALL_UNTIL(in_use(owner) == 0);
 }
 
+static void a_dead_owner_is_unmapped_after_a_shortage_of_descriptors(void **state)
+{
+    (void)state;
+    fk_loop *owner = new_worker(), *reader = new_worker();
+    assert_pins_as(reader, export(owner, FK_LIT("text")), FK_LIT("text"));
+    reap(&server.workers[0]);
+
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    capture_log();
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max });
+    fk_loop_turn(reader, 0);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    assert_contains(captured_log(), "Too many open files");
+
+    TURN_ALL_UNTIL(
+        !fk__peers_find(&fk__sharing_of(reader)->peers, server.workers[0].arena->number));
+}
+
 static void a_dead_readers_pins_do_not_count(void **state)
 {
     (void)state;
@@ -186,6 +205,25 @@ static void above_its_quota_a_reader_copies(void **state)
         assert_true(fk_equal(pinned[i], fk_view(text, SIZE)));
         fk_drop(&pinned[i]);
     }
+}
+
+static void readers_together_leave_the_owner_most_of_its_slots(void **state)
+{
+    (void)state;
+    enum { WORKERS = 16, QUOTA = FK_MAX_EXPORTS / 4 / WORKERS };
+    static fk_bytes pinned[QUOTA + 10];
+    fk_loop *owner = new_worker(), *reader = new_worker();
+    while (server.count < WORKERS)
+        admit();
+
+    for (size_t i = 0; i < QUOTA + 10; i++)
+        pinned[i] = pin(reader, export(owner, FK_LIT("text")));
+    size_t pins = pins_of(reader);
+    for (size_t i = 0; i < QUOTA + 10; i++) {
+        assert_true(fk_equal(pinned[i], FK_LIT("text")));
+        fk_drop(&pinned[i]);
+    }
+    assert_int_equal(pins, QUOTA);
 }
 
 static void slots_and_pins_run_out_cleanly(void **state)
@@ -260,9 +298,11 @@ int main(void)
         SERVER_TEST(stale_foreign_and_random_ids_miss),
         SERVER_TEST(a_slot_that_points_outside_the_arena_misses),
         SERVER_TEST(an_owner_that_cannot_meet_a_newcomer_frees_nothing),
+        SERVER_TEST(a_dead_owner_is_unmapped_after_a_shortage_of_descriptors),
         SERVER_TEST(a_dead_readers_pins_do_not_count),
         SERVER_TEST(a_dead_owners_ids_miss_even_under_its_index),
         SERVER_TEST(above_its_quota_a_reader_copies),
+        SERVER_TEST(readers_together_leave_the_owner_most_of_its_slots),
         SERVER_TEST(slots_and_pins_run_out_cleanly),
         SERVER_TEST(a_slot_rests_after_its_last_generation),
         cmocka_unit_test(a_plain_loop_pins_its_own_whatever_allocation_fails),
