@@ -146,10 +146,19 @@ void fk__arena_close(fk__arena *arena)
     close(arena->fd);
 }
 
+static int commit(const fk__arena *arena, size_t offset, size_t size)
+{
+    return TEMP_FAILURE_RETRY(fallocate(arena->fd, 0, (off_t)offset, (off_t)size)) < 0 ? -errno : 0;
+}
+
 int fk__arena_commit(fk__arena *arena, size_t index)
 {
-    off_t offset = (off_t)(FK__HEADER_SPAN + index * FK__CHUNK_SIZE);
-    return TEMP_FAILURE_RETRY(fallocate(arena->fd, 0, offset, FK__CHUNK_SIZE)) < 0 ? -errno : 0;
+    return commit(arena, FK__HEADER_SPAN + index * FK__CHUNK_SIZE, FK__CHUNK_SIZE);
+}
+
+int fk__arena_commit_header(const fk__arena *arena, size_t size)
+{
+    return commit(arena, 0, size);
 }
 
 int fk__arena_decommit(fk__arena *arena, size_t index)

@@ -42,6 +42,7 @@ typedef struct {
     fk__arena_header header;
     _Atomic uint64_t tail;           /* the oldest message in the ring */
     _Atomic uint64_t listening;      /* whether the cursors count */
+    _Atomic uint64_t backed_slots;   /* nobody touches later ones; while 0, nor any of the arrays */
     char gap[FK__CACHE_LINE];        /* pins change often, and peers read the words above */
     _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
     _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */

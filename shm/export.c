@@ -3,6 +3,7 @@
 
 #include "shm/poison.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -26,10 +27,8 @@ static fk__export *pop(fk__exports *exports, uint32_t *stack)
 }
 
 /* A slot that has had all its generations waits for the others, so ids repeat only after 2^40. */
-static fk__export *take_slot(fk__exports *exports)
+static fk__export *reuse_slot(fk__exports *exports)
 {
-    if (!exports->vacant && exports->used < FK__SLOTS)
-        return &exports->records[exports->used++];
     if (!exports->vacant) {
         exports->vacant = exports->spent;
         exports->spent = 0;
@@ -44,11 +43,15 @@ static void free_slot(fk__exports *exports, fk__export *record)
     push(exports, record->generation ? &exports->vacant : &exports->spent, record);
 }
 
-uint64_t fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder)
+int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder, uint64_t *out)
 {
-    fk__export *record = take_slot(exports);
+    bool grows = !exports->vacant && exports->used < FK__SLOTS;
+    if (grows && fk__peers_back_board(exports->peers, exports->used) < 0)
+        return -ENOMEM;
+
+    fk__export *record = grows ? &exports->records[exports->used++] : reuse_slot(exports);
     if (!record)
-        return 0;
+        return -ENOSPC;
     *record = (fk__export){ ptr, len, holder, .generation = record->generation + 1 };
 
     fk__board *own = exports->peers->own;
@@ -59,7 +62,8 @@ uint64_t fk__export_add(fk__exports *exports, const char *ptr, size_t len, void 
     FK__STORE(slot->offset, len ? (uintptr_t)ptr - (uintptr_t)own : 0);
     FK__STORE(slot->len, len);
     FK__STORE(slot->id, id);
-    return id;
+    *out = id;
+    return 0;
 }
 
 const fk__export *fk__export_find(const fk__exports *exports, uint64_t id)

@@ -2,9 +2,10 @@
  * Exports and pins: hazard pointers across processes. tests/model/pins.pml checks this protocol.
  *
  *   export   (owner)   fill the bytes and the slot; store the slot's id
- *   pin      (reader)  store the id in its OWN board; fence; load the slot's id; unpin if it
- * differs unpin    (reader)  store 0 withdraw (owner)   store 0 in the slot's id reclaim  (owner)
- * fence; test the roster; scan the living peers' pins; free what none has
+ *   pin      (reader)  store the id in its OWN board; fence; load the slot's id; miss if it differs
+ *   unpin    (reader)  store 0
+ *   withdraw (owner)   store 0 in the slot's id
+ *   reclaim  (owner)   fence; test the roster; scan the living peers' pins; free what none has
  *
  * Of the two fences, one comes first: the reader sees the withdrawal, or the owner sees the pin.
  */
@@ -41,8 +42,8 @@ typedef struct {
     fk__export records[FK__SLOTS];
 } fk__exports;
 
-/* Exports bytes in the arena. Returns their id, or 0 if there is no slot. */
-uint64_t fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder);
+/* Exports bytes in the arena. Returns 0, -ENOSPC if there is no slot, or -ENOMEM. */
+int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder, uint64_t *out);
 
 /* A current export of this worker's own, or NULL. */
 const fk__export *fk__export_find(const fk__exports *exports, uint64_t id);
@@ -65,7 +66,8 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin);
 
 static inline bool fk__is_exported(const fk__peer *owner, uint64_t id)
 {
-    return id != 0 && FK__LOAD(owner->board->slots[fk__slot_of(id)].id) == id;
+    return id != 0 && fk__slot_of(id) < FK__LOAD(owner->board->backed_slots) &&
+           FK__LOAD(owner->board->slots[fk__slot_of(id)].id) == id;
 }
 
 /* Lets go of a peer's arena. What is pinned there stays readable, at the same addresses. */

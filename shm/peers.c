@@ -6,6 +6,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+
+enum { SLOTS_PER_STEP = 1024 };
 
 static void add(fk__peers *peers, fk__peer *peer)
 {
@@ -14,12 +17,26 @@ static void add(fk__peers *peers, fk__peer *peer)
     peers->living++;
 }
 
-void fk__peers_init(fk__peers *peers, fk__board *own)
+void fk__peers_init(fk__peers *peers, fk__board *own, const fk__arena *arena)
 {
     peers->own = own;
+    peers->arena = arena;
     peers->self = (fk__peer){ .board = own, .number = own->header.number };
     TAILQ_INIT(&peers->list);
     add(peers, &peers->self);
+}
+
+int fk__peers_back_board(fk__peers *peers, uint32_t slot)
+{
+    if (slot < FK__LOAD(peers->own->backed_slots))
+        return 0;
+
+    size_t count = MIN((size_t)slot + SLOTS_PER_STEP, FK__SLOTS);
+    size_t size = offsetof(fk__board, slots) + count * sizeof(fk__slot);
+    if (peers->arena && fk__arena_commit_header(peers->arena, size) < 0)
+        return -ENOMEM;
+    FK__STORE(peers->own->backed_slots, count);
+    return 0;
 }
 
 fk__peer *fk__peers_find(const fk__peers *peers, uint64_t number)

@@ -28,6 +28,7 @@ typedef struct fk__peer {
 
 typedef struct {
     fk__board *own;
+    const fk__arena *arena; /* that holds `own`, or NULL if the heap does */
     fk__peer self;
     TAILQ_HEAD(, fk__peer) list; /* from `self` on; with the dead, until they are forgotten */
     size_t living;
@@ -39,7 +40,13 @@ typedef struct {
     for (fk__peer * (peer) = TAILQ_FIRST(&(peers)->list); peer; (peer) = TAILQ_NEXT(peer, link))
 
 /* `peers` is zeroed. */
-void fk__peers_init(fk__peers *peers, fk__board *own);
+void fk__peers_init(fk__peers *peers, fk__board *own, const fk__arena *arena);
+
+/*
+ * Has the system back the own board up to this slot, so that touching it cannot raise SIGBUS. Pins
+ * and cursors come before slot 0. Returns 0 or -ENOMEM.
+ */
+int fk__peers_back_board(fk__peers *peers, uint32_t slot);
 
 /* The roster test: whether every worker that can be running has been met. */
 static inline bool fk__peers_are_current(const fk__peers *peers)

@@ -42,9 +42,9 @@ void fk__pool_close(fk__pool *pool)
     free(pool);
 }
 
-fk__arena_header *fk__pool_header(fk__pool *pool)
+const fk__arena *fk__pool_arena(const fk__pool *pool)
 {
-    return pool->space.arena.header;
+    return &pool->space.arena;
 }
 
 static size_t reserve_of(const fk__pool *pool)

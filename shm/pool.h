@@ -14,7 +14,7 @@ int fk__pool_open(fk__pool **out, int fd);
 /* Blocks that are still held end with the pool. */
 void fk__pool_close(fk__pool *pool);
 
-fk__arena_header *fk__pool_header(fk__pool *pool);
+const fk__arena *fk__pool_arena(const fk__pool *pool);
 
 /*
  * Allocates at least *size bytes, aligned to 16, and stores in *size how many may be used.

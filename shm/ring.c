@@ -24,6 +24,8 @@ static const fk__cursor *cursor_of(const fk__peers *peers, const fk__peer *reade
 {
     const fk__cursor *cursor = &reader->board->cursors[fk__index_of(peers->self.number)];
 
+    if (!FK__LOAD(reader->board->backed_slots))
+        return NULL;
     return FK__LOAD(cursor->number) == peers->self.number ? cursor : NULL;
 }
 

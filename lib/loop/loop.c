@@ -83,7 +83,7 @@ int fk_loop_new(fk_loop **out, const fk_loop_options *options)
 
 fk__arena_header *fk__loop_arena(fk_loop *loop)
 {
-    return fk__pool_header(loop->pool);
+    return fk__pool_arena(loop->pool)->header;
 }
 
 fk__pool *fk__loop_pool(fk_loop *loop)

@@ -16,7 +16,7 @@ static int keep_in_arena(fk_loop *loop, fk_bytes *out, fk_bytes bytes)
     if (!pool)
         return fk_keep(out, bytes);
 
-    const fk__arena_header *arena = fk__pool_header(pool);
+    const fk__arena_header *arena = fk__pool_arena(pool)->header;
     if ((uintptr_t)bytes.ptr - (uintptr_t)arena >= fk__arena_size(arena))
         bytes.owner = NULL;
 
@@ -34,13 +34,10 @@ int fk_export(fk_loop *loop, fk_bytes bytes, fk_export_id *out)
     if (err)
         return err;
 
-    fk_export_id id = fk__export_add(&sharing->exports, kept.ptr, kept.len, kept.owner);
-    if (!id) {
+    err = fk__export_add(&sharing->exports, kept.ptr, kept.len, kept.owner, out);
+    if (err)
         fk_drop(&kept);
-        return -ENOSPC;
-    }
-    *out = id;
-    return 0;
+    return err;
 }
 
 void fk_withdraw(fk_loop *loop, fk_export_id id)

@@ -219,6 +219,8 @@ int fk__feed_listen(fk__feed *feed)
     fk__sharing *sharing = feed->sharing;
     if (sharing->reader)
         return 0;
+    if (fk__peers_back_board(&sharing->peers, 0) < 0)
+        return -ENOMEM;
 
     fk__ring_listen(&sharing->peers, true);
     int err = fk__sharing_refresh(sharing);

@@ -29,7 +29,9 @@ static void forget_the_dead(fk__sharing *sharing)
 static int apply_roster(fk__sharing *sharing)
 {
     fk__roster_notice notice;
-    int err = fk_watch_set(sharing->loop, &sharing->bell, FK_READABLE | FK__EDGE);
+    int err = fk__peers_back_board(&sharing->peers, 0);
+    if (!err)
+        err = fk_watch_set(sharing->loop, &sharing->bell, FK_READABLE | FK__EDGE);
     if (!err)
         err = fk__roster_read(sharing->roster, &notice, meet, &sharing->peers);
     if (err)
@@ -123,6 +125,7 @@ static fk__board *board_for(fk_loop *loop)
 /* Field by field, since most of its pages are never touched. */
 static fk__sharing *new_sharing(fk_loop *loop)
 {
+    const fk__pool *pool = fk__loop_pool(loop);
     fk__sharing *sharing = calloc(1, sizeof *sharing);
     fk__board *board = sharing ? board_for(loop) : NULL;
     if (!board) {
@@ -137,7 +140,7 @@ static fk__sharing *new_sharing(fk_loop *loop)
     sharing->reclaim = (fk_task){ .run = reclaim, .arg = sharing };
     sharing->reclaim_again = (fk_timer){ .run = reclaim, .arg = sharing };
     sharing->exports.peers = &sharing->peers;
-    fk__peers_init(&sharing->peers, board);
+    fk__peers_init(&sharing->peers, board, pool ? fk__pool_arena(pool) : NULL);
     return sharing;
 }
 

@@ -43,7 +43,7 @@ static void the_budget_is_rounded_down_to_whole_chunks(void **state)
 {
     (void)state;
     fk__pool *pool = open_pool(23 * MIB);
-    assert_int_equal(fk__pool_header(pool)->budget, 20 * MIB);
+    assert_int_equal(fk__pool_arena(pool)->header->budget, 20 * MIB);
     close_sound_pool(pool);
 }
 
@@ -81,8 +81,8 @@ static bool sees_the_count_and_cannot_change_it(fk__pool *pool)
 static void another_process_reads_the_header_but_cannot_write_it(void **state)
 {
     fk__pool *pool = *state;
-    fk__pool_header(pool)->connections_closed = 42;
-    assert_true(is_writable(fk__pool_header(pool), pool->space.arena.fd));
+    fk__pool_arena(pool)->header->connections_closed = 42;
+    assert_true(is_writable(fk__pool_arena(pool)->header, pool->space.arena.fd));
     assert_in_child(sees_the_count_and_cannot_change_it, pool);
 }
 
@@ -90,7 +90,7 @@ static const fk__arena_header *parents_view;
 
 static bool has_none_of_the_mappings(fk__pool *pool)
 {
-    return !is_mapped(parents_view) && !is_mapped(fk__pool_header(pool)) &&
+    return !is_mapped(parents_view) && !is_mapped(fk__pool_arena(pool)->header) &&
            !is_mapped(pool->space.arena.body);
 }
 
@@ -109,7 +109,7 @@ static void a_view_follows_the_owner_and_outlives_it(void **state)
     fk__pool *pool = open_pool(FK__MIN_BUDGET);
     const fk__arena_header *view = NULL;
     assert_int_equal(fk__arena_view(pool->space.arena.fd, &view), 0);
-    fk__pool_header(pool)->connections_closed = 7;
+    fk__pool_arena(pool)->header->connections_closed = 7;
     close_sound_pool(pool);
 
     assert_int_equal(view->connections_closed, 7);
@@ -120,7 +120,7 @@ static void a_view_follows_the_owner_and_outlives_it(void **state)
 static void another_layout_is_refused(void **state)
 {
     fk__pool *pool = *state;
-    fk__pool_header(pool)->layout++;
+    fk__pool_arena(pool)->header->layout++;
     const fk__arena_header *view = NULL;
     assert_int_equal(fk__arena_view(pool->space.arena.fd, &view), -EPROTO);
 }
