@@ -1,6 +1,6 @@
 /* The calls that wait for replies, oldest first, which is also the order of their deadlines. */
-#ifndef FYKE_REDIS_CALLS_H
-#define FYKE_REDIS_CALLS_H
+#ifndef LIB_REDIS_CALLS_H
+#define LIB_REDIS_CALLS_H
 
 #include <fyke/redis.h>
 

@@ -1,6 +1,6 @@
 /* One connection to Redis, from connecting through the handshake to its end. */
-#ifndef FYKE_REDIS_CONNECTION_H
-#define FYKE_REDIS_CONNECTION_H
+#ifndef LIB_REDIS_CONNECTION_H
+#define LIB_REDIS_CONNECTION_H
 
 #include "lib/redis/handshake.h"
 

@@ -1,6 +1,6 @@
 /* Cuts a stream of reads into whole replies. */
-#ifndef FYKE_REDIS_CUTTER_H
-#define FYKE_REDIS_CUTTER_H
+#ifndef LIB_REDIS_CUTTER_H
+#define LIB_REDIS_CUTTER_H
 
 #include "lib/redis/scanner.h"
 

@@ -1,6 +1,6 @@
 /* What a new connection says before any caller's command, and what the answers mean. */
-#ifndef FYKE_REDIS_HANDSHAKE_H
-#define FYKE_REDIS_HANDSHAKE_H
+#ifndef LIB_REDIS_HANDSHAKE_H
+#define LIB_REDIS_HANDSHAKE_H
 
 #include "lib/redis/url.h"
 

@@ -1,6 +1,6 @@
 /* A link: one connection after another to the same server, with back-off between them. */
-#ifndef FYKE_REDIS_LINK_H
-#define FYKE_REDIS_LINK_H
+#ifndef LIB_REDIS_LINK_H
+#define LIB_REDIS_LINK_H
 
 #include "lib/redis/connection.h"
 

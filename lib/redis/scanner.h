@@ -1,6 +1,6 @@
 /* Finds where each RESP2 reply ends, and checks it, looking at no byte twice. */
-#ifndef FYKE_REDIS_SCANNER_H
-#define FYKE_REDIS_SCANNER_H
+#ifndef LIB_REDIS_SCANNER_H
+#define LIB_REDIS_SCANNER_H
 
 #include <fyke/bytes.h>
 

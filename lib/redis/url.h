@@ -1,6 +1,6 @@
 /* Redis URLs: where a server is, and how to sign in to it. */
-#ifndef FYKE_REDIS_URL_H
-#define FYKE_REDIS_URL_H
+#ifndef LIB_REDIS_URL_H
+#define LIB_REDIS_URL_H
 
 #include <fyke/bytes.h>
 

@@ -1,6 +1,6 @@
 /* A channel whose last handler writes down what reaches it: "[frame]", or an error as "<name>". */
-#ifndef TESTS_CODEC_TRANSCRIPT_H
-#define TESTS_CODEC_TRANSCRIPT_H
+#ifndef TESTS_UNIT_CODEC_TRANSCRIPT_H
+#define TESTS_UNIT_CODEC_TRANSCRIPT_H
 
 #include "tests/support/log.h"
 #include "tests/support/unit.h"

@@ -1,6 +1,6 @@
 /* A handler in the place of a peer that does not read: writes wait in it until they are let go. */
-#ifndef TESTS_CODEC_VALVE_H
-#define TESTS_CODEC_VALVE_H
+#ifndef TESTS_UNIT_CODEC_VALVE_H
+#define TESTS_UNIT_CODEC_VALVE_H
 
 #include "tests/support/unit.h"
 

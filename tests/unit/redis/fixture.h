@@ -1,6 +1,6 @@
 /* A loop with one client on it, and a record of what its callbacks were given. */
-#ifndef TESTS_REDIS_FIXTURE_H
-#define TESTS_REDIS_FIXTURE_H
+#ifndef TESTS_UNIT_REDIS_FIXTURE_H
+#define TESTS_UNIT_REDIS_FIXTURE_H
 
 #include "lib/loop/state.h"
 #include "tests/support/unit.h"

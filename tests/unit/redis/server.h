@@ -1,6 +1,6 @@
 /* A real redis-server on the fixture's socket. */
-#ifndef TESTS_REDIS_SERVER_H
-#define TESTS_REDIS_SERVER_H
+#ifndef TESTS_UNIT_REDIS_SERVER_H
+#define TESTS_UNIT_REDIS_SERVER_H
 
 #include "tests/unit/redis/fixture.h"
 
