@@ -44,6 +44,7 @@ typedef struct {
     _Atomic uint64_t listening;      /* whether the cursors count */
     _Atomic uint64_t backed_slots;   /* nobody touches later ones; while 0, nor any of the arrays */
     char gap[FK__CACHE_LINE];        /* pins change often, and peers read the words above */
+    _Atomic uint64_t pulse;          /* counts the turns that left deliveries for the next */
     _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
     _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */
     fk__cursor cursors[FK__INDEXES];

@@ -38,8 +38,7 @@ static uint64_t needed_by(const fk__peers *peers, const fk__peer *reader)
     return cursor ? FK__LOAD(cursor->needed) : 0;
 }
 
-/* The fence pairs with a new listener's: it is seen here, or it starts after all that was pushed.
- */
+/* The fence pairs with a new listener's: it is seen here, or it starts after every push. */
 fk__ring_needs fk__ring_survey(const fk__peers *peers)
 {
     FK__FENCE();
@@ -49,12 +48,15 @@ fk__ring_needs fk__ring_survey(const fk__peers *peers)
     /* Leaving this worker out lets go only of what it holds for members that have moved. */
     uint64_t most =
         FK__LOAD(peers->own->listening) ? peers->self.next : fk__ring_head(&peers->self);
-    fk__ring_needs needs = { most, most };
+    fk__ring_needs needs = { .by_any = most, .by_awaited = most };
     FK__EACH_PEER (reader, peers) {
         uint64_t needed = needed_by(peers, reader);
         needs.by_any = MIN(needs.by_any, needed);
-        if (needed >= reader->left_out_before)
-            needs.by_awaited = MIN(needs.by_awaited, needed);
+        if (needed < reader->left_out_before)
+            continue;
+        needs.by_awaited = MIN(needs.by_awaited, needed);
+        if (needed <= fk__ring_tail(&peers->self))
+            needs.pulses += FK__LOAD(reader->board->pulse);
     }
     return needs;
 }
@@ -66,6 +68,11 @@ void fk__ring_leave_out(fk__peers *peers)
         if (needed <= fk__ring_tail(&peers->self))
             reader->left_out_before = needed + 1;
     }
+}
+
+void fk__ring_pulse(fk__peers *peers)
+{
+    FK__STORE(peers->own->pulse, FK__LOAD(peers->own->pulse) + 1);
 }
 
 void fk__ring_listen(fk__peers *peers, bool listening)

@@ -31,6 +31,7 @@ void fk__ring_pop(fk__peers *peers);
 /* The first message of this worker's that is still needed: by anyone, and by those waited for. */
 typedef struct {
     uint64_t by_any, by_awaited;
+    uint64_t pulses; /* of those waited for that need the oldest: it changes while one is at work */
 } fk__ring_needs;
 
 fk__ring_needs fk__ring_survey(const fk__peers *peers);
@@ -38,8 +39,10 @@ fk__ring_needs fk__ring_survey(const fk__peers *peers);
 /* Stops waiting for the listeners that need the oldest message, until they move. */
 void fk__ring_leave_out(fk__peers *peers);
 
-/* Has publishers keep messages for this worker. To start, then set each `next` to its ring's head.
- */
+/* Shows that this worker is not stalled, though its cursors stand still. */
+void fk__ring_pulse(fk__peers *peers);
+
+/* Has publishers keep messages for this worker. Then set each `next` to its ring's head. */
 void fk__ring_listen(fk__peers *peers, bool listening);
 
 /* Shows each living peer its `adopted` and, unless `holding`, its `next`. */

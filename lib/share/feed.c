@@ -190,6 +190,8 @@ static void pump(void *arg)
     feed->slices++;
     for (feed->effort = 0; !err && feed->effort < SLICE;)
         err = take_step(feed, horizon);
+    if (!err) /* the slice ran out before the work did */
+        fk__ring_pulse(&feed->sharing->peers);
     forget_the_finished(feed);
     fk__transit_announce(&feed->transit);
     fk__outbox_settle_later(feed->outbox);

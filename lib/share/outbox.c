@@ -72,7 +72,7 @@ static void ring_bell(fk__outbox *outbox)
     outbox->rung = head_of(outbox);
 }
 
-/* Patience counts from when the listeners were last told of a message, or finished with one. */
+/* Patience counts from when the listeners were last told of a message, or seen at work. */
 static void advance(fk__outbox *outbox)
 {
     uint64_t rung = outbox->rung, tail = tail_of(outbox);
@@ -84,10 +84,11 @@ static void advance(fk__outbox *outbox)
         pop(outbox);
     push_waiting(outbox, needs.by_awaited);
     ring_bell(outbox);
-    if (outbox->rung != rung || tail_of(outbox) != tail)
+    if (outbox->rung != rung || tail_of(outbox) != tail || needs.pulses != outbox->pulses)
         outbox->last_progress = fk_clock_now();
     else if (outbox->waiting && fk_clock_now() - outbox->last_progress >= PATIENCE)
         fk__ring_leave_out(&outbox->sharing->peers);
+    outbox->pulses = needs.pulses;
 }
 
 static void settle(void *arg)

@@ -10,6 +10,7 @@ typedef struct {
     struct fk__posting *waiting;         /* the first that is not in the ring, or NULL */
     uint64_t count;                      /* of all that were ever added */
     uint64_t rung;                       /* the ring's head at the last ring of the bell */
+    uint64_t pulses;                     /* at the last survey */
     size_t ring_bytes;
     fk_time last_progress;
 

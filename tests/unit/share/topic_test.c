@@ -123,6 +123,24 @@ static void a_reader_that_moves_is_awaited_though_the_ring_stays_full(void **sta
     assert_is_still_awaited(publisher, &server.workers[1]);
 }
 
+static void so_is_one_in_the_middle_of_a_fan_out(void **state)
+{
+    (void)state;
+    enum { GUESTS = 5000 };
+    static guest guests[GUESTS];
+    fk_loop *publisher = new_worker(), *reader = new_worker();
+    for (size_t i = 0; i < GUESTS; i++)
+        enter(&guests[i], reader);
+
+    for (int i = 0; i < FK__RING + 1; i++)
+        publish(publisher, 0);
+    fk_loop_turn(publisher, 0);
+    while (guests[GUESTS - 1].notes == 0)
+        fk_loop_turn(reader, 0);
+    assert_int_equal(guests[0].notes, 0);
+    assert_is_still_awaited(publisher, &server.workers[1]);
+}
+
 static void a_dead_publishers_ring_is_read_to_its_end(void **state)
 {
     (void)state;
@@ -246,6 +264,7 @@ int main(void)
         SERVER_TEST(a_laggard_is_left_out_and_told),
         SERVER_TEST(a_publishers_own_long_turn_leaves_nobody_out),
         SERVER_TEST(a_reader_that_moves_is_awaited_though_the_ring_stays_full),
+        SERVER_TEST(so_is_one_in_the_middle_of_a_fan_out),
         SERVER_TEST(a_dead_publishers_ring_is_read_to_its_end),
         SERVER_TEST(a_publisher_that_died_unmet_is_a_gap_and_a_silent_one_is_none),
         SERVER_TEST(a_member_catches_up_where_nobody_was_listening),
