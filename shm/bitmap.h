@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/param.h>
 
 enum { FK__BITS = 512 };
 
@@ -33,7 +34,7 @@ static inline void fk__bitmap_flip(fk__bitmap *map, unsigned first, unsigned cou
 {
     while (count) {
         unsigned room = 64 - first % 64;
-        unsigned here = count < room ? count : room;
+        unsigned here = MIN(count, room);
         map->words[first / 64] ^= UINT64_MAX >> (64 - here) << first % 64;
         first += here;
         count -= here;

@@ -5,6 +5,7 @@
 #include "shm/size_class.h"
 
 #include <stdbool.h>
+#include <sys/param.h>
 
 enum {
     FK__MAX_CACHED = 128 << 10,
@@ -50,7 +51,7 @@ static inline bool fk__cache_take(fk__cache *cache, size_t *size, void **block)
         return false;
 
     *block = bin->blocks[--bin->count];
-    bin->unused = bin->count < bin->unused ? bin->count : bin->unused;
+    bin->unused = MIN(bin->count, bin->unused);
     cache->bytes -= bin->size;
     *size = bin->size;
     return true;

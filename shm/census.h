@@ -12,6 +12,7 @@
 
 #include <stdalign.h>
 #include <stdbool.h>
+#include <sys/param.h>
 #include <sys/types.h>
 
 /* It changes with the layout. A master of another version starts a new census. */
@@ -87,7 +88,7 @@ void fk__census_strike(fk__census *census, pid_t pid);
 static inline uint32_t fk__census_sheets(const fk__census *census)
 {
     uint32_t used = FK__LOAD(census->sheets_used);
-    return used < FK__SHEETS ? used : FK__SHEETS;
+    return MIN(used, FK__SHEETS);
 }
 
 #endif

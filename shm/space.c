@@ -60,8 +60,7 @@ static void decommit(fk__space *space, size_t index)
 /* Of the gaps of `count` untaken places, the lowest that needs the fewest commits; or NOWHERE. */
 static size_t find_gap(const fk__space *space, size_t count)
 {
-    size_t ideal =
-        count < space->committed - space->taken ? count : space->committed - space->taken;
+    size_t ideal = MIN(count, space->committed - space->taken);
     size_t best = NOWHERE, best_idle = 0;
     size_t first = 0, idle = 0; /* the gap that ends at i, and the idle places in it */
 

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 enum { MIN_CAPACITY = 256 - sizeof(fk_block), MAX_DIGITS = 20 };
 
@@ -34,11 +35,11 @@ static bool can_compact(const fk_buf *buf, size_t needed)
 static fk_block *block_for(const fk_buf *buf, size_t needed)
 {
     size_t doubled = 2 * fk_buf_len(buf);
-    size_t least = doubled > MIN_CAPACITY ? doubled : MIN_CAPACITY;
+    size_t least = MAX(doubled, MIN_CAPACITY);
 
     if (can_compact(buf, needed))
         return buf->block;
-    return fk__block_new(needed > least ? needed : least);
+    return fk__block_new(MAX(needed, least));
 }
 
 char *fk_buf_grow(fk_buf *buf, size_t size)

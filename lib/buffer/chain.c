@@ -58,8 +58,8 @@ static size_t room_for(const fk_chain *chain, size_t len)
     size_t before = chain->last && is_copy(chain->last) ? chain->last->bytes.len : 0;
     size_t room = before > MAX_ROOM / 4 ? MAX_ROOM : 4 * before;
 
-    room = room < MIN_ROOM ? MIN_ROOM : room;
-    return room < len ? len : room;
+    room = MAX(room, MIN_ROOM);
+    return MAX(room, len);
 }
 
 static int add_copy(fk_chain *chain, fk_bytes lent)

@@ -8,6 +8,7 @@
 #include <fyke/file.h>
 
 #include <errno.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 enum { DEFAULT_CHUNK_SIZE = 8192, DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_CLOSE_SECONDS = 60 };
@@ -77,7 +78,7 @@ static ssize_t read_region(const fk_file_region *region, size_t sent, char *room
     if (left == 0)
         return 0;
 
-    ssize_t len = pread(region->fd, room, left < size ? left : size, region->offset + (off_t)sent);
+    ssize_t len = pread(region->fd, room, MIN(left, size), region->offset + (off_t)sent);
     if (len < 0)
         return -errno;
     return len ? len : -ENODATA;

@@ -4,6 +4,8 @@
 #include <fyke/frame.h>
 #include <fyke/migration.h>
 
+#include <sys/param.h>
+
 enum { VERSION = 1, DEFAULT_MAX_LENGTH = 1 << 20 };
 
 /* The rest of a bad frame. */
@@ -65,7 +67,7 @@ static uint64_t frame_size(const fk_length_options *options, fk_bytes in)
 
 static ssize_t go_on_skipping(fk_ctx *ctx, struct skip *skip, fk_bytes in)
 {
-    size_t skipped = skip->left < in.len ? (size_t)skip->left : in.len;
+    size_t skipped = (size_t)MIN(skip->left, in.len);
 
     skip->left -= skipped;
     if (skip->left == 0 && skip->error)

@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 enum { DEFAULT_MAX_DUMP = 256, ROW_SIZE = 16, MAX_LINE = 256 };
 
@@ -61,7 +62,7 @@ static struct dump start_dump(fk_ctx *ctx, const char *what, size_t len)
     say(ctx, "%s %zu byte%s", what, len, len == 1 ? "" : "s");
     if (options->no_dump || !fk_log_is_enabled(level_of(ctx)))
         max = 0;
-    return (struct dump){ .ctx = ctx, .len = len < max ? len : max };
+    return (struct dump){ .ctx = ctx, .len = MIN(len, max) };
 }
 
 static void say_message(fk_ctx *ctx, const char *what, fk_msg msg)

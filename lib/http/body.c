@@ -3,6 +3,8 @@
 
 #include "lib/http/syntax.h"
 
+#include <sys/param.h>
+
 struct http_body fk__http_body_start(const struct http_terms *terms, const fk_http_options *options)
 {
     return (struct http_body){
@@ -154,7 +156,7 @@ static enum http_verdict read_trailer(struct http_body *body, fk_bytes *in)
 
 static fk_bytes read_data(struct http_body *body, fk_bytes *in)
 {
-    fk_bytes data = fk_slice(*in, 0, body->left < in->len ? (size_t)body->left : in->len);
+    fk_bytes data = fk_slice(*in, 0, (size_t)MIN(body->left, in->len));
     *in = fk_skip(*in, data.len);
     body->left -= data.len;
     if (body->left == 0)

@@ -2,6 +2,7 @@
 #include "lib/loop/state.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 static _Thread_local const fk_loop *own_loop;
 
@@ -63,7 +64,7 @@ static fk_time shutdown_time(const fk_loop *loop)
 
     bool busy = loop->residents.count || loop->jobs || fk__tasks_are_waiting(&loop->tasks);
     fk_time quiet_at = busy ? FK_NEVER : fk_time_after(loop->last_task, loop->quiet);
-    return quiet_at < loop->shutdown_deadline ? quiet_at : loop->shutdown_deadline;
+    return MIN(quiet_at, loop->shutdown_deadline);
 }
 
 /* Runs the tasks queued so far, but not for ever those that queue themselves again. */

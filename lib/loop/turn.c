@@ -5,6 +5,7 @@
 #include <fyke/log.h>
 
 #include <assert.h>
+#include <sys/param.h>
 
 enum { TASKS_PER_CLOCK_READ = 64, MAX_SPURIOUS_POLLS = 512 };
 
@@ -21,7 +22,7 @@ static fk_time time_to_spare(const fk_loop *loop, fk_time patience)
         return patience;
 
     fk_time until_timer = loop->next_timer->deadline_ - fk_clock_now();
-    return until_timer < patience ? until_timer : patience;
+    return MIN(until_timer, patience);
 }
 
 static int poll_descriptors(fk_loop *loop, fk_time patience)

@@ -3,6 +3,7 @@
 #include "lib/net/socket.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 enum { MAX_READS = 16, SPARE_SIZE = 4096, DISCARD_SIZE = 64 * 1024 };
 
@@ -34,7 +35,7 @@ static ssize_t sip(fk_ctx *head, size_t size)
 {
     char spare[SPARE_SIZE];
 
-    return read_into(head, spare, size < sizeof spare ? size : sizeof spare, NULL);
+    return read_into(head, spare, MIN(size, sizeof spare), NULL);
 }
 
 static ssize_t read_once(fk_ctx *head, size_t size)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
@@ -125,7 +126,7 @@ static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
     for (const fk_chain_part *part = bytes->first; left && message.msg_iovlen < MAX_SEGMENTS;
          part = fk_chain_part_next(part)) {
         fk_bytes view = fk_chain_part_bytes(part);
-        size_t taken = view.len < left ? view.len : left;
+        size_t taken = MIN(view.len, left);
         segments[message.msg_iovlen++] = (struct iovec){ (void *)view.ptr, taken };
         left -= taken;
     }
@@ -168,7 +169,7 @@ static ssize_t sendfile_quietly(int fd, fk_file_region *region, size_t len)
 static int send_file(fk__outbound *queue, int fd)
 {
     fk_file_region *region = region_of(queue->file);
-    size_t len = region->len < MAX_FILE_SEND ? region->len : MAX_FILE_SEND;
+    size_t len = MIN(region->len, MAX_FILE_SEND);
     ssize_t sent = sendfile_quietly(fd, region, len);
 
     if (sent <= 0)

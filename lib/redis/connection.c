@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #define LOADING_POLL FK_MS(50)
 #define MIN_CONNECT_TIMEOUT FK_SECONDS(2)
@@ -237,8 +238,7 @@ int fk__connection_open(fk_ref *out, fk_loop *loop, const fk__connection_owner *
         .high_water = HIGH_WATER,
         .max_queued = SIZE_MAX,
         .write_timeout = FK_NEVER,
-        .connect_timeout =
-            owner->timeout > MIN_CONNECT_TIMEOUT ? owner->timeout : MIN_CONNECT_TIMEOUT,
+        .connect_timeout = MAX(owner->timeout, MIN_CONNECT_TIMEOUT),
     };
     const fk_stage *secure =
         FK_PIPELINE(fk_tls_client(&owner->peer), { .handler = &handler, .cfg = owner });

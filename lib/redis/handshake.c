@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 fk__handshake_step fk__handshake_next(fk__handshake_step step, const fk__redis_url *url)
 {
@@ -79,6 +80,5 @@ void fk__quote_error(fk_bytes error, char problem[FK__PROBLEM_SIZE])
     const char *end = memmem(error.ptr, error.len, echo.ptr, echo.len);
     size_t len = end ? (size_t)(end - error.ptr) : error.len;
 
-    snprintf(problem, FK__PROBLEM_SIZE, "%.*s",
-             len < FK__PROBLEM_SIZE ? (int)len : FK__PROBLEM_SIZE, error.ptr);
+    snprintf(problem, FK__PROBLEM_SIZE, "%.*s", (int)MIN(len, FK__PROBLEM_SIZE), error.ptr);
 }

@@ -2,6 +2,7 @@
 #include "lib/redis/scanner.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 static fk__scan_state start_value(fk__scanner *scanner, char type)
 {
@@ -67,7 +68,7 @@ static fk__scan_state step(fk__scanner *scanner, const char **at, const char *en
 {
     if (scanner->state == FK__SCAN_STRING) {
         uint64_t present = (uint64_t)(end - *at);
-        uint64_t taken = present < scanner->number ? present : scanner->number;
+        uint64_t taken = MIN(present, scanner->number);
         *at += taken;
         scanner->number -= taken;
         return scanner->number ? FK__SCAN_STRING : FK__SCAN_LAST_CR;
