@@ -1,3 +1,4 @@
+/* Bytes that are written one after another share an entry. */
 #include "lib/tls/backlog.h"
 
 #include <errno.h>

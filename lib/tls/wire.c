@@ -1,3 +1,4 @@
+/* The BIO's methods. */
 #include "lib/tls/wire.h"
 
 #include <sys/param.h>
