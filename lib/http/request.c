@@ -31,7 +31,8 @@ static enum http_verdict note_host(struct findings *found, fk_bytes *value)
     return is_host(*value) ? HTTP_VALID : HTTP_BAD_HOST;
 }
 
-/* A proxy that does not trim a tab would frame the body differently. The line's CR ends the scan.
+/*
+ * A proxy that does not trim a tab would frame the body differently. The line's CR ends the scan.
  */
 static bool is_followed_by_tab(fk_bytes value)
 {

@@ -11,7 +11,8 @@ struct http_terms {
     bool keep_alive;
 };
 
-/* With HTTP_VALID, fills `terms` and all of `request` but its id. The request points into `head`.
+/*
+ * With HTTP_VALID, fills `terms` and all of `request` but its id. The request points into `head`.
  */
 enum http_verdict fk__http_interpret(struct http_head *head, fk_http_request *request,
                                      struct http_terms *terms);

@@ -1,4 +1,5 @@
-/* A socket's output: bytes, and between them the file regions and receipts that few channels have.
+/*
+ * A socket's output: bytes, and between them the file regions and receipts that few channels have.
  */
 #ifndef LIB_NET_OUTBOUND_H
 #define LIB_NET_OUTBOUND_H

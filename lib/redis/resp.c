@@ -28,7 +28,8 @@ void fk_resp_put_command(fk_buf *out, const fk_bytes *args, size_t count)
     }
 }
 
-/* Reads digits up to their line end. It counts in unsigned, since INT64_MIN has no positive twin.
+/*
+ * Reads digits up to their line end. It counts in unsigned, since INT64_MIN has no positive twin.
  */
 static inline int64_t take_number(const char **at)
 {

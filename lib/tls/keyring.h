@@ -16,7 +16,8 @@ typedef struct {
     EVP_MAC_CTX *mac;
 } fk__ticket;
 
-/* Names the current key in a new ticket and sets its cipher and MAC up. Returns whether it could.
+/*
+ * Names the current key in a new ticket and sets its cipher and MAC up. Returns whether it could.
  */
 bool fk__keyring_issue(fk_tls_keyring *keyring, fk_time now, fk__ticket ticket);
 

@@ -14,7 +14,8 @@ static const fk_tls *tls_of(const SSL *ssl)
     return SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
 }
 
-/* Backwards, so that of two with one type of key the earlier stays. An RSA and an EC one both do.
+/*
+ * Backwards, so that of two with one type of key the earlier stays. An RSA and an EC one both do.
  */
 static bool use_those_covering(SSL *ssl, const char *name, unsigned flags)
 {

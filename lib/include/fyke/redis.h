@@ -45,7 +45,8 @@ typedef struct {
     void *arg;
 } fk_redis_options;
 
-/* NULL if the URL can be used, or else what was expected of it. Fits the `check` of an fk_option.
+/*
+ * NULL if the URL can be used, or else what was expected of it. Fits the `check` of an fk_option.
  */
 const char *fk_redis_check_url(const char *url);
 

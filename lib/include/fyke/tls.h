@@ -98,7 +98,8 @@ typedef struct {
 
 extern const fk_type fk_tls_session_type;
 
-/* From any context of the channel. Returns 0, -EAGAIN during the handshake, or -ENOENT for no TLS.
+/*
+ * From any context of the channel. Returns 0, -EAGAIN during the handshake, or -ENOENT for no TLS.
  */
 int fk_tls_session_of(const fk_ctx *ctx, fk_tls_session *out);
 
