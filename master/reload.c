@@ -1,6 +1,6 @@
 /*
  * Until every seat has a new worker, the estate keeps all that the generation in force needs: its
- * binary, the text of its file, its listeners and its regions. So a reload that fails after the
+ * binary, copies of its files, its listeners and its regions. So a reload that fails after the
  * exec is undone by another exec.
  */
 #include "master/reload.h"
@@ -40,7 +40,7 @@ static fk__record *claim_in_force(fk_master *master, fk__record_kind kind)
     return fk__estate_claim(&master->estate, kind, name_of(master->ledger.in_force).text);
 }
 
-const char *fk__reload_open_ledger(fk_master *master)
+fk_bytes fk__reload_open_ledger(fk_master *master)
 {
     const fk__record *ledger = fk__estate_first(&master->estate, FK__RECORD_LEDGER);
     if (ledger)
@@ -48,18 +48,19 @@ const char *fk__reload_open_ledger(fk_master *master)
     if (fk__is_heir(master))
         fk_log_set_options((fk_log_options){ FK_LOG_INFO, master->ledger.log_format, false });
     if (master->start != FK__REVERT)
-        return NULL;
+        return (fk_bytes){ 0 };
     claim_in_force(master, FK__RECORD_BINARY);
-    return claim_in_force(master, FK__RECORD_CONFIG)->data;
+    const fk__record *copies = claim_in_force(master, FK__RECORD_CONFIG);
+    return fk_view(copies->data, copies->size);
 }
 
 /* The open binary can be run again even when another has taken its path. */
 static int record_generation(fk_master *master)
 {
-    const char *text = master->settings.config.file.text;
+    const fk__copies *copies = &master->settings.copies;
     struct name name = name_of(master->blueprint.generation);
-    if (!fk__estate_add(&master->estate, FK__RECORD_CONFIG, name.text, FK__NO_FDS, text,
-                        text ? strlen(text) : 0))
+    if (!fk__estate_add(&master->estate, FK__RECORD_CONFIG, name.text, FK__NO_FDS, copies->bytes,
+                        copies->size))
         return -ENOMEM;
     int fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     if (fd < 0)

@@ -4,8 +4,8 @@
 
 #include <fyke/server.h>
 
-/* Before the settings are read: takes up the ledger. Returns the text to revert to, or NULL. */
-const char *fk__reload_open_ledger(fk_master *master);
+/* Before the settings are read: takes up the ledger. Returns any copies of files to revert to. */
+fk_bytes fk__reload_open_ledger(fk_master *master);
 
 /*
  * After they are read: fits them to the running server, if any, and records what it takes to come

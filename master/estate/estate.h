@@ -18,7 +18,7 @@ typedef enum {
     FK__RECORD_ARGUMENT,
     FK__RECORD_ORIGIN, /* the binary's path, and the first working folder */
     FK__RECORD_BINARY, /* named for a generation: its program */
-    FK__RECORD_CONFIG, /* named for a generation: the text of its file */
+    FK__RECORD_CONFIG, /* named for a generation: copies of its files */
     FK__RECORD_PID_FILE,
     FK__RECORD_REGION,
     FK__RECORD_KEPT,      /* a descriptor of the application's */

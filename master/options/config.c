@@ -169,7 +169,8 @@ static int read_under_heading(fk__config *config, fk__options *options, struct p
     fk_section *section = malloc(sizeof *section);
     if (!section)
         return -ENOMEM;
-    *section = (fk_section){ config->sections, kind->name, label, .passage = passage };
+    *section = (fk_section){ config->sections, kind->name, label, .passage = passage,
+                             .options.copies = options->copies };
     config->sections = section;
     return read_section(section, options, kind, config->arg);
 }
@@ -199,7 +200,8 @@ int fk__config_read(fk__config *config, fk__options *options, const char *path, 
 {
     fk__config_file *file = &config->file;
     options->source++;
-    int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM : fk__config_file_load(file, path);
+    int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM
+                   : fk__config_file_load(file, path, options->copies);
     if (!err)
         err = fk__config_file_parse(file);
     if (file->problem_line)

@@ -29,7 +29,7 @@ static int object(fk__config_file *file, int line, const char *problem)
     return -EINVAL;
 }
 
-int fk__config_file_load(fk__config_file *file, const char *path)
+static int read_file(fk__config_file *file, const char *path)
 {
     struct stat status;
     if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
@@ -52,6 +52,17 @@ int fk__config_file_load(fk__config_file *file, const char *path)
         return object(file, 0, "the file is UTF-16, or not text: save it as UTF-8");
     file->text[size] = '\0';
     return 0;
+}
+
+int fk__config_file_load(fk__config_file *file, const char *path, fk__copies *copies)
+{
+    const char *copy = copies ? fk__copies_find(copies, path) : NULL;
+    if (copy) {
+        file->text = strdup(copy);
+        return file->text ? 0 : -ENOMEM;
+    }
+    int err = read_file(file, path);
+    return err || !copies ? err : fk__copies_add(copies, path, file->text);
 }
 
 const char *fk__config_file_content(const fk__config_file *file)

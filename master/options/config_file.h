@@ -2,7 +2,7 @@
 #ifndef MASTER_OPTIONS_CONFIG_FILE_H
 #define MASTER_OPTIONS_CONFIG_FILE_H
 
-#include <stddef.h>
+#include "master/options/copies.h"
 
 typedef struct {
     int number;
@@ -21,8 +21,11 @@ typedef struct {
     int problem_line;    /* or 0 */
 } fk__config_file;
 
-/* Reads the file into `text`. Returns 0, -EINVAL or -ENOMEM. */
-int fk__config_file_load(fk__config_file *file, const char *path);
+/*
+ * Fills `text` from the copy of the file, or else reads it and adds a copy. `copies` may be NULL.
+ * Returns 0, -EINVAL or -ENOMEM.
+ */
+int fk__config_file_load(fk__config_file *file, const char *path, fk__copies *copies);
 
 /* What follows the byte order mark, if `text` has one. */
 const char *fk__config_file_content(const fk__config_file *file);

@@ -111,7 +111,7 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
                          const char *path)
 {
     fk__config_file file = { 0 };
-    int err = fk__config_file_load(&file, path);
+    int err = fk__config_file_load(&file, path, options->copies);
     char *rest = err ? NULL : fk__options_print(options, "%s", fk__config_file_content(&file));
     fk__config_file_free(&file);
     if (err == -EINVAL)

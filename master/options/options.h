@@ -2,6 +2,8 @@
 #ifndef MASTER_OPTIONS_OPTIONS_H
 #define MASTER_OPTIONS_OPTIONS_H
 
+#include "master/options/copies.h"
+
 #include <fyke/option.h>
 
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     int source;                  /* counts the sources that have been read */
     fk_option_list texts;        /* the table's own, which values point into */
     fk_option_list secret_words; /* the arguments that hold a secret */
+    fk__copies *copies;          /* of the files that it reads; may be NULL */
     char error[1024];            /* why a call returned -EINVAL */
 } fk__options;
 

@@ -125,17 +125,19 @@ static int complete(fk__settings *settings)
 }
 
 int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
-                      const char *config_text)
+                      fk_bytes copies)
 {
     *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY,
+                                .options.copies = &settings->copies,
                                 .config = { .kinds = server->sections, .arg = server->arg } };
-    int err = read_flags(settings, server, argc, argv);
+    int err = fk__copies_add_all(&settings->copies, copies);
+    if (!err)
+        err = read_flags(settings, server, argc, argv);
     if (err || settings->help || settings->version)
         return err;
     err = fk__options_read_variables(&settings->options);
     if (!err && settings->config_path)
-        err = fk__config_read(&settings->config, &settings->options, settings->config_path,
-                              config_text);
+        err = fk__config_read(&settings->config, &settings->options, settings->config_path, NULL);
     settings->listen_is_given = settings->listen.count > 0;
     if (!err)
         err = fk__options_read_presets(&settings->options);
@@ -146,6 +148,7 @@ void fk__settings_free(fk__settings *settings)
 {
     fk__server_tls_free(&settings->tls);
     free(settings->user.groups);
+    free(settings->copies.bytes);
     fk__config_free(&settings->config);
     fk__options_free(&settings->options);
 }

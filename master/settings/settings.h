@@ -36,15 +36,16 @@ typedef struct {
 
     fk__options options; /* these and the server's own */
     fk__config config;
+    fk__copies copies;
 } fk__settings;
 
 /*
  * Reads every source and works out the defaults, unless a flag asks for help or the version.
- * `config_text`, unless NULL, stands in for the file's. Returns 0, -ENOMEM, or -EINVAL with a
- * message in options.error. Free the settings in any case.
+ * `copies`, the bytes of an earlier fk__copies, stand in for their files. Returns 0, -ENOMEM, or
+ * -EINVAL with a message in options.error. Free the settings in any case.
  */
 int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
-                      const char *config_text);
+                      fk_bytes copies);
 void fk__settings_free(fk__settings *settings);
 
 /* Whether the memory is enough for that many workers, and they are at least one. */

@@ -7,6 +7,8 @@ import pytest
 
 from support.gateway import GatewayClient
 from support.processes import children
+from support.tenant import TENANT, ask
+from support.waiting import wait_until
 
 
 def admits(server, token):
@@ -95,3 +97,21 @@ def test_the_private_redis_inherits_no_secret(launch, tmp_path):
     variables = {"FYKE_TOKEN": "hush", "PATH": str(tmp_path), "OTHER": "kept"}
     assert launch("fyke", "serve", "--listen", 0, env=variables).wait() == 1
     assert (tmp_path / "seen").read_text() == "kept\n"
+
+
+@pytest.mark.parametrize("failure", ["fail = worker", "pid-file = no/such/folder"])
+def test_an_undone_reload_has_the_former_secrets_without_their_files(serve, tmp_path, failure):
+    config, secret, key = (tmp_path / name for name in ("a.ini", "secret", "key"))
+    config.write_text("secret-file = secret\n[guest ann]\nkey-file = key")
+    secret.write_text("first")
+    key.write_text("second")
+    server = serve(TENANT, "--config", config, "--workers", 1)
+
+    secret.unlink()
+    key.write_text("changed")
+    config.write_text(failure)
+    for starts in (2, 3):
+        assert server.reload() != "finished"
+        wait_until(lambda: server.stdout.count("secret <first>") == starts, "the former program")
+        assert server.stdout.count("guest <ann> <second>") == starts
+        assert ask(server.connect()).word == "plain"
