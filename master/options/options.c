@@ -164,6 +164,15 @@ static int take_flag(fk__options *options, int code, const char *word)
     return fk__options_give(options, entry, flag, optarg ? optarg : "on");
 }
 
+/* getopt_long() takes a switch's value only after "=". With no operand, the next word is one too.
+ */
+static void take_switch_value(const fk__options *options, int code, int argc, char **argv)
+{
+    if (code >= FIRST_ROW && options->entries[code - FIRST_ROW].row.on && !optarg &&
+        optind < argc && *argv[optind] != '-')
+        optarg = argv[optind++];
+}
+
 static int take_operand(fk__options *options, const char **operand, const char *word)
 {
     if (!operand || *operand)
@@ -186,9 +195,12 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv, const ch
 
     int err = 0;
     optind = 0;
-    for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;)
+    for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;) {
+        if (!operand)
+            take_switch_value(options, code, argc, argv);
         err = code == OPERAND ? take_operand(options, operand, optarg)
                               : take_flag(options, code, argv[optind - 1]);
+    }
     free(flags);
     while (!err && optind < argc)
         err = take_operand(options, operand, argv[optind++]);

@@ -126,6 +126,23 @@ static void flags_win_over_variables_and_those_over_presets(void **state)
     fk__options_free(&run.options);
 }
 
+static void a_switch_may_have_its_value_in_the_next_word(void **state)
+{
+    (void)state;
+    struct run run;
+    assert_int_equal(read_options(&run, WORDS("program", "--test-fast", "off")), 0);
+    assert_false(run.fast);
+    fk__options_free(&run.options);
+
+    assert_int_equal(read_options(&run, WORDS("program", "--test-fast", "--test-pin", "3")), 0);
+    assert_true(run.fast && run.pin == 3);
+    fk__options_free(&run.options);
+
+    assert_int_equal(read_options(&run, WORDS("program", "--test-fast", "a.log")), -EINVAL);
+    assert_string_equal(run.options.error, "--test-fast: expected on or off, not 'a.log'");
+    fk__options_free(&run.options);
+}
+
 static void assert_refused(const char *word, const char *message)
 {
     struct run run;
@@ -172,6 +189,7 @@ int main(void)
         cmocka_unit_test(sizes_and_times_take_units),
         cmocka_unit_test(any_size_is_read_exactly_or_refused),
         cmocka_unit_test(flags_win_over_variables_and_those_over_presets),
+        cmocka_unit_test(a_switch_may_have_its_value_in_the_next_word),
         cmocka_unit_test(errors_name_the_cause_and_no_secret),
         cmocka_unit_test(a_failed_allocation_is_an_error),
     };
