@@ -125,6 +125,9 @@ static const char *read_path(fk__redis_url *url, char *path)
     const char *query = cut(strstr(path, "?db="));
     fk_address address;
 
+    const char *option = strchr(path, '?');
+    if (option && strchr(option, '='))
+        return "no ?option but db (a password is written unix://:PASSWORD@/PATH)";
     snprintf(url->address, sizeof url->address, "unix:%s", path);
     if (fk_address_parse(&address, url->address) < 0)
         return "a socket path of 1 to 107 bytes";

@@ -88,6 +88,14 @@ static char *trim(char *text)
     return text;
 }
 
+/* What an error may repeat: a URL that was given in the wrong place still has its password. */
+static const char *harmless(const char *text)
+{
+    const char *start = strstr(text, "://");
+    const char *host = start ? strrchr(start, '@') : NULL;
+    return host ? host : text;
+}
+
 static int set_value(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *text)
 {
@@ -100,7 +108,8 @@ static int set_value(fk__options *options, fk__option_entry *entry, const char *
     if (err == -EINVAL && row.secret)
         return fk__options_refuse(options, "%s: expected %s", source, expected);
     if (err == -EINVAL)
-        return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected, text);
+        return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected,
+                                  harmless(text));
     if (entry->row.list)
         *entry->row.list = entry->items;
     return err;
@@ -115,7 +124,7 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
     char *rest = err ? NULL : fk__options_print(options, "%s", fk__config_file_content(&file));
     fk__config_file_free(&file);
     if (err == -EINVAL)
-        return fk__options_refuse(options, "%s: %s: %s", source, path, file.problem);
+        return fk__options_refuse(options, "%s: %s: %s", source, harmless(path), file.problem);
     if (!rest)
         return -ENOMEM;
     if (!*trim(rest))
@@ -175,8 +184,10 @@ static void take_switch_value(const fk__options *options, int code, int argc, ch
 
 static int take_operand(fk__options *options, const char **operand, const char *word)
 {
+    if (!operand && options->secret_words.count > 0)
+        return fk__options_refuse(options, "unexpected argument; if a secret has spaces, quote it");
     if (!operand || *operand)
-        return fk__options_refuse(options, "unexpected argument '%s'", word);
+        return fk__options_refuse(options, "unexpected argument '%s'", harmless(word));
     *operand = word;
     return 0;
 }

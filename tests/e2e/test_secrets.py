@@ -115,3 +115,18 @@ def test_an_undone_reload_has_the_former_secrets_without_their_files(serve, tmp_
         wait_until(lambda: server.stdout.count("secret <first>") == starts, "the former program")
         assert server.stdout.count("guest <ann> <second>") == starts
         assert ask(server.connect()).word == "plain"
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["--token", "two", "hush"], "quote it"),
+        (["redis://:hush@db"], "unexpected argument '@db'"),
+        (["--redis-file", "redis://ann:hush@db"], "No such file"),
+        (["--listen", "redis://:hush@db"], "--listen: expected"),
+        (["--redis", "unix:redis.sock?password=hush"], "no ?option but db"),
+    ],
+)
+def test_a_secret_in_the_wrong_place_is_not_repeated(refused, arguments, message):
+    log = refused(*arguments)
+    assert message in log and "hush" not in log
