@@ -85,9 +85,11 @@ static int take_possession(fk_master *master)
 {
     const char *pid_file = master->settings.pid_file;
     fk__endpoints_match(&master->endpoints, &master->estate, &master->ledger.last_listener_id);
+    if (master->settings.check)
+        return pid_file ? fk__pid_file_check(pid_file) : 0;
     if (pid_file && !fk__is_trial(master) && fk__pid_file_claim(&master->estate, pid_file) < 0)
         return -EIO;
-    return master->settings.check ? 0 : fk__endpoints_bind(&master->endpoints, &master->estate);
+    return fk__endpoints_bind(&master->endpoints, &master->estate);
 }
 
 static int resolve_endpoints(fk_master *master, fk_server server)

@@ -6,6 +6,8 @@
 #include <bsd/libutil.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +23,21 @@ static void name_the_owner(const char *path)
     fk_log(FK_LOG_ERROR, "the pid file %s belongs to a running server, pid %s", path, pid);
 }
 
+static int cannot_write(const char *path, int err)
+{
+    fk_log(FK_LOG_ERROR, "cannot write the pid file %s: %s", path, strerror(-err));
+    return err;
+}
+
+int fk__pid_file_check(const char *path)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    if (access(path, W_OK) == 0 || (errno == ENOENT && access(dirname(folder), W_OK) == 0))
+        return 0;
+    return cannot_write(path, -errno);
+}
+
 int fk__pid_file_claim(fk__estate *estate, const char *path)
 {
     if (fk__estate_claim(estate, FK__RECORD_PID_FILE, path))
@@ -33,10 +50,9 @@ int fk__pid_file_claim(fk__estate *estate, const char *path)
     int err = -errno;
     if (fd >= 0)
         close(fd);
-    if (err == -EWOULDBLOCK)
-        name_the_owner(path);
-    else
-        fk_log(FK_LOG_ERROR, "cannot write the pid file %s: %s", path, strerror(-err));
+    if (err != -EWOULDBLOCK)
+        return cannot_write(path, err);
+    name_the_owner(path);
     return err;
 }
 

@@ -49,3 +49,9 @@ def test_check_misses_the_program_of_the_private_redis(launch, tmp_path):
 
 def test_a_reload_does_not_need_redis(start_gateway):
     assert start_gateway(f"redis://127.0.0.1:{free_port()}").reload() == "finished"
+
+
+def test_check_finds_a_pid_file_that_cannot_be_written(launch, tmp_path):
+    run = launch("fyke", "check", "--pid-file", tmp_path / "missing/pid")
+    assert run.wait() == 1
+    assert "cannot write the pid file" in run.log
