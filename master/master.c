@@ -180,7 +180,7 @@ static fk__phase stop_workers(fk_master *master, fk_time now)
     TAILQ_FOREACH (member, &master->crew.members, link) {
         fk__member_dismiss(member);
         if (master->stop_requests > 1)
-            fk__member_kill(member, "of a second signal to stop");
+            fk__member_kill(member, "the server was told to stop at once");
         any_alive |= member->state != FK__DEAD;
     }
     if (!any_alive)

@@ -44,10 +44,12 @@ static void publish_card(fk_master *master)
     const fk_address *address;
     fk_buf_printf(&card, "Version\t%s\n", fk__metrics()->version);
     for (size_t i = 0; (address = fk_master_address(master, i)); i++) {
+        fk_buf_printf(&card, "%s\t",
+                      address == fk_master_admin_address(master) ? "Admin" : "Listen");
         if (address->any.sa_family == AF_UNIX)
-            put_path(&card, "Listen\tunix:", address->local.sun_path);
+            put_path(&card, "unix:", address->local.sun_path);
         else
-            fk_buf_printf(&card, "Listen\t%s\n", fk_address_format(address, text));
+            fk_buf_printf(&card, "%s\n", fk_address_format(address, text));
     }
     if (master->settings.config_path)
         put_path(&card, "Config\t", master->settings.config_path);

@@ -209,3 +209,9 @@ def test_a_reload_makes_a_deleted_socket_again(server, tenant, environment):
     shutil.rmtree(Path(environment["XDG_RUNTIME_DIR"], "fyke"))
     assert server.reload() == "finished"
     wait_until(lambda: tenant("status").status == 0)
+
+
+def test_status_tells_the_admin_address_from_the_others(serve, tenant, tmp_path):
+    serve(TENANT, "--workers", 1, "--admin", f"unix:{tmp_path}/admin")
+    text = tenant("status").out
+    assert f"  Admin    unix:{tmp_path}/admin\n" in text and text.count("  Listen ") == 1
