@@ -46,6 +46,11 @@ bool fk_master_is_trial(const fk_master *master)
     return fk__is_trial(master);
 }
 
+bool fk_master_is_reloading(const fk_master *master)
+{
+    return fk__is_heir(master);
+}
+
 bool fk_master_is_check(const fk_master *master)
 {
     return master->settings.check;

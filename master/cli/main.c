@@ -32,7 +32,7 @@ static int on_configure(fk_master *master, void *arg)
 
     int err = gateway_register_metrics(&settings.gateway);
     if (!err)
-        err = settings_check();
+        err = settings_check(master);
     return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
 }
 

@@ -225,11 +225,11 @@ int settings_ask_each_redis(void)
     return all_answer ? 0 : -EHOSTDOWN;
 }
 
-int settings_check(void)
+int settings_check(const fk_master *master)
 {
     int err = check_tokens(&settings.gateway);
 
     if (!err)
         err = load_redis_tls(&settings.gateway);
-    return err ? err : check_cache(&settings.gateway);
+    return err || fk_master_is_reloading(master) ? err : check_cache(&settings.gateway);
 }

@@ -4,6 +4,8 @@
 
 #include "worker/gateway/gateway.h"
 
+#include <fyke/server.h>
+
 struct settings {
     struct gateway gateway;
     fk_http_options http;
@@ -16,7 +18,7 @@ extern const fk_option settings_table[];
 
 /* Checks the options against each other, and reads their files. Returns 0, or -errno having logged
  * why. */
-int settings_check(void);
+int settings_check(const fk_master *master);
 
 /* Says whether each Redis that the settings name answers. Returns 0 if all do, or -EHOSTDOWN. */
 int settings_ask_each_redis(void);

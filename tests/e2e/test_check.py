@@ -1,6 +1,8 @@
 """`fyke check` against Redis, and the documents that are made from the option table."""
 
+import contextlib
 import re
+import socket
 
 import pytest
 
@@ -55,3 +57,22 @@ def test_check_finds_a_pid_file_that_cannot_be_written(launch, tmp_path):
     run = launch("fyke", "check", "--pid-file", tmp_path / "missing/pid")
     assert run.wait() == 1
     assert "cannot write the pid file" in run.log
+
+
+def test_a_reloading_master_does_not_wait_for_a_silent_redis(start_gateway, cleanup, tmp_path):
+    silent = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+    silent.bind(str(tmp_path / "silent"))
+    silent.listen(1024)
+    silent.setblocking(False)
+
+    def callers():
+        pids = set()
+        with contextlib.suppress(BlockingIOError):
+            while link := cleanup.enter_context(silent.accept()[0]):
+                pids.add(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED))
+        return pids
+
+    server = start_gateway(f"unix:{tmp_path}/silent", "--cache", "*")
+    assert server.pid in callers()
+    assert server.reload() == "finished"
+    assert server.pid not in callers()

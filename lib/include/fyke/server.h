@@ -109,6 +109,12 @@ bool fk_master_is_trial(const fk_master *master);
 bool fk_master_is_check(const fk_master *master);
 
 /*
+ * Whether this is a running server's master, with settings that have been tried. New connections
+ * wait until the hooks return, so leave slow checks to the trial.
+ */
+bool fk_master_is_reloading(const fk_master *master);
+
+/*
  * In on_configure or on_bound: adds a line to what the `status` command shows, such as where the
  * data is. Leave secrets out. Returns 0, or -ENOMEM having logged it.
  */
