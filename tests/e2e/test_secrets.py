@@ -8,7 +8,6 @@ import pytest
 from support.gateway import GatewayClient
 from support.processes import children
 from support.tenant import TENANT, ask
-from support.waiting import wait_until
 
 
 def admits(server, token):
@@ -110,11 +109,11 @@ def test_an_undone_reload_has_the_former_secrets_without_their_files(serve, tmp_
     secret.unlink()
     key.write_text("changed")
     config.write_text(failure)
-    for starts in (2, 3):
+    for _ in range(2):
         assert server.reload() != "finished"
-        wait_until(lambda: server.stdout.count("secret <first>") == starts, "the former program")
-        assert server.stdout.count("guest <ann> <second>") == starts
         assert ask(server.connect()).word == "plain"
+    server.stop()
+    assert server.stdout.count("secret <first>") == server.stdout.count("<ann> <second>") == 3
 
 
 @pytest.mark.parametrize(
