@@ -6,9 +6,11 @@
 #include <fyke/log.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 const fk_address *fk_master_address(const fk_master *master, size_t index)
 {
@@ -109,6 +111,26 @@ int fk_master_kept_descriptor(fk_master *master, const char *name)
 {
     const fk__record *record = fk__estate_claim(&master->estate, FK__RECORD_KEPT, name);
     return record ? record->fds.at[0] : -ENOENT;
+}
+
+/* Whatever fails here, the reader of the file is the one to complain. */
+void fk_master_hold_file(fk_master *master, const char **path)
+{
+    if (!*path)
+        return;
+    char name[PATH_MAX + 16];
+    snprintf(name, sizeof name, "%u %s", master->blueprint.generation, *path);
+    const fk__record *record = fk__estate_claim(&master->estate, FK__RECORD_HELD_FILE, name);
+    if (!record) {
+        int fd = open(*path, O_PATH | O_CLOEXEC);
+        if (fd >= 0 &&
+            !fk__estate_add(&master->estate, FK__RECORD_HELD_FILE, name, FK__ONE_FD(fd), NULL, 0))
+            close(fd);
+    } else if (master->start == FK__REVERT) {
+        const char *held =
+            fk__options_print(&master->settings.options, "/proc/self/fd/%d", record->fds.at[0]);
+        *path = held ? held : *path;
+    }
 }
 
 int fk_master_add_companion(fk_master *master, const fk_companion *companion)

@@ -92,9 +92,20 @@ static int take_possession(fk_master *master)
     return fk__endpoints_bind(&master->endpoints, &master->estate);
 }
 
+static void hold_tls_files(fk_master *master)
+{
+    fk__server_tls *tls = &master->settings.tls;
+    for (size_t i = 0; i < tls->certificates.count; i++)
+        fk_master_hold_file(master, &tls->certificates.items[i]);
+    for (size_t i = 0; i < tls->keys.count; i++)
+        fk_master_hold_file(master, &tls->keys.items[i]);
+    fk_master_hold_file(master, &tls->client_ca);
+}
+
 static int resolve_endpoints(fk_master *master, fk_server server)
 {
     void *keyring = NULL;
+    hold_tls_files(master);
     if (fk_master_has_tls(master) &&
         (fk_master_shared_region(master, "TLS tickets", sizeof(fk_tls_keyring), &keyring) < 0 ||
          fk__server_tls_load(&master->settings.tls, keyring, &server) < 0))
@@ -216,7 +227,7 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
         printf("%s %s\n", name, version_of(server));
     else
         return serve_or_try(master, arguments);
-    return EXIT_SUCCESS;
+    return complain("write the output", fflush(stdout) ? -errno : 0) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static int begin(fk_master *master, int argc, char **argv)

@@ -132,12 +132,16 @@ static bool wants_redis_tls(const struct gateway *gateway)
 }
 
 /* In the master, so that a bad file stops the start and workers need no right to read the key. */
-static int load_redis_tls(struct gateway *gateway)
+static int load_redis_tls(fk_master *master, struct gateway *gateway)
 {
     if (redis_identity.key && !redis_identity.certificate)
         return usage_error("--redis-key needs --redis-cert");
     redis_tls.identity_count = redis_identity.certificate ? 1 : 0;
     if (wants_redis_tls(gateway)) {
+        fk_master_hold_file(master, &redis_tls.ca_file);
+        fk_master_hold_file(master, &redis_identity.certificate);
+        fk_master_hold_file(master, &redis_identity.key);
+
         fk_tls *tls = NULL;
         int err = fk_tls_new_client(&tls, &redis_tls);
         gateway->redis.tls = tls;
@@ -225,11 +229,11 @@ int settings_ask_each_redis(void)
     return all_answer ? 0 : -EHOSTDOWN;
 }
 
-int settings_check(const fk_master *master)
+int settings_check(fk_master *master)
 {
     int err = check_tokens(&settings.gateway);
 
     if (!err)
-        err = load_redis_tls(&settings.gateway);
+        err = load_redis_tls(master, &settings.gateway);
     return err || fk_master_is_reloading(master) ? err : check_cache(&settings.gateway);
 }

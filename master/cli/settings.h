@@ -18,7 +18,7 @@ extern const fk_option settings_table[];
 
 /* Checks the options against each other, and reads their files. Returns 0, or -errno having logged
  * why. */
-int settings_check(const fk_master *master);
+int settings_check(fk_master *master);
 
 /* Says whether each Redis that the settings name answers. Returns 0 if all do, or -EHOSTDOWN. */
 int settings_ask_each_redis(void);

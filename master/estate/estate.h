@@ -25,6 +25,7 @@ typedef enum {
     FK__RECORD_ACTIVATED, /* named for the address of a service manager's socket */
     FK__RECORD_CONTROL,   /* the control socket */
     FK__RECORD_CALLER,    /* a connection to that */
+    FK__RECORD_HELD_FILE, /* named for a generation and a path */
 
     /* These are there only for the exec. */
     FK__FIRST_TRANSIENT = 100,

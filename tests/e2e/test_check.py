@@ -3,6 +3,7 @@
 import contextlib
 import re
 import socket
+import subprocess
 
 import pytest
 
@@ -76,3 +77,9 @@ def test_a_reloading_master_does_not_wait_for_a_silent_redis(start_gateway, clea
     assert server.pid in callers()
     assert server.reload() == "finished"
     assert server.pid not in callers()
+
+
+def test_output_that_cannot_be_written_is_a_failure(environment):
+    with open("/dev/full", "w") as full:
+        run = subprocess.run([BUILD / "fyke", "--version"], stdout=full, env=environment)
+    assert run.returncode == 1

@@ -42,7 +42,7 @@ FORMATS = {
 
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
-    "FK__ESTATE_VERSION": (1, "805dd808d95d"),
+    "FK__ESTATE_VERSION": (1, "562354357a4a"),
     "FK__IPC_VERSION": (1, "e184b007f670"),
     "VERSION": (1, "6771480be368"),
 }

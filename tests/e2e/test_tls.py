@@ -7,7 +7,7 @@ import ssl
 import subprocess
 
 import pytest
-from support import DEADLINE, HttpConnection, format_request, is_running, wait_until
+from support import DEADLINE, HttpConnection, format_request, free_port, is_running, wait_until
 from support.gateway import TOKEN, result_of
 from support.tls import RSA, HttpsConnection, connect_tls, make_identity, trusting
 
@@ -215,6 +215,25 @@ def test_reload_picks_up_a_renewed_certificate_unless_it_is_half_done(
     renewed.key.replace(identity.key)
     reload(server)
     assert shown(server) == "renewed"
+
+
+def test_an_undone_reload_has_the_former_certificates_without_their_files(
+    serve, tmp_path, identity, authority
+):
+    config = tmp_path / "fyke.conf"
+    config.write_text(
+        f"tls-cert = {identity.certificate}\ntls-key = {identity.key}\n"
+        f"redis = rediss://127.0.0.1:{free_port()}\nredis-ca = {authority.certificate}\n"
+        f"redis-cert = {identity.certificate}\nredis-key = {identity.key}\n"
+    )
+    server = serve("fyke", "--config", config, "--workers", 1, "--token", TOKEN)
+    for path in (identity.certificate, identity.key, authority.certificate):
+        path.unlink()
+
+    config.write_text("pid-file = no/such/folder")
+    for _ in range(2):
+        assert "could not take over" in server.reload()
+        assert shown(server) == "server"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can change users")

@@ -133,6 +133,13 @@ int fk_master_keep_descriptor(fk_master *master, const char *name, int fd);
 int fk_master_kept_descriptor(fk_master *master, const char *name);
 
 /*
+ * In on_configure or on_bound: call it before reading the file at *path, which may be NULL. When a
+ * failed reload is undone, it points *path at the file that these settings had, even if that has
+ * been replaced or deleted since.
+ */
+void fk_master_hold_file(fk_master *master, const char **path);
+
+/*
  * In on_configure or on_bound: maps memory that all workers share. It starts zeroed, and outlives
  * workers and reloads for as long as each configuration asks for the same name and size. A reload
  * may map it elsewhere, and a worker may die at any instruction: keep no pointer or lock in it.
