@@ -2,7 +2,7 @@
 #ifndef MASTER_CONTROL_COMMANDS_H
 #define MASTER_CONTROL_COMMANDS_H
 
-#include <fyke/server.h>
+#include <fyke/application.h>
 
 enum { FK__EXIT_USAGE = 2, FK__NOT_A_COMMAND = -1 };
 

@@ -5,7 +5,7 @@
 #include "master/listeners/binding.h"
 #include "master/workers/dispatch.h"
 
-#include <fyke/server.h>
+#include <fyke/application.h>
 
 typedef struct {
     fk_listener listener;

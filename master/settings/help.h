@@ -4,7 +4,7 @@
 
 #include "master/options/options.h"
 
-#include <fyke/server.h>
+#include <fyke/application.h>
 
 void fk__help_print(const char *name, const fk_server *server, const fk__options *options);
 

@@ -7,7 +7,7 @@
 #include "master/settings/logging.h"
 #include "master/settings/tls.h"
 
-#include <fyke/server.h>
+#include <fyke/application.h>
 
 #include <limits.h>
 

@@ -4,7 +4,7 @@
 
 #include "master/options/options.h"
 
-#include <fyke/server.h>
+#include <fyke/application.h>
 #include <fyke/tls.h>
 
 /* It starts zeroed, and must not move. */

@@ -1,0 +1,73 @@
+/* What an application gives to fk_serve(): its listeners, options and hooks. See <fyke/server.h>.
+ */
+#ifndef FYKE_APPLICATION_H
+#define FYKE_APPLICATION_H
+
+#include <fyke/listener.h>
+#include <fyke/section.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a hook in the master is given, for the length of the call. */
+typedef struct fk_master fk_master;
+
+/* Only `pipeline` is required, and `listen` unless the user is to give --listen. */
+typedef struct {
+    /* The main listener: see fk_listener. */
+    const char *listen; /* the default of --listen */
+    const fk_stage *pipeline;
+    const fk_stage *filters;
+    fk_socket_options socket;
+    int backlog;
+    const char *const *protocols; /* for ALPN with --tls-cert: see fk_tls_options */
+
+    const fk_listener *listeners;    /* further ones, up to the first whose address is NULL */
+    const fk_option *options;        /* rows beside the standard ones */
+    const fk_section_kind *sections; /* of the configuration file; may be NULL */
+
+    const char *name;     /* in help, errors and process titles; the program's own by default */
+    const char *command;  /* a word such as "serve", without which it shows the commands */
+    const char *summary;  /* in help, above the options */
+    const char *examples; /* in help, below them, as written */
+    const char *version;  /* fyke's by default */
+
+    /*
+     * Hooks, in the order of their calls. One that fails says why with fk_log() and returns -errno,
+     * which stops the server. Workers inherit the memory and descriptors that the first two set up.
+     * A reload runs the program anew, and so these two: first in a trial, then in the master.
+     */
+    void *arg;
+
+    /* The options are read, and nothing is bound. -EINVAL is a usage error. */
+    int (*on_configure)(fk_master *master, void *arg);
+
+    /* Every address is bound, so no other server has them: prepare state, ask for a companion. */
+    int (*on_bound)(fk_master *master, void *arg);
+
+    /* In each new worker, before its first connection. After start-up a failure is only a crash. */
+    int (*on_worker_start)(fk_loop *loop, void *arg);
+
+    /* Every worker has started. Called before the addresses are logged; not at a reload. */
+    void (*on_ready)(fk_master *master, void *arg);
+
+    /*
+     * In a worker that started, once its connections are gone. What the hook closes is then given a
+     * moment to finish, and the loop is freed with any channels that are left.
+     */
+    void (*on_worker_stop)(fk_loop *loop, void *arg);
+
+    /*
+     * In a serving worker, a few times a second and for /healthz. Returns NULL if requests can be
+     * served, or a few words on why not, which the admin listener shows to anyone. It must not
+     * block.
+     */
+    const char *(*check_health)(void *arg);
+} fk_server;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
