@@ -1,5 +1,4 @@
 /* The opening handshake (RFC 6455, section 4.2). */
-#include "lib/http/syntax.h"
 #include "lib/websocket/connection.h"
 #include "lib/websocket/origin.h"
 
@@ -26,6 +25,15 @@ static const fk_http_header terms[] = {
     { FK_LIT_INIT("Sec-WebSocket-Version"), FK_LIT_INIT("13") },
 };
 
+static fk_bytes trim(fk_bytes text)
+{
+    while (text.len > 0 && (text.ptr[0] == ' ' || text.ptr[0] == '\t'))
+        text = fk_skip(text, 1);
+    while (text.len > 0 && (text.ptr[text.len - 1] == ' ' || text.ptr[text.len - 1] == '\t'))
+        text.len--;
+    return text;
+}
+
 /* Whether any field of this name has the item in its list. */
 static bool lists(const fk_http_request *request, fk_bytes name, fk_bytes item,
                   bool (*equal)(fk_bytes, fk_bytes))
@@ -35,7 +43,7 @@ static bool lists(const fk_http_request *request, fk_bytes name, fk_bytes item,
             continue;
         for (fk_bytes rest = request->headers[i].value, each; rest.len > 0;) {
             fk_split(&rest, ',', &each);
-            if (equal(http_trim(each), item))
+            if (equal(trim(each), item))
                 return true;
         }
     }
