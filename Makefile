@@ -15,18 +15,24 @@
 # make bench      CPU per request, beside other servers
 #
 # Each first installs the Debian packages that it lacks, unless AUTO_INSTALL=no.
-# Everything that is built goes under $(BUILD), using every core. V=1 shows the commands.
+# Everything that is built goes under $(BUILD), using every core. V=1 shows the commands, and
+# WERROR=-Werror makes warnings errors.
 
 VERSION := 0.1.0
 BUILD   ?= build
-CFLAGS  ?= -O2 -g
+CFLAGS  ?= -O2 -g $(LTO) $(HARDENING)
+LDFLAGS ?= -Wl,-z,relro,-z,now
 PYTHON  ?= /usr/bin/python3
+
+# The objects hold machine code too, for what is linked without LTO. Only gcc can do that.
+LTO       := $(if $(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
+HARDENING := -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla \
             -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DFK_VERSION='"$(VERSION)"' -I. -Ilib/include
 LIBS     := -Wl,--as-needed -lhiredis -lssl -lcrypto -linih -lbsd
-COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) -MMD -MP
+COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(WARNINGS) $(WERROR) $(CFLAGS) -MMD -MP
 LINK      = $(CC) -pthread $(CFLAGS) $(LDFLAGS)
 
 export BUILD CC CXX CPPFLAGS PYTHON
@@ -130,6 +136,9 @@ $(BUILD)/fyke: $(call objects,$(CLI_SOURCES)) $(GATEWAY) $(REDIS) $(CORE)
 	$(LINK) $^ $(LIBS) -o $@
 	echo "Built $@"
 
+# A link with LTO takes seconds, so of the examples only those that are benchmarked get it.
+$(filter-out %/echo %/hello,$(EXAMPLES)): private LINK += -fno-lto
+
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 	mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
@@ -147,7 +156,7 @@ $(DASHBOARD): private COMPILE += -fno-lto
 
 $(BUILD)/pic/%.o: %.c $(BUILD)/flags
 	mkdir -p $(@D)
-	$(COMPILE) -fPIC -fno-semantic-interposition -c $< -o $@
+	$(filter-out -ffat-lto-objects,$(COMPILE)) -fPIC -fno-semantic-interposition -c $< -o $@
 
 $(BUILD)/%.so.$(VERSION): lib/exports.map $(BUILD)/sources
 	$(LINK) -shared -Wl,-soname,$*.so.$(ABI),--version-script=$<,--no-undefined \

@@ -55,7 +55,7 @@ $(UNIT_TESTS): WRAP = -Wl,-u,__wrap_malloc $(WRAPPED:%=-Wl,--wrap=%)
 
 $(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
 	mkdir -p $(@D)
-	$(LINK) $(WRAP) $^ $(LIBS) -lcmocka -o $@
+	$(LINK) -fno-lto $(WRAP) $^ $(LIBS) -lcmocka -o $@
 
 # Without CFLAGS: these run before a sanitizer has started.
 $(PRELOADS): $(BUILD)/%.so: %.c $(BUILD)/flags

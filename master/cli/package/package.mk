@@ -43,10 +43,12 @@ install-command: $(BUILD)/fyke $(BUILD)/commands.man
 	$(FILL_IN) $(PACKAGE)/fyke.1.in | sed -e '/@COMMANDS@/{r $(BUILD)/commands.man' -e 'd}' | \
 	    $(PUT) /dev/stdin "$(MANUAL)"
 
+# An archive's LTO code would tie its users to this version of gcc.
 install-library: $(CORE) $(REDIS) $(SHARED)
 	$(PUT) -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*.h
 	$(PUT) -t "$(DESTDIR)$(LIBDIR)" $^
 	set -e; for name in fyke fyke-redis; do \
+	    objcopy -R '.gnu.lto_*' -R '.gnu.debuglto_*' "$(DESTDIR)$(LIBDIR)/lib$$name.a"; \
 	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
 	    ln -sf lib$$name.so.$(ABI) "$(DESTDIR)$(LIBDIR)/lib$$name.so"; \
 	    printf '%s\n' "libdir=$(LIBDIR)" "includedir=$(INCLUDEDIR)" "version=$(VERSION)" | \
