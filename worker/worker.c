@@ -19,6 +19,7 @@
 
 /* A new connection looks idle while its first request is on the way: it gets this long to send. */
 #define FIRST_REQUEST_GRACE FK_MS(250)
+#define WARM_UP FK_MS(250)
 #define DRAIN_TICK FK_MS(10)
 #define SHED_PATIENCE FK_SECONDS(10)
 #define MEMORY_TICK FK_SECONDS(1)
@@ -143,8 +144,21 @@ static void start(void *arg)
         worker->error = config->on_start(worker->loop, config->arg);
 }
 
+/* So that a successor has reached its backend when it takes over. One that is down must not stop
+ * it. */
+static void warm_up(const struct worker *worker)
+{
+    const fk__worker_config *config = worker->config;
+    fk_time deadline = fk_clock_now() + WARM_UP;
+
+    while (config->check_health && config->check_health(config->arg) && fk_clock_now() < deadline)
+        fk_loop_turn(worker->loop, deadline - fk_clock_now());
+}
+
 static int serve(struct worker *worker, int queue)
 {
+    warm_up(worker);
+
     int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
                               worker->config->listener_count);
     if (err == 0)

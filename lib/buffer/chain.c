@@ -17,7 +17,7 @@ struct fk_chain_part {
 
 enum {
     MIN_SHARED = 1024, /* below this, a copy costs less than one more segment in a send */
-    MIN_ROOM = 512 - sizeof(fk_block) - sizeof(fk_chain_part),
+    MIN_ROOM = 128 - sizeof(fk_block) - sizeof(fk_chain_part),
     MAX_ROOM = 32 * 1024 - sizeof(fk_block) - sizeof(fk_chain_part),
 };
 

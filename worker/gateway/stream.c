@@ -203,6 +203,7 @@ static void review(void *arg)
         open_if_ready(stream);
     } else if (fk_loop_now(loop_of(stream)) >= stream->next_heartbeat) {
         feed_send(ctx, stream->id, FK_LIT(":\n\n"), false);
+        fk_flush(ctx); /* or thousands that are due together would each hold a buffer */
         await_heartbeat(stream, ctx);
     }
 }

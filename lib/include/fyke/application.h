@@ -61,7 +61,7 @@ typedef struct {
     /*
      * In a serving worker, a few times a second and for /healthz. Returns NULL if requests can be
      * served, or a few words on why not, which the admin listener shows to anyone. It must not
-     * block.
+     * block. A new worker waits up to 250 ms for NULL before it takes connections.
      */
     const char *(*check_health)(void *arg);
 } fk_server;
