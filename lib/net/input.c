@@ -49,7 +49,7 @@ static ssize_t read_once(fk_ctx *head, size_t size)
     return received;
 }
 
-/* Returns the last outcome. A read that does not fill its buffer has emptied the socket. */
+/* Returns as receive() does. A read that does not fill its buffer has emptied the socket. */
 static ssize_t read_batch(fk_ctx *head)
 {
     fk__receive_size *size = &fk__socket_of(head)->receive_size;
@@ -67,7 +67,7 @@ static ssize_t read_batch(fk_ctx *head)
         fk__receive_size_record(size, guess);
     } while (++reads < MAX_READS && !head->channel->pauses && !head->channel->closing);
     fk__receive_size_record(size, total);
-    return received;
+    return total > 0 && received == -EAGAIN ? (ssize_t)total : received;
 }
 
 /* Closing with unread input would reset the connection, and the last output with it. */
@@ -83,7 +83,8 @@ static ssize_t deliver(fk_ctx *head, fk__socket *socket)
 {
     socket->reading = true;
     ssize_t outcome = fk__socket_is_rationed(head) ? sip(head, SPARE_SIZE) : read_batch(head);
-    fk_fire_read_complete(head);
+    if (outcome != -EAGAIN)
+        fk_fire_read_complete(head);
     socket->reading = false;
     fk__socket_flush(head);
     return outcome;
