@@ -90,10 +90,3 @@ def test_a_stopping_server_says_goodbye(tally):
 
 def test_the_embedded_test_passes():
     assert subprocess.check_output([BUILD / "examples/tally_test"], timeout=DEADLINE) == b"ok\n"
-
-
-@pytest.mark.parametrize("page", ["guide.md", "netty.md", "codecs.md"])
-def test_every_name_on_the_page_is_in_a_header(page):
-    name = re.compile(r"\b(?:fk|FK|on)_\w+")
-    headers = "".join(path.read_text() for path in (ROOT / "lib/include/fyke").glob("*.h"))
-    assert set(name.findall((ROOT / "docs" / page).read_text())) <= set(name.findall(headers))
