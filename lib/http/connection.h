@@ -35,6 +35,7 @@ struct http_connection {
     bool owes_continue : 1; /* to the newest request, when its turn comes */
     bool mid_response : 1;  /* the oldest request's response has begun, and awaits chunks */
     bool sending : 1;       /* a message is being written, and another must not get into it */
+    bool decoding : 1;      /* and so about to see to the deadline */
     bool abandoned : 1;     /* the application has closed, so no more answers will come */
     bool paused : 1;        /* for the answers to earlier requests */
     bool starved : 1;       /* paused for memory, until the deadline */

@@ -86,12 +86,20 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     struct http_connection *conn = fk_state(ctx);
     bool head_had_begun = conn->phase == HTTP_IN_HEAD;
     size_t strides_before = strides(conn);
+    uint32_t oldest = conn->oldest;
+
+    conn->decoding = true;
     size_t used = fk__http_read(ctx, conn, in);
+    conn->decoding = false;
 
     if (conn->draining && conn->phase == HTTP_BETWEEN_REQUESTS && used == in.len)
         http_stop_reading(conn);
     settle(ctx, conn);
-    if (strides_before ? strides(conn) != strides_before : used > 0 || !head_had_begun)
+
+    /* With another request at hand, the next call sets the deadline. */
+    bool goes_on = used > 0 && used < in.len && conn->phase == HTTP_BETWEEN_REQUESTS;
+    bool has_moved = strides_before ? strides(conn) != strides_before : used > 0 || !head_had_begun;
+    if (!goes_on && (has_moved || conn->oldest != oldest))
         restart_deadline(ctx, conn);
     return (ssize_t)used;
 }
@@ -110,7 +118,7 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
         return;
     }
     settle(ctx, conn);
-    if (conn->oldest != oldest)
+    if (conn->oldest != oldest && !conn->decoding)
         restart_deadline(ctx, conn);
 }
 

@@ -1,5 +1,6 @@
 /* Reading a socket: a bounded batch for each readiness, so that no peer starves the others. */
 #include "lib/buffer/block.h"
+#include "lib/net/replies.h"
 #include "lib/net/socket.h"
 
 #include <errno.h>
@@ -81,12 +82,18 @@ static ssize_t discard(const fk_ctx *head, fk__socket *socket)
 
 static ssize_t deliver(fk_ctx *head, fk__socket *socket)
 {
+    bool is_rationed = fk__socket_is_rationed(head);
+    fk__replies replies;
+
+    fk__replies_open(&replies, head,
+                     is_rationed ? 0 : fk__socket_high_water(fk__socket_options(head)));
     socket->reading = true;
-    ssize_t outcome = fk__socket_is_rationed(head) ? sip(head, SPARE_SIZE) : read_batch(head);
+    ssize_t outcome = is_rationed ? sip(head, SPARE_SIZE) : read_batch(head);
     if (outcome != -EAGAIN)
         fk_fire_read_complete(head);
     socket->reading = false;
     fk__socket_flush(head);
+    fk__replies_close(&replies);
     return outcome;
 }
 

@@ -1,4 +1,5 @@
 /* Writing a socket: water marks, waiting for room, and the end of the output. */
+#include "lib/net/replies.h"
 #include "lib/net/socket.h"
 #include "lib/pipeline/completion.h"
 
@@ -89,7 +90,13 @@ void fk__socket_write(fk_ctx *head, fk_msg msg)
     if (head->channel->closing || is_too_late(head, socket, msg))
         return;
 
-    int err = enqueue(socket, fk__socket_options(head), msg);
+    fk__replies *replies = socket->output ? NULL : fk__replies_of(head);
+    if (replies && fk__replies_add(replies, msg))
+        return;
+
+    int err = replies ? fk__replies_queue(replies, &socket->output) : 0;
+    if (!err)
+        err = enqueue(socket, fk__socket_options(head), msg);
     if (err) {
         fk_fail(head, err);
         return;
@@ -135,7 +142,10 @@ void fk__socket_send(fk_ctx *head)
         return;
 
     uint64_t sent;
-    int err = fk__outbound_send(&socket->output, socket->watch.fd, head->channel, &sent);
+    fk__replies *replies = fk__replies_of(head);
+    int err = replies && replies->len > 0
+                  ? fk__replies_send(replies, socket->watch.fd, &socket->output, &sent)
+                  : fk__outbound_send(&socket->output, socket->watch.fd, head->channel, &sent);
     if (fk__socket_is_metered(head))
         fk_counter_add(fk__socket_adoption(head)->sent, sent);
     if (err) {

@@ -1,6 +1,7 @@
 /* The socket stage as a handler, and its life from adoption to the close of its descriptor. */
 #include "lib/net/socket.h"
 
+#include "lib/net/replies.h"
 #include "lib/pipeline/migration.h"
 
 #include <errno.h>
@@ -209,7 +210,8 @@ size_t fk_queued_output(const fk_ctx *ctx)
 {
     bool is_socket = fk__transport_of(ctx->channel) == &transport;
     const fk__outbound *output = is_socket ? fk__socket_of(fk__head_of(ctx))->output : NULL;
-    size_t size = output ? output->bytes.len : 0;
+    const fk__replies *replies = fk__replies_of(fk__head_of(ctx));
+    size_t size = output ? output->bytes.len : replies ? replies->len : 0;
 
     for (fk_ctx *each = fk__head_of(ctx); each; each = fk__after(each))
         if (each->handler->held_output && !each->removed)
