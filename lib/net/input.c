@@ -67,8 +67,10 @@ static ssize_t read_batch(fk_ctx *head)
         fk__socket_of(head)->said_all = false; /* more may wait behind a full buffer */
         fk__receive_size_record(size, guess);
     } while (++reads < MAX_READS && !head->channel->pauses && !head->channel->closing);
+    if (total == 0)
+        return received;
     fk__receive_size_record(size, total);
-    return total > 0 && received == -EAGAIN ? (ssize_t)total : received;
+    return received == -EAGAIN ? (ssize_t)total : received;
 }
 
 /* Closing with unread input would reset the connection, and the last output with it. */

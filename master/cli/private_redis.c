@@ -80,7 +80,7 @@ static bool is_ready(void *arg)
 
 /*
  * flock waits for the Redis of a master that was killed, which may still be writing. Each write is
- * on disk before it is acknowledged.
+ * on disk before it is acknowledged. Redis keeps scripts from all administration but the two below.
  */
 /* clang-format off */
 static const char *const command[] = {
@@ -92,6 +92,7 @@ static const char *const command[] = {
     "--appendonly", "yes",
     "--appendfsync", "always",
     "--save", "",
+    "--user", "default", "on", "nopass", "~*", "&*", "+@all", "-migrate", "-swapdb",
     "--loglevel", "warning",
     NULL,
 };

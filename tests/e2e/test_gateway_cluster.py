@@ -422,8 +422,8 @@ def test_stream_moves_to_another_node_when_its_own_dies(start_gateway, new_clust
     seed.stop()
     wait_until(lambda: survivor.call("PUBSUB", "NUMSUB", "news")[1], "the stream to move")
     assert client.call("PUBLISH", "news", "after") == 1
-    while stream.next() != "message,news,after":
-        continue
+    between = list(iter(stream.next, "message,news,after"))
+    assert between and all(event.startswith("error,news,") for event in between)
 
 
 def test_blocking_command_and_stream_outlive_a_reload(gateway, cluster):

@@ -1,6 +1,7 @@
 """The Redis that `fyke serve` runs for itself when it is given none."""
 
 import os
+import re
 import signal
 import stat
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import children, free_port, is_running, wait_until
-from support.gateway import TOKEN, GatewayClient
+from support.gateway import TOKEN, GatewayClient, error_of
 
 
 @pytest.fixture
@@ -42,6 +43,13 @@ def test_it_has_no_tcp_socket_and_its_folder_is_private(start, data):
     assert tcp_sockets_of(server.pid)
     assert not tcp_sockets_of(redis_of(server))
     assert stat.S_IMODE(data.stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize("words", ["SWAPDB 0 1", "MIGRATE 127.0.0.1 0 absent 0 1"])
+def test_script_cannot_do_what_the_gateway_refuses(start, words):
+    command = ["EVAL", "return redis.call(unpack(ARGV))", 0, *words.split()]
+    error = error_of(GatewayClient(start()).post("/", command), 400)
+    assert re.search("can't run|no permissions", error)
 
 
 def test_it_ends_when_fyke_ends(start):

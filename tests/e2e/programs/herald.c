@@ -89,7 +89,7 @@ static void herald_read(fk_ctx *ctx, fk_msg msg)
     } else if (fk_equal(verb, FK_LIT("pid"))) {
         say_number(ctx, (size_t)getpid());
     } else if (fk_equal(verb, FK_LIT("used"))) {
-        say_number(ctx, fk__pool_in_use(fk__loop_pool(fk_loop_of(ctx))));
+        fk_set_deadline(ctx, 0);
     } else {
         use_export(ctx, verb, word);
     }
@@ -114,12 +114,19 @@ static int herald_save(fk_ctx *ctx, fk_buf *state)
     return ((const fk_bytes *)fk_state(ctx))->len ? -ENOTSUP : 0;
 }
 
+/* Not during the read, whose buffer's size varies. */
+static void say_used(fk_ctx *ctx)
+{
+    say_number(ctx, fk__pool_in_use(fk__loop_pool(fk_loop_of(ctx))));
+}
+
 static const fk_handler herald = {
     .name = "herald",
     .state_size = sizeof(fk_bytes),
     .on_read = herald_read,
     .on_error = herald_error,
     .on_removed = herald_removed,
+    .on_deadline = say_used,
     .on_save = herald_save,
 };
 
