@@ -33,8 +33,9 @@ sanitize: packages
 	$(MAKE) test BUILD=$(BUILD)/asan CFLAGS='-O1 -g -Werror $(SANITIZERS)' SHARED= \
 	    MARKS='$(MARKS) and not plain'
 
+# It warns of fences, which fyke uses between processes only.
 races: packages
-	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread' UNIT='$(THREADED)'
+	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread -Wno-tsan' UNIT='$(THREADED)'
 
 # Only as GNU C does gcc save the counts before an exec. A process that is killed, or that runs as
 # another user, saves none.

@@ -15,26 +15,23 @@ static bool add_name(struct interest *interest, fk_buf *names, fk_bytes encoded,
     return decoded && (!problem || refuse(why, 400, "%s", problem));
 }
 
-/* The path's first segment, and in `*rest` what follows its slash. */
-static fk_bytes first_segment(fk_bytes path, fk_bytes *rest)
+static bool is_under(fk_bytes path, fk_bytes folder)
 {
-    fk_bytes segment;
+    bool ends_there =
+        path.len == folder.len || (path.len > folder.len && path.ptr[folder.len] == '/');
 
-    *rest = path;
-    fk_split(rest, '/', &segment);
-    fk_split(rest, '/', &segment);
-    return segment;
+    return ends_there && fk_equal_nocase(fk_slice(path, 0, folder.len), folder);
 }
 
 bool interest_read(struct interest *interest, fk_buf *names, const fk_http_request *request,
                    struct refusal *why)
 {
-    fk_bytes name;
+    fk_bytes name = fk_skip(request->path, 1);
     fk_bytes query = request->query;
     struct url_parameter parameter;
 
-    interest->by_pattern =
-        fk_equal_nocase(first_segment(request->path, &name), FK_LIT("psubscribe"));
+    fk_split(&name, '/', &(fk_bytes){ 0 });
+    interest->by_pattern = is_under(request->path, FK_LIT("/psubscribe"));
     interest->dialect = request->method.ptr[0] == 'P' ? DIALECT_SDK : DIALECT_BROWSER;
     if (name.len && !add_name(interest, names, name, why))
         return false;
@@ -50,9 +47,6 @@ bool interest_read(struct interest *interest, fk_buf *names, const fk_http_reque
 
 bool interest_is_declared(const fk_http_request *request)
 {
-    fk_bytes rest;
-    fk_bytes segment = first_segment(request->path, &rest);
-
-    return fk_equal_nocase(segment, FK_LIT("subscribe")) ||
-           fk_equal_nocase(segment, FK_LIT("psubscribe"));
+    return is_under(request->path, FK_LIT("/subscribe")) ||
+           is_under(request->path, FK_LIT("/psubscribe"));
 }
