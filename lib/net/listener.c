@@ -6,7 +6,21 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { MAX_ACCEPTS = 16 };
+enum { MAX_ACCEPTS = 16, SINGLE_TURNS = 7 };
+
+/*
+ * An accept that finds nobody costs a socket, made and thrown away. So after a batch of one, a few
+ * turns take one connection each and do not look for another.
+ */
+struct listening {
+    fk_watch watch;
+    int single_turns;
+};
+
+static fk_watch *watch_of(const fk_ctx *head)
+{
+    return &((struct listening *)fk__state(head))->watch;
+}
 
 static int refuse_to_keep(void *copy)
 {
@@ -18,7 +32,7 @@ const fk_type fk_accepted_type = { "accepted", sizeof(fk_accepted), refuse_to_ke
 
 static void watch_unless_paused(fk_ctx *head)
 {
-    int err = fk_watch_set(fk_loop_of(head), fk_state(head), fk_is_paused(head) ? 0 : FK_READABLE);
+    int err = fk_watch_set(fk_loop_of(head), watch_of(head), fk_is_paused(head) ? 0 : FK_READABLE);
 
     if (err) {
         fk_log(FK_LOG_ERROR, "cannot watch a listener: %s", strerror(-err));
@@ -37,7 +51,7 @@ static bool will_recur(int error)
 /* Returns whether to go on. Any other error is that of one connection, which is gone. */
 static bool accept_one(fk_ctx *head)
 {
-    const fk_watch *watch = fk_state(head);
+    const fk_watch *watch = watch_of(head);
     int fd = -1;
     fk_accepted accepted = { .fd = &fd, .peer.len = sizeof accepted.peer.local };
 
@@ -58,18 +72,24 @@ static bool accept_one(fk_ctx *head)
 static void on_ready(void *arg, unsigned events)
 {
     fk_ctx *head = arg;
+    struct listening *listening = fk_state(head);
+    int limit = listening->single_turns > 0 ? 1 : MAX_ACCEPTS;
+    int count = 0;
 
     (void)events;
-    for (int count = 0; count < MAX_ACCEPTS && fk_is_open(head) && !fk_is_paused(head); count++)
-        if (!accept_one(head))
-            break;
+    while (count < limit && fk_is_open(head) && !fk_is_paused(head) && accept_one(head))
+        count++;
+    if (limit == 1)
+        listening->single_turns--;
+    else if (count == 1)
+        listening->single_turns = SINGLE_TURNS;
     fk_fire_read_complete(head);
     watch_unless_paused(head);
 }
 
 static void on_removed(fk_ctx *head)
 {
-    fk_watch *watch = fk_state(head);
+    fk_watch *watch = watch_of(head);
 
     fk_watch_set(fk_loop_of(head), watch, 0);
     fk__listener_close(watch->fd);
@@ -77,13 +97,13 @@ static void on_removed(fk_ctx *head)
 
 static int descriptor(const fk_ctx *head)
 {
-    return ((const fk_watch *)fk__state(head))->fd;
+    return watch_of(head)->fd;
 }
 
 static const fk__transport transport = {
     .handler = {
         .name = "listener",
-        .state_size = sizeof(fk_watch),
+        .state_size = sizeof(struct listening),
         FK__UNHANDLED,
         .on_removed = on_removed,
         .on_close = fk_abort,
@@ -104,7 +124,7 @@ int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage a
     }
 
     fk_ctx *head = &channel->head;
-    *(fk_watch *)fk_state(head) = (fk_watch){ .ready = on_ready, .arg = head, .fd = fd };
+    *watch_of(head) = (fk_watch){ .ready = on_ready, .arg = head, .fd = fd };
     err = fk__channel_add(channel, filters);
     if (!err)
         err = fk__channel_add(channel, FK_PIPELINE(acceptor));

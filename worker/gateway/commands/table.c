@@ -17,6 +17,9 @@ enum {
 
 struct table {
     struct hsearch_data by_name;
+    const struct command
+        *last; /* that was found, and has no subcommands: clients repeat themselves */
+    size_t last_len;
     struct command commands[];
 };
 
@@ -183,11 +186,16 @@ const struct command *table_find(struct table *table, const struct frame *frame)
 {
     char name[COMMAND_NAME_SIZE];
 
+    if (table->last && fk_equal_nocase(frame->name, fk_view(table->last->name, table->last_len)))
+        return table->last;
     if (!copy_in_lower_case(name, sizeof name, frame->name) || strchr(name, '|'))
         return NULL;
     const struct command *command = find(table, name);
-    if (!command || !command->has_subcommands)
+    if (!command || !command->has_subcommands) {
+        table->last = command;
+        table->last_len = frame->name.len;
         return command;
+    }
 
     fk_bytes args = frame->args;
     size_t len = frame->name.len;

@@ -56,7 +56,7 @@ void frame_end_command(fk_buf *out, size_t start, size_t count)
     insert_header(out, start, '*', count);
 }
 
-struct frame frame_open(fk_bytes command)
+__attribute__((flatten)) struct frame frame_open(fk_bytes command)
 {
     size_t count = (size_t)fk_resp_next(&command).number;
     fk_bytes name = frame_next(&command);

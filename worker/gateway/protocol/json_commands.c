@@ -149,7 +149,7 @@ static const char *unfit_kind(char first)
 }
 
 /* Most arguments are strings that need no decoding, so their size is known beforehand. */
-static bool take_plain_string(struct reader *reader)
+__attribute__((flatten)) static bool take_plain_string(struct reader *reader)
 {
     if (next_byte(reader) != '"')
         return false;

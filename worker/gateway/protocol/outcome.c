@@ -87,7 +87,7 @@ static void put_json_error(fk_buf *out, fk_bytes text)
     fk_buf_put(out, FK_LIT("}"));
 }
 
-void outcome_put_reply(fk_buf *out, enum format format, fk_bytes reply)
+__attribute__((flatten)) void outcome_put_reply(fk_buf *out, enum format format, fk_bytes reply)
 {
     if (format == FORMAT_RESP) {
         fk_buf_put(out, reply);
