@@ -164,6 +164,15 @@ def test_stopping_gives_a_whole_pipeline_one_grace(start_gateway, redis):
     assert gateway.wait() == 0
 
 
+def test_reload_answers_it_although_redis_is_frozen(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--drain-timeout", "5s")
+    client = GatewayClient(gateway)
+    begin(client, redis, ["BLPOP", "list", 0])
+    redis.freeze()
+    gateway.reload()
+    assert "no longer blocks" in error_of(client.connection.response(), 503)
+
+
 @pytest.mark.parametrize("rule, number", [("-@admin", signal.SIGHUP), ("-client", signal.SIGTERM)])
 def test_what_redis_will_not_unblock_is_still_answered(start_gateway, redis, rule, number):
     """The SDK would send the INCR again if the connection were dropped."""

@@ -34,9 +34,10 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
 
     upstream->url = options.url = url;
     options.memo = &gateway->memos[index];
+    /* A wait may take two graces, and on a reload half of the drain can pass before they begin. */
     upstream->links = (struct link_pool){ .backend = &upstream->backend,
                                           .limit = gateway->max_blocking,
-                                          .grace = gateway->drain_timeout / 3 };
+                                          .grace = gateway->drain_timeout / 5 };
     hub_init(&upstream->hub, &upstream->backend, MIN(MAX_BACKLOG, gateway->worker_memory / 4));
 
     int err = backend_open(&upstream->backend, loop, &options);
