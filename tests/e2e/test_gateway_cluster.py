@@ -33,6 +33,14 @@ def cluster(shared_cluster):
     return shared_cluster
 
 
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """A master with all the slots, and one with none. Tests must leave them so."""
+    with RedisCluster(tmp_path_factory.mktemp("pair"), ["--cluster-node-timeout", 8000]) as cluster:
+        cluster.start(masters=1).add_master()
+        yield cluster
+
+
 @pytest.fixture
 def new_cluster(cleanup, tmp_path_factory):
     def new_cluster(*options, **shape):
@@ -168,6 +176,31 @@ def test_scan_that_could_miss_keys_is_ended(client, cluster):
     assert "has changed" in error_of(client.post("/", ["SCAN", cursor]), 400)
 
 
+@pytest.mark.parametrize("command", [["DBSIZE"], ["KEYS", "*"], ["SCAN", 0], ["FLUSHALL"]])
+def test_key_on_its_way_to_a_new_master_is_not_missed_in_silence(start_gateway, pair, command):
+    old, new = pair.masters
+    client = GatewayClient(start_gateway(old.url))
+    client.call("SET", "k", "v")
+    pair.begin_move(slot_of("k"), old, new)
+    pair.move_key("k", old, new)
+    assert "slots are moving" in error_of(client.post("/", command), 503)
+    pair.finish_move(slot_of("k"), old, new)
+    assert client.call("KEYS", "*") == ["k"]
+    pair.move_slot(slot_of("k"), new, old)
+
+
+def test_last_page_of_a_scan_notices_a_slot_that_has_left(start_gateway, pair):
+    old, new = pair.masters
+    client = GatewayClient(start_gateway(old.url))
+    fill(client)
+    cursor, page = client.call("SCAN", 0, "COUNT", 1)
+    slot = slot_of(next(key for key in KEYS if key not in page))
+    pair.move_slot(slot, old, new)
+    response = client.post("/", ["SCAN", cursor, "COUNT", 1000])
+    pair.move_slot(slot, new, old)
+    assert re.search("slots are moving|has changed", response.json()["error"])
+
+
 def test_nothing_answers_for_one_node(client):
     for command in (["INFO"], ["PUBSUB", "CHANNELS"], ["MEMORY", "STATS"], ["LASTSAVE"]):
         assert "refused on a cluster" in error_of(client.post("/", command), 400)
@@ -287,6 +320,9 @@ def test_user_who_may_not_see_the_slots_is_told(start_gateway, cluster):
     seed.call("ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-cluster")
     client = GatewayClient(start_gateway(f"redis://blind:secret@{seed.address}"))
     assert "+cluster|slots" in error_of(client.get("/dbsize"), 503)
+    for node in cluster.masters:
+        node.call("ACL", "SETUSER", "blind", "on", ">secret", "+@all", "-cluster", "+cluster|slots")
+    assert "+cluster|nodes" in error_of(client.get("/dbsize"), 503)
 
 
 def test_stock_clients_work(run_cases, start_gateway, cluster):  # noqa: F811
@@ -339,13 +375,13 @@ def test_node_that_joins_is_covered_and_its_link_closes_when_it_leaves(start_gat
     new = cluster.add_master()
     cluster.move_slot(slot_of(KEYS[0]), old, new)
     assert client.call("DBSIZE") == len(KEYS)
-    assert new.call("CLIENT", "LIST").count(b"cmd=dbsize") == 1
+    assert new.call("CLIENT", "LIST").count(b"cmd=cluster|nodes") == 1
 
     cluster.move_slot(slot_of(KEYS[0]), new, old)
 
     def link_is_closed():
         assert client.call("DBSIZE") == len(KEYS)
-        return not re.search(rb"cmd=(dbsize|cluster\|slots)", new.call("CLIENT", "LIST"))
+        return not re.search(rb"cmd=(dbsize|cluster\|(slots|nodes))", new.call("CLIENT", "LIST"))
 
     wait_until(link_is_closed, "the link to close")
 

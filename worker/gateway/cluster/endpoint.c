@@ -61,19 +61,6 @@ bool endpoint_url(char url[NODE_URL_SIZE], const char *from, fk_bytes host, int6
     return true;
 }
 
-/* A slot or a port, or -1. */
-static int read_number(fk_bytes digits)
-{
-    int number = 0;
-
-    for (size_t i = 0; i < digits.len; i++) {
-        if (!isdigit((unsigned char)digits.ptr[i]) || number > UINT16_MAX)
-            return -1;
-        number = 10 * number + (digits.ptr[i] - '0');
-    }
-    return digits.len ? number : -1;
-}
-
 /* "SLOT HOST:PORT", where an IPv6 address has no brackets. */
 static bool read_target(fk_bytes text, const char *from, int *slot, char url[NODE_URL_SIZE])
 {
@@ -83,9 +70,9 @@ static bool read_target(fk_bytes text, const char *from, int *slot, char url[NOD
         return false;
 
     fk_bytes host = fk_slice(text, 0, (size_t)(colon - text.ptr));
-    *slot = read_number(digits);
+    *slot = slot_read_number(digits);
     return *slot >= 0 && *slot < SLOT_COUNT &&
-           endpoint_url(url, from, host, read_number(fk_skip(text, host.len + 1)));
+           endpoint_url(url, from, host, slot_read_number(fk_skip(text, host.len + 1)));
 }
 
 enum redirect endpoint_redirect(fk_bytes reply, const char *from, int *slot,

@@ -16,6 +16,7 @@ struct part {
     fk_bytes command;
     fk_bytes key;   /* unless empty, `command` lacks this last argument, given in RESP */
     size_t members; /* unless 0, `command` is a client's MULTI ... EXEC, of this many in all */
+    uint64_t share; /* that the reply must confirm, if `command` is SHARE_QUESTION */
     bool runs_code;
 
     int err;        /* as cluster_explain() knows them */

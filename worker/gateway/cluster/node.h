@@ -27,6 +27,7 @@ struct node {
     bool is_silent; /* a call has timed out, and nothing has come since */
 
     /* For the topology. */
+    uint64_t share; /* of a master, by the last map */
     bool is_listed;
     bool is_master;
     bool is_asked;

@@ -24,6 +24,7 @@ struct plan plan_command(struct table *table, fk_bytes command)
     plan.reach = entry->reach;
     plan.merge = entry->merge;
     plan.runs_code = entry->runs_code;
+    plan.covers_all_keys = entry->covers_all_keys;
     plan.slot = slot_of_command(entry, &frame);
     if (plan.reach == REACH_EACH_KEY && share_slot(frame.args, plan.slot))
         plan.reach = REACH_FIRST_KEY;

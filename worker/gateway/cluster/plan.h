@@ -14,6 +14,7 @@ struct plan {
     size_t members;      /* of a transaction, with MULTI and EXEC; or 0 */
     const char *refusal; /* the reply for REACH_REFUSED */
     bool runs_code;
+    bool covers_all_keys;
 };
 
 struct plan plan_command(struct table *table, fk_bytes command);

@@ -1,5 +1,7 @@
 #include "worker/gateway/cluster/slot.h"
 
+#include <ctype.h>
+
 uint16_t slot_checksum(uint16_t crc, fk_bytes bytes)
 {
     /* The polynomial is x^16 + x^12 + x^5 + 1, and these shifts divide by it a byte at a time. */
@@ -18,6 +20,18 @@ int slot_of_key(fk_bytes key)
     bool has_tag = fk_split(&rest, '{', &tag) && fk_split(&rest, '}', &tag) && tag.len > 0;
 
     return slot_checksum(0, has_tag ? tag : key) % SLOT_COUNT;
+}
+
+int slot_read_number(fk_bytes digits)
+{
+    int number = 0;
+
+    for (size_t i = 0; i < digits.len; i++) {
+        if (!isdigit((unsigned char)digits.ptr[i]) || number > UINT16_MAX)
+            return -1;
+        number = 10 * number + (digits.ptr[i] - '0');
+    }
+    return digits.len ? number : -1;
 }
 
 static void skip_words(fk_bytes *args, int count)

@@ -12,6 +12,9 @@ uint16_t slot_checksum(uint16_t crc, fk_bytes bytes);
 
 int slot_of_key(fk_bytes key);
 
+/* A number in decimal that is short enough for a slot or a port, or -1. */
+int slot_read_number(fk_bytes digits);
+
 /* The slot of the first key, or NO_SLOT. Redis itself checks that any others share it. */
 int slot_of_command(const struct command *command, const struct frame *frame);
 

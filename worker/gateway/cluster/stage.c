@@ -1,8 +1,10 @@
 #include "worker/gateway/cluster/stage.h"
 
 #include "worker/gateway/cluster/merge.h"
+#include "worker/gateway/cluster/share.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 static void count_done(void *arg)
 {
@@ -12,10 +14,10 @@ static void count_done(void *arg)
         fk_task_queue(stage->topology->owner.loop, stage->on_done);
 }
 
-static bool make_room(struct stage *stage, size_t parts)
+static bool make_room(struct stage *stage, size_t parts, size_t errands)
 {
     stage->parts = fk_alloc(parts * sizeof *stage->parts);
-    stage->errands = fk_alloc((parts < SLOT_COUNT ? parts : SLOT_COUNT) * sizeof *stage->errands);
+    stage->errands = fk_alloc(errands * sizeof *stage->errands);
     if (!stage->parts || !stage->errands || stage->rewritten.failed)
         stage->err = -ENOBUFS;
     return !stage->err;
@@ -90,7 +92,7 @@ static void send_by_slot(struct stage *stage)
                           name.ptr);
         }
     }
-    if (!make_room(stage, parts))
+    if (!make_room(stage, parts, MIN(parts, SLOT_COUNT)))
         return;
 
     fk_bytes heads = fk_buf_bytes(&stage->rewritten);
@@ -107,15 +109,24 @@ static void send_by_slot(struct stage *stage)
         errand_start(&stage->errands[i], NULL);
 }
 
+static void send_part(struct stage *stage, struct node *node, struct part part)
+{
+    struct errand *errand = add_errand(stage, NO_SLOT);
+
+    add_part(stage, errand, part);
+    errand_start(errand, node);
+}
+
+/* Any questions about shares are the second half of the parts. */
 static void send_to(struct stage *stage, struct node *const *nodes, size_t count, fk_bytes command)
 {
-    if (!make_room(stage, count))
+    if (!make_room(stage, 2 * count, 2 * count))
         return;
-    for (size_t i = 0; i < count; i++) {
-        struct errand *errand = add_errand(stage, NO_SLOT);
-        add_part(stage, errand, (struct part){ .command = command });
-        errand_start(errand, nodes[i]);
-    }
+    for (size_t i = 0; i < count; i++)
+        send_part(stage, nodes[i], (struct part){ .command = command });
+    for (size_t i = 0; i < count && stage->plans->covers_all_keys; i++)
+        send_part(stage, nodes[i],
+                  (struct part){ .command = SHARE_QUESTION, .share = nodes[i]->share });
 }
 
 static void send_to_masters(struct stage *stage)
@@ -215,6 +226,19 @@ static void report(const struct plan *plan, int err, fk_bytes reply, fk_redis_fr
     done(arg, err, reply);
 }
 
+static int check_shares(const struct stage *stage)
+{
+    int err = 0;
+
+    for (size_t i = stage->part_count / 2; i < stage->part_count && !err; i++) {
+        const struct part *part = &stage->parts[i];
+        err = part->err ? -EINPROGRESS : share_check(part->share, part->reply);
+    }
+    if (err == -ESTALE)
+        topology_doubt(stage->topology);
+    return err;
+}
+
 static void report_parts(const struct stage *stage, const struct plan *plan,
                          const struct part *parts, fk_redis_frame_fn *done, void *arg)
 {
@@ -228,11 +252,14 @@ static void report_parts(const struct stage *stage, const struct plan *plan,
     if (plan->reach == REACH_EACH_KEY)
         err = merge_parts(&merged, plan->merge, parts, plan->part_count);
     else if (plan->reach == REACH_EACH_MASTER)
-        err = merge_parts(&merged, plan->merge, parts, stage->part_count);
+        err = merge_parts(&merged, plan->merge, parts,
+                          stage->part_count / (plan->covers_all_keys ? 2 : 1));
     else if (!err)
         scan_put_reply(stage->scan, parts->reply, &merged);
     if (merged.failed)
         err = -ENOMEM;
+    if (!err && plan->covers_all_keys && fk_buf_bytes(&merged).ptr[0] != '-')
+        err = check_shares(stage);
     done(arg, err, err ? FK_LIT("") : fk_buf_bytes(&merged));
     fk_buf_clear(&merged);
 }

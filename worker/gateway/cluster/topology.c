@@ -1,6 +1,7 @@
 #include "worker/gateway/cluster/topology.h"
 
 #include "worker/gateway/cluster/endpoint.h"
+#include "worker/gateway/cluster/share.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -80,12 +81,15 @@ static void list_masters(struct topology *topology)
     topology->fingerprint = 0;
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
         struct node *node = topology->by_slot[slot];
-        if (!node || node == previous)
+        if (!node)
             continue;
-        previous = node;
         if (!node->is_master)
             topology->masters[topology->master_count++] = node;
+        node->share = share_add(node->is_master ? node->share : 0, slot);
         node->is_master = true;
+        if (node == previous)
+            continue;
+        previous = node;
 
         const char *credentials_end = strrchr(node->url, '@');
         fk_bytes address =

@@ -39,6 +39,8 @@ static const struct {
 static const char *const code_runners[] = { "eval",  "eval_ro",  "evalsha", "evalsha_ro",
                                             "fcall", "fcall_ro", NULL };
 
+static const char *const sweeping[] = { "scan", "keys", "dbsize", "flushdb", "flushall", NULL };
+
 /* They have no key, and every node of a cluster does the same for them. */
 static const char *const placeless[] = { "ping",           "echo",
                                          "time",           "publish",
@@ -183,6 +185,7 @@ void rules_classify(struct command *command, fk_bytes flags, fk_option_list allo
     command->for_readers =
         (has_flag(flags, "readonly") && !is_listed(revealing, name)) || is_listed(harmless, name);
     command->runs_code = is_listed(code_runners, name);
+    command->covers_all_keys = is_listed(sweeping, name);
     command->caching = caching_of(command, flags);
     choose_reach(command);
     command->script = SCRIPT_NONE;

@@ -50,7 +50,8 @@ struct command {
     struct key_place key;
     enum reach reach;
     enum merge merge;
-    bool runs_code;   /* a script or a function, whose reply can look like anything */
+    bool runs_code; /* a script or a function, whose reply can look like anything */
+    bool covers_all_keys;
     bool for_readers; /* a read-only token may send it */
     bool has_subcommands;
 };
