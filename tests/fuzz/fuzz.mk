@@ -40,9 +40,15 @@ LLHTTP         ?= $(BUILD)/llhttp
 LLHTTP_INCLUDE := -isystem $(LLHTTP)/usr/share/include/llhttp
 LLHTTP_OBJECTS := $(patsubst %,$(BUILD)/obj/llhttp/%.o,api http llhttp)
 LLHTTP_USERS   := $(BUILD)/obj/tests/fuzz/http/witness.o $(BUILD)/tidied/tests/fuzz/http/witness.c
+UNPACK_LLHTTP  := .ci/packages --unpack node-llhttp $(LLHTTP)
 
 $(LLHTTP)/usr: | packages
-	.ci/packages --unpack node-llhttp $(LLHTTP)
+ifeq ($(AUTO_INSTALL),no)
+	printf '\n%s\n\n    %s\n\n' "llhttp is missing. Run this, then try again:" "$(UNPACK_LLHTTP)" >&2
+	exit 1
+else
+	$(UNPACK_LLHTTP)
+endif
 
 $(LLHTTP_OBJECTS): $(BUILD)/obj/llhttp/%.o: | $(LLHTTP)/usr
 	mkdir -p $(@D)
