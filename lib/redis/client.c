@@ -9,6 +9,9 @@
 
 #define DEFAULT_TIMEOUT FK_SECONDS(5)
 
+/* The least that Redis's proto-max-bulk-len can be. It hangs up on a value that is longer. */
+enum { SAFE_SIZE = 1024 * 1024 };
+
 struct fk_redis {
     fk_loop *loop;
     fk_redis_options options;
@@ -17,6 +20,7 @@ struct fk_redis {
     fk_timer expiry; /* pending while there are calls, and due no later than the first of them */
     unsigned holds;  /* the user's, and one for each function that is running callbacks */
     bool closed;
+    bool fenced; /* by a PING behind a large call, which is yet to be answered */
     fk__link_events events;
     fk__link link;
 };
@@ -52,17 +56,25 @@ static void expire(void *arg)
     release(redis);
 }
 
-/* At the end of the turn, so that all of its calls share one write. */
+/*
+ * At the end of the turn, so that all of its calls share one write. A large call has the link to
+ * itself until a PING shows that the link has survived it, so no other call is lost with it.
+ */
 static void send_waiting(void *arg)
 {
     fk_redis *redis = arg;
+    fk__calls *calls = &redis->calls;
 
-    while (redis->calls.unsent) {
+    while (calls->unsent && !redis->fenced) {
         fk_ctx *ctx = fk__connection_if_writable(redis->link.connection);
-        if (!ctx)
+        bool is_large = calls->unsent->commands.len > SAFE_SIZE;
+        if (!ctx || (is_large && calls->first != calls->unsent))
             return;
-        fk__connection_write(ctx, redis->calls.unsent->commands, redis->calls.unsent->replies);
-        fk__calls_mark_sent(&redis->calls);
+        redis->fenced = is_large;
+        fk__connection_write(ctx, calls->unsent->commands, calls->unsent->replies);
+        if (is_large)
+            fk__connection_write(ctx, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
+        fk__calls_mark_sent(calls);
     }
 }
 
@@ -87,7 +99,14 @@ static void on_up(void *arg)
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
     fk_redis *redis = arg;
-    fk__calls_answer(&redis->calls, err, reply);
+    fk__calls *calls = &redis->calls;
+
+    if (calls->unsent)
+        send_soon(redis);
+    if (calls->first == calls->unsent && calls->unwanted == 0)
+        redis->fenced = false;
+    else
+        fk__calls_answer(calls, err, reply);
 }
 
 static void on_message(void *arg, fk_bytes message)
@@ -106,6 +125,7 @@ static void on_lost(void *arg)
     while (calls->first != calls->unsent)
         fk__calls_fail_first(calls, -ECONNRESET);
     calls->unwanted = 0;
+    redis->fenced = false;
     if (calls->first)
         fk__link_hurry(&redis->link);
     release(redis);

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support import RedisClient, wait_until
-from support.gateway import GatewayClient, error_of, json_of, result_of, to_json
+from support.gateway import BusyClient, GatewayClient, error_of, json_of, result_of, to_json
 from support.processes import command_line
 
 # Longer than any test waits, so an answer that arrives at all did not wait for the timeout.
@@ -36,6 +36,15 @@ def test_user_comes_from_the_url(start_gateway, redis):
     client = GatewayClient(start_gateway(f"redis://app:secret@{redis.address}"))
     assert client.call("SET", "app:k", "v") == "OK"
     assert "NOPERM" in error_of(client.get("/set/other/v"), 400)
+
+
+def test_value_on_which_redis_hangs_up_harms_no_other_client(gateway, client, redis):
+    redis.call("CONFIG", "SET", "proto-max-bulk-len", "2mb")
+    with BusyClient(gateway):
+        for size in [2**21 + 1, 2**23] * 3:
+            assert result_of(client.post("/set/k", b"x" * 2**21)) == "OK"
+            assert client.post("/set/k", b"x" * size).status in (400, 503)
+    assert client.call("STRLEN", "k") == 2**21
 
 
 def test_host_may_be_a_name(start_gateway, redis):
