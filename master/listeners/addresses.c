@@ -28,6 +28,12 @@ bool fk__addresses_overlap(const fk_address *left, const fk_address *right)
            port_of(left) == port_of(right) && is_wildcard(left) != is_wildcard(right);
 }
 
+bool fk__addresses_clash(const fk_address *left, const fk_address *right)
+{
+    bool is_fixed = left->any.sa_family == AF_UNIX || port_of(left);
+    return (is_fixed && fk__addresses_are_same(left, right)) || fk__addresses_overlap(left, right);
+}
+
 /* A hosts file often gives ::1 to localhost where IPv6 is turned off. */
 static bool is_foreign(fk_address address)
 {

@@ -19,4 +19,7 @@ bool fk__addresses_are_same(const fk_address *left, const fk_address *right);
 /* Whether they have one port, and one of them is the wildcard that covers the other. */
 bool fk__addresses_overlap(const fk_address *left, const fk_address *right);
 
+/* Whether listening on one rules out the other. */
+bool fk__addresses_clash(const fk_address *left, const fk_address *right);
+
 #endif

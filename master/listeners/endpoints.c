@@ -33,6 +33,20 @@ static int append(fk__endpoints *endpoints, const fk__endpoint *endpoint)
     return 0;
 }
 
+/* Binding would find this too, but would blame another program, and --check binds nothing. */
+static int refuse_clash(const fk__endpoints *endpoints, const fk__endpoint *endpoint)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        const fk__endpoint *other = &endpoints->items[i];
+        if (fk__addresses_clash(&other->binding.asked, &endpoint->binding.asked)) {
+            fk_log(FK_LOG_ERROR, "cannot listen on both %s and %s", other->listener.address,
+                   endpoint->listener.address);
+            return -EADDRINUSE;
+        }
+    }
+    return 0;
+}
+
 static int add(fk__endpoints *endpoints, fk_listener listener, bool is_main)
 {
     fk__endpoint endpoint = { .listener = listener, .fd = -1 };
@@ -46,7 +60,9 @@ static int add(fk__endpoints *endpoints, fk_listener listener, bool is_main)
     int err = count < 0 ? complain(&endpoint, count) : 0;
     for (int i = 0; i < count && !err; i++) {
         fk__binding_init(&endpoint.binding, &listener, &addresses[i], is_main);
-        err = append(endpoints, &endpoint);
+        err = refuse_clash(endpoints, &endpoint);
+        if (!err)
+            err = append(endpoints, &endpoint);
     }
     return err;
 }

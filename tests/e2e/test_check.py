@@ -83,3 +83,12 @@ def test_output_that_cannot_be_written_is_a_failure(environment):
     with open("/dev/full", "w") as full:
         run = subprocess.run([BUILD / "fyke", "--version"], stdout=full, env=environment)
     assert run.returncode == 1
+
+
+@pytest.mark.parametrize(
+    "listen, admin", [("8001", "127.0.0.1:8001"), ("0.0.0.0:8001", "8001"), ("unix:a", "unix:a")]
+)
+def test_check_finds_addresses_that_exclude_each_other(launch, listen, admin):
+    run = launch("fyke", "check", "--listen", listen, "--admin", admin)
+    assert run.wait() == 1
+    assert f"cannot listen on both {listen} and {admin}" in run.log
