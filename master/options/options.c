@@ -3,6 +3,7 @@
 
 #include "master/options/config_file.h"
 #include "master/options/option_value.h"
+#include "master/options/spelling.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -155,6 +156,22 @@ int fk__options_give(fk__options *options, fk__option_entry *entry, const char *
                                  : set_value(options, entry, source, text);
 }
 
+/* What follows the name may be a secret. */
+static int refuse_flag(fk__options *options, const char *word)
+{
+    char flag[FK__PHRASE_SIZE];
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
+
+    fk__spelling spelling = { .word = flag + strspn(flag, "-") };
+    for (size_t i = 0; i < options->count; i++)
+        if (options->entries[i].row.help)
+            fk__spelling_offer(&spelling, options->entries[i].row.name);
+    if (!fk__spelling_is_close(&spelling))
+        return fk__options_refuse(options, "unknown option %s", flag);
+    return fk__options_refuse(options, "unknown option %s; the nearest is --%s", flag,
+                              spelling.nearest);
+}
+
 static int take_flag(fk__options *options, int code, const char *word)
 {
     if (code == ':')
@@ -162,8 +179,8 @@ static int take_flag(fk__options *options, int code, const char *word)
                                   options->entries[optopt - FIRST_ROW].row.name);
     if (code == '?' && optopt)
         return fk__options_refuse(options, "unknown option -%c", optopt);
-    if (code == '?') /* What follows the name may be a secret. */
-        return fk__options_refuse(options, "unknown option %.*s", (int)strcspn(word, "="), word);
+    if (code == '?')
+        return refuse_flag(options, word);
 
     fk__option_entry *entry = &options->entries[code - FIRST_ROW];
     if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)

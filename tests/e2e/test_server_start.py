@@ -52,7 +52,7 @@ def test_help_and_version(launch):
     "arguments, message",
     [
         ("serve", "--listen is required"),
-        ("--listen 0 --wrokers 2", "unknown option --wrokers"),
+        ("--listen 0 --wrokers 2", "unknown option --wrokers; the nearest is --workers"),
         ("--listen 0 --workers 0", "--workers: expected a whole number from 1 to 1024, not '0'"),
         ("--listen 70000", "--listen: expected HOST:PORT"),
         ("--listen 0 --workers 4 --memory 32M", "--memory: 4 workers need at least 64M"),
