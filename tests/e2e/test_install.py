@@ -101,6 +101,13 @@ def test_every_public_name_links_from_cxx(prefix, tmp_path):
     run(*CXX, "all.cc", *pkg_config(prefix, "--cflags", "--libs", "fyke-redis"), cwd=tmp_path)
 
 
+@pytest.mark.parametrize("macro", ["FK_PIPELINE", "FK_OPTIONS"])
+def test_cxx_is_not_offered_a_list_that_would_dangle(macro, prefix):
+    flags = pkg_config(prefix, "--cflags", "fyke")
+    source = f"#include <fyke/server.h>\n{macro}(1)"
+    assert run(*CXX, *flags, "-xc++", "-E", "-", input=source).split()[-1] == f"{macro}(1)"
+
+
 def test_the_shared_libraries_export_exactly_the_public_names(prefix):
     core = symbols.exported(prefix / "lib/libfyke.so")
     client = symbols.exported(prefix / "lib/libfyke-redis.so")

@@ -55,8 +55,10 @@ typedef struct {
     const char *(*check)(const char *text);
 } fk_option;
 
-/* A table of options. It lasts as long as its block. */
+/* A table of options. It lasts as long as its block. In C++, declare an array that ends with {}. */
+#ifndef __cplusplus
 #define FK_OPTIONS(...) ((const fk_option[]){ __VA_ARGS__, { .name = NULL } })
+#endif
 
 #ifdef __cplusplus
 }

@@ -15,8 +15,13 @@ typedef struct {
     const char *name; /* for finding it later, and unique in its pipeline; NULL is the handler's */
 } fk_stage;
 
-/* A list of stages, from the socket's side to the application's. It lasts as long as its block. */
+/*
+ * A list of stages, from the socket's side to the application's. It lasts as long as its block.
+ * C++ would end it with the statement: there, declare an array that ends with {}.
+ */
+#ifndef __cplusplus
 #define FK_PIPELINE(...) ((const fk_stage[]){ __VA_ARGS__, { .handler = NULL } })
+#endif
 
 /*
  * An initializer builds a pipeline that differs from channel to channel. Its stage calls `run`,
