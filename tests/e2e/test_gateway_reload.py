@@ -1,5 +1,6 @@
 """Event streams and blocking commands, which move with their clients on a reload."""
 
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,18 @@ def test_consumer_of_a_queue_gets_every_job_once(gateway, client, redis):
         for _ in range(5):
             reload(gateway)
     assert_counted(jobs.result())
+
+
+def test_commands_that_block_already_are_not_turned_away_by_their_new_worker(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--max-blocking", 1, workers=2)
+    waiters = [GatewayClient(gateway) for _ in range(2)]
+    for waiter in waiters:
+        waiter.connection.send(waiter.format("GET", "/blpop/list/0"))
+    wait_for_blocked(redis, 2)
+    gateway.signal(signal.SIGTTOU)
+    gateway.wait_for_workers(1)
+    redis.call("RPUSH", "list", "a", "a")
+    assert [result_of(each.connection.response()) for each in waiters] == [["list", "a"]] * 2
 
 
 def test_pipeline_goes_on_from_the_command_that_blocks(gateway, client, redis):

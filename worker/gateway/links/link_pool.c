@@ -42,7 +42,7 @@ static struct link *open_link(struct link_pool *pool, const char *url)
     return link;
 }
 
-struct link *link_borrow(struct link_pool *pool, const char *url, struct refusal *why)
+struct link *link_borrow(struct link_pool *pool, const char *url, bool again, struct refusal *why)
 {
     struct link *link;
 
@@ -50,13 +50,13 @@ struct link *link_borrow(struct link_pool *pool, const char *url, struct refusal
         if (strcmp(link->url, url) == 0)
             return wake_up(link);
 
-    if (pool->count == pool->limit && LIST_EMPTY(&pool->idle)) {
+    if (pool->count >= pool->limit && !LIST_EMPTY(&pool->idle)) {
+        close_idle(LIST_FIRST(&pool->idle));
+    } else if (pool->count >= pool->limit && !again) {
         refuse(why, 503, "this worker has %d commands blocking already; see --max-blocking",
-               pool->limit);
+               pool->count);
         return NULL;
     }
-    if (pool->count == pool->limit)
-        close_idle(LIST_FIRST(&pool->idle));
     link = open_link(pool, url);
     if (!link)
         refuse_for_memory(why);

@@ -26,8 +26,8 @@ struct link_pool {
     LIST_HEAD(, link) idle;
 };
 
-/* A link to the server at `url`, or NULL. */
-struct link *link_borrow(struct link_pool *pool, const char *url, struct refusal *why);
+/* A link to the server at `url`, or NULL. The limit spares a command that has had a link before. */
+struct link *link_borrow(struct link_pool *pool, const char *url, bool again, struct refusal *why);
 
 /* Gives back a link that is owed no reply. */
 void link_give_back(struct link *link);

@@ -127,7 +127,7 @@ static bool follow_redirect(struct wait *wait, fk_bytes reply)
     if (redirect == REDIRECT_DOWN || ++wait->redirects > MAX_REDIRECTS)
         return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -EBUSY);
 
-    release_link(wait, true);
+    release_link(wait, redirect != REDIRECT_LATER); /* a demoted master hangs up */
     wait->resumed = true;
     wait->asking = redirect == REDIRECT_ASK;
     if (redirect == REDIRECT_LATER)
@@ -259,7 +259,7 @@ static void attempt_at(struct wait *wait, const char *url)
 
     wait->resumed |= wait->suspended;
     wait->suspended = false;
-    wait->link = link_borrow(wait->pool, url, &why);
+    wait->link = link_borrow(wait->pool, url, wait->resumed, &why);
     if (!wait->link) {
         wait->done(wait->arg, &why, FK_LIT(""));
         return;
