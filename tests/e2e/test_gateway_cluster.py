@@ -446,6 +446,16 @@ def test_blocking_command_follows_its_slot(gateway, client, cluster):
     cluster.finish_move(slot_of(key), target, source)
 
 
+def test_consumer_of_a_group_follows_its_stream(gateway, client, cluster):
+    _, source, target = cluster.masters
+    key = cluster.key_on(source, "stream")
+    client.call("XGROUP", "CREATE", key, "g", "$", "MKSTREAM")
+    waiter = block(gateway, source, *f"XREADGROUP GROUP g c BLOCK 0 STREAMS {key} >".split())
+    cluster.move_slot(slot_of(key), source, target)
+    client.call("XADD", key, "1-1", "a", "b")
+    assert result_of(waiter.response()) == [[key, [["1-1", ["a", "b"]]]]]
+
+
 def test_stream_moves_to_another_node_when_its_own_dies(start_gateway, new_cluster):
     cluster = new_cluster("--cluster-require-full-coverage", "no")
     seed, survivor, _ = cluster.masters
@@ -474,6 +484,16 @@ def test_blocking_command_and_stream_outlive_a_reload(gateway, cluster):
     master.call("PUBLISH", "news", "hello")
     assert result_of(waiter.response()) == [key, "job"]
     assert stream.next() == "message,news,hello"
+
+
+def test_blocking_command_outlives_a_planned_failover(start_gateway, new_cluster):
+    cluster = new_cluster(masters=1, replicated=True)
+    (old,), (heir,) = cluster.masters, cluster.replicas
+    waiter = block(start_gateway(old.url), old, "BLPOP", "queue", 0)
+    heir.call("CLUSTER", "FAILOVER")
+    wait_until(lambda: heir.call("ROLE")[0] == b"master", "the failover")
+    heir.call("RPUSH", "queue", "job")
+    assert result_of(waiter.response()) == ["queue", "job"]
 
 
 def test_new_worker_finds_the_cluster_while_the_seed_is_dead(start_gateway, new_cluster):

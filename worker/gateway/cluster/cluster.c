@@ -119,6 +119,16 @@ int cluster_locate(struct cluster *cluster, struct table *table, fk_bytes comman
     return 0;
 }
 
+/* Its stream has migrated, or its master is now a replica. CLIENT UNBLOCK words it otherwise. */
+static bool was_unblocked_by_a_change(fk_bytes reply)
+{
+    fk_bytes code, first_word;
+
+    fk_split(&reply, ' ', &code);
+    fk_split(&reply, ' ', &first_word);
+    return fk_equal(code, FK_LIT("-UNBLOCKED")) && !fk_equal(first_word, FK_LIT("client"));
+}
+
 enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url[NODE_URL_SIZE])
 {
     struct topology *topology = &cluster->topology;
@@ -127,7 +137,7 @@ enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url
 
     if (redirect == REDIRECT_MOVED)
         topology_move(topology, slot, topology_node_at(topology, url));
-    return redirect;
+    return was_unblocked_by_a_change(reply) ? REDIRECT_LATER : redirect;
 }
 
 size_t cluster_count_masters(const struct cluster *cluster, bool live)
