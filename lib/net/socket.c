@@ -153,7 +153,10 @@ static void greet(fk__channel *channel)
 static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_bytes state)
 {
     fk__socket *socket = fk__socket_of(&channel->head);
+    const fk_socket_options *options = fk__socket_options(&channel->head);
 
+    if (options->send_buffer) /* a Unix socket does not inherit it from its listener */
+        fk__socket_apply_options(fd, AF_UNIX, options);
     socket->watch.fd = fd;
     socket->accepted = true;
     if (state.len > 0)

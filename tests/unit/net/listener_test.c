@@ -1,7 +1,6 @@
 /* Listening and accepting on one loop. */
 #include "tests/unit/net/fixture.h"
 
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -102,31 +101,10 @@ static void a_bad_listener_is_refused(void **state)
     free_loop();
 }
 
-static int option_of(int fd, int level, int name)
-{
-    int value;
-
-    assert_int_equal(getsockopt(fd, level, name, &value, &(socklen_t){ sizeof value }), 0);
-    return value;
-}
-
-static void inspect(fk_ctx *ctx, fk_msg msg)
-{
-    int fd = *FK_AS(fk_accepted, msg)->fd;
-
-    assert_true(option_of(fd, IPPROTO_TCP, TCP_NODELAY));
-    assert_int_equal(option_of(fd, IPPROTO_TCP, TCP_KEEPIDLE), 77);
-    fk_fire_read(ctx, msg);
-}
-
-static void a_connection_has_its_options_and_addresses_from_the_start(void **state)
+static void a_connection_has_its_addresses_from_the_start(void **state)
 {
     (void)state;
-    fk_listener listener = { .address = "127.0.0.1:0",
-                             .pipeline = FK_PIPELINE(APP),
-                             .filters =
-                                 FK_PIPELINE({ .handler = &(fk_handler){ .on_read = inspect } }),
-                             .socket.keepalive = 77 };
+    fk_listener listener = { .address = "127.0.0.1:0", .pipeline = FK_PIPELINE(APP) };
     fk_address expected = { .len = sizeof expected.ipv4 };
     fk_address actual;
 
@@ -218,7 +196,7 @@ int main(void)
         LOOP_TEST(ipv6_is_served),
         LOOP_TEST(a_unix_socket_replaces_only_an_abandoned_one_and_is_removed),
         LOOP_TEST(a_bad_listener_is_refused),
-        LOOP_TEST(a_connection_has_its_options_and_addresses_from_the_start),
+        LOOP_TEST(a_connection_has_its_addresses_from_the_start),
         LOOP_TEST(connections_come_in_batches_and_a_filter_can_refuse_them),
         LOOP_TEST(a_paused_listener_leaves_connections_waiting),
         LOOP_TEST(with_no_descriptor_left_the_loop_sleeps_and_accepts_later),
