@@ -6,6 +6,10 @@
 #include "lib/http/partial.h"
 #include "lib/http/saved.h"
 
+#include <fyke/chain.h>
+#include <fyke/file.h>
+#include <fyke/log.h>
+
 #include <errno.h>
 
 /* Whether the next move is the client's: no earlier request is waiting for its answer. */
@@ -104,6 +108,20 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     return (ssize_t)used;
 }
 
+/* Bare bytes would be taken for part of a response, whose framing they lack. */
+static void pass_on(fk_ctx *ctx, const struct http_connection *conn, fk_msg msg)
+{
+    bool is_bare = FK_AS(fk_bytes, msg) || FK_AS(fk_chain, msg) || FK_AS(fk_file_region, msg);
+
+    if (is_bare && http_open_count(conn) > 0) {
+        fk_log(FK_LOG_ERROR, "http: a body must be in a fk_http_response or fk_http_chunk, not %s",
+               msg.type->name);
+        fk_fail(ctx, -EINVAL);
+    } else {
+        fk_write(ctx, msg);
+    }
+}
+
 static void on_write(fk_ctx *ctx, fk_msg msg)
 {
     struct http_connection *conn = fk_state(ctx);
@@ -114,7 +132,7 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     } else if (msg.type == &fk_http_chunk_type) {
         fk__http_respond_more(ctx, conn, msg.body);
     } else {
-        fk_write(ctx, msg);
+        pass_on(ctx, conn, msg);
         return;
     }
     settle(ctx, conn);

@@ -1,6 +1,8 @@
 /* The bytes of a response, given its request. */
 #include "tests/unit/http/fixture.h"
 
+#include <errno.h>
+
 #define HEADER(name, value) (&(fk_http_header){ FK_LIT(name), FK_LIT(value) })
 #define GET_1_0(fields) "GET / HTTP/1.0\r\n" fields "\r\n"
 #define KEEP_ALIVE "Connection: keep-alive\r\n"
@@ -120,6 +122,18 @@ static void other_messages_pass_through(void **state)
     assert_output("raw");
 }
 
+static void bare_bytes_do_not_get_into_a_response(void **state)
+{
+    (void)state;
+    feed(GET("/"));
+    respond((fk_http_response){ .id = 1, .body_follows = true });
+    assert_output(OK(CHUNKED));
+    fk_write_bytes(rig.app, FK_LIT("raw"));
+    fk_embedded_advance(rig.channel, 0);
+    assert_output("");
+    assert_int_equal(fk_embedded_next_error(rig.channel), -EINVAL);
+}
+
 static void an_invalid_response_becomes_a_500_and_the_connection_goes_on(void **state)
 {
     (void)state;
@@ -163,6 +177,7 @@ int main(void)
         HTTP_TEST(a_stream_to_http_1_0_is_ended_by_the_close),
         HTTP_TEST(interim_responses_precede_the_final_one_but_not_in_http_1_0),
         HTTP_TEST(other_messages_pass_through),
+        HTTP_TEST(bare_bytes_do_not_get_into_a_response),
         HTTP_TEST(an_invalid_response_becomes_a_500_and_the_connection_goes_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
