@@ -36,7 +36,8 @@ $(TSC): tests/typescript/package.json tests/typescript/package-lock.json | packa
 	cd $(BUILD)/typescript && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund
 
 lint-shell: packages
-	shellcheck .ci/* $(call files,*.sh) $(call files,*.bash) $(call files,*.postinst)
+	shellcheck .ci/* $(call files,*.sh) $(call files,*.bash) $(call files,*.postinst) \
+	    $(call files,*.prerm)
 
 format: packages
 	clang-format -i $(SOURCES) $(HEADERS)

@@ -47,6 +47,11 @@ def test_the_packages_name_what_they_need():
     assert set(re.findall(r" (\w+/\w+) ", run("dpkg-deb", "-c", package("fyke")))) == {"root/root"}
 
 
+def test_removal_stops_the_socket_before_the_service():
+    script = run("dpkg-deb", "--info", package("fyke"), "prerm")
+    assert re.findall(r"deb-systemd-invoke stop '?fyke\.(\w+)", script) == ["socket", "service"]
+
+
 def test_the_units_commands_serve_and_reload(root, serve, environment):
     [unit] = root.glob("**/systemd/system/fyke.service")
     parser = configparser.ConfigParser(interpolation=None)
