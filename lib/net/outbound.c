@@ -135,12 +135,12 @@ static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
 }
 
 /* This and send_file() return 0 if all that they offered went, or -errno: -EAGAIN if less did. */
-static int send_bytes(fk__outbound *queue, int fd)
+static int send_bytes(fk__outbound *queue, int fd, int flags)
 {
     const struct fk__stop *file = queue->file;
     size_t len = file ? (size_t)(file->position - queue->sent) : queue->bytes.len;
 
-    ssize_t sent = send_front(fd, &queue->bytes, &len, MSG_NOSIGNAL | (file ? MSG_MORE : 0));
+    ssize_t sent = send_front(fd, &queue->bytes, &len, flags | (file ? MSG_MORE : 0));
     if (sent < 0)
         return -errno;
     fk_chain_consume(&queue->bytes, (size_t)sent);
@@ -194,7 +194,7 @@ static void pass_stops(fk__outbound *queue, fk__channel *channel)
     }
 }
 
-static int send_some(fk__outbound *queue, int fd, fk__channel *channel, uint64_t *sent)
+static int send_some(fk__outbound *queue, int fd, int flags, fk__channel *channel, uint64_t *sent)
 {
     int err = 0;
 
@@ -202,17 +202,17 @@ static int send_some(fk__outbound *queue, int fd, fk__channel *channel, uint64_t
     for (int sends = 0; !err && sends < MAX_SENDS && !is_empty(queue); sends++) {
         bool at_file = queue->file && queue->file->position == queue->sent;
         uint64_t unsent = fk__outbound_backlog(queue);
-        err = at_file ? send_file(queue, fd) : send_bytes(queue, fd);
+        err = at_file ? send_file(queue, fd) : send_bytes(queue, fd, flags);
         *sent += unsent - fk__outbound_backlog(queue);
         pass_stops(queue, channel);
     }
     return err == -EAGAIN || err == -EINTR ? 0 : err;
 }
 
-int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel, uint64_t *sent)
+int fk__outbound_send(fk__outbound **queue, int fd, int flags, fk__channel *channel, uint64_t *sent)
 {
     *sent = 0;
-    int err = *queue ? send_some(*queue, fd, channel, sent) : 0;
+    int err = *queue ? send_some(*queue, fd, flags, channel, sent) : 0;
 
     if (*queue && is_empty(*queue))
         fk__outbound_clear(queue);

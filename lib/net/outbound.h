@@ -34,8 +34,10 @@ int fk__outbound_add(fk__outbound **queue, fk_msg msg);
 /*
  * Sends until the queue is empty, the socket is full, or others have waited long enough, and tells
  * the channel of the receipts that it reaches. Stores how many bytes went, and returns 0 or -errno.
+ * `flags` are those of send().
  */
-int fk__outbound_send(fk__outbound **queue, int fd, fk__channel *channel, uint64_t *sent);
+int fk__outbound_send(fk__outbound **queue, int fd, int flags, fk__channel *channel,
+                      uint64_t *sent);
 
 void fk__outbound_clear(fk__outbound **queue);
 

@@ -120,16 +120,17 @@ static void set_blocked(fk_ctx *head, fk__socket *socket, bool blocked)
 /* With both directions ended there is nothing left to do; otherwise a close waits for the peer. */
 static void end_output(fk_ctx *head, fk__socket *socket)
 {
-    if (fk__socket_is_done_reading(head) && head->channel->closing) {
-        fk_abort(head);
-        return;
-    }
+    const fk__channel *channel = head->channel;
+    bool has_read_all = channel->closing
+                            ? fk__socket_is_done_reading(head)
+                            : socket->input_ended && !channel->pauses && !channel->waking;
+
     if (!socket->output_ended)
         shutdown(socket->watch.fd, SHUT_WR);
     socket->output_ended = true;
-    if (socket->input_ended && !head->channel->pauses && !head->channel->waking) {
+    if (has_read_all) {
         fk_abort(head);
-    } else if (head->channel->closing && !socket->lingering) {
+    } else if (channel->closing && !socket->lingering) {
         socket->lingering = true;
         fk_set_deadline(head, FK_SECONDS(1));
     }
@@ -141,11 +142,15 @@ void fk__socket_send(fk_ctx *head)
     if (socket->watch.fd < 0 || head->channel->ended)
         return;
 
+    /* The last bytes wait for the shutdown, which then takes no packet of its own. */
+    bool is_last = socket->output_ending || head->channel->closing;
+    int flags = MSG_NOSIGNAL | (is_last ? MSG_MORE : 0);
     uint64_t sent;
     fk__replies *replies = fk__replies_of(head);
-    int err = replies && replies->len > 0
-                  ? fk__replies_send(replies, socket->watch.fd, &socket->output, &sent)
-                  : fk__outbound_send(&socket->output, socket->watch.fd, head->channel, &sent);
+    int err =
+        replies && replies->len > 0
+            ? fk__replies_send(replies, socket->watch.fd, flags, &socket->output, &sent)
+            : fk__outbound_send(&socket->output, socket->watch.fd, flags, head->channel, &sent);
     if (fk__socket_is_metered(head))
         fk_counter_add(fk__socket_adoption(head)->sent, sent);
     if (err) {
@@ -156,7 +161,7 @@ void fk__socket_send(fk_ctx *head)
     bool empty = !socket->output;
     if (!empty || socket->blocked)
         set_blocked(head, socket, !empty);
-    if (empty && (socket->output_ending || head->channel->closing))
+    if (empty && is_last)
         end_output(head, socket);
     if (can_be_writable_again(head))
         fk__channel_wake(head->channel);

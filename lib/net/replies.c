@@ -54,9 +54,9 @@ int fk__replies_queue(fk__replies *replies, fk__outbound **queue)
     return queue_from(replies, 0, queue);
 }
 
-int fk__replies_send(fk__replies *replies, int fd, fk__outbound **queue, uint64_t *sent)
+int fk__replies_send(fk__replies *replies, int fd, int flags, fk__outbound **queue, uint64_t *sent)
 {
-    ssize_t taken = send(fd, replies->bytes, replies->len, MSG_NOSIGNAL);
+    ssize_t taken = send(fd, replies->bytes, replies->len, flags);
 
     *sent = taken > 0 ? (uint64_t)taken : 0;
     if (taken < 0 && errno != EAGAIN && errno != EINTR)

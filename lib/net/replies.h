@@ -31,6 +31,6 @@ bool fk__replies_add(fk__replies *replies, fk_msg msg);
 int fk__replies_queue(fk__replies *replies, fk__outbound **queue);
 
 /* Sends them, stores how many bytes went, and queues the rest. Returns 0 or -errno. */
-int fk__replies_send(fk__replies *replies, int fd, fk__outbound **queue, uint64_t *sent);
+int fk__replies_send(fk__replies *replies, int fd, int flags, fk__outbound **queue, uint64_t *sent);
 
 #endif

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support import BUILD, HttpConnection, format_request
+from support import BUILD, HttpConnection, format_request, wait_until
 from support.gateway import TOKEN, GatewayClient, json_of
 
 pytestmark = pytest.mark.plain
@@ -78,12 +78,13 @@ def test_gateway_takes_as_much_again_for_redis(traced, cost, redis, commands):
     assert cost(server, lambda: json_of(client.post("/pipeline", body))) == calls(2)
 
 
-def test_connection_for_one_request_is_closed_without_waiting_for_the_client(traced, cost):
+def test_last_response_shares_a_packet_with_a_close_that_waits_for_nothing(traced, tmp_path):
     server = traced("examples/hello")
-
-    def exchange():
-        with HttpConnection(server.address) as client:
-            assert client.request("GET", "/", None, {"Connection": "close"}).status == 200
-
-    each = cost(server, exchange)
-    assert each["close"] == 1 and "shutdown" not in each
+    trace = tmp_path / f"trace.{server.workers[0]}"
+    send_to_close = re.compile(r'^sendto\((\d+), "HTTP.*?^close\(\1\)', re.MULTILINE | re.DOTALL)
+    with HttpConnection(server.address) as client:
+        assert client.request("GET", "/", None, {"Connection": "close"}).status == 200
+        ending = wait_until(lambda: send_to_close.search(trace.read_text()), "the close")
+    send, *others = ending[0].splitlines()
+    assert "MSG_MORE" in send
+    assert {line.partition("(")[0] for line in others} - {"epoll_ctl"} == {"shutdown", "close"}
