@@ -5,7 +5,9 @@ from typing import Literal
 
 import loads
 import servers
-from measures import Broadcast, Cpu, IdleMemory, IdleSubscribers, Measure, Replacement, SelfTimed
+from measures import (
+    Broadcast, Burst, Cpu, IdleMemory, IdleSubscribers, Measure, Replacement, SelfTimed,
+)
 from servers import JAVA, PEERS, PROGRAMS
 
 
@@ -34,11 +36,12 @@ GET = loads.get(connections=256, size=100)
 PIPELINE = loads.pipeline(connections=16, commands=100, size=100)
 
 
-def new_connections(title: str, at_once: int) -> Comparison:
+def new_connections(how: str, measure: type[Cpu | Burst], at_once: int) -> Comparison:
     load = loads.hello_and_close(at_once)
-    return Comparison(title, "µs", "connection", {
-        **under(load, {"fyke": servers.HELLO, "nginx": servers.NGINX}),
-        "fyke's master alone": Cpu(servers.HELLO, load, of="master"),
+    return Comparison(f"A new connection for each request, {how}", "µs", "connection", {
+        "fyke": measure(servers.HELLO, load),
+        "nginx": measure(servers.NGINX, load),
+        "fyke's master alone": measure(servers.HELLO, load, of="master"),
     })
 
 
@@ -93,8 +96,9 @@ COMPARISONS = {
         "4 workers": Broadcast(servers.herald(workers=4), members=1_000, size=2**20),
         "1 worker": Broadcast(servers.herald(workers=1), members=1_000, size=2**20),
     }),
-    "connect": new_connections("A new connection for each request, one at a time", at_once=1),
-    "burst": new_connections("A new connection for each request, 256 at a time", at_once=256),
+    "connect": new_connections("from one client", Cpu, at_once=1),
+    "churn": new_connections("from 256 clients", Cpu, at_once=256),
+    "burst": new_connections("in bursts of 256", Burst, at_once=256),
     "respawn": Comparison("From killing the only worker to a new client's answer", "ms", "kill", {
         "fyke": Replacement(servers.HELLO),
         "nginx": Replacement(servers.NGINX),

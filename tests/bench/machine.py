@@ -1,11 +1,13 @@
 """The machine: which CPUs run what, what processes have used, and what is installed."""
 
+import contextlib
 import os
 import platform
 import re
+import signal
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from support import BUILD
@@ -28,6 +30,17 @@ def pinned(workers: int = 1) -> list[str]:
     """A prefix that keeps a command off the load's CPU, on one CPU per worker at most."""
     cpus = (CPUS[:-1] or CPUS)[:workers]
     return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
+
+
+@contextlib.contextmanager
+def stopped(pids: list[int]) -> Iterator[None]:
+    try:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        yield
+    finally:
+        for pid in reversed(pids):
+            os.kill(pid, signal.SIGCONT)
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:

@@ -14,7 +14,7 @@ from typing import Literal
 import loads
 import machine
 import servers
-from loads import Load, Traffic
+from loads import Load, LoadError, Traffic
 from servers import Program, Running
 from support import HttpConnection, RedisServer, connect, format_request, herald
 
@@ -62,6 +62,46 @@ class Cpu:
             spent = machine.cpu_seconds(pids[self.of]) - before
             cost = spent / traffic.responses / self.load.units
             return Sample(cost, machine.memory_bytes(pids[self.of]), traffic)
+
+
+@dataclass(frozen=True)
+class Burst:
+    """CPU time for connections that arrive together, each with one request.
+
+    One CPU cannot connect faster than a server accepts, so the server is stopped while they gather.
+    """
+
+    program: Program
+    load: Load
+    of: Literal["server", "master"] = "server"
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server:
+            self._sample(server, seconds=1)
+            yield lambda: self._sample(server, setting.seconds)
+
+    def _sample(self, server: Running, seconds: float) -> Sample:
+        pids = server.pids if self.of == "server" else [server.master]
+        before, end, served = machine.cpu_seconds(pids), time.monotonic() + seconds, 0
+        while time.monotonic() < end:
+            self._burst(server)
+            served += self.load.connections
+        return Sample((machine.cpu_seconds(pids) - before) / served, machine.memory_bytes(pids))
+
+    def _burst(self, server: Running) -> None:
+        with contextlib.ExitStack() as stack:
+            with machine.stopped(server.pids):
+                clients = [
+                    stack.enter_context(HttpConnection(f"127.0.0.1:{server.port}"))
+                    for _ in range(self.load.connections)
+                ]
+                for client in clients:
+                    client.send(self.load.request)
+            for client in reversed(clients):
+                response = client.response()
+                if (response.status, response.body) != (200, self.load.body) or not client.at_end():
+                    raise LoadError("a response is wrong")
 
 
 @dataclass(frozen=True)
@@ -189,4 +229,4 @@ class Broadcast:
         return sample
 
 
-Measure = Broadcast | Cpu | IdleMemory | IdleSubscribers | SelfTimed | Replacement
+Measure = Broadcast | Burst | Cpu | IdleMemory | IdleSubscribers | SelfTimed | Replacement
