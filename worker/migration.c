@@ -5,6 +5,7 @@
 #include "worker/migration.h"
 
 #include "lib/ipc/handoff.h"
+#include "lib/loop/arena.h"
 #include "lib/net/socket.h"
 #include "lib/pipeline/migration.h"
 
@@ -72,21 +73,37 @@ static int send_away(const fk__migration *migration, fk_ctx *head, fk_bytes stat
     return 0;
 }
 
+/* Output that many channels share here takes a copy for each in the next worker. */
+static size_t allowance_for(fk_loop *loop)
+{
+    return fk__pool_in_use(fk__loop_pool(loop)) + fk_loop_spare_memory(loop) / 2;
+}
+
+static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
+{
+    const fk__adoption *adoption = fk__socket_adoption(head);
+
+    if (migration->wanted == FK__EVERY_CONNECTION && !adoption->welcome)
+        return -ENOTSUP;
+    if (fk_queued_output(head) > migration->allowance)
+        return -EAGAIN;
+    return fk__channel_save(head->channel, adoption->pipeline, state);
+}
+
 /* Returns how much was saved. A shortage of any kind is waited out, as a restless handler is. */
 static size_t try_to_move(fk__migration *migration, fk_ctx *head)
 {
     fk_buf state = { 0 };
     bool all = migration->wanted == FK__EVERY_CONNECTION;
-    const fk__adoption *adoption = fk__socket_adoption(head);
-    int refusal = all && !adoption->welcome
-                      ? -ENOTSUP
-                      : fk__channel_save(head->channel, adoption->pipeline, &state);
+    size_t output = fk_queued_output(head);
+    int refusal = save(migration, head, &state);
     int err = refusal ? refusal : send_away(migration, head, fk_buf_bytes(&state));
     size_t size = fk_buf_len(&state);
     fk_buf_clear(&state);
 
     if (!err) {
         migration->wanted -= all ? 0 : 1;
+        migration->allowance -= output;
     } else if (refusal && refusal != -EAGAIN) {
         fk__socket_of(head)->staying = all;
         set_settling(head, false);
@@ -197,6 +214,7 @@ void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patie
 
     migration->wanted = count;
     migration->give_up_at = fk_time_after(now, patience);
+    migration->allowance = allowance_for(migration->intake->loop);
     migration->slot = 0;
     migration->restless = 0;
     migration->pausing = false;

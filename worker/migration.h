@@ -14,6 +14,7 @@ typedef struct {
 
     uint64_t wanted; /* how many are still to go; 0 while it rests */
     fk_time give_up_at;
+    size_t allowance;  /* how much more unsent output may go along */
     uint32_t slot;     /* where this pass has got to */
     uint64_t restless; /* how many it has found that are not quiet yet */
 

@@ -102,6 +102,25 @@ def test_a_large_message_is_in_memory_once(server, clients):
     assert {len(member.hear()) for member in members} == {size - 2}
 
 
+def test_a_reload_does_not_spend_the_memory_on_copies_of_a_shared_message(serve):
+    server = serve(HERALD, "--workers", 1, "--memory", "32M")
+    [old], size = server.workers, 3 << 20
+    members = [Client(server.connect()) for _ in range(16)]
+    assert {member.ask("join all") for member in members} == {"ok"}
+    members[0].tell(f"fill all {size}")
+    for member in members:
+        assert member.stream.recv(1) == b"x"
+    idle = Client(server.connect())
+    assert int(idle.ask("pid")) == old
+
+    assert server.reload() == "finished"
+    wait_until(lambda: int(idle.ask("pid")) != old, "the last connection to move")
+    assert int(idle.ask("used")) < 20 << 20
+    assert {len(member.hear()) for member in members} == {size - 2}
+    wait_until(lambda: not is_running(old), "the old worker to exit")
+    assert {int(member.ask("pid")) for member in members} == set(server.workers)
+
+
 def test_a_stopped_worker_holds_nobody_up_and_its_members_hear_of_the_gap(clients):
     (_, publisher), (_, healthy), (pid, stalled), _ = clients.items()
     assert healthy.ask("join all") == stalled.ask("join all") == "ok"
