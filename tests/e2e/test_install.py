@@ -161,9 +161,9 @@ def test_the_manual_has_every_command_with_its_options(prefix):
 
 def complete(prefix, *words):
     script = """. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
-        _fyke "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
+        _fyke "$1" "${@: -1}" "${@: -2:1}"; IFS=$'\\n'; echo -n "${COMPREPLY[*]}" """
     completion = prefix / "share/bash-completion/completions/fyke"
-    return run("bash", "-c", script, completion, prefix / "bin/fyke", *words).split()
+    return run("bash", "-c", script, completion, prefix / "bin/fyke", *words).splitlines()
 
 
 def test_bash_completes_commands_options_and_choices(prefix):
@@ -173,6 +173,7 @@ def test_bash_completes_commands_options_and_choices(prefix):
         assert complete(prefix, command, "--") == expected
     assert complete(prefix, "serve", "--pin-cpus", "--acc") == ["--access-log"]
     assert complete(prefix, "serve", "--log-format", "") == ["text", "json"]
+    assert complete(prefix, "serve", "--log-level", "") == ["error", "warn", "info", "debug"]
     assert complete(prefix, "serve", "--dispatch", "=", "s") == ["source-hash"]
     assert complete(prefix, "serve", "--workers", "") == []
 

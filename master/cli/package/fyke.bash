@@ -8,7 +8,7 @@ _fyke_commands() {
 # One line for each option of a command: its flag, the name of its value if any, and its text.
 _fyke_options() {
     "$1" "${2/#check/serve}" --help 2>/dev/null |
-        awk '/^  --/ { printf "\n%s ", $0 } /^    / { sub(/^ +/, ""); printf " %s", $0 }' |
+        awk '/^  --/ { printf "\n%s", $0 } /^    / { sub(/^ +/, ""); printf " %s", $0 }' |
         sed -n 's/^  --/--/p'
 }
 
