@@ -72,6 +72,7 @@ int fk__options_add(fk__options *options, const fk_option *rows)
         int places = !!row->text + !!row->list + !!row->integer + !!row->size + !!row->time +
                      !!row->choice + !!row->on;
         assert(places == 1 && "an option has exactly one place for its value");
+        (void)places; /* with NDEBUG */
         assert(!row->choice == !row->choices && "`choice` and `choices` go together");
         err = append(options, (fk__option_entry){ .row = *row });
         if (!err && row->secret)
