@@ -64,13 +64,14 @@ def assert_in_step(gateway):
         assert GatewayClient(gateway).call("ECHO", text) == text
 
 
-@pytest.mark.parametrize("target", ["/get/bait", "/blpop/bait/0", "/subscribe/bait"])
+@pytest.mark.parametrize("target", ["/get/{}", "/blpop/{}/0", "/subscribe/{}"])
 def test_broken_reply_is_a_503_and_the_next_request_has_a_new_link(start, unruly, target):
     gateway = start()
     client = GatewayClient(gateway)
-    for reply, hang_up in BROKEN:
-        unruly.misanswer("bait", reply, hang_up)
-        error_of(client.get(target), 503)
+    for number, (reply, hang_up) in enumerate(BROKEN):
+        bait = f"bait{number}"  # or the last round's UNSUBSCRIBE could take it
+        unruly.misanswer(bait, reply, hang_up)
+        error_of(client.get(target.format(bait)), 503)
         assert unruly.has_lied
         assert_in_step(gateway)
     client.call("RPUSH", "list", "a")

@@ -2,13 +2,14 @@
 
 import json
 import threading
+import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .http import Headers, HttpConnection, Response, format_request
 from .server import Server
-from .waiting import wait_until
+from .waiting import DEADLINE, wait_until
 
 TOKEN = "the-token-of-the-tests"
 
@@ -97,8 +98,9 @@ class EventStream:
         return self._events.popleft()
 
     def next(self) -> str:
+        deadline = time.monotonic() + DEADLINE
         while (event := self.raw()) == b":":
-            continue
+            assert time.monotonic() < deadline, "nothing but comments has come"
         assert event is not None, "the stream has ended"
         lines = event.decode().split("\n")
         assert b"\r" not in event and all(line.startswith("data: ") for line in lines), event
