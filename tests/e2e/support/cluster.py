@@ -72,6 +72,12 @@ class RedisCluster(contextlib.ExitStack):
                 self.move_key(key, source, target)
         for master in dict.fromkeys([target, source, *self.masters]):
             master.call("CLUSTER", "SETSLOT", slot, "NODE", self.id_of(target))
+        # A next owner that has not heard this epoch may take none higher, and so lose its slot.
+        epoch = self._epoch_of(target, seen_by=target)
+        wait_until(
+            lambda: all(self._epoch_of(target, seen_by=each) >= epoch for each in self.masters),
+            "the masters to hear of the move",
+        )
 
     def move_slot(self, slot: int, source: RedisServer, target: RedisServer) -> None:
         self.begin_move(slot, source, target)
@@ -80,6 +86,10 @@ class RedisCluster(contextlib.ExitStack):
     @property
     def _nodes(self) -> list[RedisServer]:
         return self.masters + self.replicas
+
+    def _epoch_of(self, node: RedisServer, seen_by: RedisServer) -> int:
+        rows = map(str.split, seen_by.call("CLUSTER", "NODES").decode().splitlines())
+        return {row[0]: int(row[6]) for row in rows}[self.id_of(node)]
 
     def _start_node(self) -> RedisServer:
         folder = self._folder / f"node{len(self._buses)}"
