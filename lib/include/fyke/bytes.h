@@ -65,6 +65,12 @@ static inline bool fk_equal(fk_bytes a, fk_bytes b)
     return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
 }
 
+/* Whether `bytes` has the contents of `prefix` at its start. */
+static inline bool fk_starts_with(fk_bytes bytes, fk_bytes prefix)
+{
+    return bytes.len >= prefix.len && fk_equal(fk_slice(bytes, 0, prefix.len), prefix);
+}
+
 /* Whether the contents are the same but for the case of ASCII letters, in any locale. */
 bool fk_equal_nocase(fk_bytes a, fk_bytes b);
 

@@ -15,6 +15,16 @@ static void views_compare_by_content(void **state)
     assert_false(fk_equal(FK_LIT("ab"), FK_LIT("abc")));
 }
 
+static void prefix_may_be_empty_or_whole_but_no_longer(void **state)
+{
+    (void)state;
+    assert_true(fk_starts_with(FK_LIT("abc"), FK_LIT("ab")));
+    assert_true(fk_starts_with(FK_LIT("abc"), FK_LIT("abc")));
+    assert_true(fk_starts_with((fk_bytes){ 0 }, FK_LIT("")));
+    assert_false(fk_starts_with(FK_LIT("abc"), FK_LIT("bc")));
+    assert_false(fk_starts_with(fk_view("abc", 2), FK_LIT("abc")));
+}
+
 static void only_ascii_letters_have_a_case(void **state)
 {
     (void)state;
@@ -171,6 +181,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(views_compare_by_content),
+        cmocka_unit_test(prefix_may_be_empty_or_whole_but_no_longer),
         cmocka_unit_test(only_ascii_letters_have_a_case),
         cmocka_unit_test(splitting_gives_empty_parts_and_then_the_rest),
         cmocka_unit_test(a_kept_slice_outlives_its_parent_and_frees_the_block),

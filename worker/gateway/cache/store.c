@@ -18,15 +18,10 @@ struct entry {
     size_t key_len;
 };
 
-static bool starts_with(fk_bytes text, fk_bytes prefix)
-{
-    return text.len >= prefix.len && fk_equal(fk_slice(text, 0, prefix.len), prefix);
-}
-
 bool store_covers(const struct store *store, fk_bytes key)
 {
     for (size_t i = 0; i < store->prefix_count; i++)
-        if (starts_with(key, store->prefixes[i]))
+        if (fk_starts_with(key, store->prefixes[i]))
             return true;
     return false;
 }
@@ -160,7 +155,7 @@ static fk_bytes value_in(struct store *store, fk_bytes export, const struct entr
     bool is_good =
         entry.stamp == wanted->stamp && entry.expiry > now && entry.key_len == key.len &&
         memcmp(entry.source.scope, wanted->source.scope, sizeof entry.source.scope) == 0 &&
-        starts_with(export, key) &&
+        fk_starts_with(export, key) &&
         entry.source.lease < FK_WORKER_INDEXES * store->options.redis_count &&
         store->options.directory->leases[entry.source.lease] > now;
     return is_good ? fk_skip(export, key.len) : FK_LIT("");

@@ -19,9 +19,7 @@ struct topic {
 
 static bool is_private(fk_bytes channel)
 {
-    fk_bytes prefix = FK_LIT(PRIVATE_CHANNEL);
-
-    return channel.len >= prefix.len && fk_equal(fk_slice(channel, 0, prefix.len), prefix);
+    return fk_starts_with(channel, FK_LIT(PRIVATE_CHANNEL));
 }
 
 static int compare(const void *left, const void *right)
