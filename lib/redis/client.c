@@ -20,7 +20,7 @@ struct fk_redis {
     fk_timer expiry; /* pending while there are calls, and due no later than the first of them */
     unsigned holds;  /* the user's, and one for each function that is running callbacks */
     bool closed;
-    bool fenced; /* by a PING behind a large call, which is yet to be answered */
+    bool last_was_large; /* of the calls that were sent */
     fk__link_events events;
     fk__link link;
 };
@@ -58,22 +58,21 @@ static void expire(void *arg)
 
 /*
  * At the end of the turn, so that all of its calls share one write. A large call has the link to
- * itself until a PING shows that the link has survived it, so no other call is lost with it.
+ * itself until it is answered, so that no other call is lost if Redis hangs up on it.
  */
 static void send_waiting(void *arg)
 {
     fk_redis *redis = arg;
     fk__calls *calls = &redis->calls;
 
-    while (calls->unsent && !redis->fenced) {
+    while (calls->unsent) {
         fk_ctx *ctx = fk__connection_if_writable(redis->link.connection);
         bool is_large = calls->unsent->commands.len > SAFE_SIZE;
-        if (!ctx || (is_large && calls->first != calls->unsent))
+        bool is_busy = calls->first != calls->unsent || calls->unwanted > 0;
+        if (!ctx || (is_busy && (is_large || redis->last_was_large)))
             return;
-        redis->fenced = is_large;
+        redis->last_was_large = is_large;
         fk__connection_write(ctx, calls->unsent->commands, calls->unsent->replies);
-        if (is_large)
-            fk__connection_write(ctx, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
         fk__calls_mark_sent(calls);
     }
 }
@@ -99,14 +98,10 @@ static void on_up(void *arg)
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
     fk_redis *redis = arg;
-    fk__calls *calls = &redis->calls;
 
-    if (calls->unsent)
+    if (redis->calls.unsent)
         send_soon(redis);
-    if (calls->first == calls->unsent && calls->unwanted == 0)
-        redis->fenced = false;
-    else
-        fk__calls_answer(calls, err, reply);
+    fk__calls_answer(&redis->calls, err, reply);
 }
 
 static void on_message(void *arg, fk_bytes message)
@@ -125,7 +120,6 @@ static void on_lost(void *arg)
     while (calls->first != calls->unsent)
         fk__calls_fail_first(calls, -ECONNRESET);
     calls->unwanted = 0;
-    redis->fenced = false;
     if (calls->first)
         fk__link_hurry(&redis->link);
     release(redis);

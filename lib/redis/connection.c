@@ -98,9 +98,16 @@ static void judge_handshake(fk_ctx *ctx, const connection *self, fk_bytes reply)
     }
 }
 
+/* Redis hangs up after this reply, so a command that was sent next would be lost. */
+static bool is_last_word(fk_bytes reply)
+{
+    return fk_starts_with(reply, FK_LIT("-ERR Protocol error"));
+}
+
 static void take_reply(fk_ctx *ctx, connection *self, int err, fk_bytes reply)
 {
-    self->owed--;
+    if (--self->owed == 0 && !err && is_last_word(reply))
+        drop(ctx, -ECONNRESET, "the server refused a command as too large or malformed");
     if (self->step == FK__HANDSHAKE_DONE)
         self->owner->on_reply(self->owner->arg, err, reply);
     else if (err)

@@ -62,6 +62,25 @@ static void large_binary_value_comes_back_intact(void **state)
     expect_reply("");
 }
 
+static void large_call_adds_nothing_to_an_open_transaction(void **state)
+{
+    static char value[3 << 20];
+    fk_bytes set[] = { FK_LIT("SET"), FK_LIT("k"), fk_view(value, sizeof value) };
+    fk_buf command = { 0 };
+
+    (void)state;
+    start_server_and_client();
+    call("MULTI");
+    fk_resp_put_command(&command, set, 3);
+    assert_int_equal(fk_redis_send(the.redis, record, NULL, fk_buf_bytes(&command), 1), 0);
+    fk_buf_clear(&command);
+    call("EXEC");
+
+    expect_reply("+OK\r\n");
+    expect_reply("+QUEUED\r\n");
+    expect_reply("*1\r\n+OK\r\n");
+}
+
 static void reply_too_large_for_memory_fails_only_its_call(void **state)
 {
     (void)state;
@@ -205,6 +224,7 @@ int main(void)
         SERVER_TEST(replies_come_in_the_order_of_the_calls),
         SERVER_TEST(calls_beyond_the_high_water_mark_keep_their_order),
         SERVER_TEST(large_binary_value_comes_back_intact),
+        SERVER_TEST(large_call_adds_nothing_to_an_open_transaction),
         SERVER_TEST(reply_too_large_for_memory_fails_only_its_call),
         SERVER_TEST(command_too_large_for_memory_fails_only_its_call),
         SERVER_TEST(password_and_database_are_used_on_every_connection),
