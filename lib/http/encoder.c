@@ -5,39 +5,36 @@
 #include "lib/http/status.h"
 #include "lib/http/syntax.h"
 
+enum { ROOM = 2048 };
+
+/* It stays in registers, as long as every function that gets its address is inlined. */
 struct output {
     fk_ctx *ctx;
+    char *room;
     size_t len;
-    char bytes[2048];
 };
 
-/* An initializer would zero all the bytes. */
-static void start_output(struct output *out, fk_ctx *ctx)
+static void write_output(struct output out)
 {
-    out->ctx = ctx;
-    out->len = 0;
-}
-
-static void write_output(struct output *out)
-{
-    if (out->len > 0)
-        fk_write_bytes(out->ctx, fk_view(out->bytes, out->len));
-    out->len = 0;
+    if (out.len > 0)
+        fk_write_bytes(out.ctx, fk_view(out.room, out.len));
 }
 
 /* What does not fit is written as it is, so the socket can share a large body and not copy it. */
-static void write_through(struct output *out, fk_bytes bytes)
+__attribute__((noinline)) static void write_through(struct output out, const char *ptr, size_t len,
+                                                    fk_block *owner)
 {
     write_output(out);
-    fk_write_bytes(out->ctx, bytes);
+    fk_write_bytes(out.ctx, (fk_bytes){ ptr, len, owner });
 }
 
 static inline void put(struct output *out, fk_bytes bytes)
 {
-    if (bytes.len > sizeof out->bytes - out->len) {
-        write_through(out, bytes);
+    if (bytes.len > ROOM - out->len) {
+        write_through(*out, bytes.ptr, bytes.len, bytes.owner);
+        out->len = 0;
     } else if (bytes.len > 0) {
-        memcpy(out->bytes + out->len, bytes.ptr, bytes.len);
+        memcpy(out->room + out->len, bytes.ptr, bytes.len);
         out->len += bytes.len;
     }
 }
@@ -112,11 +109,12 @@ static void put_chunk(struct output *out, fk_bytes data)
     put(out, FK_LIT("\r\n"));
 }
 
-void fk__http_encode_response(fk_ctx *ctx, const fk_http_response *response,
-                              struct http_occasion occasion)
+__attribute__((flatten)) void fk__http_encode_response(fk_ctx *ctx,
+                                                       const fk_http_response *response,
+                                                       struct http_occasion occasion)
 {
-    struct output out;
-    start_output(&out, ctx);
+    char room[ROOM];
+    struct output out = { .ctx = ctx, .room = room };
 
     put_status_line(&out, response->status ? response->status : 200);
     if (response->content_type)
@@ -135,13 +133,14 @@ void fk__http_encode_response(fk_ctx *ctx, const fk_http_response *response,
         else
             put(&out, response->body);
     }
-    write_output(&out);
+    write_output(out);
 }
 
-void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk, struct http_occasion occasion)
+__attribute__((flatten)) void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk,
+                                                    struct http_occasion occasion)
 {
-    struct output out;
-    start_output(&out, ctx);
+    char room[ROOM];
+    struct output out = { .ctx = ctx, .room = room };
 
     if (occasion.is_1_0) {
         put(&out, chunk->data);
@@ -150,12 +149,12 @@ void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk, struct http_
         if (chunk->last)
             put(&out, FK_LIT("0\r\n\r\n"));
     }
-    write_output(&out);
+    write_output(out);
 }
 
 static bool is_value(fk_bytes text)
 {
-    return http_skip_fast(HTTP_CLASS_VALUE, text, 0) == text.len;
+    return http_is_all(HTTP_CLASS_VALUE, text);
 }
 
 static bool is_own_field(fk_bytes name)

@@ -18,17 +18,12 @@ struct findings {
     bool upgrade;
 };
 
-static bool is_host(fk_bytes text)
-{
-    return http_skip(HTTP_CLASS_HOST, text, 0) == text.len;
-}
-
 static enum http_verdict note_host(struct findings *found, fk_bytes *value)
 {
     if (found->host)
         return HTTP_REPEATED_HOST;
     found->host = value;
-    return is_host(*value) ? HTTP_VALID : HTTP_BAD_HOST;
+    return http_is_all(HTTP_CLASS_HOST, *value) ? HTTP_VALID : HTTP_BAD_HOST;
 }
 
 /*

@@ -66,9 +66,19 @@ static inline size_t http_skip_fast(enum http_class class, fk_bytes in, size_t p
 #define http_skip_fast http_skip
 #endif
 
+/* With no branch for each byte, which is the fastest way for text that is short and valid. */
+static inline bool http_is_all(enum http_class class, fk_bytes text)
+{
+    unsigned common = class;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < text.len; i++)
+        common &= fk__http_classes[(unsigned char)text.ptr[i]];
+    return common;
+}
+
 static inline bool http_is_token(fk_bytes text)
 {
-    return text.len > 0 && http_skip(HTTP_CLASS_TOKEN, text, 0) == text.len;
+    return text.len > 0 && http_is_all(HTTP_CLASS_TOKEN, text);
 }
 
 /*

@@ -25,8 +25,11 @@ static void assert_scans_agree(fk_bytes in, size_t pos)
 {
     static const enum http_class classes[] = { HTTP_CLASS_TOKEN, HTTP_CLASS_TARGET,
                                                HTTP_CLASS_VALUE };
-    for (size_t i = 0; i < sizeof classes / sizeof *classes; i++)
-        assert_int_equal(http_skip_fast(classes[i], in, pos), http_skip(classes[i], in, pos));
+    for (size_t i = 0; i < sizeof classes / sizeof *classes; i++) {
+        size_t end = http_skip(classes[i], in, pos);
+        assert_int_equal(http_skip_fast(classes[i], in, pos), end);
+        assert_int_equal(http_is_all(classes[i], fk_skip(in, pos)), end == in.len);
+    }
 }
 
 static void the_scans_agree_on_every_byte_in_every_place(void **state)
