@@ -20,9 +20,12 @@
 
 VERSION := 0.1.0
 BUILD   ?= build
-CFLAGS  ?= -O2 -g $(LTO) $(HARDENING)
+CFLAGS  ?= -g $(SPEED) $(LTO) $(HARDENING)
 LDFLAGS ?= -Wl,-z,relro,-z,now
 PYTHON  ?= /usr/bin/python3
+
+# gcc's SLP vectorizer loads two fields that were just stored one by one, which stalls the CPU.
+SPEED := -O3 -fno-plt -fno-tree-slp-vectorize
 
 # The objects hold machine code too, for what is linked without LTO. Only gcc can do that.
 LTO       := $(if $(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)

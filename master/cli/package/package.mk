@@ -69,7 +69,7 @@ uninstall:
 	$(LDCONFIG)
 
 # debhelper works in $(DEB)/work and leaves the packages beside it. It has this Makefile build into
-# $(DEB)/build, with Debian's flags and none of ours.
+# $(DEB)/build, with Debian's flags and, of ours, $(SPEED) alone.
 DEB        := $(abspath $(BUILD)/deb)
 MAINTAINER ?= The fyke authors <fyke@example.org>
 
@@ -83,5 +83,6 @@ deb: packages
 	sed '/^$$/s/^/./; s/^/ /' LICENSE | tail -n +5 >> $(DEB)/work/debian/copyright
 	cd $(DEB)/work && chmod +x debian/rules && \
 	    env -u MAKEFLAGS -u MAKELEVEL -u CFLAGS -u CPPFLAGS -u LDFLAGS TREE="$(CURDIR)" \
-	    DEB_RULES_REQUIRES_ROOT=no debian/rules binary > ../log 2>&1 || { cat $(DEB)/log; exit 1; }
+	    DEB_CFLAGS_MAINT_APPEND='$(SPEED)' DEB_RULES_REQUIRES_ROOT=no \
+	    debian/rules binary > ../log 2>&1 || { cat $(DEB)/log; exit 1; }
 	cd $(DEB) && printf 'Built $(BUILD)/deb/%s\n' *.deb
