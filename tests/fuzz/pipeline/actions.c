@@ -111,6 +111,7 @@ fk_bytes next_bytes(size_t *count, char room[8])
 {
     size_t len = 1 + choose(&world.script, 8);
 
+    CHECK(len <= 8);
     for (size_t i = 0; i < len; i++)
         room[i] = (char)(*count)++;
     return fk_view(room, len);
