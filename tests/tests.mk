@@ -38,12 +38,12 @@ races: packages
 	$(MAKE) unit BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread -Wno-tsan' UNIT='$(THREADED)'
 
 # Only as GNU C does gcc save the counts before an exec. A process that is killed, or that runs as
-# another user, saves none.
+# another user, saves none. Saving them crashes when malloc fails, so that case is left out.
 coverage: COVERED = $(BUILD)/coverage
 coverage: packages
 	mkdir -p $(COVERED)/report && find $(COVERED) -name '*.gcda' -delete
 	$(MAKE) test BUILD=$(COVERED) CFLAGS='-O0 -std=gnu11 --coverage' \
-	    SHARED= MARKS='$(MARKS) and not plain'
+	    SHARED= MARKS='$(MARKS) and not plain' PYTEST_ADDOPTS='-k "not malloc-ENOMEM"'
 	gcovr $(COVERED)/obj --root . --filter '(shm|lib|worker|master)/' --print-summary \
 	    --txt $(COVERED)/report/lines.txt --html-details $(COVERED)/report/index.html
 
