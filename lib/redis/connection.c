@@ -83,12 +83,15 @@ static void advance_handshake(fk_ctx *ctx)
         ask(ctx, self);
 }
 
-static void judge_handshake(fk_ctx *ctx, const connection *self, fk_bytes reply)
+static void judge_handshake(fk_ctx *ctx, connection *self, fk_bytes reply)
 {
     char problem[FK__PROBLEM_SIZE];
     int err = fk__handshake_judge(self->step, reply, problem);
 
-    if (err == -EAGAIN) {
+    if (err && self->step == FK__HANDSHAKE_TRY_PASSWORD) {
+        self->step = FK__HANDSHAKE_AUTH;
+        ask(ctx, self);
+    } else if (err == -EAGAIN) {
         fk_set_deadline(ctx, LOADING_POLL);
         self->owner->on_loading(self->owner->arg, problem);
     } else if (err) {

@@ -9,7 +9,9 @@
 
 fk__handshake_step fk__handshake_next(fk__handshake_step step, const fk__redis_url *url)
 {
-    if (step < FK__HANDSHAKE_AUTH && (url->user.len || url->password.len))
+    if (step == FK__HANDSHAKE_START && url->user_may_be_password)
+        return FK__HANDSHAKE_TRY_PASSWORD;
+    if (step == FK__HANDSHAKE_START && (url->user.len || url->password.len))
         return FK__HANDSHAKE_AUTH;
     if (step < FK__HANDSHAKE_SELECT && url->database != 0)
         return FK__HANDSHAKE_SELECT;
@@ -22,7 +24,10 @@ void fk__handshake_ask(fk__handshake_step step, const fk__redis_url *url, fk_buf
     fk_bytes args[3];
     size_t count = 0;
 
-    if (step == FK__HANDSHAKE_AUTH) {
+    if (step == FK__HANDSHAKE_TRY_PASSWORD) {
+        args[count++] = FK_LIT("AUTH");
+        args[count++] = fk_view(url->user.bytes, url->user.len);
+    } else if (step == FK__HANDSHAKE_AUTH) {
         args[count++] = FK_LIT("AUTH");
         if (url->user.len)
             args[count++] = fk_view(url->user.bytes, url->user.len);

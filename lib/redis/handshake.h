@@ -10,6 +10,7 @@ enum { FK__PROBLEM_SIZE = 256 };
 
 typedef enum {
     FK__HANDSHAKE_START,
+    FK__HANDSHAKE_TRY_PASSWORD, /* tries the NAME of redis://NAME@host as a password */
     FK__HANDSHAKE_AUTH,
     FK__HANDSHAKE_SELECT,
     FK__HANDSHAKE_PING,

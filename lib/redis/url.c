@@ -1,4 +1,7 @@
-/* Reads a Redis URL. The functions cut up a copy of it, and return NULL or what they expected. */
+/*
+ * Reads Redis URLs, in the forms that hosting providers hand out and that other clients take. The
+ * read_ functions cut up a copy of the URL, and return NULL or what they expected to find.
+ */
 #include "lib/redis/url.h"
 
 #include <fyke/address.h>
@@ -16,6 +19,25 @@
 
 #define DIGITS "0123456789"
 #define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-._" DIGITS
+
+enum transport { TCP, TLS, UNIX };
+
+static const struct {
+    const char *prefix;
+    enum transport transport;
+} schemes[] = {
+    { "redis://", TCP },       { "valkey://", TCP },      { "rediss://", TLS },
+    { "valkeys://", TLS },     { "redis+ssl://", TLS },   { "redis+tls://", TLS },
+    { "unix:", UNIX },         { "redis+unix:", UNIX },   { "valkey+unix:", UNIX },
+    { "redis+socket:", UNIX }, { "redis-socket:", UNIX },
+};
+
+/* Options of other clients that ask for what this one always does. */
+static const char *const implied_options[] = {
+    "protocol=2",        "protocol=resp2",          "family=0",
+    "verifyPeer=FULL",   "ssl_cert_reqs=required",  "ssl_cert_reqs=CERT_REQUIRED",
+    "skip_verify=false", "ssl_check_hostname=true",
+};
 
 /* What follows the prefix, in any case, or NULL. */
 static char *after(char *text, const char *prefix)
@@ -49,19 +71,113 @@ static bool decode(fk__credential *out, const char *text)
     return len >= 0;
 }
 
-static const char *read_credentials(fk__redis_url *url, char *text)
+static const char *read_credential(fk__credential *out, const char *text)
 {
-    const char *password = cut(strchr(text, ':'));
-    if (decode(&url->user, text) && decode(&url->password, password ? password : ""))
-        return NULL;
-    return "a user and password with each % written as %25";
+    return decode(out, text) ? NULL : "a user and password with each % written as %25";
 }
 
+static const char *read_userinfo(fk__redis_url *url, char *text)
+{
+    const char *password = cut(strchr(text, ':'));
+    const char *problem = read_credential(&url->user, text);
+
+    url->user_may_be_password = !password && *text;
+    return problem || !password ? problem : read_credential(&url->password, password);
+}
+
+/* The path and the query may both name the database, which is -1 until one of them has. */
 static const char *read_database(fk__redis_url *url, const char *text)
 {
-    if (!text || !*text || read_number(&url->database, text, 0, INT_MAX))
+    int database;
+
+    if (!text || !*text)
         return NULL;
-    return "a database number, such as 0";
+    if (!read_number(&database, text, 0, INT_MAX))
+        return "a database number, such as 0";
+    if (url->database >= 0 && url->database != database)
+        return "one database, not two";
+    url->database = database;
+    return NULL;
+}
+
+static const char *read_credential_option(fk__redis_url *url, fk__credential *out, const char *text)
+{
+    url->user_may_be_password = false;
+    return out->len ? "one user and one password, not two" : read_credential(out, text);
+}
+
+/* Only a plain name before an = is shown: anything else may be part of a password. */
+static const char *refuse_option(const char *option)
+{
+    static _Thread_local char problem[128];
+    size_t len = strspn(option, NAME_BYTES);
+
+    if (option[len] != '=' || len > 40)
+        return "options that are written ?NAME=VALUE";
+    snprintf(problem, sizeof problem, "a URL without this '%.*s' option, which fyke cannot honour",
+             (int)len, option);
+    return problem;
+}
+
+static const char *read_option(fk__redis_url *url, enum transport *transport, char *option)
+{
+    const char *value;
+
+    if ((value = after(option, "db=")) || (value = after(option, "database=")))
+        return read_database(url, value);
+    if ((value = after(option, "user=")) || (value = after(option, "username=")))
+        return read_credential_option(url, &url->user, value);
+    if ((value = after(option, "pass=")) || (value = after(option, "password=")))
+        return read_credential_option(url, &url->password, value);
+    if ((value = after(option, "ssl=")) || (value = after(option, "tls="))) {
+        if (*transport == TCP && strcasecmp(value, "true") == 0)
+            *transport = TLS;
+        bool agrees = strcasecmp(value, *transport == TLS ? "true" : "false") == 0;
+        return agrees ? NULL : refuse_option(option);
+    }
+    for (size_t i = 0; i < sizeof implied_options / sizeof *implied_options; i++)
+        if (strcasecmp(option, implied_options[i]) == 0)
+            return NULL;
+    return *option ? refuse_option(option) : NULL;
+}
+
+static const char *read_query(fk__redis_url *url, enum transport *transport, char *query)
+{
+    const char *problem = NULL;
+
+    while (query && !problem)
+        problem = read_option(url, transport, strsep(&query, "&"));
+    return problem;
+}
+
+/*
+ * The @ that ends the user and password, or NULL. It is the last one, so that a password may hold
+ * any punctuation but %. An @ in a ?password= option does not count.
+ */
+static char *find_userinfo_end(char *text)
+{
+    static const char *const options[] = { "?pass=", "?password=", "?user=", "?username=",
+                                           "&pass=", "&password=", "&user=", "&username=" };
+    size_t len = strlen(text);
+
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        const char *option = strcasestr(text, options[i]);
+        if (option && (size_t)(option - text) < len)
+            len = (size_t)(option - text);
+    }
+    return memrchr(text, '@', len);
+}
+
+/* Reads the user and password if there are any, and moves `*text` past them. */
+static const char *take_userinfo(fk__redis_url *url, char **text)
+{
+    char *userinfo = *text;
+    char *rest = cut(find_userinfo_end(userinfo));
+
+    if (!rest)
+        return NULL;
+    *text = rest;
+    return read_userinfo(url, userinfo);
 }
 
 static const char *read_host_and_port(fk__redis_url *url, char *host)
@@ -89,77 +205,81 @@ static const char *read_host_and_port(fk__redis_url *url, char *host)
     return !err || is_name ? NULL : bad_host;
 }
 
-/* The last @ ends the password, which may thus hold any punctuation but %. */
-static const char *read_tcp(fk__redis_url *url, char *text)
+static void set_tls_host(fk__redis_url *url)
 {
-    char *host = cut(strrchr(text, '@'));
-    const char *problem = host ? read_credentials(url, text) : NULL;
-    if (problem)
-        return problem;
-    if (!host)
-        host = text;
-    if (strpbrk(host, "?#"))
-        return "a URL without ?options (the database goes after a slash, as in /0)";
-
-    char *path = cut(strchr(host, '/'));
-    if (path && *path && path[strlen(path) - 1] == '/')
-        path[strlen(path) - 1] = '\0';
-    problem = read_host_and_port(url, host);
-    return problem ? problem : read_database(url, path);
-}
-
-static const char *read_tls(fk__redis_url *url, char *text)
-{
-    const char *problem = read_tcp(url, text);
-    if (problem)
-        return problem;
-
     int bracketed = *url->address == '[';
     int len = (int)(strrchr(url->address, ':') - url->address) - 2 * bracketed;
+
     snprintf(url->tls_host, sizeof url->tls_host, "%.*s", len, url->address + bracketed);
-    return NULL;
 }
 
-static const char *read_path(fk__redis_url *url, char *path)
+static const char *read_tcp(fk__redis_url *url, enum transport transport, char *text)
 {
-    const char *query = cut(strstr(path, "?db="));
-    fk_address address;
+    const char *problem = take_userinfo(url, &text);
+    if (problem)
+        return problem;
 
-    const char *option = strchr(path, '?');
-    if (option && strchr(option, '='))
-        return "no ?option but db (a password is written unix://:PASSWORD@/PATH)";
-    snprintf(url->address, sizeof url->address, "unix:%s", path);
-    if (fk_address_parse(&address, url->address) < 0)
-        return "a socket path of 1 to 107 bytes";
-    return read_database(url, query ? query + strlen("db=") : NULL);
+    char *query = cut(strchr(text, '?'));
+    if (strchr(text, '#'))
+        return "a URL without a #fragment";
+    char *path = cut(strchr(text, '/'));
+    if (path && *path && path[strlen(path) - 1] == '/')
+        path[strlen(path) - 1] = '\0';
+
+    problem = read_host_and_port(url, text);
+    if (!problem)
+        problem = read_database(url, path);
+    if (!problem)
+        problem = read_query(url, &transport, query);
+    if (!problem && transport == TLS)
+        set_tls_host(url);
+    return problem;
 }
 
 static const char *read_unix(fk__redis_url *url, char *text)
 {
-    char *rest = after(text, "//");
-    if (!rest)
-        return read_path(url, text);
-    char *path = *rest == '/' ? NULL : cut(strrchr(rest, '@'));
+    char *path = after(text, "//");
+    const char *problem = path && *path != '/' ? take_userinfo(url, &path) : NULL;
+    fk_address address;
+
+    if (problem)
+        return problem;
     if (!path)
-        return read_path(url, rest);
-    const char *problem = read_credentials(url, rest);
-    return problem ? problem : read_path(url, path);
+        path = text;
+
+    /* A file's name may hold a ?, so only one that is followed by an = starts the options. */
+    char *mark = strchr(path, '?');
+    char *query = mark && strchr(mark, '=') ? cut(mark) : NULL;
+    snprintf(url->address, sizeof url->address, "unix:%s", path);
+    if (fk_address_parse(&address, url->address) < 0)
+        return "a socket path of 1 to 107 bytes";
+    return read_query(url, &(enum transport){ UNIX }, query);
+}
+
+static const char *read_url(fk__redis_url *url, char *text)
+{
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++) {
+        char *rest = after(text, schemes[i].prefix);
+        if (rest && schemes[i].transport == UNIX)
+            return read_unix(url, rest);
+        if (rest)
+            return read_tcp(url, schemes[i].transport, rest);
+    }
+    return "a URL like redis[s]://[user][:password]@host:port/db or unix:PATH";
 }
 
 const char *fk__redis_url_parse(fk__redis_url *out, const char *text)
 {
-    char copy[FK__REDIS_URL_SIZE];
+    char copy[FK_REDIS_URL_SIZE];
 
-    memset(out, 0, sizeof *out);
+    *out = (fk__redis_url){ .database = -1 };
     if (strlcpy(copy, text ? text : "redis://", sizeof copy) >= sizeof copy)
         return "a URL of at most 4095 bytes";
-    if (after(copy, "redis://"))
-        return read_tcp(out, after(copy, "redis://"));
-    if (after(copy, "unix:"))
-        return read_unix(out, after(copy, "unix:"));
-    if (after(copy, "rediss://"))
-        return read_tls(out, after(copy, "rediss://"));
-    return "a URL like redis[s]://[user][:password]@host:port/db or unix:PATH";
+
+    const char *problem = read_url(out, copy);
+    if (out->database < 0)
+        out->database = 0;
+    return problem;
 }
 
 const char *fk_redis_check_url(const char *url)
@@ -170,6 +290,51 @@ const char *fk_redis_check_url(const char *url)
 
 bool fk_redis_url_has_tls(const char *url)
 {
+    fk_redis_endpoint endpoint;
+    return fk_redis_url_endpoint(&endpoint, url) == 0 && endpoint.tls;
+}
+
+int fk_redis_url_endpoint(fk_redis_endpoint *out, const char *url)
+{
     fk__redis_url parsed;
-    return !fk__redis_url_parse(&parsed, url) && *parsed.tls_host;
+
+    if (fk__redis_url_parse(&parsed, url))
+        return -EINVAL;
+    *out = (fk_redis_endpoint){ .database = parsed.database, .tls = *parsed.tls_host };
+    strlcpy(out->address, parsed.address, sizeof out->address);
+    return 0;
+}
+
+/* Percent-encodes the bytes in `reserved`, and NUL. `out` has room for three times the length. */
+static void encode(char *out, const fk__credential *credential, const char *reserved)
+{
+    *out = '\0';
+    for (size_t i = 0; i < credential->len; i++) {
+        unsigned char byte = (unsigned char)credential->bytes[i];
+        out += sprintf(out, strchr(reserved, byte) ? "%%%02x" : "%c", byte);
+    }
+}
+
+int fk_redis_url_with_address(char out[FK_REDIS_URL_SIZE], const char *url, const char *address)
+{
+    char user[3 * FK_REDIS_URL_SIZE], password[3 * FK_REDIS_URL_SIZE];
+    char text[FK_REDIS_URL_SIZE], database[sizeof "/2147483647"] = "";
+    fk__redis_url parsed;
+
+    if (fk__redis_url_parse(&parsed, url) || address[strspn(address, NAME_BYTES "[]:")])
+        return -EINVAL;
+    encode(user, &parsed.user, "%:?&");
+    encode(password, &parsed.password, "%?&");
+    if (parsed.database)
+        snprintf(database, sizeof database, "/%d", parsed.database);
+
+    bool has_userinfo = *user || *password;
+    int len =
+        snprintf(text, sizeof text, "%s://%s%s%s%s%s%s", *parsed.tls_host ? "rediss" : "redis",
+                 user, has_userinfo && !parsed.user_may_be_password ? ":" : "", password,
+                 has_userinfo ? "@" : "", address, database);
+    if (len >= FK_REDIS_URL_SIZE || fk_redis_check_url(text))
+        return -EINVAL;
+    memcpy(out, text, (size_t)len + 1);
+    return 0;
 }

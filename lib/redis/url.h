@@ -2,14 +2,11 @@
 #ifndef LIB_REDIS_URL_H
 #define LIB_REDIS_URL_H
 
-#include <fyke/bytes.h>
-
-/* Large enough for the signed tokens that some providers use as passwords. */
-enum { FK__REDIS_URL_SIZE = 4096 };
+#include <fyke/redis.h>
 
 /* Percent-decoded, so any byte may occur. */
 typedef struct {
-    char bytes[FK__REDIS_URL_SIZE];
+    char bytes[FK_REDIS_URL_SIZE];
     size_t len;
 } fk__credential;
 
@@ -19,6 +16,7 @@ typedef struct {
     int database;
     fk__credential user;
     fk__credential password;
+    bool user_may_be_password; /* redis://NAME@host, which clients read in both ways */
 } fk__redis_url;
 
 /* Returns what fk_redis_check_url() returns. */

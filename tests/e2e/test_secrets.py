@@ -123,7 +123,7 @@ def test_an_undone_reload_has_the_former_secrets_without_their_files(serve, tmp_
         (["redis://:hush@db"], "unexpected argument '@db'"),
         (["--redis-file", "redis://ann:hush@db"], "No such file"),
         (["--listen", "redis://:hush@db"], "--listen: expected"),
-        (["--redis", "unix:redis.sock?password=hush"], "no ?option but db"),
+        (["--redis", "unix:redis.sock?secret=hush"], "'secret' option"),
     ],
 )
 def test_a_secret_in_the_wrong_place_is_not_repeated(refused, arguments, message):

@@ -53,6 +53,26 @@ const char *fk_redis_check_url(const char *url);
 /* Whether the URL can be used and asks for TLS. */
 bool fk_redis_url_has_tls(const char *url);
 
+/* Where a URL leads. It holds no credentials, so it is safe to log. */
+typedef struct {
+    char address[272]; /* HOST:PORT or unix:PATH, as fk_connect() reads it */
+    int database;
+    bool tls;
+} fk_redis_endpoint;
+
+/* Returns 0, or -EINVAL if the URL cannot be used. */
+int fk_redis_url_endpoint(fk_redis_endpoint *out, const char *url);
+
+/* The longest URL, with its NUL. Some providers use signed tokens as passwords. */
+enum { FK_REDIS_URL_SIZE = 4096 };
+
+/*
+ * Writes the URL of another server, at HOST:PORT, with the credentials, database and TLS of `url`:
+ * a node that a cluster has named, say. `out` may be `url`. Returns 0, or -EINVAL with `out` as it
+ * was.
+ */
+int fk_redis_url_with_address(char out[FK_REDIS_URL_SIZE], const char *url, const char *address);
+
 /* Makes a client, which starts to connect. `options` is copied. Returns 0, -EINVAL or -ENOMEM. */
 int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options);
 

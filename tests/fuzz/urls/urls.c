@@ -67,11 +67,11 @@ static void check_tcp_round_trip(const fk__redis_url *url)
     fk_buf text = { 0 };
 
     fk_buf_printf(&text, "%s://", *url->tls_host ? "rediss" : "redis");
-    put_escaped(&text, bytes_of(&url->user), "%:");
+    put_escaped(&text, bytes_of(&url->user), "%:?&");
     fk_buf_put(&text, FK_LIT(":"));
-    put_escaped(&text, bytes_of(&url->password), "%");
+    put_escaped(&text, bytes_of(&url->password), "%?&");
     fk_buf_printf(&text, "@%s/%d%c", url->address, url->database, '\0');
-    if (fk_buf_len(&text) <= FK__REDIS_URL_SIZE) {
+    if (fk_buf_len(&text) <= FK_REDIS_URL_SIZE) {
         CHECK(!fk__redis_url_parse(&again, text.start) && again.database == url->database);
         CHECK_SAME(fk_text(again.address), fk_text(url->address));
         CHECK_SAME(fk_text(again.tls_host), fk_text(url->tls_host));
@@ -80,17 +80,19 @@ static void check_tcp_round_trip(const fk__redis_url *url)
     fk_buf_clear(&text);
 }
 
-/* The gateway reads a URL for itself, to make those of a cluster's other nodes. */
+/* The URLs of a cluster's other nodes differ only in their address. Escapes may triple one. */
 static void check_node_url(const char *text, const fk__redis_url *url)
 {
     char made[NODE_URL_SIZE];
     fk__redis_url node;
 
     if (!endpoint_url(made, text, FK_LIT("node.test"), 7000)) {
-        CHECK(strlen(text) > NODE_URL_SIZE - 32);
+        CHECK(3 * strlen(text) > NODE_URL_SIZE - 32);
         return;
     }
     CHECK(!fk__redis_url_parse(&node, made) && !*node.tls_host == !*url->tls_host);
+    CHECK(node.database == url->database);
+    CHECK(node.user_may_be_password == url->user_may_be_password);
     CHECK_SAME(fk_text(node.address), FK_LIT("node.test:7000"));
     check_credentials(&node, bytes_of(&url->user), bytes_of(&url->password));
 }
@@ -103,7 +105,7 @@ static void check_redis_url(const char *text)
     if (fk__redis_url_parse(&url, text))
         return;
     int err = fk_address_parse(&address, url.address);
-    bool is_unix = strncasecmp(text, "unix:", strlen("unix:")) == 0;
+    bool is_unix = strncmp(url.address, "unix:", strlen("unix:")) == 0;
     CHECK((err == 0 || err == -EAGAIN) && url.database >= 0);
     CHECK(is_unix == (err == 0 && address.any.sa_family == AF_UNIX));
     if (!is_unix)
@@ -129,6 +131,6 @@ void fuzz(fk_bytes input)
     char *text = to_string(input);
     check_address(text);
     check_redis_url(text);
-    check_as_password(take(&input, FK__REDIS_URL_SIZE));
+    check_as_password(take(&input, FK_REDIS_URL_SIZE));
     free(text);
 }

@@ -86,7 +86,7 @@ static void first_key_is_found_wherever_it_is(void **state)
     table_free(table);
 }
 
-static void redirect_keeps_the_scheme_and_credentials(void **state)
+static void redirect_keeps_the_scheme_credentials_and_database(void **state)
 {
     static const char *const cases[][3] = {
         { "redis://a", "-MOVED 7 10.0.0.2:7000\r\n", "redis://10.0.0.2:7000" },
@@ -94,6 +94,8 @@ static void redirect_keeps_the_scheme_and_credentials(void **state)
         { "redis://a", "-MOVED 7 fd00::2:7000\r\n", "redis://[fd00::2]:7000" },
         { "redis://:p@[::1]:1", "-MOVED 7 :2\r\n", "redis://:p@[::1]:2" },
         { "redis://a/0", "-MOVED 7 :2\r\n", "redis://a:2" },
+        { "redis://a/2", "-MOVED 7 b:2\r\n", "redis://b:2/2" },
+        { "unix:/run/a?db=2", "-MOVED 7 b:2\r\n", "redis://b:2/2" },
         { "unix:/run/a@b", "-MOVED 7 :2\r\n", "redis://127.0.0.1:2" },
         { "unix://u:p@/run/a", "-MOVED 7 b:2\r\n", "redis://u:p@b:2" },
     };
@@ -137,7 +139,7 @@ int main(void)
         cmocka_unit_test(checksum_is_division_by_the_polynomial),
         cmocka_unit_test(only_the_first_braces_make_a_tag),
         cmocka_unit_test(first_key_is_found_wherever_it_is),
-        cmocka_unit_test(redirect_keeps_the_scheme_and_credentials),
+        cmocka_unit_test(redirect_keeps_the_scheme_credentials_and_database),
         cmocka_unit_test(other_replies_lead_nowhere),
     };
 

@@ -4,6 +4,7 @@
 
 #include <fyke/redis.h>
 
+#include <errno.h>
 #include <stdio.h>
 
 static fk__redis_url url;
@@ -32,6 +33,15 @@ static void every_form_is_read(void **state)
         { "unix:/run/a@b/100%", "unix:/run/a@b/100%", "", "", 0 },
         { "unix:///run/a@b", "unix:/run/a@b", "", "", 0 },
         { "unix://ann:pw@/run/redis?db=4", "unix:/run/redis", "ann", "pw", 4 },
+        { "valkey://:pw@host/3", "host:6379", "", "pw", 3 },
+        { "redis://host?db=2", "host:6379", "", "", 2 },
+        { "redis://host/2?database=2&", "host:6379", "", "", 2 },
+        { "redis://host:1/?password=p@ss%26&username=ann", "host:1", "ann", "p@ss&", 0 },
+        { "redis://ann@host?db=1&password=p@ss", "host:6379", "ann", "p@ss", 1 },
+        { "redis://:pw@host?family=0&protocol=2&ssl=false", "host:6379", "", "pw", 0 },
+        { "rediss://host?ssl_cert_reqs=required", "host:6379", "", "", 0 },
+        { "redis+unix:///run/redis?db=5&pass=pw", "unix:/run/redis", "", "pw", 5 },
+        { "unix:/run/why?", "unix:/run/why?", "", "", 0 },
     };
 
     (void)state;
@@ -73,7 +83,7 @@ static void assert_refused(const char *text, const char *cause)
 
 static void bad_url_is_refused_with_its_cause(void **state)
 {
-    char text[FK__REDIS_URL_SIZE + 1];
+    char text[FK_REDIS_URL_SIZE + 1];
 
     (void)state;
     assert_refused("", "a URL like");
@@ -88,7 +98,15 @@ static void bad_url_is_refused_with_its_cause(void **state)
     assert_refused("rediss://unix:6379", "not called unix");
     assert_refused("redis://host/-1", "database");
     assert_refused("redis://host/one", "database");
-    assert_refused("redis://host?db=1", "options");
+    assert_refused("redis://host/1?db=2", "one database");
+    assert_refused("redis://:a@host?password=b", "one password");
+    assert_refused("redis://host?timeout=5", "'timeout'");
+    assert_refused("redis://host?protocol=3", "'protocol'");
+    assert_refused("rediss://host?ssl_cert_reqs=none", "'ssl_cert_reqs'");
+    assert_refused("rediss://host?ssl=false", "'ssl'");
+    assert_refused("unix:/run/redis?ssl=true", "'ssl'");
+    assert_refused("rediss://host/#insecure", "#fragment");
+    assert_refused("redis://host?secret", "NAME=VALUE");
     assert_refused("redis://:100%@host", "%25");
     assert_refused("unix:", "path");
     snprintf(text, sizeof text, "unix:%0108d", 0);
@@ -105,7 +123,10 @@ static void rediss_names_the_host_to_verify(void **state)
         { "rediss://u:p@db.example:6380/1", "db.example" },
         { "REDISS://[::1]:1", "::1" },
         { "rediss://", "127.0.0.1" },
+        { "valkeys://db.example", "db.example" },
+        { "redis://db.example?ssl=True", "db.example" },
         { "redis://db.example", "" },
+        { "valkey://db.example", "" },
     };
 
     (void)state;
@@ -116,11 +137,34 @@ static void rediss_names_the_host_to_verify(void **state)
     }
 }
 
+static void another_address_keeps_the_rest(void **state)
+{
+    static const char *const cases[][2] = {
+        { "redis://a", "redis://b:1" },
+        { "valkeys://ann:pw@a:7/2", "rediss://ann:pw@b:1/2" },
+        { "redis://a?db=3&password=x%3fpass=y&ssl=true", "rediss://:x%3fpass=y@b:1/3" },
+        { "redis://name@a", "redis://name@b:1" },
+        { "redis://name:@a", "redis://name:@b:1" },
+        { "unix://:pw@/run/redis?db=4", "redis://:pw@b:1/4" },
+    };
+    char text[FK_REDIS_URL_SIZE];
+
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_int_equal(fk_redis_url_with_address(text, cases[i][0], "b:1"), 0);
+        assert_string_equal(text, cases[i][1]);
+    }
+    assert_int_equal(fk_redis_url_with_address(text, "redis://a", "x@b:1"), -EINVAL);
+    assert_int_equal(fk_redis_url_with_address(text, "redis://a", "b:1/5"), -EINVAL);
+    assert_int_equal(fk_redis_url_with_address(text, "redis://a", "b:0"), -EINVAL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rediss_names_the_host_to_verify),
         cmocka_unit_test(every_form_is_read),
+        cmocka_unit_test(another_address_keeps_the_rest),
         cmocka_unit_test(any_password_survives_percent_encoding),
         cmocka_unit_test(bad_url_is_refused_with_its_cause),
     };

@@ -2,63 +2,30 @@
 
 #include "worker/gateway/cluster/slot.h"
 
-#include <fyke/redis.h>
-
-#include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
-/* What a node's URL takes over from another. */
-struct model {
-    fk_bytes scheme;
-    fk_bytes credentials; /* with their @ */
-    fk_bytes host;
-    const char *query;
-};
-
-static struct model read_model(const char *url)
+/* The host in a URL, which lies in `*server`. A Unix socket's server is on this machine. */
+static fk_bytes host_of(const char *url, fk_redis_endpoint *server)
 {
-    const char *colon = strchr(url, ':');
-    const char *start = colon + (strncmp(colon, "://", 3) == 0 ? 3 : 1);
-    bool is_unix = strncasecmp(url, "unix:", strlen("unix:")) == 0;
-    bool is_bare_path = is_unix && (start == colon + 1 || *start == '/');
-    const char *at = is_bare_path ? NULL : strrchr(start, '@');
-    const char *host = at ? at + 1 : start;
-    fk_bytes credentials = fk_view(start, (size_t)(host - start));
+    const char *address = server->address;
 
-    if (is_unix)
-        return (struct model){ FK_LIT("redis"), credentials, FK_LIT("127.0.0.1"), "" };
-    return (struct model){
-        .scheme = fk_view(url, (size_t)(colon - url)),
-        .credentials = credentials,
-        .host = fk_view(host, *host == '[' ? strcspn(host, "]") + 1 : strcspn(host, ":/?")),
-        .query = strchrnul(host, '?'),
-    };
-}
-
-static bool is_host(fk_bytes host)
-{
-    for (size_t i = 0; i < host.len; i++)
-        if (!isalnum((unsigned char)host.ptr[i]) && !(host.ptr[i] && strchr("-._:", host.ptr[i])))
-            return false;
-    return true;
+    if (fk_redis_url_endpoint(server, url) < 0 || fk_starts_with(fk_text(address), FK_LIT("unix:")))
+        return FK_LIT("127.0.0.1");
+    return fk_view(address, (size_t)(strrchr(address, ':') - address));
 }
 
 bool endpoint_url(char url[NODE_URL_SIZE], const char *from, fk_bytes host, int64_t port)
 {
-    struct model model = read_model(from);
     bool is_ipv6 = host.len && memchr(host.ptr, ':', host.len);
-    fk_bytes shown = host.len ? host : model.host;
-    char text[NODE_URL_SIZE];
-    int len = snprintf(text, sizeof text, "%.*s://%.*s%s%.*s%s:%lld%s", (int)model.scheme.len,
-                       model.scheme.ptr, (int)model.credentials.len, model.credentials.ptr,
-                       is_ipv6 ? "[" : "", (int)shown.len, shown.ptr, is_ipv6 ? "]" : "",
-                       (long long)port, model.query);
+    fk_redis_endpoint server;
+    char address[sizeof server.address];
 
-    if (!is_host(host) || len >= NODE_URL_SIZE || fk_redis_check_url(text))
-        return false;
-    memcpy(url, text, (size_t)len + 1);
-    return true;
+    if (host.len == 0)
+        host = host_of(from, &server);
+    int len = snprintf(address, sizeof address, is_ipv6 ? "[%.*s]:%lld" : "%.*s:%lld",
+                       (int)host.len, host.ptr, (long long)port);
+    return len < (int)sizeof address && !memchr(host.ptr, '\0', host.len) &&
+           fk_redis_url_with_address(url, from, address) == 0;
 }
 
 /* "SLOT HOST:PORT", where an IPv6 address has no brackets. */

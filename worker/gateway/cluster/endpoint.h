@@ -3,14 +3,16 @@
 #define WORKER_GATEWAY_CLUSTER_ENDPOINT_H
 
 #include <fyke/bytes.h>
+#include <fyke/redis.h>
 
 #include <stdint.h>
 
-enum { NODE_URL_SIZE = 4096 };
+enum { NODE_URL_SIZE = FK_REDIS_URL_SIZE };
 
 /*
- * The URL of a node that the server at `from` has named, with the same scheme and credentials. An
- * empty host is that server's own. Returns false, with `url` unchanged, if no URL can be made.
+ * The URL of a node that the server at `from` has named, with the same scheme, credentials and
+ * database. An empty host is that server's own. Returns false, with `url` unchanged, if no URL can
+ * be made.
  */
 bool endpoint_url(char url[NODE_URL_SIZE], const char *from, fk_bytes host, int64_t port);
 
