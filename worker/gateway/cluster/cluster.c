@@ -140,6 +140,11 @@ enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url
     return was_unblocked_by_a_change(reply) ? REDIRECT_LATER : redirect;
 }
 
+const char *cluster_master_url(const struct cluster *cluster, size_t index)
+{
+    return index < cluster->topology.master_count ? cluster->topology.masters[index]->url : NULL;
+}
+
 size_t cluster_count_masters(const struct cluster *cluster, bool live)
 {
     size_t count = 0;

@@ -40,6 +40,9 @@ int cluster_locate(struct cluster *cluster, struct table *table, fk_bytes comman
                    char url[NODE_URL_SIZE]);
 enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url[NODE_URL_SIZE]);
 
+/* As backend_master_url(). */
+const char *cluster_master_url(const struct cluster *cluster, size_t index);
+
 /* How many masters are live, or how many are not. */
 size_t cluster_count_masters(const struct cluster *cluster, bool live);
 

@@ -11,6 +11,14 @@ struct call {
     size_t replies_due;
 };
 
+int node_open_link(const struct node_owner *owner, fk_redis **out, fk_redis_options options)
+{
+    options.tls = fk_redis_url_has_tls(options.url) ? owner->tls : NULL;
+    if (!options.timeout)
+        options.timeout = owner->timeout;
+    return fk_redis_open(out, owner->loop, &options);
+}
+
 struct node *node_new(struct node_owner *owner, const char *url)
 {
     size_t size = strlen(url) + 1;
@@ -76,13 +84,9 @@ static void on_reply(void *arg, int err, fk_bytes reply)
 
 static int open_link(struct node *node)
 {
-    fk_redis_options options = { .url = node->url,
-                                 .tls = node->owner->tls,
-                                 .timeout = node->owner->timeout,
-                                 .on_link = on_link,
-                                 .arg = node };
+    fk_redis_options options = { .url = node->url, .on_link = on_link, .arg = node };
 
-    return node->redis ? 0 : fk_redis_open(&node->redis, node->owner->loop, &options);
+    return node->redis ? 0 : node_open_link(node->owner, &node->redis, options);
 }
 
 int node_send(struct node *node, fk_redis_frame_fn *done, void *arg, fk_bytes commands,

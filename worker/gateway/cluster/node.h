@@ -34,6 +34,12 @@ struct node {
     char url[];
 };
 
+/*
+ * Opens every link that the gateway has to Redis, as fk_redis_open() does. It sets `tls` to suit
+ * the URL, and `timeout` if that is 0.
+ */
+int node_open_link(const struct node_owner *owner, fk_redis **out, fk_redis_options options);
+
 /* Returns NULL without memory. */
 struct node *node_new(struct node_owner *owner, const char *url);
 

@@ -172,22 +172,33 @@ static void on_link(void *arg, bool up)
     probe_later(backend);
 }
 
+int backend_open_link(const struct backend *backend, fk_redis **out, fk_redis_options options)
+{
+    return node_open_link(&backend->owner, out, options);
+}
+
+const char *backend_master_url(const struct backend *backend, size_t index)
+{
+    if (backend->cluster)
+        return cluster_master_url(backend->cluster, index);
+    return index == 0 ? backend->options.url : NULL;
+}
+
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options)
 {
-    fk_redis_options client = { .url = options->url,
-                                .tls = options->tls,
-                                .timeout = options->timeout,
-                                .on_link = on_link,
-                                .arg = backend };
+    fk_redis_options client = { .url = options->url, .on_link = on_link, .arg = backend };
     fk_buf slots = { 0 };
 
-    *backend = (struct backend){ .options = *options,
-                                 .loop = loop,
-                                 .probe = { .run = probe, .arg = backend } };
+    *backend = (struct backend){
+        .options = *options,
+        .loop = loop,
+        .owner = { .loop = loop, .tls = options->tls, .timeout = options->timeout },
+        .probe = { .run = probe, .arg = backend }
+    };
     if (memo_read(options->memo, options->url, &slots))
         open_cluster(backend, fk_buf_bytes(&slots));
     fk_buf_clear(&slots);
-    return backend->cluster ? ask(backend) : fk_redis_open(&backend->redis, loop, &client);
+    return backend->cluster ? ask(backend) : backend_open_link(backend, &backend->redis, client);
 }
 
 void backend_close(struct backend *backend)

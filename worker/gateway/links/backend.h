@@ -3,6 +3,7 @@
 #define WORKER_GATEWAY_LINKS_BACKEND_H
 
 #include "worker/gateway/cluster/cluster.h"
+#include "worker/gateway/cluster/node.h"
 #include "worker/gateway/commands/table.h"
 #include "worker/gateway/protocol/refusal.h"
 
@@ -21,6 +22,7 @@ struct backend_options {
 struct backend {
     struct backend_options options;
     fk_loop *loop;
+    struct node_owner owner;
     fk_redis *redis;         /* NULL once closed, or once a cluster has taken over */
     struct cluster *cluster; /* NULL for a single Redis */
     bool closed;
@@ -43,6 +45,18 @@ int backend_open(struct backend *backend, fk_loop *loop, const struct backend_op
 
 /* Fails the commands under way, and all later ones. */
 void backend_close(struct backend *backend);
+
+/*
+ * Opens a link of the caller's own to `options.url`, as fk_redis_open() does. The backend supplies
+ * the TLS settings, and the timeout if that is 0. Close the link with fk_redis_close().
+ */
+int backend_open_link(const struct backend *backend, fk_redis **out, fk_redis_options options);
+
+/*
+ * The URL of each master in turn, from index 0, and then NULL. A single Redis is one master, and so
+ * is a cluster until there is a table. The URL is lent until the caller returns to the loop.
+ */
+const char *backend_master_url(const struct backend *backend, size_t index);
 
 /*
  * As fk_redis_send(), for commands that are in the table, or for one MULTI ... EXEC. On a cluster,
