@@ -10,6 +10,7 @@
 # make fuzz       each fuzzer, for $(FUZZ_SECONDS) seconds
 # make soak       the long end-to-end tests, which the targets above leave out
 # make thorough   the end-to-end tests that need a scanner, a browser or make deb, likewise left out
+# make compat     the gateway's tests, on each Redis or Valkey program in $(SERVERS)
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make reference  docs/options.md and docs/fyke.conf, from the option table
 # make bench      CPU per request, beside other servers
@@ -97,10 +98,10 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
-	    $(call group,run,run test e2e soak thorough sanitize coverage) \
-	    $(call group,unit,test unit e2e soak thorough sanitize races coverage lint lint-c \
+	    $(call group,run,run test e2e soak thorough compat sanitize coverage) \
+	    $(call group,unit,test unit e2e soak thorough compat sanitize races coverage lint lint-c \
 	                       $(BUILD)/tests/%) \
-	    $(call group,e2e,test e2e soak thorough sanitize coverage $(SDK)) \
+	    $(call group,e2e,test e2e soak thorough compat sanitize coverage $(SDK)) \
 	    $(call group,thorough,thorough) \
 	    $(call group,coverage,coverage) \
 	    $(call group,deb,deb thorough) \

@@ -11,16 +11,29 @@ FIXTURES   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/e2e/programs/*.c))
 PRELOADS   := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/e2e/preload/*.c))
 SDK        := $(BUILD)/sdk/node_modules/.package-lock.json
 
+PYTEST         = $(PYTHON) -m pytest -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)'
+GATEWAY_TESTS := $(wildcard $(patsubst %,tests/e2e/test_%.py,*gateway* *redis* check hits chaos))
+
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test unit e2e soak thorough sanitize races coverage $(UNIT_LOGS)
+.PHONY: test unit e2e soak thorough compat sanitize races coverage $(UNIT_LOGS)
 
 test: unit
 soak: MARKS := soak
 thorough: MARKS := thorough
 thorough: deb
 test e2e soak thorough: all $(FIXTURES) $(PRELOADS) $(SDK)
-	$(PYTHON) -m pytest tests/e2e -q --numprocesses $$(nproc) --dist loadfile -m '$(MARKS)' $(ARGS)
+	$(PYTEST) tests/e2e $(ARGS)
+
+# The tests and fyke itself run whichever redis-server comes first in PATH.
+compat: all $(FIXTURES) $(PRELOADS) $(SDK)
+	$(if $(SERVERS),,$(error name the programs, as in SERVERS='/opt/6.2/redis-server valkey-server'))
+	mkdir -p $(BUILD)/compat
+	status=0; for server in $(SERVERS); do \
+	    $$server --version && \
+	    ln -sf "$$(realpath "$$(command -v $$server)")" $(BUILD)/compat/redis-server && \
+	    PATH="$(abspath $(BUILD)/compat):$$PATH" $(PYTEST) $(GATEWAY_TESTS) $(ARGS) || status=1; \
+	done; exit $$status
 
 unit: $(UNIT_LOGS)
 	$(if $^,,$(error no unit test matches UNIT=$(UNIT)))

@@ -3,6 +3,7 @@
 import binascii
 import contextlib
 import itertools
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,14 @@ def slot_of(key: str) -> int:
     return binascii.crc_hqx(key.encode(), 0) % SLOTS
 
 
+def _free_node_port() -> int:
+    """Redis 6 always has a node's cluster bus 10,000 ports above the node's own."""
+    while True:
+        port = free_port() - 10000
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 class RedisCluster(contextlib.ExitStack):
     """Its masters share the slots evenly. Leaving the with block ends every node."""
 
@@ -27,7 +36,7 @@ class RedisCluster(contextlib.ExitStack):
         self.replicas: list[RedisServer] = []
         self._folder = folder
         self._options = options
-        self._buses: dict[RedisServer, int] = {}
+        self._numbers = itertools.count()
 
     def start(self, masters: int = 3, replicated: bool = False) -> "RedisCluster":
         self.masters = [self._start_node() for _ in range(masters)]
@@ -92,21 +101,19 @@ class RedisCluster(contextlib.ExitStack):
         return {row[0]: int(row[6]) for row in rows}[self.id_of(node)]
 
     def _start_node(self) -> RedisServer:
-        folder = self._folder / f"node{len(self._buses)}"
+        folder = self._folder / f"node{next(self._numbers)}"
         folder.mkdir()
-        bus = free_port()
-        options: list[Argument] = ["--cluster-enabled", "yes", "--cluster-port", bus]
+        options: list[Argument] = ["--cluster-enabled", "yes"]
         options += ["--cluster-node-timeout", 2000, "--repl-diskless-sync-delay", 0]
         options += ["--cluster-allow-replica-migration", "no", *self._options]
-        node = RedisServer(folder, options)
-        self._buses[node] = bus
+        node = RedisServer(folder, options, _free_node_port())
         self.callback(node.stop)
         node.start()
         return node
 
     def _introduce(self) -> None:
         for node, other in itertools.combinations(self._nodes, 2):
-            node.call("CLUSTER", "MEET", "127.0.0.1", other.port, self._buses[other])
+            node.call("CLUSTER", "MEET", "127.0.0.1", other.port)
         ids = [self.id_of(node).encode() for node in self._nodes]
 
         def all_have_met() -> bool:

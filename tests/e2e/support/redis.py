@@ -1,5 +1,7 @@
 """A real redis-server to test against, and a client that looks at it directly."""
 
+import functools
+import re
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -11,6 +13,14 @@ from .processes import state
 from .waiting import DEADLINE, wait_until
 
 Argument = bytes | str | int
+
+
+@functools.cache
+def server_version(kind: str = "") -> tuple[int, ...]:
+    """Of the redis-server in PATH. With a kind, "redis" or "valkey", it is () for the other one."""
+    banner = subprocess.check_output(["redis-server", "--version"], text=True).lower()
+    match = re.match(rf"{kind}.* v=(\d+)\.(\d+)", banner)
+    return tuple(map(int, match.groups())) if match else ()
 
 
 class RedisError(Exception):
@@ -62,8 +72,8 @@ class RedisClient:
 class RedisServer:
     """Keeps its port across restarts. It saves nothing unless `options` say so."""
 
-    def __init__(self, folder: Path, options: Sequence[Argument] = ()) -> None:
-        self.port = free_port()
+    def __init__(self, folder: Path, options: Sequence[Argument] = (), port: int = 0) -> None:
+        self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"redis://{self.address}"
         self._folder = folder
