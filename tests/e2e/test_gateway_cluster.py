@@ -164,7 +164,7 @@ def test_scan_goes_on_through_another_gateway(client, cluster, start_gateway):
         if cursor == "0":
             break
     assert found == {key for key in KEYS if key.startswith("key:1")}
-    for bad in ("x", "", "-1", str(2**64)):
+    for bad in ("x", "", "-1", f"{2**64}0000000"):
         assert "invalid cursor" in error_of(client.post("/", ["SCAN", bad]), 400)
 
 

@@ -3,8 +3,12 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-/* The digits of a client's cursor, in these bases from the lowest. The rest is the master's. */
-enum { FINGERPRINTS = 4093, MASTERS = 1024 };
+/*
+ * A client's cursor is the master's own, followed by POSITION_DIGITS more digits that hold the
+ * master's index and the map's fingerprint. Some servers use all 64 bits, so the whole may be
+ * longer.
+ */
+enum { POSITION_DIGITS = 7, FINGERPRINTS = 9749, MASTERS = 1024 };
 
 static bool read_cursor(fk_bytes digits, uint64_t *cursor)
 {
@@ -19,14 +23,17 @@ static bool read_cursor(fk_bytes digits, uint64_t *cursor)
 bool scan_read(struct scan *scan, fk_bytes command)
 {
     struct frame frame = frame_open(command);
-    uint64_t cursor;
+    fk_bytes digits = frame_next(&frame.args);
+    size_t split = digits.len > POSITION_DIGITS ? digits.len - POSITION_DIGITS : 0;
+    uint64_t cursor = 0, position;
 
-    if (!read_cursor(frame_next(&frame.args), &cursor))
+    if ((split && !read_cursor(fk_slice(digits, 0, split), &cursor)) ||
+        !read_cursor(fk_skip(digits, split), &position))
         return false;
     *scan = (struct scan){
-        .fingerprint = (unsigned)(cursor % FINGERPRINTS),
-        .master = cursor / FINGERPRINTS % MASTERS,
-        .cursor = cursor / FINGERPRINTS / MASTERS,
+        .fingerprint = (unsigned)(position % FINGERPRINTS),
+        .master = position / FINGERPRINTS,
+        .cursor = cursor,
     };
     return true;
 }
@@ -67,6 +74,18 @@ struct node *scan_step(struct scan *scan, const struct topology *topology, fk_by
     return topology->masters[scan->master];
 }
 
+static void put_client_cursor(fk_buf *out, const struct scan *scan)
+{
+    size_t position = scan->master * FINGERPRINTS + scan->fingerprint;
+    size_t start = fk_buf_len(out);
+
+    if (scan->cursor)
+        fk_buf_printf(out, "%" PRIu64 "%0*zu", scan->cursor, POSITION_DIGITS, position);
+    else
+        fk_buf_printf(out, "%zu", scan->master == scan->master_count ? 0 : position);
+    frame_end_argument(out, start);
+}
+
 void scan_put_reply(struct scan scan, fk_bytes reply, fk_buf *out)
 {
     fk_bytes keys = reply;
@@ -76,14 +95,12 @@ void scan_put_reply(struct scan scan, fk_bytes reply, fk_buf *out)
         fk_buf_put(out, reply);
         return;
     }
-    scan.master += scan.cursor == 0;
-
-    uint64_t next = (scan.cursor * MASTERS + scan.master) * FINGERPRINTS + scan.fingerprint;
-    if (scan.master_count > MASTERS || scan.cursor >= UINT64_MAX / MASTERS / FINGERPRINTS) {
+    if (scan.master_count > MASTERS) {
         fk_buf_put(out, FK_LIT("-ERR the cluster is too large for one SCAN cursor\r\n"));
         return;
     }
+    scan.master += scan.cursor == 0;
     fk_buf_put(out, FK_LIT("*2\r\n"));
-    put_cursor(out, scan.master == scan.master_count ? 0 : next);
+    put_client_cursor(out, &scan);
     fk_buf_put(out, keys);
 }

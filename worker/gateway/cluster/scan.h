@@ -1,6 +1,6 @@
 /*
- * SCAN over one master after another. The client's cursor is a decimal number of at most 64 bits
- * that holds the whole position, so any worker on any machine can go on from it.
+ * SCAN over one master after another. The client's cursor is a decimal number that holds
+ * the whole position, so any worker on any machine can go on from it.
  */
 #ifndef WORKER_GATEWAY_CLUSTER_SCAN_H
 #define WORKER_GATEWAY_CLUSTER_SCAN_H
