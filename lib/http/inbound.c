@@ -6,12 +6,14 @@
 
 #include "lib/http/access.h"
 #include "lib/http/outbound.h"
+#include "lib/http/refusal.h"
 
-#include "lib/http/partial.h"
 #include <fyke/socket.h>
 
-void fk__http_reject(struct http_connection *conn, enum http_verdict verdict)
+void fk__http_reject(const fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
 {
+    if (conn->partial)
+        fk__http_skim_gathered(ctx, conn->partial);
     if (!http_in_body(conn))
         conn->next++; /* even a head that makes no sense has a place in the order */
     fk__http_refuse(conn, http_newest(conn), verdict);
@@ -174,8 +176,12 @@ static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk
     verdict = start_request(ctx, conn, &head, &rest, options);
     if (verdict == HTTP_INCOMPLETE)
         return put_off(ctx, conn);
+    if (verdict != HTTP_VALID)
+        return verdict;
+    if (conn->phase == HTTP_STREAMING_BODY)
+        fk__http_skim_head(ctx, conn, *in); /* the body may yet be refused */
     *in = rest;
-    return verdict;
+    return HTTP_VALID;
 }
 
 /* Some clients send an empty line after a body. That does not begin a request. */
@@ -224,20 +230,47 @@ static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connecti
     return read_head(ctx, conn, in, options);
 }
 
+/* A browser sends these, with its Origin after the part that is too long. */
+static bool is_oversized_head(enum http_verdict verdict)
+{
+    return verdict == HTTP_TARGET_TOO_LONG || verdict == HTTP_FIELDS_TOO_LARGE ||
+           verdict == HTTP_TOO_MANY_FIELDS;
+}
+
+/* `in` starts with the head. Returns how much of it is consumed. */
+static size_t reject_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes in,
+                          enum http_verdict verdict)
+{
+    size_t used = fk__http_skim_head(ctx, conn, in);
+
+    fk__http_reject(ctx, conn, verdict);
+    if (http_is_skimming(conn) && is_oversized_head(verdict)) {
+        fk_set_deadline(ctx, FK_SECONDS(HTTP_SKIM_SECONDS));
+        return used;
+    }
+    http_stop_skimming(conn);
+    return in.len;
+}
+
 size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in)
 {
     fk_http_options options = http_options(ctx);
     fk_bytes rest = in;
     enum http_verdict verdict = HTTP_VALID;
+    bool in_body = http_in_body(conn);
 
     if (conn->phase == HTTP_BETWEEN_REQUESTS)
         verdict = read_between_requests(ctx, conn, &rest, &options);
     else if (conn->phase == HTTP_IN_HEAD)
         verdict = read_head(ctx, conn, &rest, &options);
-    else if (http_in_body(conn))
+    else if (in_body)
         verdict = read_body(ctx, conn, &rest);
+    else if (http_is_skimming(conn))
+        return fk__http_skim_more(ctx, conn->partial, in);
 
+    if (verdict > HTTP_INCOMPLETE && !in_body)
+        return reject_head(ctx, conn, in, verdict);
     if (verdict > HTTP_INCOMPLETE)
-        fk__http_reject(conn, verdict);
+        fk__http_reject(ctx, conn, verdict);
     return conn->phase == HTTP_DEAF ? in.len : in.len - rest.len;
 }

@@ -12,6 +12,6 @@
 size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in);
 
 /* Refuses the request that is being read. */
-void fk__http_reject(struct http_connection *conn, enum http_verdict verdict);
+void fk__http_reject(const fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict);
 
 #endif

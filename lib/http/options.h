@@ -9,6 +9,8 @@ enum {
     HTTP_MAX_METHOD = 32,
     HTTP_MAX_FIELDS = 100,
     HTTP_MAX_CHUNK_LINE = 1024,
+    HTTP_MAX_SKIMMED_LINE = 1024,
+    HTTP_SKIM_SECONDS = 2, /* how long a 414 or 431 waits for the rest of `refusal_fields` */
     HTTP_LAST_REQUEST_SECONDS = 1, /* how long a drain waits for an idle connection to speak */
     HTTP_MEMORY_WAIT_MS = 25,      /* before a request that waits for memory looks again */
     HTTP_MAX_MEMORY_WAITS = 200,

@@ -7,6 +7,7 @@
 #include "lib/http/access.h"
 #include "lib/http/encoder.h"
 #include "lib/http/held.h"
+#include "lib/http/refusal.h"
 #include "lib/http/status.h"
 
 #include <fyke/log.h>
@@ -96,9 +97,10 @@ static void send_response(fk_ctx *ctx, struct http_connection *conn,
                           const fk_http_response *response)
 {
     fk_http_response substitute;
+    fk_http_header added[FK_HTTP_MAX_REFUSAL_HEADERS];
     enum http_verdict verdict = judge(conn, response);
     if (verdict != HTTP_VALID) {
-        substitute = fk__http_refusal(verdict);
+        substitute = fk__http_refusal_for(ctx, conn, verdict, added);
         response = &substitute;
     }
     if (conn->logged)
@@ -154,7 +156,8 @@ static void send_refusal(fk_ctx *ctx, struct http_connection *conn, enum http_ve
         finish_oldest(conn);
         return;
     }
-    fk_http_response response = fk__http_refusal(verdict);
+    fk_http_header added[FK_HTTP_MAX_REFUSAL_HEADERS];
+    fk_http_response response = fk__http_refusal_for(ctx, conn, verdict, added);
     send_response(ctx, conn, &response);
 }
 
@@ -165,7 +168,7 @@ static bool send_next(fk_ctx *ctx, struct http_connection *conn)
     if (msg.type) {
         send_message(ctx, conn, msg);
         fk_msg_drop(&msg);
-    } else if (conn->refusal && http_open_count(conn) == 1) {
+    } else if (conn->refusal && http_open_count(conn) == 1 && !http_is_skimming(conn)) {
         send_refusal(ctx, conn, conn->refusal);
     } else if (conn->abandoned) {
         send_refusal(ctx, conn, HTTP_ABANDONED);
@@ -223,8 +226,10 @@ static void send_or_hold(fk_ctx *ctx, struct http_connection *conn, uint32_t id,
         return;
     }
     enum http_verdict verdict = fk__http_hold(&conn->held, id, msg);
-    if (verdict != HTTP_VALID)
+    if (verdict != HTTP_VALID) {
+        fk__http_drop_partial(conn);
         fk__http_refuse(conn, id, verdict);
+    }
 }
 
 /* Ends the connection after a final response if that asks for it, or leaves no other way. */

@@ -18,6 +18,8 @@ void fk__http_free_partial(struct http_partial *partial)
 {
     fk_msg_drop(&partial->request);
     fk_buf_clear(&partial->gathered);
+    for (size_t i = 0; i < FK_HTTP_MAX_REFUSAL_FIELDS; i++)
+        fk_drop(&partial->skimmed[i]);
     fk_free(partial);
 }
 

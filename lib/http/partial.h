@@ -5,11 +5,16 @@
 #include "lib/http/body.h"
 #include "lib/http/connection.h"
 
+/* How far a head has been searched for `refusal_fields`. */
+enum http_skim { HTTP_SKIM_DONE, HTTP_SKIM_AT_LINE, HTTP_SKIM_PAST_LINE };
+
 struct http_partial {
     struct http_head_scan scan;
     struct http_body body;
     fk_msg request; /* kept while its body is gathered */
     fk_buf gathered;
+    enum http_skim skim;
+    fk_bytes skimmed[FK_HTTP_MAX_REFUSAL_FIELDS]; /* kept values, in the order of their names */
 };
 
 /* The connection's own, made if it has none. NULL if memory is short. */

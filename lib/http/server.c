@@ -3,7 +3,7 @@
 #include "lib/http/held.h"
 #include "lib/http/inbound.h"
 #include "lib/http/outbound.h"
-#include "lib/http/partial.h"
+#include "lib/http/refusal.h"
 #include "lib/http/saved.h"
 
 #include <fyke/chain.h>
@@ -42,7 +42,8 @@ static void settle(fk_ctx *ctx, struct http_connection *conn)
         fk_resume(ctx);
     }
     if (conn->phase == HTTP_DEAF) {
-        fk__http_drop_partial(conn);
+        if (!conn->refusal)
+            fk__http_drop_partial(conn);
         if (http_open_count(conn) == 0)
             fk_close(ctx);
     }
@@ -51,10 +52,13 @@ static void settle(fk_ctx *ctx, struct http_connection *conn)
 /* Reads no more. A request that has begun is refused, and earlier ones still get their answers. */
 static void cut_off(fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
 {
+    if (conn->phase == HTTP_IN_HEAD)
+        fk__http_skim_head(ctx, conn, fk_pending_bytes(ctx));
+    http_stop_skimming(conn);
     if (conn->phase == HTTP_BETWEEN_REQUESTS)
         http_stop_reading(conn);
     else if (conn->phase != HTTP_DEAF)
-        fk__http_reject(conn, verdict);
+        fk__http_reject(ctx, conn, verdict);
     settle(ctx, conn);
 }
 
@@ -174,6 +178,7 @@ static void on_close(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
     conn->abandoned = true;
+    http_stop_skimming(conn);
     http_stop_reading(conn);
     settle(ctx, conn);
 }
@@ -186,6 +191,10 @@ static void on_deadline(fk_ctx *ctx)
         fk_resume(ctx);
         restart_deadline(ctx, conn);
         return;
+    }
+    if (http_is_skimming(conn)) {
+        http_stop_skimming(conn);
+        settle(ctx, conn);
     }
     if (!waits_for_client(conn))
         return;

@@ -17,6 +17,13 @@ extern "C" {
 
 typedef struct fk_http_request fk_http_request;
 
+typedef struct {
+    fk_bytes name;
+    fk_bytes value;
+} fk_http_header;
+
+enum { FK_HTTP_MAX_REFUSAL_FIELDS = 4, FK_HTTP_MAX_REFUSAL_HEADERS = 8 };
+
 /* Zero is the default in each field. FK_NEVER turns a timeout off. */
 typedef struct {
     size_t max_target;    /* longer gets 414; 32 KiB */
@@ -33,15 +40,22 @@ typedef struct {
 
     /* For counting: sees the status of each final response that is sent, the codec's own too. */
     void (*on_status)(int status);
+
+    /*
+     * Adds headers, such as those of CORS, to an error response that the codec makes itself. It
+     * puts up to FK_HTTP_MAX_REFUSAL_HEADERS in `out` and returns how many; their text is constant
+     * or the request's. It must not write or close. `ctx` is the codec's.
+     *
+     * `request` has only its id, and those of `refusal_fields` that have arrived, even past a
+     * limit. It has none if handlers had read the whole request.
+     */
+    size_t (*refusal_headers)(fk_ctx *ctx, const fk_http_request *request, int status,
+                              fk_http_header *out);
+    const char *const *refusal_fields; /* up to FK_HTTP_MAX_REFUSAL_FIELDS names, then NULL */
 } fk_http_options;
 
 /* The codec, named "http". `options` may be NULL, and is not copied. */
 fk_stage fk_http_server(const fk_http_options *options);
-
-typedef struct {
-    fk_bytes name;
-    fk_bytes value;
-} fk_http_header;
 
 /*
  * Each request needs one response with its `id`.
