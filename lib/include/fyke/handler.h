@@ -72,6 +72,12 @@ typedef struct {
      */
     int (*on_save)(fk_ctx *ctx, fk_buf *state);
     int (*on_restore)(fk_ctx *ctx, fk_bytes state);
+
+    /*
+     * The version of what on_save writes, from 1, and the oldest that on_restore also reads, or 0.
+     * At an upgrade, a channel whose state the new program does not read stays and gets on_drain.
+     */
+    unsigned state_version, oldest_state_version;
 } fk_handler;
 
 /* The on_save of a handler that has no state, and leaves no work unfinished between its calls. */
