@@ -64,6 +64,8 @@ static int draw_blueprint(fk_master *master, const fk_server *server)
                              .listener_count = last_id + 1,
                              .on_start = server->on_worker_start,
                              .on_stop = server->on_worker_stop,
+                             .on_drain_timeout = server->on_drain_timeout,
+                             .on_take_over = server->on_take_over,
                              .check_health = server->check_health,
                              .arg = server->arg,
                              .drain_timeout = master->settings.drain_timeout };

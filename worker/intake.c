@@ -93,7 +93,10 @@ static int adopt(fk__intake *intake, fk__handoff *handoff)
     count_closed(intake);
     if (handoff->fd >= 0)
         close(handoff->fd);
-    return err ? err : -EADDRNOTAVAIL;
+    if (err || handoff->listener != FK__NO_LISTENER || !intake->on_take_over)
+        return err ? err : -EADDRNOTAVAIL;
+    intake->on_take_over(intake->loop, state, intake->arg);
+    return 0;
 }
 
 static void take_batch(void *arg, unsigned events)

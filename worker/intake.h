@@ -10,6 +10,8 @@ typedef struct {
     fk_timer retry;
     fk__adoption *adoptions; /* one for each listener */
     size_t listener_count;
+    void (*on_take_over)(fk_loop *loop, fk_bytes state, void *arg); /* set after opening, or NULL */
+    void *arg;
 
     bool full;              /* short of descriptors or memory, and so not reading the queue */
     uint64_t taken, closed; /* connections, since the start */

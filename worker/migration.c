@@ -12,10 +12,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #define PASS_INTERVAL FK_MS(5)
+#define WIDEN_AFTER FK_MS(250)
 #define FIRST_SPELL FK_MS(25)
 #define LONGEST_SPELL FK_SECONDS(2)
 
@@ -35,6 +37,12 @@ static void set_settling(fk_ctx *head, bool settling)
         fk__channel_end_pause(head->channel);
 }
 
+static void leave_in_place(fk_ctx *head)
+{
+    head->channel->moving = false;
+    set_settling(head, false);
+}
+
 void fk__migration_stop(fk__migration *migration)
 {
     fk_loop *loop = migration->intake->loop;
@@ -45,7 +53,7 @@ void fk__migration_stop(fk__migration *migration)
     for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
         fk_ctx *head = fk__socket_accepted_at(loop, slot);
         if (head)
-            set_settling(head, false);
+            leave_in_place(head);
     }
 }
 
@@ -106,11 +114,12 @@ static size_t try_to_move(fk__migration *migration, fk_ctx *head)
         migration->allowance -= output;
     } else if (refusal && refusal != -EAGAIN) {
         fk__socket_of(head)->staying = all;
-        set_settling(head, false);
+        leave_in_place(head);
     } else if (err == -EPIPE || err == -ECONNRESET) {
         migration->wanted = 0;
     } else {
         bool needed = ++migration->restless <= migration->wanted;
+        head->channel->moving = true;
         set_settling(head, refusal && needed && migration->pausing);
     }
     return size;
@@ -139,6 +148,13 @@ static void end_pass(fk__migration *migration)
     migration->restless = 0;
 }
 
+/* Asking makes a channel wind down. So the others are asked only if these are slow to get quiet. */
+static bool has_asked_enough(const fk__migration *migration)
+{
+    return migration->restless >= migration->wanted &&
+           fk_loop_now(migration->intake->loop) < migration->widen_at;
+}
+
 static void go_on(void *arg, unsigned events)
 {
     fk__migration *migration = arg;
@@ -147,7 +163,7 @@ static void go_on(void *arg, unsigned events)
     if (events & FK_BROKEN) /* the master is stopping, or dead */
         migration->wanted = 0;
     for (size_t work = 0; work < WORK_PER_TURN && migration->wanted > 0;) {
-        if (migration->slot == fk__resident_slots(loop)) {
+        if (migration->slot == fk__resident_slots(loop) || has_asked_enough(migration)) {
             end_pass(migration);
             break;
         }
@@ -186,6 +202,20 @@ static void begin_pass(void *arg)
     fk_timer_start(loop, &migration->next_pass, migration->give_up_at - now);
 }
 
+int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
+{
+    fk__handoff handoff = { .fd = eventfd(0, EFD_CLOEXEC), .listener = FK__NO_LISTENER };
+    if (handoff.fd < 0)
+        return -errno;
+
+    int err = fk__handoff_set_state(&handoff, state);
+    if (!err)
+        err = fk__handoff_send(migration->queue.fd, &handoff, 1);
+    if (err < 0)
+        fk__handoff_close(&handoff);
+    return err == -ECONNRESET ? -EPIPE : MIN(err, 0);
+}
+
 int fk__migration_open(fk__migration *migration, const fk__intake *intake)
 {
     /* A descriptor has one watch, and the intake's is on the original. */
@@ -214,6 +244,7 @@ void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patie
 
     migration->wanted = count;
     migration->give_up_at = fk_time_after(now, patience);
+    migration->widen_at = now + WIDEN_AFTER;
     migration->allowance = allowance_for(migration->intake->loop);
     migration->slot = 0;
     migration->restless = 0;

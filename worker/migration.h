@@ -14,6 +14,7 @@ typedef struct {
 
     uint64_t wanted; /* how many are still to go; 0 while it rests */
     fk_time give_up_at;
+    fk_time widen_at;  /* until then, no more channels are disturbed than are wanted */
     size_t allowance;  /* how much more unsent output may go along */
     uint32_t slot;     /* where this pass has got to */
     uint64_t restless; /* how many it has found that are not quiet yet */
@@ -29,6 +30,9 @@ void fk__migration_close(fk__migration *migration);
 
 /* Moves up to `count` connections, in place of any earlier order, and gives up after `patience`. */
 void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patience);
+
+/* Sends a state that belongs to no connection. Returns 0, -EPIPE at a stop, or -errno. */
+int fk__migration_hand_over(const fk__migration *migration, fk_bytes state);
 
 /* Keeps the connections that are left. It does so itself if the master takes no more. */
 void fk__migration_stop(fk__migration *migration);

@@ -9,6 +9,7 @@
 #include "worker/vitals.h"
 
 #include <fyke/log.h>
+#include <fyke/worker.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -21,6 +22,7 @@
 #define FIRST_REQUEST_GRACE FK_MS(250)
 #define WARM_UP FK_MS(250)
 #define DRAIN_TICK FK_MS(10)
+#define LAST_ANSWERS_GRACE FK_SECONDS(1)
 #define SHED_PATIENCE FK_SECONDS(10)
 #define MEMORY_TICK FK_SECONDS(1)
 
@@ -36,10 +38,31 @@ struct worker {
     bool probed;    /* the master waits for a word */
     bool dismissed; /* no more connections will come */
 
-    fk_time deadline;    /* FK_NEVER until the drain */
+    fk_time deadline; /* FK_NEVER until the drain */
+    fk_time warn_at;  /* when on_drain_timeout is due, or FK_NEVER */
+    bool warned;
     fk_timer drain_tick; /* pending during the drain */
     uint64_t drained;    /* how many of the connections taken have had on_drain */
 };
+
+/* The way to the other workers, while this one is retiring. Otherwise NULL. */
+static const fk__migration *successors;
+
+bool fk_worker_is_retiring(void)
+{
+    return successors != NULL;
+}
+
+int fk_worker_hand_over(fk_bytes state)
+{
+    if (state.len == 0)
+        return -EINVAL;
+
+    int err = successors ? fk__migration_hand_over(successors, state) : -EPIPE;
+    if (err == -EPIPE)
+        successors = NULL;
+    return err;
+}
 
 static int tell(const struct worker *worker, fk__control_type type)
 {
@@ -57,11 +80,23 @@ static void report_room(struct worker *worker)
     worker->probed = err && err != -EPIPE;
 }
 
+/* The program's last answers get time to leave, however short the drain is. */
+static void warn_of_timeout(struct worker *worker)
+{
+    worker->warned = true;
+    worker->warn_at = FK_NEVER;
+    worker->config->on_drain_timeout(worker->loop, worker->config->arg);
+    fk__socket_drain_all(worker->loop);
+    worker->deadline = MAX(worker->deadline, fk_loop_now(worker->loop) + LAST_ANSWERS_GRACE);
+}
+
 /* Timers run after the turn's reads, so what had arrived by fk_loop_now() has been seen. */
 static void drain_connections(void *arg)
 {
     struct worker *worker = arg;
     const fk__intake *intake = &worker->intake;
+    if (fk_loop_now(worker->loop) >= worker->warn_at)
+        warn_of_timeout(worker);
     if (worker->drained == intake->taken ||
         fk_loop_now(worker->loop) - intake->last_taken < FIRST_REQUEST_GRACE)
         return;
@@ -83,7 +118,13 @@ static void check_memory(void *arg)
 
 static void start_drain(struct worker *worker, fk_time timeout)
 {
-    worker->deadline = MIN(worker->deadline, fk_time_after(fk_loop_now(worker->loop), timeout));
+    fk_time now = fk_loop_now(worker->loop);
+
+    if (worker->warned)
+        return;
+    worker->deadline = MIN(worker->deadline, fk_time_after(now, timeout));
+    if (worker->config->on_drain_timeout)
+        worker->warn_at = MIN(worker->warn_at, fk_time_after(now, timeout - timeout / 10));
     fk_timer_start_fixed_delay(worker->loop, &worker->drain_tick, 0, DRAIN_TICK);
     fk__vitals_note_drain();
 }
@@ -100,9 +141,11 @@ static void obey(struct worker *worker, fk__control message)
     } else if (message.type == FK__CONTROL_WELCOME) {
         fk__intake_welcome(&worker->intake, message.count);
     } else if (message.type == FK__CONTROL_MIGRATE) {
+        successors = &worker->migration;
         fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
         start_drain(worker, message.timeout);
     } else if (message.type == FK__CONTROL_DRAIN) {
+        successors = NULL;
         fk__migration_stop(&worker->migration);
         start_drain(worker, message.timeout);
     }
@@ -133,7 +176,7 @@ static bool is_finished(const struct worker *worker)
 {
     return (worker->dismissed && fk__intake_is_idle(&worker->intake) &&
             !fk__loop_holds(worker->loop)) ||
-           fk_loop_now(worker->loop) >= worker->deadline;
+           (fk_loop_now(worker->loop) >= worker->deadline && worker->warn_at == FK_NEVER);
 }
 
 static void start(void *arg)
@@ -161,6 +204,8 @@ static int serve(struct worker *worker, int queue)
 
     int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
                               worker->config->listener_count);
+    worker->intake.on_take_over = worker->config->on_take_over;
+    worker->intake.arg = worker->config->arg;
     if (err == 0)
         err = fk__migration_open(&worker->migration, &worker->intake);
     if (err == 0)
@@ -177,6 +222,7 @@ static int serve(struct worker *worker, int queue)
         fk_loop_turn(worker->loop, FK_NEVER);
     }
     fk__vitals_stop();
+    successors = NULL;
     fk__migration_close(&worker->migration);
     fk__intake_stop(&worker->intake);
     fk_timer_cancel(worker->loop, &worker->memory_tick);
@@ -218,6 +264,7 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
         .memory_tick = { .run = check_memory, .arg = &worker },
         .probed = true,
         .deadline = FK_NEVER,
+        .warn_at = FK_NEVER,
         .drain_tick = { .run = drain_connections, .arg = &worker },
     };
     int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);

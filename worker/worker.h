@@ -13,6 +13,8 @@ typedef struct {
     size_t listener_count;
     int (*on_start)(fk_loop *loop, void *arg); /* as in fk_server */
     void (*on_stop)(fk_loop *loop, void *arg);
+    void (*on_drain_timeout)(fk_loop *loop, void *arg);
+    void (*on_take_over)(fk_loop *loop, fk_bytes state, void *arg);
     const char *(*check_health)(void *arg);
     void *arg;
     fk_time drain_timeout;

@@ -8,6 +8,10 @@
 
 enum { FK__HANDOFF_BATCH = 16, FK__HANDOFF_INLINE = 4096 };
 
+/* In place of a listener: the state is from fk_worker_hand_over(), and `fd` is only a placeholder.
+ */
+#define FK__NO_LISTENER UINT32_MAX
+
 typedef struct {
     int fd;
     uint32_t listener; /* 0 for the main one, then the further ones in their order */

@@ -86,6 +86,7 @@ struct fk__channel {
     bool ended : 1;
     bool end_fired : 1;
     bool faulted : 1; /* an error has reached the far end */
+    bool moving : 1;  /* the worker has asked for its state, and will ask again */
     bool moved : 1;   /* it ended by going to another worker */
     bool flush_wanted : 1;
     bool waking : 1; /* the last pause has ended, and decoders have yet to run again */

@@ -35,6 +35,11 @@ bool fk_has_unhandled_error(const fk_ctx *ctx)
     return ctx->channel->faulted;
 }
 
+bool fk_is_moving(const fk_ctx *ctx)
+{
+    return ctx->channel->moving;
+}
+
 bool fk_has_moved(const fk_ctx *ctx)
 {
     return ctx->channel->moved;

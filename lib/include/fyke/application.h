@@ -64,6 +64,15 @@ typedef struct {
      * block. A new worker waits up to 250 ms for NULL before it takes connections.
      */
     const char *(*check_health)(void *arg);
+
+    /*
+     * In a worker that is still busy when nine tenths of --drain-timeout have passed: the time to
+     * answer what is open. Its connections then get on_drain, and at least a second to finish.
+     */
+    void (*on_drain_timeout)(fk_loop *loop, void *arg);
+
+    /* In a worker, given what another passed to fk_worker_hand_over(). The state is lent. */
+    void (*on_take_over)(fk_loop *loop, fk_bytes state, void *arg);
 } fk_server;
 
 #ifdef __cplusplus

@@ -24,6 +24,12 @@ extern "C" {
 #endif
 
 /*
+ * Whether the worker has tried to move the channel, and will try again. A handler that stops its
+ * work in order to be saved should go on once this turns false.
+ */
+bool fk_is_moving(const fk_ctx *ctx);
+
+/*
  * Whether the channel has left for another worker. From then on it is not open and writes are
  * dropped. Its handlers get on_removed, and neither on_error nor on_inactive.
  */

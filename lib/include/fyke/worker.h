@@ -1,0 +1,30 @@
+/*
+ * Passing on work that no connection carries, such as a request whose client has left. Work that
+ * has a connection moves with it: see fyke/migration.h. Call these on the worker's loop.
+ */
+#ifndef FYKE_WORKER_H
+#define FYKE_WORKER_H
+
+#include <fyke/bytes.h>
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Whether this worker is leaving while the server goes on, as on a reload. False at a stop. */
+bool fk_worker_is_retiring(void);
+
+/*
+ * Gives a copy of `state` to the on_take_over hook of another worker, which may run a newer
+ * program. Returns 0, -EINVAL if it is empty, -EPIPE unless the worker is retiring, or -errno for a
+ * shortage that may pass. After an error the work is still the caller's.
+ */
+int fk_worker_hand_over(fk_bytes state);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
