@@ -46,6 +46,27 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     return err;
 }
 
+static int database_of(const char *url)
+{
+    fk_redis_endpoint endpoint;
+
+    return fk_redis_url_endpoint(&endpoint, url) == 0 ? endpoint.database : 0;
+}
+
+/*
+ * Only the numbers are compared. Two addresses never prove that there are two servers: they may be
+ * a name and its IP address, a socket and a port, a proxy, or two nodes of one cluster.
+ */
+static bool has_several_databases(const struct gateway *gateway)
+{
+    for (size_t i = 0; i < gateway->more_count; i++) {
+        const char *url = gateway->more_tokens[i].url;
+        if (url && database_of(url) != database_of(gateway->redis.url))
+            return true;
+    }
+    return false;
+}
+
 static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_token token)
 {
     const char *url = token.url ? token.url : gateway->redis.url;
@@ -55,6 +76,8 @@ static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_toke
     gateway->grants[gateway->grant_count++] = (struct grant){
         .token = fk_text(token.token),
         .read_only = token.read_only,
+        .is_fenced = has_several_databases(gateway),
+        .database = database_of(url),
         .backend = &upstream->backend,
         .links = &upstream->links,
         .hub = &upstream->hub,

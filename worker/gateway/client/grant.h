@@ -11,6 +11,8 @@
 struct grant {
     fk_bytes token;
     bool read_only;
+    bool is_fenced; /* other tokens have other databases, so it must stay inside its own */
+    int database;
     struct backend *backend;
     struct link_pool *links;
     struct hub *hub;
