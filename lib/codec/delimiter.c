@@ -123,6 +123,7 @@ fk_stage fk_line_decoder(const fk_line_options *options)
         .on_decode = decode_line,
         .on_save = on_save,
         .on_restore = on_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
@@ -170,6 +171,7 @@ fk_stage fk_delimiter_decoder(const fk_delimiter_options *options)
         .on_decode = decode_delimited,
         .on_save = on_save,
         .on_restore = on_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };

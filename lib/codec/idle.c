@@ -188,6 +188,7 @@ fk_stage fk_idle_detector(const fk_idle_options *options)
         .on_deadline = on_deadline,
         .on_save = on_save,
         .on_restore = on_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

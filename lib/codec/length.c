@@ -145,6 +145,7 @@ fk_stage fk_length_decoder(const fk_length_options *options)
         .on_decode = on_decode,
         .on_save = on_save,
         .on_restore = on_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

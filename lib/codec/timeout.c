@@ -100,6 +100,7 @@ fk_stage fk_read_timeout(const fk_timeout_options *options)
         .on_deadline = reader_deadline,
         .on_save = reader_save,
         .on_restore = reader_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };
@@ -194,6 +195,7 @@ fk_stage fk_write_timeout(const fk_timeout_options *options)
         .on_deadline = writer_deadline,
         .on_save = writer_save,
         .on_restore = writer_restore,
+        .state_version = VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options };

@@ -6,8 +6,6 @@
 #include <errno.h>
 #include <sys/param.h>
 
-enum { VERSION = 1 };
-
 /* Small blocks can be had from a pool that has no room for a large one. */
 enum { PIECE_SIZE = 60 * 1024 };
 
@@ -18,7 +16,7 @@ int fk__socket_save(fk_ctx *head, fk_buf *state)
 
     if (output.bytes.len > FK__MAX_CARRIED_OUTPUT || output.file)
         return -EAGAIN;
-    fk_save_number(state, VERSION);
+    fk_save_number(state, FK__SOCKET_STATE_VERSION);
     fk_save_number(state, socket->hung_up);
     fk_save_number(state, socket->input_ended);
     fk_save_number(state, socket->output_ending);
@@ -47,7 +45,7 @@ int fk__socket_restore(fk_ctx *head, fk_bytes state)
     fk__socket *socket = fk__socket_of(head);
     fk_saved saved = { .rest = state };
 
-    if (fk_restore_number(&saved) != VERSION)
+    if (fk_restore_number(&saved) != FK__SOCKET_STATE_VERSION)
         return -EPROTO;
     socket->hung_up = fk_restore_number(&saved);
     socket->input_ended = fk_restore_number(&saved);

@@ -86,10 +86,16 @@ static const fk__transport transport = {
         .on_deadline = fk__socket_meet_deadline,
         .on_save = fk__socket_save,
         .on_restore = fk__socket_restore,
+        .state_version = FK__SOCKET_STATE_VERSION,
     },
     .on_wake = on_wake,
     .descriptor = descriptor,
 };
+
+const fk_handler *fk__socket_handler(void)
+{
+    return &transport.handler;
+}
 
 static int new_channel(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
 {

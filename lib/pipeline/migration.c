@@ -15,7 +15,7 @@
 #include <errno.h>
 #include <sys/param.h>
 
-enum { VERSION = 1, MAX_RECORDS = 64, LENGTH_SIZE = sizeof(uint64_t) };
+enum { MAX_RECORDS = 64, LENGTH_SIZE = sizeof(uint64_t) };
 
 struct record {
     fk_bytes name, state, input;
@@ -92,7 +92,7 @@ int fk__channel_save(fk__channel *channel, const fk_stage *stages, fk_buf *state
 {
     int err = all_opt_in(channel) ? 0 : -ENOTSUP;
 
-    fk_save_number(state, VERSION);
+    fk_save_number(state, FK__CHANNEL_STATE_VERSION);
     for (const fk_stage *stage = stages; stage && stage->handler; stage++) {
         fk_save_number(state, true);
         fk_save_bytes(state, name_of_stage(stage));
@@ -220,7 +220,7 @@ static int restore(fk__channel *channel, const fk_stage *stages, fk_bytes state)
     fk_saved saved = { .rest = state };
     struct records records;
 
-    if (fk_restore_number(&saved) != VERSION)
+    if (fk_restore_number(&saved) != FK__CHANNEL_STATE_VERSION)
         return -EPROTO;
     bool same_stages = read_same_stages(&saved, stages);
     if (!read_records(&saved, &records))

@@ -4,6 +4,9 @@
 
 #include "lib/pipeline/channel.h"
 
+/* The version of the layout around the handlers' own states. */
+enum { FK__CHANNEL_STATE_VERSION = 1 };
+
 /*
  * Appends the state of a channel that was made from `stages`. Returns 0, -EAGAIN if it may move
  * later, or another -errno if it cannot.

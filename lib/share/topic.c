@@ -175,6 +175,7 @@ static const fk_handler topics = {
     .on_deadline = stop_standing_still,
     .on_save = topics_save,
     .on_restore = topics_restore,
+    .state_version = STATE_VERSION,
 };
 
 fk_stage fk_topics(const fk_topic_options *options)
