@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define BACKLOG_POLL FK_MS(10)
+
 enum { MAX_ADDRESSES = 16, DEFAULT_CONNECT_SECONDS = 30 };
 
 struct candidates {
@@ -16,6 +18,7 @@ struct candidates {
 
 struct connector {
     fk_watch attempt;
+    fk_timer retry; /* pending while a Unix socket's backlog is full */
     int tried;
     struct candidates candidates;
 };
@@ -42,6 +45,7 @@ static int take_attempt(fk_ctx *ctx)
     int fd = connector->attempt.fd;
 
     fk_watch_set(fk_loop_of(ctx), &connector->attempt, 0);
+    fk_timer_cancel(fk_loop_of(ctx), &connector->retry);
     connector->attempt.fd = -1;
     return fd;
 }
@@ -54,6 +58,23 @@ static void drop_attempt(fk_ctx *ctx)
         close(fd);
 }
 
+/*
+ * TCP waits for room in a listener's backlog by itself. A Unix socket fails with EAGAIN, and has no
+ * event for when there is room, so it is polled.
+ */
+static int start_connecting(fk_ctx *ctx)
+{
+    struct connector *connector = fk_state(ctx);
+    const fk_address *address = &connector->candidates.addresses[connector->tried - 1];
+
+    if (connect(connector->attempt.fd, &address->any, address->len) == 0 || errno == EINPROGRESS)
+        return fk_watch_set(fk_loop_of(ctx), &connector->attempt, FK_WRITABLE);
+    if (errno != EAGAIN || address->any.sa_family != AF_UNIX)
+        return -errno;
+    fk_timer_start(fk_loop_of(ctx), &connector->retry, BACKLOG_POLL);
+    return 0;
+}
+
 static int attempt(fk_ctx *ctx, const fk_address *address)
 {
     struct connector *connector = fk_state(ctx);
@@ -62,10 +83,8 @@ static int attempt(fk_ctx *ctx, const fk_address *address)
     if (fd < 0)
         return fd;
     connector->attempt.fd = fd;
-    if (connect(fd, &address->any, address->len) < 0 && errno != EINPROGRESS)
-        return -errno;
     start_clock(ctx);
-    return fk_watch_set(fk_loop_of(ctx), &connector->attempt, FK_WRITABLE);
+    return start_connecting(ctx);
 }
 
 /* `err` is why the previous step failed, and is reported if no address is left. */
@@ -81,6 +100,11 @@ static void try_next(fk_ctx *ctx, int err)
         }
         err = attempt(ctx, &connector->candidates.addresses[connector->tried++]);
     }
+}
+
+static void retry(void *ctx)
+{
+    try_next(ctx, start_connecting(ctx));
 }
 
 static void try_all(fk_ctx *ctx, const struct candidates *candidates)
@@ -115,6 +139,7 @@ static int on_added(fk_ctx *ctx, const void *cfg)
 
     (void)cfg;
     connector->attempt = (fk_watch){ .ready = on_outcome, .arg = ctx, .fd = -1 };
+    connector->retry = (fk_timer){ .run = retry, .arg = ctx };
     return 0;
 }
 
