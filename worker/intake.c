@@ -30,6 +30,7 @@ static size_t room_in_descriptors(void)
 /* Any connection may bring output along. */
 static size_t room(const fk__intake *intake)
 {
+    fk__socket_make_room(intake->loop, 0);
     size_t in_memory = howmany(fk_loop_spare_memory(intake->loop), FK__MAX_CARRIED_OUTPUT);
     size_t in_descriptors = room_in_descriptors();
     return MIN(in_memory, in_descriptors);

@@ -108,10 +108,11 @@ static void drain_connections(void *arg)
     fk__socket_drain_all(worker->loop);
 }
 
-/* When memory runs short, clients that do not read are the first to give theirs back. */
+/* When memory runs short, clients that stop sending or reading are the first to give it back. */
 static void check_memory(void *arg)
 {
     struct worker *worker = arg;
+    fk__socket_keep_room(worker->loop);
     if (fk_loop_spare_memory(worker->loop) < FK__CHUNK_SIZE)
         fk__socket_hurry_all(worker->loop);
 }

@@ -1,6 +1,7 @@
 /*
- * From bytes to requests. While it is called, the application may answer or close, and so free
- * `conn->partial`: nothing that it is lent lives there, and the phase is checked afterwards.
+ * From bytes to requests. While it is called, or room is made, the application may answer or close,
+ * and so free `conn->partial`: nothing that it is lent lives there, and the phase is checked
+ * afterwards.
  */
 #include "lib/http/inbound.h"
 
@@ -49,6 +50,11 @@ static enum http_verdict read_body(fk_ctx *ctx, struct http_connection *conn, fk
         return verdict;
 
     bool gathering = conn->phase == HTTP_GATHERING_BODY;
+    size_t cost = gathering ? fk__http_gather_cost(partial, chunk.data.len) : 0;
+    if (cost > 0)
+        fk_make_room(ctx, cost);
+    if (conn->phase == HTTP_DEAF)
+        return HTTP_VALID;
     if (gathering && !fk__http_gather(ctx, partial, chunk.data))
         return HTTP_NO_MEMORY;
 
@@ -82,6 +88,8 @@ static enum http_verdict start_gathering(fk_ctx *ctx, struct http_connection *co
 {
     conn->phase = HTTP_GATHERING_BODY;
     fk_fire_event(ctx, FK_MSG(fk_http_request, request));
+    if (conn->phase != HTTP_DEAF)
+        fk_make_room(ctx, (size_t)terms->length);
     if (conn->phase == HTTP_DEAF)
         return HTTP_VALID;
 
@@ -202,6 +210,9 @@ static bool waits_for_memory(fk_ctx *ctx, struct http_connection *conn)
         conn->memory_waits = 0;
         return false;
     }
+    bool has_room = fk_make_room(ctx, 0);
+    if (has_room || conn->phase == HTTP_DEAF)
+        return conn->phase == HTTP_DEAF;
     if (conn->memory_waits == HTTP_MAX_MEMORY_WAITS)
         return false;
     conn->memory_waits++;

@@ -24,7 +24,13 @@ struct http_partial *fk__http_need_partial(struct http_connection *conn);
 void fk__http_drop_partial(struct http_connection *conn);
 void fk__http_free_partial(struct http_partial *partial);
 
+/* How much new memory fk__http_gather() needs for that many bytes. */
+size_t fk__http_gather_cost(const struct http_partial *partial, size_t len);
+
 /* Adds the data that `partial->body` has just read. Returns false if memory is short. */
 bool fk__http_gather(const fk_ctx *ctx, struct http_partial *partial, fk_bytes data);
+
+/* The memory of the head and the body that are being gathered. */
+size_t fk__http_partial_size(const struct http_partial *partial);
 
 #endif

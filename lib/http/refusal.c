@@ -22,7 +22,7 @@ static bool keep_if_named(const char *const *names, struct http_partial *partial
                           fk_http_header field)
 {
     bool lacks_any = false;
-    for (size_t i = 0; i < count_names(names); i++) {
+    for (size_t i = 0; names && i < count_names(names); i++) {
         fk_bytes *value = &partial->skimmed[i];
         if (value->len == 0 && fk_equal_nocase(field.name, fk_text(names[i])))
             fk_keep(value, fk_view(field.value.ptr, field.value.len));

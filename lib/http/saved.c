@@ -8,9 +8,6 @@
 
 #include <errno.h>
 
-/* It changes with the fields, and with the enums of phases and steps. */
-enum { VERSION = 1 };
-
 static void save_request(const fk_http_request *request, fk_buf *state)
 {
     fk_save_bytes(state, request->method);
@@ -42,7 +39,7 @@ int fk__http_save(const fk_ctx *ctx, const struct http_connection *conn, fk_buf 
     if (conn->held || conn->refusal || conn->abandoned)
         return -EAGAIN;
 
-    fk_save_number(state, VERSION);
+    fk_save_number(state, HTTP_STATE_VERSION);
     fk_save_number(state, conn->oldest);
     fk_save_number(state, conn->next);
     fk_save_number(state, conn->head_requests);
@@ -97,7 +94,7 @@ static int restore_body(const fk_ctx *ctx, struct http_connection *conn, fk_save
 int fk__http_restore(const fk_ctx *ctx, struct http_connection *conn, fk_bytes state)
 {
     fk_saved saved = { .rest = state };
-    if (fk_restore_number(&saved) != VERSION)
+    if (fk_restore_number(&saved) != HTTP_STATE_VERSION)
         return -EPROTO;
 
     uint32_t oldest = (uint32_t)fk_restore_number(&saved);

@@ -4,6 +4,9 @@
 
 #include "lib/http/connection.h"
 
+/* It changes with the fields, and with the enums of phases and steps. */
+enum { HTTP_STATE_VERSION = 1 };
+
 /* Returns 0, or -EAGAIN while a response waits for its turn. */
 int fk__http_save(const fk_ctx *ctx, const struct http_connection *conn, fk_buf *state);
 

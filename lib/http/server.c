@@ -112,6 +112,12 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     return (ssize_t)used;
 }
 
+static size_t held_input(fk_ctx *ctx)
+{
+    const struct http_connection *conn = fk_state(ctx);
+    return conn->partial ? fk__http_partial_size(conn->partial) : 0;
+}
+
 /* Bare bytes would be taken for part of a response, whose framing they lack. */
 static void pass_on(fk_ctx *ctx, const struct http_connection *conn, fk_msg msg)
 {
@@ -149,7 +155,7 @@ static void on_input_end(fk_ctx *ctx)
     cut_off(ctx, fk_state(ctx), HTTP_TRUNCATED);
 }
 
-/* On an open channel, -ENOMEM means that input could not be stored. */
+/* On an open channel, -ENOMEM means that input could not be stored, or has had to make way. */
 static void on_error(fk_ctx *ctx, int err)
 {
     if (err == -ENOMEM && fk_is_open(ctx))
@@ -227,6 +233,7 @@ static const fk_handler codec = {
     .on_added = on_added,
     .on_removed = on_removed,
     .on_decode = on_decode,
+    .held_input = held_input,
     .on_input_end = on_input_end,
     .on_drain = on_drain,
     .on_error = on_error,
@@ -235,6 +242,7 @@ static const fk_handler codec = {
     .on_deadline = on_deadline,
     .on_save = on_save,
     .on_restore = on_restore,
+    .state_version = HTTP_STATE_VERSION,
 };
 
 fk_stage fk_http_server(const fk_http_options *options)

@@ -58,6 +58,12 @@ void fk__socket_drain_staying(fk_loop *loop);
 /* Cuts the write timeout short, this once, for the accepted channels whose output is stuck. */
 void fk__socket_hurry_all(fk_loop *loop);
 
+/* fk_make_room(), for work that has no channel yet. */
+bool fk__socket_make_room(fk_loop *loop, size_t size);
+
+/* Call it now and then: makes room ahead of need, for work that cannot wait for memory. */
+void fk__socket_keep_room(fk_loop *loop);
+
 /* Aborts every accepted channel of the loop. */
 void fk__socket_abort_all(fk_loop *loop);
 

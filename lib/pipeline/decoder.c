@@ -8,11 +8,18 @@
 #include <assert.h>
 #include <errno.h>
 
-enum { DEFAULT_LIMIT = 16 << 20 };
+enum {
+    DEFAULT_LIMIT = 16 << 20,
+    STRIDE =
+        16 * 1024, /* so much more input shows that a message is under way; a trickle does not */
+};
 
 struct decoder {
     fk_buf *pending; /* allocated only while it holds something */
     size_t limit;
+    fk_time unfinished_since;
+    uint16_t received; /* since then; less than a stride */
+    bool unfinished;
     bool decoding;
     bool held_up;    /* by a pause, so `pending` may hold whole frames */
     bool end_waits;  /* the end of input, behind those frames */
@@ -119,6 +126,31 @@ static bool leave_pending(struct decoder *decoder, fk_buf *rest)
     return decoder->pending || !wanted;
 }
 
+static size_t held_input(fk_ctx *ctx)
+{
+    return ctx->handler->held_input && !ctx->removed ? ctx->handler->held_input(ctx) : 0;
+}
+
+/* Input is as old as the last sign of progress: a stride, a finished frame or the end of a pause.
+ */
+static void note_progress(fk_ctx *ctx, struct decoder *decoder, size_t offered, size_t fresh)
+{
+    size_t held = held_input(ctx);
+    bool was_unfinished = decoder->unfinished;
+
+    decoder->unfinished = held || decoder->pending;
+    if (!decoder->unfinished)
+        return;
+
+    bool finished_frame = !held && fk_buf_len(decoder->pending) < offered;
+    if (was_unfinished && !finished_frame && fresh > 0 && decoder->received + fresh < STRIDE) {
+        decoder->received += (uint16_t)fresh;
+        return;
+    }
+    decoder->received = 0;
+    decoder->unfinished_since = fk_loop_now(fk_loop_of(ctx));
+}
+
 /* Input that arrives during on_decode waits in `late`, so that what was lent stays in place. */
 static void feed(fk_ctx *ctx, struct decoder *decoder, fk_bytes fresh)
 {
@@ -129,6 +161,7 @@ static void feed(fk_ctx *ctx, struct decoder *decoder, fk_bytes fresh)
 
     fk_buf held = take_pending(decoder);
     fk_buf late = { 0 };
+    size_t offered = fk_buf_len(&held) + fresh.len;
     decoder->pending = &late;
     decoder->decoding = true;
     decode_after(ctx, decoder, &held, fresh);
@@ -145,6 +178,42 @@ static void feed(fk_ctx *ctx, struct decoder *decoder, fk_bytes fresh)
     fk_buf_clear(&late);
     if ((!leave_pending(decoder, &held) || lost) && !decoder->discarding)
         give_up(ctx, decoder, -ENOMEM);
+    note_progress(ctx, decoder, offered, fresh.len);
+}
+
+static bool is_in_use(const fk__channel *channel)
+{
+    for (const fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx))
+        if (ctx->running)
+            return true;
+    return false;
+}
+
+fk__unfinished fk__decoder_unfinished(fk_ctx *ctx)
+{
+    const fk__channel *channel = ctx->channel;
+    if (!ctx->handler->on_decode || ctx->removed || channel->pauses || channel->waking)
+        return (fk__unfinished){ 0 };
+
+    const struct decoder *decoder = decoder_of(ctx);
+    if (!decoder->unfinished || decoder->discarding || is_in_use(channel))
+        return (fk__unfinished){ 0 };
+    const fk_buf *pending = decoder->pending;
+    size_t room = pending ? (size_t)(pending->limit - pending->start) : 0;
+    return (fk__unfinished){ room + held_input(ctx), decoder->unfinished_since };
+}
+
+void fk__decoder_drop_unfinished(fk_ctx *ctx)
+{
+    if (fk__decoder_unfinished(ctx).size == 0)
+        return;
+
+    struct decoder *decoder = decoder_of(ctx);
+    if (!ctx->channel->closing)
+        give_up(ctx, decoder, -ENOMEM);
+    decoder->discarding = true;
+    fk_buf pending = take_pending(decoder);
+    fk_buf_clear(&pending);
 }
 
 static void on_read(fk_ctx *ctx, struct decoder *decoder, fk_msg msg)
@@ -242,7 +311,7 @@ int fk__decoder_restore(fk_ctx *ctx, fk_bytes state)
 
     fk_buf input = { 0 };
     fk_buf_put(&input, fk_restore_bytes(&saved));
-    decoder->held_up = decoder->end_waits || fk_buf_len(&input);
+    decoder->held_up = decoder->end_waits || fk_buf_len(&input) || held_input(ctx);
     if (input.failed || !leave_pending(decoder, &input))
         return -ENOMEM;
     return fk_restored_all(&saved) ? 0 : -EPROTO;

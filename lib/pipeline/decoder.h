@@ -15,6 +15,18 @@ void fk__decoder_install(fk_ctx *ctx);
 /* Passes on what a removed decoder has not consumed. */
 void fk__decoder_hand_over(fk_ctx *ctx);
 
+/* The start of a message whose rest the peer owes. */
+typedef struct {
+    size_t size;
+    fk_time since; /* when it began, or last made progress */
+} fk__unfinished;
+
+/* For any context. Its size is 0 if the channel is paused, or one of its handlers is running. */
+fk__unfinished fk__decoder_unfinished(fk_ctx *ctx);
+
+/* If it still has any: fires -ENOMEM at the decoder, and frees what that has not consumed. */
+void fk__decoder_drop_unfinished(fk_ctx *ctx);
+
 /* The input that it has not consumed. Once restored, that waits for the channel to be woken. */
 int fk__decoder_save(fk_ctx *ctx, fk_buf *state);
 int fk__decoder_restore(fk_ctx *ctx, fk_bytes state);

@@ -7,6 +7,7 @@
 #include "lib/websocket/outbound.h"
 
 #include <fyke/integer.h>
+#include <fyke/socket.h>
 #include <fyke/utf8.h>
 
 #include <sys/param.h>
@@ -66,8 +67,15 @@ static bool gather(const fk_ctx *ctx, struct ws_connection *conn, fk_bytes maske
     const fk_block *before = message->block;
     bool trusted =
         conn->frame.final && conn->frame.left / TRUST_FACTOR < fk_buf_len(message) + masked.len;
+    size_t wanted = trusted ? (size_t)conn->frame.left : masked.len;
+    bool comes_whole = !before && conn->frame.final && masked.len == conn->frame.left;
 
-    char *room = fk_buf_reserve(message, trusted ? (size_t)conn->frame.left : masked.len);
+    if (!comes_whole && wanted > (size_t)(message->limit - message->end)) {
+        fk_make_room(ctx, fk_buf_len(message) + MAX(fk_buf_len(message), wanted));
+        if (!ws_is_live(conn)) /* by a handler that ran meanwhile */
+            return false;
+    }
+    char *room = fk_buf_reserve(message, wanted);
     if (!room)
         return false;
     fk__ws_unmask(&conn->frame, room, masked);

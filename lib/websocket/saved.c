@@ -7,9 +7,6 @@
 
 #include <errno.h>
 
-/* It changes with the fields, and with the enum of phases. */
-enum { VERSION = 1 };
-
 /* For the records of other handlers, which must not make a large state double. */
 enum { HEADROOM = 4096 };
 
@@ -17,7 +14,7 @@ int fk__ws_save(fk_ctx *ctx, fk_buf *state)
 {
     const struct ws_connection *conn = fk_state(ctx);
 
-    fk_save_number(state, VERSION);
+    fk_save_number(state, WS_STATE_VERSION);
     fk_save_number(state, conn->phase);
     fk_save_number(state, conn->pinged);
     fk_save_number(state, conn->deaf);
@@ -44,7 +41,7 @@ int fk__ws_restore(fk_ctx *ctx, fk_bytes state)
 {
     struct ws_connection *conn = fk_state(ctx);
     fk_saved saved = { .rest = state };
-    if (fk_restore_number(&saved) != VERSION)
+    if (fk_restore_number(&saved) != WS_STATE_VERSION)
         return -EPROTO;
 
     conn->phase = (uint8_t)fk_restore_number(&saved);

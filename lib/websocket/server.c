@@ -67,6 +67,12 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     return (ssize_t)used;
 }
 
+static size_t held_input(fk_ctx *ctx)
+{
+    const struct ws_connection *conn = fk_state(ctx);
+    return (size_t)(conn->message.limit - conn->message.start);
+}
+
 static void close_for_application(fk_ctx *ctx, struct ws_connection *conn, fk_ws_closure closure)
 {
     conn->deaf = true;
@@ -183,6 +189,7 @@ static const fk_handler websocket = {
     .on_removed = on_removed,
     .on_event = on_event,
     .on_decode = on_decode,
+    .held_input = held_input,
     .on_input_end = on_input_end,
     .on_writability = on_writability,
     .on_drain = on_drain,
@@ -193,6 +200,7 @@ static const fk_handler websocket = {
     .on_deadline = on_deadline,
     .on_save = fk__ws_save,
     .on_restore = fk__ws_restore,
+    .state_version = WS_STATE_VERSION,
 };
 
 fk_stage fk_ws_server(const fk_ws_options *options)

@@ -34,8 +34,8 @@ FORMATS = {
             "lib/ipc/roster.c": ["page"],
         },
     ),
-    "VERSION": (
-        "lib/http/saved.c",
+    "HTTP_STATE_VERSION": (
+        "lib/http/saved.h",
         {"lib/http/connection.h": ["http_phase"], "lib/http/body.h": ["http_body_step"]},
     ),
 }
@@ -44,7 +44,7 @@ FORMATS = {
 KNOWN = {
     "FK__ESTATE_VERSION": (1, "562354357a4a"),
     "FK__IPC_VERSION": (1, "e184b007f670"),
-    "VERSION": (1, "6771480be368"),
+    "HTTP_STATE_VERSION": (1, "6771480be368"),
 }
 
 

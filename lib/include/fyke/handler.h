@@ -53,6 +53,13 @@ typedef struct {
      */
     ssize_t (*on_decode)(fk_ctx *ctx, fk_bytes in);
 
+    /*
+     * For a decoder that consumes part of a message and stores it: the memory that takes. When
+     * memory is short, the decoders of accepted channels whose input has been unfinished for
+     * longest get on_error with -ENOMEM, and no more input. Free what is stored during that call.
+     */
+    size_t (*held_input)(fk_ctx *ctx);
+
     /* Outbound. */
     void (*on_write)(fk_ctx *ctx, fk_msg msg);
     void (*on_flush)(fk_ctx *ctx);

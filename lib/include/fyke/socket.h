@@ -41,6 +41,12 @@ int fk_local_address(const fk_ctx *ctx, fk_address *out);
 size_t fk_queued_output(const fk_ctx *ctx);
 
 /*
+ * Whether fk_loop_spare_memory() is above `size`, after dropping other clients' unfinished input if
+ * that helps: see `held_input` in fk_handler. Their handlers run during the call.
+ */
+bool fk_make_room(const fk_ctx *ctx, size_t size);
+
+/*
  * An event, fired once when the peer has ended or reset its sending side. It comes before
  * on_input_end, and even while the channel is paused with input unread.
  */
