@@ -26,17 +26,6 @@ static enum http_verdict note_host(struct findings *found, fk_bytes *value)
     return http_is_all(HTTP_CLASS_HOST, *value) ? HTTP_VALID : HTTP_BAD_HOST;
 }
 
-/*
- * A proxy that does not trim a tab would frame the body differently. The line's CR ends the scan.
- */
-static bool is_followed_by_tab(fk_bytes value)
-{
-    const char *after = value.ptr + value.len;
-    while (*after == ' ')
-        after++;
-    return *after == '\t';
-}
-
 static enum http_verdict note_length(struct findings *found, fk_bytes value)
 {
     if (found->has_length)
@@ -48,7 +37,7 @@ static enum http_verdict note_length(struct findings *found, fk_bytes value)
             return HTTP_BAD_LENGTH;
         found->length = found->length * 10 + digit;
     }
-    return value.len > 0 && !is_followed_by_tab(value) ? HTTP_VALID : HTTP_BAD_LENGTH;
+    return value.len > 0 ? HTTP_VALID : HTTP_BAD_LENGTH;
 }
 
 static enum http_verdict note_codings(struct findings *found, fk_bytes list)
@@ -58,7 +47,7 @@ static enum http_verdict note_codings(struct findings *found, fk_bytes list)
         fk_bytes coding;
         more = fk_split(&list, ',', &coding);
         coding = http_trim(coding);
-        if (found->chunked || coding.len == 0 || is_followed_by_tab(coding))
+        if (found->chunked || coding.len == 0)
             return HTTP_BAD_CODING;
         found->chunked = http_is_word(coding, "chunked");
         found->other_coding |= !found->chunked;

@@ -130,6 +130,17 @@ static bool simplify(char *extensions)
     return true;
 }
 
+/*
+ * llhttp 8 takes a tab after Content-Length or Transfer-Encoding for part of the value, against
+ * RFC 9112, section 5. This turns the tabs at the ends of a head's lines into spaces.
+ */
+static void respell_blanks(char *head)
+{
+    for (char *end; (end = strstr(head, "\r\n")) && end != head; head = end + 2)
+        for (char *last = end; last != head && isblank((unsigned char)last[-1]); last--)
+            last[-1] = ' ';
+}
+
 /* Takes a message, of which `start` has been taken already. */
 static void take_message(struct witness *witness, llhttp_type_t type, fk_bytes start,
                          fk_bytes *rest)
@@ -139,6 +150,8 @@ static void take_message(struct witness *witness, llhttp_type_t type, fk_bytes s
 
     CHECK(copy);
     memcpy(copy, rest->ptr, rest->len);
+    if (type == HTTP_REQUEST)
+        respell_blanks(copy);
     for (const char *simplified = copy;; simplified = witness->extensions) {
         clear(witness);
         llhttp_init(parser, type, &callbacks);

@@ -31,6 +31,10 @@ static const struct {
       SEEN_CHUNKED "<a0123456789\r\n0\r\n\r\nabcd>GET /2 [Host=h] <>" },
     { POST(CHUNKED) "1;a;b=c;d=\"e; \\\"\"\r\nx\r\n0;z\r\nSum: 1\r\nContent-Type: t\r\n\r\n",
       SEEN_CHUNKED "<x>" },
+    { POST("Content-Length:\t2\t\r\nExpect:\t100-continue \t\r\n") "ab",
+      "POST / [Host=h] [Content-Length=2] [Expect=100-continue] <ab>" },
+    { POST("Transfer-Encoding:\tchunked \t \r\n") "1\r\na\r\n0\r\n\r\n", SEEN_CHUNKED "<a>" },
+    { "GET / HTTP/1.1\r\nHost:\th\t\r\n\r\n", "GET / [Host=h] <>" },
     { POST("Transfer-Encoding:CHUNKED \r\n") "1\r\na\r\n0\r\n\r\n",
       "POST / [Host=h] [Transfer-Encoding=CHUNKED] <a>" },
 };
@@ -99,7 +103,7 @@ static const struct {
 
     { POST("Content-Length:\r\n"), LENGTH },
     { POST("Content-Length: +1\r\n"), LENGTH },
-    { POST("Content-Length: 1 \t\r\n"), LENGTH },
+    { POST("Content-Length: 1\t1\r\n"), LENGTH },
     { POST("Content-Length: -1\r\n"), LENGTH },
     { POST("Content-Length: 0x1\r\n"), LENGTH },
     { POST("Content-Length: 1, 1\r\n"), LENGTH },
@@ -114,7 +118,7 @@ static const struct {
     { POST("Transfer-Encoding: identity\r\n"), CODING },
     { POST("Transfer-Encoding: chunked, gzip\r\n"), CODING },
     { POST("Transfer-Encoding: chunked;q=1\r\n"), CODING },
-    { POST("Transfer-Encoding: chunked\t\r\n"), CODING },
+    { POST("Transfer-Encoding: chunked\tx\r\n"), CODING },
     { POST(CHUNKED CHUNKED), CODING },
     { POST("Transfer-Encoding: gzip, chunked\r\n"), 501,
       "the only Transfer-Encoding supported is chunked" },
