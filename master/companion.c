@@ -37,7 +37,8 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
     FILE *stream = open_memstream(&companion->command, &size);
     if (!stream)
         return -ENOMEM;
-    fputs(config->folder ? config->folder : "", stream);
+    const char *folder = config->folder_id ? config->folder_id : config->folder;
+    fputs(folder ? folder : "", stream);
     for (const char *const *word = config->argv; *word; word++)
         fprintf(stream, "\n%zu %s", strlen(*word), *word);
     return fclose(stream) == 0 ? 0 : -ENOMEM;

@@ -209,6 +209,10 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
     fk__settings *settings = &master->settings;
     int err = fk__settings_read(settings, server, arguments.count, arguments.words,
                                 fk__reload_open_ledger(master));
+    /* A reload cannot change the variables, so it does not judge them. Other programs share FYKE_.
+     */
+    if (!err && master->start == FK__FRESH && !settings->help && !settings->version)
+        err = fk__options_check_variables(&settings->options, strcmp(name, "fyke") == 0);
     if (err && master->start != FK__FRESH) {
         fk_log(FK_LOG_ERROR, "%s", err == -EINVAL ? settings->options.error : strerror(-err));
         return EXIT_FAILURE;
@@ -257,7 +261,6 @@ static int begin(fk_master *master, int argc, char **argv)
 
 int fk_serve(int argc, char **argv, const fk_server *server)
 {
-    fk__title_init(argc, argv);
     const char *name = server->name ? server->name : getprogname();
     fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The journal would keep the token, a log in JSON would be spoilt, and a full pipe would block. */
+/* Nobody watches the journal, a log in JSON would be spoilt, and a full pipe would block. */
 static bool has_audience(void)
 {
     struct pollfd room = { .fd = STDOUT_FILENO, .events = POLLOUT };
@@ -34,7 +34,8 @@ static void print_for_shell(const char *prefix, const char *text)
     putchar('\'');
 }
 
-static void print_curl_line(const fk_address *address, const char *url, const char *token)
+static void print_curl_line(const fk_address *address, const char *url, const char *token,
+                            const char *folder)
 {
     fputs("  curl ", stdout);
     if (address->any.sa_family == AF_UNIX) {
@@ -42,7 +43,11 @@ static void print_curl_line(const fk_address *address, const char *url, const ch
         print_for_shell("", address->local.sun_path);
         putchar(' ');
     }
-    if (token) {
+    if (token && !isatty(STDOUT_FILENO)) {
+        fputs("-H \"Authorization: Bearer $(cat ", stdout);
+        print_for_shell("", folder);
+        fputs("/token)\"", stdout);
+    } else if (token) {
         fputs("-H ", stdout);
         print_for_shell("Authorization: Bearer ", token);
     } else {
@@ -59,8 +64,8 @@ static void print_admin(const fk_address *address)
            fk_address_format(address, text));
 }
 
-void banner_print(const fk_address *address, bool tls, const char *token, const char *data,
-                  const fk_address *admin)
+void banner_print(const fk_address *address, bool tls, const char *token, const char *folder,
+                  bool has_data, const fk_address *admin)
 {
     char text[FK_ADDRESS_TEXT_SIZE];
     char url[sizeof "https://" + sizeof text];
@@ -71,13 +76,16 @@ void banner_print(const fk_address *address, bool tls, const char *token, const 
     fk_address_format(address, text);
     snprintf(url, sizeof url, "%s://%s", tls ? "https" : "http", text);
     printf("\nfyke is ready.\n\n  URL    %s\n", is_local ? text : url);
-    printf("  Token  %s\n", token ? token : "the one you gave");
-    if (data)
-        printf("  Data   %s\n", data);
+    if (token && !isatty(STDOUT_FILENO))
+        printf("  Token  in %s/token\n", folder);
+    else
+        printf("  Token  %s\n", token ? token : "the one you gave");
+    if (has_data)
+        printf("  Data   %s\n", folder);
     if (admin)
         print_admin(admin);
     putchar('\n');
-    print_curl_line(address, is_local ? "http://localhost" : url, token);
+    print_curl_line(address, is_local ? "http://localhost" : url, token, folder);
     putchar('\n');
     fflush(stdout);
 }

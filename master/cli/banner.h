@@ -6,8 +6,11 @@
 
 #include <stdbool.h>
 
-/* `token` is NULL if the user gave it, and `data` if the user has a Redis. */
-void banner_print(const fk_address *address, bool tls, const char *token, const char *data,
-                  const fk_address *admin);
+/*
+ * `token` is NULL if the user gave it. Only a terminal is shown it; any other output names its file
+ * in `folder`, which also holds the data if `has_data`.
+ */
+void banner_print(const fk_address *address, bool tls, const char *token, const char *folder,
+                  bool has_data, const fk_address *admin);
 
 #endif

@@ -96,6 +96,12 @@ static int open_anew(struct folder *folder, fk_master *master, const char *name,
     return folder->fd < 0 ? folder->fd : fk_master_keep_descriptor(master, name, folder->fd);
 }
 
+/* No shell expands these in a variable's value, an environment file or --data-dir=~/data. */
+static bool is_unexpanded(const char *path)
+{
+    return (strchr("~$\"'", *path) || strstr(path, "${")) && access(path, F_OK) < 0;
+}
+
 int folder_open(struct folder *folder, fk_master *master, const char *given)
 {
     char path[PATH_MAX];
@@ -106,6 +112,12 @@ int folder_open(struct folder *folder, fk_master *master, const char *given)
 
     snprintf(name, sizeof name, "folder %s", given ? path : "");
     folder->fd = fk_master_kept_descriptor(master, name);
+    if (given && folder->fd < 0 && is_unexpanded(given)) {
+        fk_log(FK_LOG_ERROR,
+               "--data-dir: %s has a ~, $ or quotes that no shell has expanded; give the full path",
+               given);
+        return -EINVAL;
+    }
     if (!err && folder->fd < 0)
         err = open_anew(folder, master, name, path);
     if (!err && folder->fd >= 0)

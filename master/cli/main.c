@@ -36,14 +36,30 @@ static int on_configure(fk_master *master, void *arg)
     return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
 }
 
+static void log_each_redis(const struct provisions *own)
+{
+    const struct gateway *gateway = &settings.gateway;
+
+    if (own->redis.url[0])
+        fk_log(FK_LOG_INFO, "using a private Redis, with its data in %s", own->folder.path);
+    else
+        fk_log(FK_LOG_INFO, "using Redis at %s", settings_redis_place(gateway->redis.url).text);
+    for (size_t i = 0; i < gateway->more_count; i++) {
+        const struct gateway_token *token = &gateway->more_tokens[i];
+        if (token->url)
+            fk_log(FK_LOG_INFO, "using Redis at %s for [token %s]",
+                   settings_redis_place(token->url).text, token->name);
+    }
+}
+
 static int add_notes(fk_master *master, const struct provisions *own)
 {
     const char *folder = own->folder.path;
-    int err =
-        own->redis.url[0]
-            ? fk_master_add_note(master, "Redis", "private: redis-cli -s %s/redis.sock", folder)
-            : fk_master_add_note(master, "Redis", "%s",
-                                 settings_redis_place(settings.gateway.redis.url));
+    int err = own->redis.url[0]
+                  ? fk_master_add_note(master, "Redis", "private: %s -s %s/redis.sock",
+                                       private_redis_cli(&own->redis), folder)
+                  : fk_master_add_note(master, "Redis", "%s",
+                                       settings_redis_place(settings.gateway.redis.url).text);
 
     return err || !own->token[0] ? err : fk_master_add_note(master, "Token", "in %s/token", folder);
 }
@@ -64,6 +80,8 @@ static int on_bound(fk_master *master, void *arg)
         err = token_load(own->token, master, &own->folder);
         gateway->token = own->token;
     }
+    if (!err)
+        log_each_redis(own);
     return err ? err : add_notes(master, own);
 }
 
@@ -78,7 +96,7 @@ static void on_ready(fk_master *master, void *arg)
     const struct provisions *own = arg;
 
     banner_print(fk_master_address(master, 0), fk_master_has_tls(master),
-                 own->token[0] ? own->token : NULL, own->redis.url[0] ? own->folder.path : NULL,
+                 own->token[0] ? own->token : NULL, own->folder.path, own->redis.url[0],
                  fk_master_admin_address(master));
 }
 
@@ -122,5 +140,8 @@ int main(int argc, char **argv)
         .check_health = check_health,
     };
 
-    return fk_serve(argc, argv, &server);
+    int status = fk_serve(argc, argv, &server);
+
+    private_redis_finish(&own.redis);
+    return status;
 }

@@ -5,16 +5,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define JOURNAL "appendonlydir"
-
-struct owner {
-    uid_t uid;
-    gid_t gid;
-};
 
 typedef int visitor(int parent, const char *name, struct owner owner);
 
@@ -36,13 +32,15 @@ static int visit_entries(int parent, const char *name, visitor *visit, struct ow
 
 static int demand_own(int parent, const char *name, struct owner owner)
 {
-    static const char *const own[] = { "fyke.lock", "token",    "redis.lock",
-                                       JOURNAL,     "dump.rdb", "lost+found" };
+    static const char *const own[] = {
+        "fyke.lock",      "token",    "redis.lock",     JOURNAL,
+        "appendonly.aof", "dump.rdb", "imported-*.rdb", "lost+found"
+    };
 
     (void)parent;
     (void)owner;
     for (size_t i = 0; i < sizeof own / sizeof *own; i++)
-        if (strcmp(name, own[i]) == 0)
+        if (fnmatch(own[i], name, 0) == 0)
             return 0;
     return -ENOTEMPTY;
 }
@@ -57,7 +55,7 @@ static int give(int parent, const char *name, struct owner owner)
 /* The folder itself goes last, so that the user cannot swap anything meanwhile. */
 static int give_all(int folder, struct owner owner)
 {
-    static const char *const names[] = { JOURNAL, "redis.lock", "dump.rdb", "." };
+    static const char *const names[] = { JOURNAL, "appendonly.aof", "redis.lock", "dump.rdb", "." };
     int err = visit_entries(folder, ".", demand_own, owner);
 
     if (!err)
@@ -67,13 +65,13 @@ static int give_all(int folder, struct owner owner)
     return err;
 }
 
-int ownership_give(const struct folder *folder, uid_t uid, gid_t gid)
+int ownership_give(const struct folder *folder, struct owner owner)
 {
     struct stat status;
 
-    if (fstat(folder->fd, &status) == 0 && status.st_uid == uid)
+    if (fstat(folder->fd, &status) == 0 && status.st_uid == owner.uid)
         return 0;
-    int err = give_all(folder->fd, (struct owner){ uid, gid });
+    int err = give_all(folder->fd, owner);
     if (err)
         fk_log(FK_LOG_ERROR, "cannot give %s to --user: %s; choose another with --data-dir",
                folder->path, err == -ENOTEMPTY ? "it holds other files" : strerror(-err));

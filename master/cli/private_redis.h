@@ -1,4 +1,4 @@
-/* The redis-server that fyke runs for a user who names none. */
+/* The redis-server or valkey-server that fyke runs for a user who names none. */
 #ifndef MASTER_CLI_PRIVATE_REDIS_H
 #define MASTER_CLI_PRIVATE_REDIS_H
 
@@ -8,7 +8,9 @@
 
 struct private_redis {
     char url[FK_ADDRESS_TEXT_SIZE];
-    int probe; /* a connection that awaits its PONG, or -1 */
+    bool is_valkey;
+    struct folder claimed; /* with a descriptor of its own; the path is empty in a trial */
+    int probe;             /* a connection that awaits its PONG, or -1 */
 };
 
 /*
@@ -16,5 +18,11 @@ struct private_redis {
  * trial only gets the URL. Returns 0, or -errno having logged why.
  */
 int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder);
+
+/* The command-line client that comes with its program. */
+const char *private_redis_cli(const struct private_redis *redis);
+
+/* Call it once the server has stopped, whether or not it had a private Redis. */
+void private_redis_finish(struct private_redis *redis);
 
 #endif

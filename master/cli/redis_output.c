@@ -16,9 +16,11 @@ static const char *const routine[] = {
     "WARNING overcommit_memory",
     "WARNING you have Transparent Huge Pages",
     "WARNING: The TCP backlog",
+    "WARNING: Redis does not require authentication",
     "Received SIGTERM",
     "User requested shutdown",
     "Redis is now ready to exit",
+    "Valkey is now ready to exit",
 };
 
 /* "7:M 01 Jan 2026 10:00:00.000 # text", or "7:signal-handler (1767261600) text". */

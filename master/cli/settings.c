@@ -1,11 +1,11 @@
 #include "master/cli/settings.h"
 
+#include "master/cli/origins.h"
 #include "master/cli/probe.h"
 #include "master/cli/token.h"
 
 #include <fyke/log.h>
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -23,17 +23,11 @@ static const char *check_allowed(const char *name)
     return rules_can_allow(name) ? NULL : "a command that leaves the shared link as it is";
 }
 
-/* Browsers compare origins to the letter. */
-static const char *check_origin(const char *origin)
+static const char *check_prefix(const char *prefix)
 {
-    const char *host = strstr(origin, "://");
-    bool fits = host && host[3] && !strchr(host + 3, '/') && !strchr(host, '*');
+    const char *star = strchr(prefix, '*');
 
-    for (const char *letter = origin; *letter; letter++)
-        fits = fits && isgraph((unsigned char)*letter) && !isupper((unsigned char)*letter);
-    if (fits || strcmp(origin, "*") == 0)
-        return NULL;
-    return "* or an origin such as https://example.com, in lower case and with no path";
+    return star && star[1] ? "the start of a key, with * at its end or nowhere" : NULL;
 }
 
 const fk_option settings_table[] = {
@@ -44,6 +38,7 @@ const fk_option settings_table[] = {
       .text = &settings.gateway.redis.url,
       .path = FK_SOCKET_PATH,
       .secret = true,
+      .refuse_empty = true,
       .check = fk_redis_check_url },
     { .name = "redis-ca",
       .value = "FILE",
@@ -65,12 +60,14 @@ const fk_option settings_table[] = {
       .help = "Where the private Redis's data and a generated token are kept. Default: a folder in "
               "~/.local/state/fyke.",
       .text = &settings.data_dir,
+      .refuse_empty = true,
       .path = FK_FILE_PATH },
     { .name = "token",
       .value = "TOKEN",
       .help = "What clients must send. Default: one that is generated, printed and kept.",
       .text = &settings.gateway.token,
       .secret = true,
+      .refuse_empty = true,
       .check = token_check },
     { .name = "read-only-token",
       .value = "TOKEN",
@@ -103,11 +100,12 @@ const fk_option settings_table[] = {
       .value = "ORIGIN",
       .help = "Lets pages from this origin call the gateway; * is any.",
       .list = &settings.gateway.origins,
-      .check = check_origin },
+      .check = origins_check },
     { .name = "cache",
       .value = "PREFIX",
       .help = "Answers GET and MGET of keys that start so from shared memory; * is every key.",
-      .list = &settings.gateway.cache.prefixes },
+      .list = &settings.gateway.cache.prefixes,
+      .check = check_prefix },
     { .name = NULL },
 };
 
@@ -192,12 +190,19 @@ static int check_cache(const struct gateway *gateway)
     return 0;
 }
 
-const char *settings_redis_place(const char *url)
+struct redis_place settings_redis_place(const char *url)
 {
-    const char *scheme_end = strstr(url, "://");
-    const char *user_end = strrchr(url, '@');
+    struct redis_place place;
+    fk_redis_endpoint endpoint = { 0 };
 
-    return user_end ? user_end + 1 : scheme_end ? scheme_end + strlen("://") : url;
+    fk_redis_url_endpoint(&endpoint, url);
+    bool is_local = strncmp(endpoint.address, "unix:", strlen("unix:")) == 0;
+    if (endpoint.database)
+        snprintf(place.text, sizeof place.text, "%s%s%d", endpoint.address, is_local ? "?db=" : "/",
+                 endpoint.database);
+    else
+        snprintf(place.text, sizeof place.text, "%s", endpoint.address);
+    return place;
 }
 
 static bool report_on_redis(const struct backend_options *redis, const char *section)
@@ -206,7 +211,7 @@ static bool report_on_redis(const struct backend_options *redis, const char *sec
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",
-             settings_redis_place(redis->url), section ? " for [token " : "",
+             settings_redis_place(redis->url).text, section ? " for [token " : "",
              section ? section : "", section ? "]" : "");
     if (probe.failure.status)
         fk_log(FK_LOG_ERROR, "%s cannot be used: %s", name, probe.failure.text);
@@ -233,6 +238,8 @@ int settings_check(fk_master *master)
 {
     int err = check_tokens(&settings.gateway);
 
+    if (!err && (err = origins_normalize(&settings.gateway.origins)))
+        fk_log(FK_LOG_ERROR, "there is no memory for --cors");
     if (!err)
         err = load_redis_tls(master, &settings.gateway);
     return err || fk_master_is_reloading(master) ? err : check_cache(&settings.gateway);

@@ -23,7 +23,11 @@ int settings_check(fk_master *master);
 /* Says whether each Redis that the settings name answers. Returns 0 if all do, or -EHOSTDOWN. */
 int settings_ask_each_redis(void);
 
-/* The end of a valid URL, from the host on: that has no password. */
-const char *settings_redis_place(const char *url);
+struct redis_place {
+    char text[sizeof(fk_redis_endpoint) + sizeof "?db=2147483647"];
+};
+
+/* The address and database of a valid URL, without its credentials. */
+struct redis_place settings_redis_place(const char *url);
 
 #endif

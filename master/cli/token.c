@@ -20,6 +20,9 @@ const char *token_check(const char *token)
 
     for (size_t i = 0; i < len; i++)
         fits = fits && !iscntrl((unsigned char)token[i]);
+    if (fits && token[0] == '$' && len > 2 &&
+        ((token[1] == '{' && token[len - 1] == '}') || (token[1] == '(' && token[len - 1] == ')')))
+        return "the token itself, not a variable that nothing has expanded";
     return fits ? NULL : "one line of text, with no space at either end";
 }
 

@@ -271,7 +271,11 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
     for (const struct command *command = commands; command->word; command++)
         if (fk__spelling_offer(&spelling, command->word))
             return run(name, command, argc - 1, argv + 1);
-    fprintf(stderr, "%s: unknown command '%s'; the nearest is '%s'\nTry '%s --help'.\n", name, word,
-            spelling.nearest, name);
+
+    /* A whole command line may have been given as one argument, with its secrets. */
+    fk__excerpt shown = fk__options_excerpt(word);
+    char *blank = strchr(shown.text, ' ');
+    fprintf(stderr, "%s: unknown command '%.*s%s'; the nearest is '%s'\nTry '%s --help'.\n", name,
+            (int)strcspn(shown.text, " "), shown.text, blank ? " ..." : "", spelling.nearest, name);
     return FK__EXIT_USAGE;
 }

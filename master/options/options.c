@@ -8,11 +8,15 @@
 #include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define PREFIX "FYKE_"
 
 /* What getopt_long() returns for an operand, and for the first row: above any short flag. */
 enum { OPERAND = 1, FIRST_ROW = 256 };
@@ -61,7 +65,8 @@ static int append_secret_file(fk__options *options, const fk_option *secret)
     const char *help = fk__options_print(options, "Read --%s from this file.", secret->name);
     if (!name || !help)
         return -ENOMEM;
-    fk_option row = { name, secret->help ? help : NULL, "FILE", .path = FK_FILE_PATH };
+    fk_option row = { name, secret->help ? help : NULL, "FILE",
+                      .refuse_empty = secret->refuse_empty, .path = FK_FILE_PATH };
     return append(options, (fk__option_entry){ .row = row, .is_secret_file = true });
 }
 
@@ -90,12 +95,21 @@ static char *trim(char *text)
     return text;
 }
 
-/* What an error may repeat: a URL that was given in the wrong place still has its password. */
-static const char *harmless(const char *text)
+/* A URL may have a password before its host or in its query, and a NAME=VALUE may be a token. */
+fk__excerpt fk__options_excerpt(const char *text)
 {
-    const char *start = strstr(text, "://");
-    const char *host = start ? strrchr(start, '@') : NULL;
-    return host ? host : text;
+    fk__excerpt excerpt;
+    const char *scheme_end = strstr(text, "://");
+    const char *host = scheme_end ? strrchr(scheme_end, '@') : NULL;
+    size_t len = strcspn(text, "?=");
+    if (host && !text[len])
+        snprintf(excerpt.text, sizeof excerpt.text, "%s", host);
+    else if (host && scheme_end < text + len)
+        snprintf(excerpt.text, sizeof excerpt.text, "%.*s://...", (int)(scheme_end - text), text);
+    else
+        snprintf(excerpt.text, sizeof excerpt.text, "%.*s%s", (int)len + !!text[len], text,
+                 text[len] ? "..." : "");
+    return excerpt;
 }
 
 static int set_value(fk__options *options, fk__option_entry *entry, const char *source,
@@ -111,7 +125,7 @@ static int set_value(fk__options *options, fk__option_entry *entry, const char *
         return fk__options_refuse(options, "%s: expected %s", source, expected);
     if (err == -EINVAL)
         return fk__options_refuse(options, "%s: expected %s, not '%s'", source, expected,
-                                  harmless(text));
+                                  fk__options_excerpt(text).text);
     if (entry->row.list)
         *entry->row.list = entry->items;
     return err;
@@ -126,7 +140,9 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
     char *rest = err ? NULL : fk__options_print(options, "%s", fk__config_file_content(&file));
     fk__config_file_free(&file);
     if (err == -EINVAL)
-        return fk__options_refuse(options, "%s: %s: %s", source, harmless(path), file.problem);
+        return fk__options_refuse(options, "%s: %s: %s", source,
+                                  strstr(path, ":/") ? fk__options_excerpt(path).text : path,
+                                  file.problem);
     if (!rest)
         return -ENOMEM;
     if (!*trim(rest))
@@ -139,13 +155,16 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
     return err;
 }
 
+static const fk__option_entry *twin_of(const fk__option_entry *entry)
+{
+    return entry->row.secret ? entry + 1 : entry->is_secret_file ? entry - 1 : NULL;
+}
+
 /* A secret and its file are one setting, so the first source to give either of them wins. */
 int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *text)
 {
-    fk__option_entry *twin = entry->row.secret       ? entry + 1
-                             : entry->is_secret_file ? entry - 1
-                                                     : NULL;
+    const fk__option_entry *twin = twin_of(entry);
     if (twin && twin->given && twin->source == options->source)
         return fk__options_refuse(options, "%s: %s is set too; choose one", source, twin->row.name);
     if (twin && twin->given)
@@ -161,16 +180,31 @@ int fk__options_give(fk__options *options, fk__option_entry *entry, const char *
 static int refuse_flag(fk__options *options, const char *word)
 {
     char flag[FK__PHRASE_SIZE];
-    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "=: \t"), word);
 
     fk__spelling spelling = { .word = flag + strspn(flag, "-") };
     for (size_t i = 0; i < options->count; i++)
         if (options->entries[i].row.help)
             fk__spelling_offer(&spelling, options->entries[i].row.name);
+    if (spelling.nearest && spelling.distance == 0 && isblank((unsigned char)word[strlen(flag)]))
+        return fk__options_refuse(options, "%s and its value must be two arguments", flag);
     if (!fk__spelling_is_close(&spelling))
         return fk__options_refuse(options, "unknown option %s", flag);
     return fk__options_refuse(options, "unknown option %s; the nearest is --%s", flag,
                               spelling.nearest);
+}
+
+static bool is_flag(const fk__options *options, const char *word)
+{
+    if (strncmp(word, "--", 2) != 0)
+        return false;
+    size_t len = strcspn(word + 2, "=");
+    for (size_t i = 0; i < options->count; i++) {
+        const char *name = options->entries[i].row.name;
+        if (strlen(name) == len && strncmp(name, word + 2, len) == 0)
+            return true;
+    }
+    return false;
 }
 
 static int take_flag(fk__options *options, int code, const char *word)
@@ -184,6 +218,9 @@ static int take_flag(fk__options *options, int code, const char *word)
         return refuse_flag(options, word);
 
     fk__option_entry *entry = &options->entries[code - FIRST_ROW];
+    /* An unset shell variable leaves no word, so the next flag would be taken for the value. */
+    if (optarg == word && is_flag(options, word))
+        return fk__options_refuse(options, "--%s needs a value", entry->row.name);
     if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)
         return -ENOMEM;
     char flag[FK__PHRASE_SIZE];
@@ -205,7 +242,8 @@ static int take_operand(fk__options *options, const char **operand, const char *
     if (!operand && options->secret_words.count > 0)
         return fk__options_refuse(options, "unexpected argument; if a secret has spaces, quote it");
     if (!operand || *operand)
-        return fk__options_refuse(options, "unexpected argument '%s'", harmless(word));
+        return fk__options_refuse(options, "unexpected argument '%s'",
+                                  fk__options_excerpt(word).text);
     *operand = word;
     return 0;
 }
@@ -255,17 +293,114 @@ static int give_line(fk__options *options, fk__option_entry *entry, const char *
     return err;
 }
 
+struct variable {
+    char name[FK__PHRASE_SIZE];
+};
+
+static struct variable variable_of(const char *option)
+{
+    struct variable variable;
+    snprintf(variable.name, sizeof variable.name, PREFIX "%s", option);
+    for (char *letter = variable.name; *letter; letter++)
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    return variable;
+}
+
 int fk__options_read_variables(fk__options *options)
 {
     int err = 0;
     options->source++;
     for (size_t i = 0; i < options->count && !err; i++) {
-        char name[FK__PHRASE_SIZE];
-        snprintf(name, sizeof name, "FYKE_%s", options->entries[i].row.name);
-        for (char *letter = name; *letter; letter++)
-            *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
-        err = give_line(options, &options->entries[i], name, getenv(name));
+        fk__option_entry *entry = &options->entries[i];
+        struct variable variable = variable_of(entry->row.name);
+        const char *value = getenv(variable.name);
+        err = give_line(options, entry, variable.name, value);
+        entry->has_empty_variable = value && !entry->given;
     }
+    return err;
+}
+
+/* Those that are fyke's but no option, and those that a platform sets for a neighbour's sake. */
+static bool is_exempt(const char *name, const char *value)
+{
+    static const char *const patterns[][2] = {
+        { PREFIX "_*", "*" },
+        { PREFIX "TRACE_LEAKS", "*" },
+        /* Kubernetes, for a service whose name starts with fyke */
+        { "*_SERVICE_HOST", "*" },
+        { "*_SERVICE_PORT", "*" },
+        { "*_SERVICE_PORT_*", "*" },
+        /* The same, and Docker for a linked container */
+        { "*_PORT", "[stu]*p://*" },
+        { "*_PORT_[0-9]*_[STU]*P*", "*" },
+        /* Docker alone */
+        { "*_NAME", "/*/*" },
+        { "*_ENV_*", "*" },
+    };
+    for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++)
+        if (fnmatch(patterns[i][0], name, 0) == 0 && fnmatch(patterns[i][1], value, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The longest option whose name is part of the word, such as redis in redis-url; or NULL. */
+static const char *option_within(const fk__options *options, const char *word)
+{
+    const char *longest = NULL;
+    for (size_t i = 0; i < options->count; i++) {
+        const char *name = options->entries[i].row.name;
+        if (strstr(word, name) && (!longest || strlen(name) > strlen(longest)))
+            longest = name;
+    }
+    return longest;
+}
+
+static int check_name(fk__options *options, const char *name, bool owns_prefix)
+{
+    char word[FK__PHRASE_SIZE];
+    snprintf(word, sizeof word, "%s", name + strlen(PREFIX));
+    for (char *letter = word; *letter; letter++)
+        *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
+
+    fk__spelling spelling = { .word = word };
+    for (size_t i = 0; i < options->count; i++) {
+        const fk__option_entry *entry = &options->entries[i];
+        if (strcmp(name, variable_of(entry->row.name).name) == 0)
+            return 0;
+        if (!entry->row.on || !entry->not_in_files) /* --help and the like are flags alone */
+            fk__spelling_offer(&spelling, entry->row.name);
+    }
+    bool is_slip = fk__spelling_is_close(&spelling);
+    if (!is_slip && !owns_prefix)
+        return 0;
+    const char *within = is_slip ? NULL : option_within(options, word);
+    return fk__options_refuse(options, "unknown variable %s; the nearest is %s", name,
+                              variable_of(within ? within : spelling.nearest).name);
+}
+
+static int check_emptiness(fk__options *options, const fk__option_entry *entry)
+{
+    const fk__option_entry *twin = twin_of(entry);
+    bool has_value = (entry->given && !entry->is_preset) || (twin && twin->given);
+    if (!entry->has_empty_variable || !entry->row.refuse_empty || has_value)
+        return 0;
+    return fk__options_refuse(options, "%s is empty: give it a value, or unset it for the default",
+                              variable_of(entry->row.name).name);
+}
+
+int fk__options_check_variables(fk__options *options, bool owns_prefix)
+{
+    int err = 0;
+    for (char **variable = environ; variable && *variable && !err; variable++) {
+        char name[FK__PHRASE_SIZE];
+        const char *equals = strchrnul(*variable, '=');
+        snprintf(name, sizeof name, "%.*s", (int)(equals - *variable), *variable);
+        if (*equals && strncasecmp(name, PREFIX, strlen(PREFIX)) == 0 &&
+            !is_exempt(name, equals + 1))
+            err = check_name(options, name, owns_prefix);
+    }
+    for (size_t i = 0; i < options->count && !err; i++)
+        err = check_emptiness(options, &options->entries[i]);
     return err;
 }
 
@@ -277,6 +412,7 @@ int fk__options_read_presets(fk__options *options)
         fk__option_entry *entry = &options->entries[i];
         char source[FK__PHRASE_SIZE];
         snprintf(source, sizeof source, "the default of --%s", entry->row.name);
+        entry->is_preset = !entry->given;
         err = give_line(options, entry, source, entry->row.preset);
     }
     return err;

@@ -9,6 +9,8 @@
 typedef struct {
     fk_option row;
     bool given;
+    bool is_preset; /* no other source gave it */
+    bool has_empty_variable;
     bool not_in_files;
     bool is_secret_file;  /* it names a file that holds the value of the entry before it */
     int source;           /* which gave it */
@@ -31,12 +33,25 @@ int fk__options_add(fk__options *options, const fk_option *rows);
 int fk__options_read_variables(fk__options *options);
 int fk__options_read_presets(fk__options *options);
 
+/*
+ * After all sources: refuses an empty variable whose row refuses that, and a FYKE_ variable that is
+ * a slip of a row's. With `owns_prefix`, it refuses any that no row has.
+ */
+int fk__options_check_variables(fk__options *options, bool owns_prefix);
+
 /* Stores the one argument that is no flag in `operand`. If that is NULL, there must be none. */
 int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand);
 
 /* For a further source. `source` is what an error calls it, and `text` is not copied. */
 int fk__options_give(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *text);
+
+typedef struct {
+    char text[512];
+} fk__excerpt;
+
+/* What an error may repeat of a text that was given in the wrong place, and may hold a secret. */
+fk__excerpt fk__options_excerpt(const char *text);
 
 /* Writes the error, and returns -EINVAL. */
 int fk__options_refuse(fk__options *options, const char *format, ...)

@@ -9,11 +9,16 @@ static char *title;
 static char program[PATH_MAX];
 static size_t program_length;
 
-void fk__title_init(int argc, char **argv)
+/*
+ * A title overwrites the strings of the arguments and the environment. They move to the heap before
+ * main() runs, so that the program never has a pointer to the originals.
+ */
+__attribute__((constructor(101))) static void move_strings(int argc, char **argv)
 {
     title = argv[0];
     program_length = strlcpy(program, title, sizeof program);
     setproctitle_init(argc, argv, environ);
+    argv[0] = program;
 }
 
 const char *fk__title_program(void)

@@ -25,7 +25,7 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
     static const char *const policies[] = { "least-loaded", "round-robin", "source-hash", NULL };
     const fk_option rows[] = {
         { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
-          server->listen, .list = &settings->listen, .check = check_address,
+          server->listen, .list = &settings->listen, .refuse_empty = true, .check = check_address,
           .path = FK_SOCKET_PATH },
         { "admin", "Serve a dashboard, /status, /metrics and /healthz here, with no password.",
           "ADDR", .text = &settings->admin, .check = check_address, .path = FK_SOCKET_PATH },
@@ -44,7 +44,7 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
         { "pid-file", "Keep the master's process id in this file.", "FILE",
           .text = &settings->pid_file, .path = FK_FILE_PATH },
         { "user", "Run the workers as this user; the master must be root.", "NAME",
-          .text = &settings->user_name },
+          .text = &settings->user_name, .refuse_empty = true },
         { "pin-cpus", "Tie each worker to one CPU.", .on = &settings->pin_cpus },
         { "priority", "The workers' nice value, from -20 (first in line) to 19.",
           .integer = &settings->priority, .min = -20, .max = 19 },
@@ -57,7 +57,7 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
 {
     const fk_option *commands = FK_OPTIONS(
         { "config", "Read settings from this INI file, and again at each reload.", "FILE",
-          .text = &settings->config_path },
+          .text = &settings->config_path, .refuse_empty = true },
         { "check",
           "Try the settings, as far as starting a worker, and exit. Nothing is bound or written.",
           .on = &settings->check },

@@ -11,11 +11,11 @@ int fk__server_tls_add_options(fk__server_tls *self, fk__options *options)
         { "tls-cert",
           "Speak TLS on the TCP addresses, with this PEM certificate and its chain. Of several, a "
           "client gets the one for the name that it asks for.",
-          "FILE", .list = &self->certificates, .path = FK_FILE_PATH },
+          "FILE", .list = &self->certificates, .refuse_empty = true, .path = FK_FILE_PATH },
         { "tls-key", "The key of each --tls-cert, in their order. Default: in the same file.",
           "FILE", .list = &self->keys, .path = FK_FILE_PATH },
         { "tls-client-ca", "Admit only TLS clients with a certificate from one of these CAs.",
-          "FILE", .text = &self->client_ca, .path = FK_FILE_PATH },
+          "FILE", .text = &self->client_ca, .refuse_empty = true, .path = FK_FILE_PATH },
         { .name = NULL },
     };
     return fk__options_add(options, rows);

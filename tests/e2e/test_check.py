@@ -47,7 +47,7 @@ def test_check_says_of_each_redis_whether_it_answers(launch, start_redis, tmp_pa
 def test_check_misses_the_program_of_the_private_redis(launch, tmp_path):
     run = launch("fyke", "check", env={"PATH": str(tmp_path)})
     assert run.wait() == 1
-    assert "no redis-server in PATH" in run.log
+    assert "no redis-server or valkey-server in PATH" in run.log
 
 
 def test_a_reload_does_not_need_redis(start_gateway):

@@ -19,7 +19,7 @@ def printed_curl_line(server):
 
 
 def printed_token(server):
-    return re.search(r"Bearer ([\w.~+/=-]+)", printed_curl_line(server))[1]
+    return Path(re.search(r"Token +in (.*)", server.stdout)[1]).read_text().strip()
 
 
 def paste_into_a_shell(line, **variables):
@@ -33,13 +33,12 @@ def files_that_hold(text, folder):
     return [path for path in files if text.encode() in path.read_bytes()]
 
 
-def test_start_prints_the_url_the_token_and_a_curl_line_that_works(serve):
+def test_start_prints_the_url_the_tokens_file_and_a_curl_line_that_works(serve):
     server = serve("fyke", "serve")
     line, token = printed_curl_line(server), printed_token(server)
     assert f"http://{server.address}" in server.stdout.replace(line, "")
-    assert token in server.stdout.replace(line, "")
     assert list(paste_into_a_shell(line)) == ["result"]
-    assert token not in server.log
+    assert token not in server.stdout + server.log
 
 
 def test_curl_line_works_for_a_unix_socket(serve, redis, tmp_path_factory):
@@ -98,7 +97,7 @@ def refusal_of(launch, *arguments):
         ("--token", "hidden\n"),
         ("--allow", "select"),
         ("--allow", "CLIENT LIST"),
-        ("--cors", "https://example.com/"),
+        ("--cors", "https://example.com/app"),
         ("--cors", "example.com"),
         ("--redis-timeout", "soon"),
         ("--max-body", "-1"),

@@ -49,7 +49,8 @@ typedef struct {
     const char *const *choices; /* ends with NULL */
     int64_t min, max;           /* for an integer, size or time; a max of 0 is the type's own */
     bool secret;                /* never shown; a twin, NAME-file, reads it from a file */
-    fk_option_path path;        /* for a text or list */
+    bool refuse_empty;   /* an empty variable is an error, unless another source gives a value */
+    fk_option_path path; /* for a text or list */
 
     /* Sees each value first. Returns NULL, or what it expected, such as "a redis:// URL". */
     const char *(*check)(const char *text);

@@ -13,9 +13,9 @@ extern "C" {
 
 /*
  * Reads the options and serves until TERM or INT. Call it once, before starting any thread, with
- * main()'s own arguments. The process title overwrites their strings and those that getenv() has
- * returned so far; later calls of getenv() work as usual. Returns in the master alone, with an exit
- * status: 0, 1 for a failure or 2 for a usage error, having said why.
+ * main()'s own arguments. The process title hides them and the variables from ps, but argv and
+ * what getenv() returns stay valid; main()'s third parameter does not. Returns in the master alone,
+ * with an exit status: 0, 1 for a failure or 2 for a usage error, having said why.
  *
  * If argv[1] is status, top, reload, scale or stop, it acts on a running server of the same `name`
  * instead, and calls no hook. If it is check, that stands for --check.
@@ -110,6 +110,9 @@ typedef struct {
 
     fk_time start_timeout; /* not ready by then, the server fails to start; 0 is 10 minutes */
     fk_time stop_timeout;  /* from TERM to KILL; 0 is 60 s */
+
+    /* If not NULL, a reload compares this instead of `folder`, whose path may then change. */
+    const char *folder_id;
 } fk_companion;
 
 /* In on_configure or on_bound. Returns 0, -EINVAL without a program, or -EEXIST for a second. */
