@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { DEFAULT_THREADS = 4, DEFAULT_MAX_QUEUED = 4096 };
+enum { DEFAULT_THREADS = 4, DEFAULT_MAX_QUEUED = 4096, RESOLVER_THREADS = 16 };
 
 struct queue {
     fk_job *first, *last;
@@ -185,6 +185,15 @@ int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job)
     if (!err)
         loop->jobs++;
     return err;
+}
+
+int fk__loop_run_lookup(fk_loop *loop, fk_job *job)
+{
+    const fk_executor_options options = { .threads = RESOLVER_THREADS };
+
+    if (!loop->resolver && fk_executor_new(&loop->resolver, &options) < 0)
+        return -EAGAIN;
+    return fk_executor_run(loop->resolver, loop, job);
 }
 
 size_t fk__loop_jobs(const fk_loop *loop)

@@ -2,6 +2,7 @@
 #ifndef LIB_LOOP_HOST_H
 #define LIB_LOOP_HOST_H
 
+#include <fyke/executor.h>
 #include <fyke/loop.h>
 
 /* Something that a shutdown must end, and wait for. */
@@ -23,6 +24,9 @@ uint32_t fk__resident_new_generation(fk_loop *loop);
 
 /* Makes a one-shot timer run no later than `deadline`, without reading the clock. */
 void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
+
+/* Like fk_executor_run(), on threads kept for looking up names, which no user's job can hold up. */
+int fk__loop_run_lookup(fk_loop *loop, fk_job *job);
 
 /* How many executor jobs have yet to come back. */
 size_t fk__loop_jobs(const fk_loop *loop);

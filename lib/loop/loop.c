@@ -18,6 +18,7 @@ static void trim_pool(void *pool)
 static void release(fk_loop *loop)
 {
     fk_executor_free(loop->executor);
+    fk_executor_free(loop->resolver);
     fk__signals_close(loop);
     fk__inbox_close(loop);
     fk__poller_close(&loop->poller);

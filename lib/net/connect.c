@@ -186,7 +186,7 @@ static void look_up(fk_ctx *ctx, const char *address)
     memcpy(lookup->address, address, size);
     start_clock(ctx);
 
-    int err = fk_executor_run(NULL, fk_loop_of(ctx), &lookup->job);
+    int err = fk__loop_run_lookup(fk_loop_of(ctx), &lookup->job);
     if (err) {
         free(lookup);
         fk_fail(ctx, err);
