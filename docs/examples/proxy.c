@@ -1,6 +1,6 @@
 /*
- * A TCP proxy. It reads each side only as fast as the other takes it, and passes a half-close on.
- * Try it with: proxy --upstream 127.0.0.1:7000
+ * A TCP proxy. It reads each side only as fast as the other takes it, and passes on a half-close
+ * or a reset. Try it with: proxy --upstream 127.0.0.1:7000
  */
 #include <fyke/server.h>
 
@@ -8,10 +8,20 @@
 
 static const char *upstream;
 
-/* The state of both handlers is a reference to the other one. */
+/* The state of both handlers. */
+struct side {
+    fk_ref other;
+    bool input_ended;
+};
+
+static struct side *side_of(fk_ctx *ctx)
+{
+    return fk_state(ctx);
+}
+
 static fk_ctx *other_side(fk_ctx *ctx)
 {
-    return fk_ref_get(*(fk_ref *)fk_state(ctx));
+    return fk_ref_get(side_of(ctx)->other);
 }
 
 static void relay_read(fk_ctx *ctx, fk_msg msg)
@@ -35,34 +45,45 @@ static void relay_input_end(fk_ctx *ctx)
 {
     fk_ctx *other = other_side(ctx);
 
+    side_of(ctx)->input_ended = true;
     if (other)
         fk_end_output(other);
 }
 
+static void relay_error(fk_ctx *ctx, int err)
+{
+    fk_ctx *other = other_side(ctx);
+
+    if (other)
+        fk_abort(other);
+    fk_fire_error(ctx, err);
+}
+
+/* If this side was cut off, a close would make what it sent look complete. An abort is a reset. */
 static void relay_removed(fk_ctx *ctx)
 {
     fk_ctx *other = other_side(ctx);
 
     if (other)
-        fk_close(other);
+        (side_of(ctx)->input_ended ? fk_close : fk_abort)(other);
 }
 
 #define RELAY                                                                                      \
-    .state_size = sizeof(fk_ref), .on_read = relay_read, .on_writability = relay_writability,      \
-    .on_input_end = relay_input_end, .on_removed = relay_removed
+    .state_size = sizeof(struct side), .on_read = relay_read, .on_writability = relay_writability, \
+    .on_input_end = relay_input_end, .on_error = relay_error, .on_removed = relay_removed
 
 static const fk_handler to_upstream = { .name = "upstream", RELAY };
 
 /* What the client sends meanwhile waits in the new channel's queue, and pushes back as usual. */
 static int connect_upstream(fk_ctx *ctx, const void *cfg)
 {
-    fk_ref *other = fk_state(ctx);
+    fk_ref *other = &side_of(ctx)->other;
     int err = fk_connect(fk_loop_of(ctx), upstream, FK_PIPELINE({ .handler = &to_upstream }), NULL,
                          other);
 
     (void)cfg;
     if (!err)
-        *(fk_ref *)fk_state(fk_ref_get(*other)) = fk_ref_of(ctx);
+        side_of(fk_ref_get(*other))->other = fk_ref_of(ctx);
     return err;
 }
 

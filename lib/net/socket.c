@@ -54,11 +54,19 @@ static void report_closed(const fk__adoption *adoption)
         adoption->on_closed(adoption->arg);
 }
 
+/* A plain close would tell the peer that it has had all the output. */
+static void reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
+}
+
 static void on_removed(fk_ctx *head)
 {
     fk__socket *socket = fk__socket_of(head);
 
     fk_watch_set(head->channel->loop, &socket->watch, 0);
+    if (socket->watch.fd >= 0 && !socket->output_ended && !head->channel->moved)
+        reset_on_close(socket->watch.fd);
     if (socket->watch.fd >= 0)
         close(socket->watch.fd);
     socket->watch.fd = -1;

@@ -2,7 +2,9 @@
 
 import random
 import select
+import signal
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,9 +70,35 @@ def test_a_half_close_is_passed_on_and_the_reply_still_arrives(open_pair, direct
             assert answer.result() == BLOCK * 32
 
 
-def test_a_client_is_closed_if_the_upstream_refuses(serve):
+@pytest.mark.parametrize("direction", [1, -1], ids=["by the client", "by the upstream"])
+def test_a_reset_is_passed_on_as_a_reset(open_pair, direction):
+    writer, reader = open_pair()[::direction]
+    writer.sendall(b"half")
+    assert reader.recv(100) == b"half"
+    writer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.close()
+    with pytest.raises(ConnectionResetError):
+        read_to_end(reader)
+
+
+def test_both_sides_are_reset_at_the_deadline_of_a_drain(serve, cleanup):
+    upstream = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    upstream.settimeout(DEADLINE)
+    address = f"127.0.0.1:{upstream.getsockname()[1]}"
+    proxy = serve("examples/proxy", "--upstream", address, "--drain-timeout", "100ms")
+    client = proxy.connect()
+    far = cleanup.enter_context(upstream.accept()[0])
+    far.settimeout(DEADLINE)
+    proxy.signal(signal.SIGTERM)
+    for side in client, far:
+        with pytest.raises(ConnectionResetError):
+            read_to_end(side)
+
+
+def test_a_client_is_reset_if_the_upstream_refuses(serve):
     proxy = serve("examples/proxy", "--workers", 2, "--upstream", f"127.0.0.1:{free_port()}")
-    assert read_to_end(proxy.connect()) == b""
+    with pytest.raises(ConnectionResetError):
+        read_to_end(proxy.connect())
     proxy.wait_for_log("Connection refused")
 
 

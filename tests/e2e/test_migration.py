@@ -135,7 +135,11 @@ def test_what_does_not_move_is_drained(serve, path, timeout):
     connection = server.http()
     connection.request("GET", path)
     retire(server, server.workers[0])
-    assert connection.at_end()
+    if path == "/restless":  # the deadline ends it
+        with pytest.raises(ConnectionResetError):
+            connection.at_end()
+    else:
+        assert connection.at_end()
 
 
 def test_a_busy_connection_that_cannot_move_is_told_before_it_closes(nomad):

@@ -122,7 +122,8 @@ def test_the_drain_timeout_closes_connections_and_kills_a_stuck_worker(serve):
     other, stuck = held_connection(server)
     send(other, "hang")
     server.signal(signal.SIGTERM)
-    assert stream.recv(1) == b""
+    with pytest.raises(ConnectionResetError):
+        stream.recv(1)
     assert server.wait() == 0
     assert "connections closed unfinished: 1" in server.log
     assert f"(pid {stuck}) was killed because it did not exit" in server.log

@@ -85,7 +85,10 @@ def test_no_client_notices_interrupted_calls_or_short_transfers(server, plan):
 
 def stir(server, chance):
     """New connections, requests, moves and new workers, with no wait for any of them."""
-    clients = [Client(server, chance) for _ in range(8)]
+    clients = []
+    for _ in range(8):
+        with contextlib.suppress(ConnectionResetError):  # a refusal can overtake connect()
+            clients.append(Client(server, chance))
     for step in Client.begin, Client.end:
         for client in clients:
             with contextlib.suppress(ConnectionError):
