@@ -1,5 +1,6 @@
 #include "worker/gateway/client/grant.h"
 
+#include "worker/gateway/commands/scope.h"
 #include "worker/gateway/protocol/url.h"
 
 #include <openssl/crypto.h>
@@ -71,6 +72,26 @@ static void forbid(const struct command *command, const char *reason, struct ref
     refuse(why, 403, "NOPERM %s is refused: %s", name, reason);
 }
 
+static bool admit_scope(const struct grant *grant, const struct command *command,
+                        const struct frame *frame, struct refusal *why)
+{
+    if (grant->is_fenced && scope_leaves_database(command, frame))
+        forbid(command, "it would reach beyond the token's database, and other tokens have others",
+               why);
+    else if (grant->read_only && scope_follows_patterns(command, frame))
+        forbid(command, "the token is read-only, and must name each key that it reads", why);
+    else if (!grant->backend->cluster || !scope_misses_nodes(command, frame))
+        return true;
+    else if (command->script == SCRIPT_HASH)
+        refuse(why, 400,
+               "NOSCRIPT on a cluster, a script whose key looks like a pattern needs EVAL");
+    else
+        refuse(why, 400,
+               "CROSSSLOT the script would search only one node of the cluster: put a "
+               "hash tag in its keys and its pattern, as in {user7}:*");
+    return false;
+}
+
 const struct command *grant_admit(const struct grant *grant, fk_bytes entry, struct frame *frame,
                                   struct refusal *why)
 {
@@ -90,10 +111,14 @@ const struct command *grant_admit(const struct grant *grant, fk_bytes entry, str
     } else if (command->kind == COMMAND_CHANGES_LINK) {
         forbid(command, "it would change a link that all clients share", why);
     } else if (grant->read_only && !command->for_readers) {
-        forbid(command, "the token is read-only", why);
+        forbid(command,
+               command->may_be_for_readers ? "the token is read-only, and fyke does not know that "
+                                             "the command is harmless: --allow can vouch for it"
+                                           : "the token is read-only",
+               why);
     } else if (command->kind == COMMAND_ADMINISTRATIVE) {
         forbid(command, "it is administrative, and fyke was not started with --allow for it", why);
-    } else {
+    } else if (command->scope == SCOPE_OWN_KEYS || admit_scope(grant, command, frame, why)) {
         return command;
     }
     return NULL;

@@ -16,7 +16,23 @@ enum command_kind {
 };
 
 /* What a command's first arguments are. */
-enum script_use { SCRIPT_NONE, SCRIPT_TEXT, SCRIPT_HASH, SCRIPT_LOAD, SCRIPT_EXISTS };
+enum script_use {
+    SCRIPT_NONE,
+    SCRIPT_TEXT,
+    SCRIPT_HASH,
+    SCRIPT_LOAD,
+    SCRIPT_EXISTS,
+    SCRIPT_LIBRARY
+};
+
+/* How a command can get at more than the keys that it names, in the link's database. */
+enum scope {
+    SCOPE_OWN_KEYS,
+    SCOPE_OTHER_DATABASE,
+    SCOPE_DB_OPTION,       /* as in COPY a b DB 2 */
+    SCOPE_PATTERN_OPTIONS, /* as in SORT_RO a BY weight:* GET name:* */
+    SCOPE_SCRIPT,
+};
 
 /* What a command means to the read cache. */
 enum caching { CACHING_NONE, CACHING_GET, CACHING_MGET, CACHING_WRITES_NAMED, CACHING_WRITES_ANY };
@@ -46,18 +62,35 @@ struct command {
     int arity;                    /* its words, or minus their least number */
     enum command_kind kind;
     enum script_use script;
+    enum scope scope;
     enum caching caching;
     struct key_place key;
     enum reach reach;
     enum merge merge;
     bool runs_code; /* a script or a function, whose reply can look like anything */
     bool covers_all_keys;
-    bool for_readers; /* a read-only token may send it */
+    bool publishes;
+    bool for_readers;        /* a read-only token may send it */
+    bool may_be_for_readers; /* or could, under --allow */
+    bool predates_shebang;   /* it is Redis 6's, where a script cannot start with #! */
     bool has_subcommands;
 };
 
-/* Fills in what follows from the name, the key, the server's flags (a RESP array) and --allow. */
-void rules_classify(struct command *command, fk_bytes flags, fk_option_list allowed);
+/* What the server says of a command. Each is a RESP array of words. */
+struct traits {
+    fk_bytes flags;
+    fk_bytes categories; /* for ACLs */
+};
+
+/* Fills in what follows from the name, the key, the traits and --allow. */
+void rules_classify(struct command *command, struct traits traits, fk_option_list allowed);
+
+/*
+ * For a command whose subcommands the server does not list: writes the name of the next one that
+ * has a rule of its own or is in --allow, or returns false. `cursor` starts at 0.
+ */
+bool rules_next_subcommand(const char *parent, fk_option_list allowed, size_t *cursor,
+                           char name[COMMAND_NAME_SIZE]);
 
 /* Whether --allow can take this name: nothing lifts the refusal of what changes the link. */
 bool rules_can_allow(const char *name);

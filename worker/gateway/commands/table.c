@@ -10,6 +10,7 @@ enum {
     FIELD_ARITY,
     FIELD_FLAGS,
     FIELD_FIRST_KEY,
+    FIELD_CATEGORIES = 6,
     FIELD_KEY_SPECS = 8,
     FIELD_SUBCOMMANDS,
     FIELD_COUNT
@@ -106,12 +107,29 @@ static void add(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_
         .arity = number_of(fields[FIELD_ARITY]),
         .key = find_key_place(fields),
         .has_subcommands = has_subcommands,
+        .predates_shebang = fields[FIELD_KEY_SPECS].len == 0, /* Redis 7 brought both */
     };
+    struct traits traits = { fields[FIELD_FLAGS], fields[FIELD_CATEGORIES] };
 
     if (name.len == 0 || !copy_in_lower_case(command.name, sizeof command.name, name))
         return;
-    rules_classify(&command, fields[FIELD_FLAGS], draft->allowed);
+    rules_classify(&command, traits, draft->allowed);
     fk_buf_put(&draft->commands, fk_view(&command, sizeof command));
+}
+
+/* Adds the subcommands that the rules tell apart, with their parent's fields. Returns if any. */
+static bool add_unlisted(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT])
+{
+    char parent[COMMAND_NAME_SIZE];
+    char subcommand[COMMAND_NAME_SIZE];
+    size_t cursor = 0;
+    bool any = false;
+
+    if (!copy_in_lower_case(parent, sizeof parent, name))
+        return false;
+    for (; rules_next_subcommand(parent, draft->allowed, &cursor, subcommand); any = true)
+        add(draft, fk_text(subcommand), fields, false);
+    return any;
 }
 
 static void add_with_subcommands(struct draft *draft, fk_bytes entry)
@@ -121,17 +139,8 @@ static void add_with_subcommands(struct draft *draft, fk_bytes entry)
     split_entry(entry, fields);
     fk_bytes name = fk_resp_next(&fields[FIELD_NAME]).text;
     fk_bytes subcommands = elements_of(fields[FIELD_SUBCOMMANDS]);
-    bool is_script = fk_equal_nocase(name, FK_LIT("script"));
 
-    add(draft, name, fields, subcommands.len > 0 || is_script);
-    /* Redis 6 lists no subcommands, and these have rules of their own. */
-    if (is_script && subcommands.len == 0) {
-        add(draft, FK_LIT("script|debug"), fields, false);
-        add(draft, FK_LIT("script|exists"), fields, false);
-        add(draft, FK_LIT("script|flush"), fields, false);
-        add(draft, FK_LIT("script|kill"), fields, false);
-        add(draft, FK_LIT("script|load"), fields, false);
-    }
+    add(draft, name, fields, subcommands.len > 0 || add_unlisted(draft, name, fields));
     while (subcommands.len) {
         split_entry(fk_resp_next_value(&subcommands), fields);
         add(draft, fk_resp_next(&fields[FIELD_NAME]).text, fields, false);
