@@ -40,7 +40,8 @@ struct http_connection {
     bool paused : 1;        /* for the answers to earlier requests */
     bool starved : 1;       /* paused for memory, until the deadline */
     bool draining : 1;
-    bool logged : 1; /* in the access log */
+    bool has_throttle : 1; /* as an attribute, since few connections ever need one */
+    bool logged : 1;       /* in the access log */
     bool
         upgrade_waits : 1; /* the next request may switch protocols, and starts when none is open */
     bool may_switch : 1;   /* the newest may, so no more input is read while it is open */

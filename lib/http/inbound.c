@@ -230,7 +230,7 @@ static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connecti
 
     if (may_be_http && skip_blank_byte(conn, in))
         return HTTP_VALID;
-    if (fk__http_is_congested(conn))
+    if (fk__http_is_congested(ctx, conn))
         return put_off(ctx, conn);
     if (waits_for_memory(ctx, conn))
         return HTTP_INCOMPLETE;

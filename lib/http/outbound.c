@@ -9,6 +9,7 @@
 #include "lib/http/held.h"
 #include "lib/http/refusal.h"
 #include "lib/http/status.h"
+#include "lib/http/throttle.h"
 
 #include <fyke/log.h>
 
@@ -46,9 +47,17 @@ static bool continue_is_due(const struct http_connection *conn)
     return conn->owes_continue && http_open_count(conn) == 1;
 }
 
+/* Output may have freed a stopped stream of what it waited for, or be waiting in TLS itself. */
+static void note_output(const fk_ctx *ctx, struct http_connection *conn)
+{
+    if (conn->has_throttle)
+        fk__http_throttle_lift(ctx);
+}
+
 static void send_continue(fk_ctx *ctx, struct http_connection *conn)
 {
     conn->owes_continue = false;
+    note_output(ctx, conn);
     fk_write_bytes(ctx, FK_LIT("HTTP/1.1 100 Continue\r\n\r\n"));
 }
 
@@ -142,18 +151,28 @@ static void send_chunk(fk_ctx *ctx, struct http_connection *conn, const fk_http_
 
 static void send_message(fk_ctx *ctx, struct http_connection *conn, fk_msg msg)
 {
+    note_output(ctx, conn);
     if (msg.type == &fk_http_response_type)
         send_response(ctx, conn, msg.body);
     else
         send_chunk(ctx, conn, msg.body);
 }
 
-/* Once a response has begun, closing short of its end is the only way left to report a failure. */
+/*
+ * Once a response has begun, closing short of its end is the only way left to report a failure.
+ * In HTTP/1.0 a close is the end, so it takes a reset.
+ */
 static void send_refusal(fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
 {
+    note_output(ctx, conn);
     if (conn->mid_response) {
+        bool is_1_0 = occasion_of(conn, conn->oldest).is_1_0;
         end_after(conn, conn->oldest);
         finish_oldest(conn);
+        if (is_1_0) {
+            fk_flush(ctx);
+            fk_abort(ctx);
+        }
         return;
     }
     fk_http_header added[FK_HTTP_MAX_REFUSAL_HEADERS];
@@ -266,14 +285,19 @@ void fk__http_respond_more(fk_ctx *ctx, struct http_connection *conn, const fk_h
         /* Chunks after the end are usual: the answer to HEAD, for one, ends with its head. */
         fk_log(awaited ? FK_LOG_WARN : FK_LOG_DEBUG,
                "http: dropping a chunk: request %" PRIu32 " has no response under way", chunk->id);
+        fk__http_throttle_discarded(ctx, conn, chunk);
         return;
     }
+    bool is_held = chunk->id != conn->oldest || conn->sending;
     send_or_hold(ctx, conn, chunk->id, FK_MSG(fk_http_chunk, chunk));
+    if (is_held && !chunk->last)
+        fk__http_throttle_held(ctx, conn);
 }
 
-bool fk__http_is_congested(const struct http_connection *conn)
+bool fk__http_is_congested(const fk_ctx *ctx, const struct http_connection *conn)
 {
     return http_open_count(conn) == HTTP_WINDOW || conn->mid_response ||
            ((conn->upgrade_waits || conn->may_switch) && http_open_count(conn) > 0) ||
-           (conn->held && fk__http_held_size(conn->held) > HTTP_HELD_PAUSE);
+           (conn->held && fk__http_held_size(conn->held) > HTTP_HELD_PAUSE) ||
+           (conn->has_throttle && fk__http_throttle_delays_requests(ctx));
 }

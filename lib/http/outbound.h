@@ -16,6 +16,6 @@ void fk__http_refuse(struct http_connection *conn, uint32_t id, enum http_verdic
 void fk__http_send_due(fk_ctx *ctx, struct http_connection *conn);
 
 /* Whether so much is waiting that another request should not be read. */
-bool fk__http_is_congested(const struct http_connection *conn);
+bool fk__http_is_congested(const fk_ctx *ctx, const struct http_connection *conn);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "lib/http/access.h"
 #include "lib/http/partial.h"
+#include "lib/http/throttle.h"
 
 #include <fyke/migration.h>
 
@@ -36,7 +37,8 @@ static void save_body(const struct http_partial *partial, fk_buf *state)
 
 int fk__http_save(const fk_ctx *ctx, const struct http_connection *conn, fk_buf *state)
 {
-    if (conn->held || conn->refusal || conn->abandoned)
+    if (conn->held || conn->refusal || conn->abandoned ||
+        (conn->has_throttle && fk__http_throttle_is_on(ctx)))
         return -EAGAIN;
 
     fk_save_number(state, HTTP_STATE_VERSION);

@@ -5,6 +5,7 @@
 #include "lib/http/outbound.h"
 #include "lib/http/refusal.h"
 #include "lib/http/saved.h"
+#include "lib/http/throttle.h"
 
 #include <fyke/chain.h>
 #include <fyke/file.h>
@@ -37,10 +38,12 @@ static void settle(fk_ctx *ctx, struct http_connection *conn)
         return;
     if (http_open_count(conn) > 0)
         fk__http_send_due(ctx, conn);
-    if (conn->paused && (conn->phase == HTTP_DEAF || !fk__http_is_congested(conn))) {
+    if (conn->paused && (conn->phase == HTTP_DEAF || !fk__http_is_congested(ctx, conn))) {
         conn->paused = false;
         fk_resume(ctx);
     }
+    if (conn->has_throttle)
+        fk__http_throttle_review(ctx, conn);
     if (conn->phase == HTTP_DEAF) {
         if (!conn->refusal)
             fk__http_drop_partial(conn);
@@ -77,6 +80,8 @@ static void on_removed(fk_ctx *ctx)
     struct http_connection *conn = fk_state(ctx);
     fk__http_drop_partial(conn);
     fk__http_held_drop(&conn->held, conn->oldest, conn->next);
+    if (conn->has_throttle)
+        fk__http_throttle_free(ctx, conn);
     if (conn->logged)
         fk__http_access_close(ctx);
 }
@@ -148,6 +153,12 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     settle(ctx, conn);
     if (conn->oldest != oldest && !conn->decoding)
         restart_deadline(ctx, conn);
+}
+
+static size_t held_output(fk_ctx *ctx)
+{
+    const struct http_connection *conn = fk_state(ctx);
+    return fk__http_held_size(conn->held);
 }
 
 static void on_input_end(fk_ctx *ctx)
@@ -239,6 +250,7 @@ static const fk_handler codec = {
     .on_error = on_error,
     .on_write = on_write,
     .on_close = on_close,
+    .held_output = held_output,
     .on_deadline = on_deadline,
     .on_save = on_save,
     .on_restore = on_restore,

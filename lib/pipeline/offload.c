@@ -198,5 +198,21 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     return 0;
 }
 
+/* The writes on their way to the handler. What it writes is the thread's until its job ends. */
+static size_t held_output(fk_ctx *ctx)
+{
+    const struct offload *offload = fk_state(ctx);
+    size_t size = 0;
+
+    for (const fk__letter *letter = offload->input.first; letter; letter = letter->next) {
+        const fk_bytes *bytes = FK_AS(fk_bytes, letter->event.msg);
+        const fk_chain *chain = FK_AS(fk_chain, letter->event.msg);
+        if (letter->event.kind == FK__WRITE)
+            size += bytes ? bytes->len : chain ? chain->len : 0;
+    }
+    return size;
+}
+
 const fk_handler fk_offload_handler = { .state_size = sizeof(struct offload),
+                                        .held_output = held_output,
                                         .on_added = on_added };

@@ -34,6 +34,7 @@ static enum ws_fault read_close(fk_ctx *ctx, struct ws_connection *conn, fk_byte
 /* The pause is for a socket that does not pause by itself. Writability ends it. */
 static void answer_ping(fk_ctx *ctx, fk_bytes payload)
 {
+    fk_set_full(ctx, false); /* as it may be after the close frame */
     fk__ws_send_small(ctx, WS_PONG, payload);
     if (!fk_is_writable(ctx))
         fk_pause(ctx);

@@ -67,9 +67,24 @@ int fk_ws_encode(fk_bytes *frame, const fk_ws_message *message)
     return err;
 }
 
+/*
+ * A handler may write for as long as the channel is writable, so a write that is dropped must end
+ * that. TLS sends nothing while it is unwritable, so what that has goes first.
+ */
+static bool drops_output(fk_ctx *ctx, const struct ws_connection *conn)
+{
+    if (conn->phase == WS_OPEN)
+        return false;
+    if (fk_is_writable(ctx))
+        fk_flush(ctx);
+    if (fk_is_writable(ctx))
+        fk_set_full(ctx, true);
+    return true;
+}
+
 void fk__ws_refuse_output(fk_ctx *ctx, struct ws_connection *conn, const char *flaw)
 {
-    if (conn->phase != WS_OPEN)
+    if (drops_output(ctx, conn))
         return;
     fk_log(FK_LOG_ERROR, "websocket: closing in place of a write: %s", flaw);
     fk__ws_fail(ctx, conn, WS_INVALID_OUTPUT);
@@ -77,7 +92,7 @@ void fk__ws_refuse_output(fk_ctx *ctx, struct ws_connection *conn, const char *f
 
 void fk__ws_send_message(fk_ctx *ctx, struct ws_connection *conn, const fk_ws_message *message)
 {
-    if (conn->phase != WS_OPEN)
+    if (drops_output(ctx, conn))
         return;
     if (!is_sendable(message))
         fk__ws_refuse_output(ctx, conn, "a text is not UTF-8");
@@ -89,7 +104,7 @@ void fk__ws_send_message(fk_ctx *ctx, struct ws_connection *conn, const fk_ws_me
 
 void fk__ws_send_encoded(fk_ctx *ctx, struct ws_connection *conn, fk_bytes frame)
 {
-    if (conn->phase != WS_OPEN)
+    if (drops_output(ctx, conn))
         return;
     if (fk__ws_is_own_frame(frame))
         fk_write_bytes(ctx, frame);
@@ -131,6 +146,7 @@ void fk__ws_end(fk_ctx *ctx, struct ws_connection *conn, fk_ws_closure closure)
     fk_buf_clear(&conn->message);
     fk_set_deadline(ctx, FK_NEVER);
     fk_fire_event(ctx, FK_MSG(fk_ws_closure, &closure));
+    fk_set_full(ctx, false);
     fk_close(ctx);
 }
 

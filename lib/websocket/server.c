@@ -153,7 +153,10 @@ static void on_inactive(fk_ctx *ctx)
     fk_fire_inactive(ctx);
 }
 
-/* A client that has taken a backlog is alive, and a ping may have been at the end of it. */
+/*
+ * A client that has taken a backlog is alive, and a ping may have been at the end of it. After the
+ * close frame, the room is of no use to later handlers.
+ */
 static void on_writability(fk_ctx *ctx, bool writable)
 {
     struct ws_connection *conn = fk_state(ctx);
@@ -162,7 +165,8 @@ static void on_writability(fk_ctx *ctx, bool writable)
         fk_resume(ctx);
     if (writable && conn->phase == WS_OPEN)
         restart_silence(ctx, conn);
-    fk_fire_writability(ctx, writable);
+    if (!writable || conn->phase == WS_HTTP || conn->phase == WS_OPEN)
+        fk_fire_writability(ctx, writable);
 }
 
 static void on_deadline(fk_ctx *ctx)

@@ -87,6 +87,19 @@ static void a_channel_that_ends_waits_for_what_is_queued(void **state)
     free_loop();
 }
 
+static void writes_that_wait_for_the_handler_count_as_queued_output(void **state)
+{
+    (void)state;
+    static const fk_handler encoder = { .name = "encoder", .on_write = fk_write };
+
+    SERVE(FK_OFFLOAD(NULL, .handler = &encoder), APP);
+    fk_write_bytes(app(), FK_LIT("12345"));
+    assert_int_equal(fk_queued_output(app()), 5);
+    TURN_UNTIL(peer_has(5));
+    assert_int_equal(fk_queued_output(app()), 0);
+    free_loop();
+}
+
 static void a_full_queue_stops_reading_and_loses_nothing(void **state)
 {
     (void)state;
@@ -436,6 +449,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LOOP_TEST(a_handler_gets_its_whole_life_in_order),
         LOOP_TEST(a_channel_that_ends_waits_for_what_is_queued),
+        LOOP_TEST(writes_that_wait_for_the_handler_count_as_queued_output),
         LOOP_TEST(a_full_queue_stops_reading_and_loses_nothing),
         LOOP_TEST(ignoring_the_pause_fails_the_channel),
         LOOP_TEST(queued_writes_push_back_and_a_future_and_a_close_stay_behind_them),
