@@ -220,7 +220,11 @@ static void take_step(fk_master *master)
 
 static int prepare(fk_master *master)
 {
-    int err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
+    fk__worker_config *worker = &master->blueprint.worker;
+    int err = fk__formats_list(&worker->formats, worker->listeners, worker->listener_count,
+                               master->server->later_stages);
+    if (!err)
+        err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
     for (int i = 0; i < SIGNAL_COUNT && !err; i++)
         err = fk_loop_on_signal(master->loop, handled_signals[i], on_signal, master);
     fk__crew_init(&master->crew, master->loop, &master->blueprint,
@@ -257,5 +261,6 @@ int fk__master_run(fk_master *master)
     fk__crew_free(&master->crew);
     master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
     fk_loop_free(master->loop);
+    free(master->blueprint.worker.formats.items);
     return master->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

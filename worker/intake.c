@@ -154,24 +154,6 @@ int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_liste
     return room_in_descriptors() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }
 
-/* FNV-1a. */
-uint64_t fk__intake_mark(size_t index, const fk_stage *pipeline)
-{
-    uint64_t mark = 0xcbf29ce484222325 + index;
-    for (const fk_stage *stage = pipeline; stage && stage->handler; stage++) {
-        const char *name = stage->name ? stage->name : stage->handler->name;
-        for (size_t i = 0; name && i <= strlen(name); i++)
-            mark = (mark ^ (unsigned char)name[i]) * 0x100000001b3;
-    }
-    return mark;
-}
-
-void fk__intake_welcome(fk__intake *intake, uint64_t mark)
-{
-    for (size_t i = 0; i < intake->listener_count; i++)
-        intake->adoptions[i].welcome |= fk__intake_mark(i, intake->adoptions[i].pipeline) == mark;
-}
-
 void fk__intake_stop(fk__intake *intake)
 {
     intake->full = false;

@@ -22,12 +22,6 @@ typedef struct {
 int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_listener *listeners,
                     size_t listener_count);
 
-/* Stands for a listener's index and the names of its stages, in any version of the program. */
-uint64_t fk__intake_mark(size_t index, const fk_stage *pipeline);
-
-/* Notes that other workers can restore the connections of the listener with this mark. */
-void fk__intake_welcome(fk__intake *intake, uint64_t mark);
-
 /* Takes no more connections. */
 void fk__intake_stop(fk__intake *intake);
 

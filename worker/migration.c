@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -90,8 +91,11 @@ static size_t allowance_for(fk_loop *loop)
 static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
 {
     const fk__adoption *adoption = fk__socket_adoption(head);
+    size_t id = (size_t)(adoption - migration->intake->adoptions);
 
-    if (migration->wanted == FK__EVERY_CONNECTION && !adoption->welcome)
+    if (migration->wanted == FK__EVERY_CONNECTION &&
+        !fk__formats_fit_channel(migration->formats, &migration->heirs, id, adoption->pipeline,
+                                 head))
         return -ENOTSUP;
     if (fk_queued_output(head) > migration->allowance)
         return -EAGAIN;
@@ -216,7 +220,8 @@ int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
     return err == -ECONNRESET ? -EPIPE : MIN(err, 0);
 }
 
-int fk__migration_open(fk__migration *migration, const fk__intake *intake)
+int fk__migration_open(fk__migration *migration, const fk__intake *intake,
+                       const fk__formats *formats)
 {
     /* A descriptor has one watch, and the intake's is on the original. */
     int queue = fcntl(intake->queue.fd, F_DUPFD_CLOEXEC, 0);
@@ -224,6 +229,7 @@ int fk__migration_open(fk__migration *migration, const fk__intake *intake)
         return -errno;
     *migration = (fk__migration){
         .intake = intake,
+        .formats = formats,
         .queue = { .ready = go_on, .arg = migration, .fd = queue },
         .next_pass = { .run = begin_pass, .arg = migration },
     };
@@ -236,6 +242,7 @@ void fk__migration_close(fk__migration *migration)
         return;
     fk__migration_stop(migration);
     close(migration->queue.fd);
+    free(migration->heirs.items);
 }
 
 void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patience)

@@ -4,6 +4,7 @@
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
 #include "lib/loop/host.h"
+#include "lib/metrics/registry.h"
 #include "lib/share/sharing.h"
 #include "worker/migration.h"
 #include "worker/vitals.h"
@@ -130,6 +131,20 @@ static void start_drain(struct worker *worker, fk_time timeout)
     fk__vitals_note_drain();
 }
 
+/* After a reload is undone, its workers are among others that may not read their states. */
+static bool may_shed(const struct worker *worker)
+{
+    return !fk_timer_is_pending(&worker->drain_tick) &&
+           fk__metrics()->sheet->generation == FK__LOAD(fk__metrics()->census->generation);
+}
+
+/* A state without a connection goes by the versions of the main listener's stages. */
+static bool may_hand_over(const struct worker *worker)
+{
+    return fk__formats_fit_stages(&worker->config->formats, &worker->migration.heirs, 0,
+                                  worker->config->listeners[0].pipeline);
+}
+
 /* What has not moved in half the time has the other half to finish in. */
 static void obey(struct worker *worker, fk__control message)
 {
@@ -137,12 +152,12 @@ static void obey(struct worker *worker, fk__control message)
         worker->probed = true;
     } else if (message.type == FK__CONTROL_BUDGET) {
         fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
-    } else if (message.type == FK__CONTROL_SHED && !fk_timer_is_pending(&worker->drain_tick)) {
+    } else if (message.type == FK__CONTROL_SHED && may_shed(worker)) {
         fk__migration_start(&worker->migration, message.count, SHED_PATIENCE);
-    } else if (message.type == FK__CONTROL_WELCOME) {
-        fk__intake_welcome(&worker->intake, message.count);
+    } else if (message.type == FK__CONTROL_WELCOME || message.type == FK__CONTROL_VERSIONS) {
+        fk__formats_hear(&worker->migration.heirs, message);
     } else if (message.type == FK__CONTROL_MIGRATE) {
-        successors = &worker->migration;
+        successors = may_hand_over(worker) ? &worker->migration : NULL;
         fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
         start_drain(worker, message.timeout);
     } else if (message.type == FK__CONTROL_DRAIN) {
@@ -208,7 +223,7 @@ static int serve(struct worker *worker, int queue)
     worker->intake.on_take_over = worker->config->on_take_over;
     worker->intake.arg = worker->config->arg;
     if (err == 0)
-        err = fk__migration_open(&worker->migration, &worker->intake);
+        err = fk__migration_open(&worker->migration, &worker->intake, &worker->config->formats);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)

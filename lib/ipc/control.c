@@ -40,6 +40,6 @@ int fk__control_receive(int socket, fk__control *out)
     if (size != sizeof packet || packet.version != FK__IPC_VERSION ||
         packet.type >= FK__CONTROL_TYPES)
         return -EPROTO;
-    *out = (fk__control){ (fk__control_type)packet.type, packet.timeout, packet.count };
+    *out = (fk__control){ (fk__control_type)packet.type, { packet.timeout }, packet.count };
     return 0;
 }

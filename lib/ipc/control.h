@@ -18,12 +18,20 @@ typedef enum {
     FK__CONTROL_SHED,    /* master: send back up to `count` connections, and carry on */
     FK__CONTROL_BUDGET,  /* master: your share of the memory is now `count` bytes */
     FK__CONTROL_WELCOME, /* master: before MIGRATE, `count` marks a listener that is still served */
+    FK__CONTROL_VERSIONS, /* master: likewise, the heirs read `versions` of format `count` */
     FK__CONTROL_TYPES,
 } fk__control_type;
 
 typedef struct {
+    uint32_t oldest, newest;
+} fk__versions;
+
+typedef struct {
     fk__control_type type;
-    fk_time timeout;
+    union {
+        fk_time timeout;
+        fk__versions versions;
+    };
     uint64_t count;
 } fk__control;
 

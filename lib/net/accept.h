@@ -39,7 +39,6 @@ typedef struct {
     fk_metric *received, *sent;   /* count bytes; may be NULL */
     void (*on_closed)(void *arg); /* may be NULL */
     void *arg;
-    bool welcome; /* the workers that stay have this listener, with the same stages */
 } fk__adoption;
 
 /*

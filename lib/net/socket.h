@@ -103,9 +103,11 @@ void fk__socket_check_high_water(fk_ctx *head);
 void fk__socket_check_low_water(fk_ctx *head);
 void fk__socket_meet_deadline(fk_ctx *head);
 
+/* The handler at the head of every socket's pipeline. */
+const fk_handler *fk__socket_handler(void);
+
 /* moving.c */
 enum { FK__SOCKET_STATE_VERSION = 1 };
-const fk_handler *fk__socket_handler(void);
 int fk__socket_save(fk_ctx *head, fk_buf *state);
 int fk__socket_restore(fk_ctx *head, fk_bytes state);
 

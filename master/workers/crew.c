@@ -6,6 +6,8 @@
 
 #include "lib/base/log.h"
 
+#include <errno.h>
+#include <string.h>
 #include <sys/param.h>
 
 void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count)
@@ -26,6 +28,10 @@ void fk__crew_free(fk__crew *crew)
 int fk__crew_save(const fk__crew *crew, fk__estate *estate)
 {
     const fk__member *member;
+    uint64_t digest = fk__formats_digest(&crew->blueprint->worker.formats);
+    if (!fk__estate_add(estate, FK__RECORD_FORMATS, "", FK__NO_FDS, &digest, sizeof digest))
+        return -ENOMEM;
+
     int err = fk__roster_save(&crew->roster, estate);
     TAILQ_FOREACH (member, &crew->members, link)
         err = err ? err : fk__member_save(member, estate);
@@ -46,6 +52,17 @@ static void seat_again(fk__crew *crew, fk__member *member)
     seat->holder = member;
 }
 
+/* Whether this program reads all the states that the one before the exec did. */
+static bool has_same_formats(const fk__crew *crew, const fk__estate *estate)
+{
+    const fk__formats *formats = &crew->blueprint->worker.formats;
+    const fk__record *record = fk__estate_first(estate, FK__RECORD_FORMATS);
+    uint64_t digest = fk__formats_digest(formats);
+    return record ? memcmp(record->data, &digest, sizeof digest) == 0
+                  : fk__formats_read_first_versions(formats);
+}
+
+/* A worker that was retired before the exec compared its versions with another program's. */
 int fk__crew_restore(fk__crew *crew, const fk__estate *estate)
 {
     fk__roster_restore(&crew->roster, estate);
@@ -56,28 +73,26 @@ int fk__crew_restore(fk__crew *crew, const fk__estate *estate)
             TAILQ_INSERT_TAIL(&crew->members, member, link);
         if (err || !member)
             return err;
+        member->former = member->generation != crew->blueprint->generation;
         if (member->state < FK__DISMISSED)
             seat_again(crew, member);
+        else if (member->former && !has_same_formats(crew, estate))
+            fk__queue_refuse_returns(&member->queue);
     }
     return 0;
-}
-
-static bool is_former(const fk__crew *crew, const fk__member *member)
-{
-    return member->generation != crew->blueprint->generation;
 }
 
 void fk__crew_renew(fk__crew *crew)
 {
     fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link)
-        member->outdated |= is_former(crew, member);
+        member->outdated |= member->former;
 }
 
 bool fk__crew_is_renewed(const fk__crew *crew)
 {
     for (int i = 0; i < crew->seat_count; i++)
-        if (!crew->seats[i].holder || is_former(crew, crew->seats[i].holder))
+        if (!crew->seats[i].holder || crew->seats[i].holder->former)
             return false;
     return true;
 }
@@ -86,7 +101,7 @@ bool fk__crew_has_former_workers(const fk__crew *crew)
 {
     const fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link)
-        if (member->state != FK__DEAD && is_former(crew, member))
+        if (member->state != FK__DEAD && member->former)
             return true;
     return false;
 }
@@ -153,7 +168,7 @@ fk_time fk__crew_fill_seats(fk__crew *crew)
     for (int i = 0; i < crew->seat_count; i++)
         if (crew->seats[i].successor && crew->seats[i].successor->state == FK__SERVING)
             promote_successor(crew, &crew->seats[i]);
-    if (crew->unbalanced && fk__crew_is_complete(crew)) {
+    if (crew->unbalanced && fk__crew_is_renewed(crew)) {
         fk__dispatch_rebalance(&crew->members, crew->blueprint->settings->dispatch);
         crew->unbalanced = false;
     }
@@ -212,7 +227,7 @@ static void vacate(fk__crew *crew, const fk__member *member)
     fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
     fk_counter_add(&fk__standard[FK__RESTARTS], !member->draining);
     crew->failures++;
-    crew->failed_starts += !member->ready_at && !is_former(crew, member);
+    crew->failed_starts += !member->ready_at && !member->former;
 }
 
 void fk__crew_reap(fk__crew *crew, pid_t pid, int status)

@@ -2,7 +2,6 @@
 #include "master/workers/member.h"
 
 #include "lib/ipc/control.h"
-#include "worker/intake.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -258,21 +257,11 @@ void fk__member_dismiss(fk__member *member)
     shutdown(member->control.fd, SHUT_WR);
 }
 
-static void name_listeners(const fk__member *member, const fk__worker_config *heirs)
-{
-    for (size_t i = 0; i < heirs->listener_count; i++) {
-        const fk_stage *pipeline = heirs->listeners[i].pipeline;
-        fk__control message = { .type = FK__CONTROL_WELCOME,
-                                .count = fk__intake_mark(i, pipeline) };
-        if (pipeline)
-            fk__control_send(member->control.fd, message);
-    }
-}
-
 void fk__member_retire(fk__member *member, const fk__worker_config *heirs)
 {
     if (member->state < FK__DISMISSED)
-        name_listeners(member, heirs);
+        fk__formats_send(&heirs->formats, heirs->listeners, heirs->listener_count, !member->former,
+                         member->control.fd);
     send_away(member, FK__CONTROL_MIGRATE, heirs->drain_timeout);
     fk__member_dismiss(member);
 }

@@ -60,7 +60,8 @@ fk__member *fk__policy_choose(int policy, fk__members *members, const fk__handof
     fk__member *member, *best = NULL;
     uint64_t best_score = 0;
     TAILQ_FOREACH (member, members, link) {
-        if (!member->available || (!patient && !has_room(member)))
+        /* A state's version was compared with the current program's alone. */
+        if (!member->available || (moving && member->former) || (!patient && !has_room(member)))
             continue;
         /* From a worker that is about to be replaced, it would only have to move again. */
         bool last_resort = moving && member->outdated && policy != FK__SOURCE_HASH;

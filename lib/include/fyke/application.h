@@ -73,6 +73,12 @@ typedef struct {
 
     /* In a worker, given what another passed to fk_worker_hand_over(). The state is lent. */
     void (*on_take_over)(fk_loop *loop, fk_bytes state, void *arg);
+
+    /*
+     * Your handlers that are added to pipelines later, by an initializer or another handler, so
+     * that an upgrade can compare the versions of their states. They go by their names.
+     */
+    const fk_stage *later_stages;
 } fk_server;
 
 #ifdef __cplusplus

@@ -1,0 +1,129 @@
+"""An upgrade compares the versions of saved states before it moves a connection."""
+
+import signal
+
+import pytest
+from support.http import format_request
+from support.nomad import owner, wait_for_exit, worker_of
+
+REQUEST = format_request("POST", "/", b"body")
+
+
+@pytest.fixture
+def config(tmp_path):
+    (tmp_path / "a.ini").touch()
+    return tmp_path / "a.ini"
+
+
+@pytest.fixture
+def start(serve, config):
+    def start(*arguments, workers=1):
+        options = ["--workers", workers, "--config", config, *arguments]
+        return serve("tests/e2e/programs/versioned", *options)
+
+    return start
+
+
+def begin_request(connection):
+    connection.send(REQUEST[:-1])
+    return connection
+
+
+def finish_request(connection):
+    """Returns the worker that answered."""
+    connection.send(REQUEST[-1:])
+    response = connection.response()
+    assert response.body == b"body"
+    return worker_of(response)
+
+
+def wait_for_drain(connection):
+    """An idle connection that is closed shows that its worker has passed over all of them."""
+    assert connection.at_end()
+
+
+@pytest.mark.parametrize("how", [[], ["--undeclared"]], ids=["declared", "only in the state"])
+def test_a_raised_version_drains(start, config, how):
+    server = start(*how)
+    busy, idle = server.http(), server.http()
+    (old,) = {owner(busy), owner(idle)}
+    begin_request(busy)
+    config.write_text("state = 2")
+    assert server.reload() == "finished"
+    wait_for_drain(idle)
+    assert finish_request(busy) == old
+    assert server.log.count("does not read version 1 of the state of handler 'session'") == 1
+    assert not server.complaints
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("state = 2\nundeclared = on", "state = 2\nundeclared = on"),
+        ("state = 2\nundeclared = on", "state = 2"),
+        ("state = 1", "state = 2\noldest = 1"),
+    ],
+)
+def test_a_version_that_is_read_moves(start, config, before, after):
+    config.write_text(before)
+    server = start()
+    connection = server.http()
+    old = worker_of(connection.request("GET", "/add"))
+    begin_request(connection)
+    config.write_text(after)
+    assert server.reload() == "finished"
+    wait_for_exit(old)
+    assert finish_request(connection) != old
+
+
+@pytest.mark.parametrize("how", [[], ["--undeclared"]], ids=["declared", "only in the state"])
+def test_a_handler_that_was_added_later_keeps_only_its_own_connections(start, config, how):
+    server = start(*how)
+    busy, idle, plain = server.http(), server.http(), server.http()
+    (old,) = {owner(plain), *(worker_of(each.request("GET", "/add")) for each in (busy, idle))}
+    begin_request(busy)
+    config.write_text("later = 2")
+    assert server.reload() == "finished"
+    wait_for_drain(idle)
+    assert finish_request(busy) == old
+    wait_for_exit(old)
+    assert owner(plain) != old
+
+
+@pytest.mark.parametrize("policy", ["least-loaded", "source-hash"])
+def test_undoing_a_reload_sends_no_new_state_to_the_former_program(start, config, tmp_path, policy):
+    server = start("--dispatch", policy, workers=2)
+    old = set(server.workers)
+    connections = [server.http() for _ in range(8)]
+    assert set(map(owner, connections)) <= old
+    config.write_text(f"state = 2\noldest = 1\ncrash-file = {tmp_path / 'crash'}")
+    server.signal(signal.SIGHUP)
+    first, new = server.wait_for_log(r"\(pid (\d+)\) makes way for pid (\d+)\n").groups()
+    wait_for_exit(int(first))
+    connections += [server.http() for _ in range(8)]
+    idle = [each for each in (server.http() for _ in range(8)) if owner(each) == int(new)]
+    for connection in connections:
+        owner(connection)
+        begin_request(connection)
+
+    (tmp_path / "crash").write_text("now")
+    server.wait_for_log("reload failed")
+    server.wait_for_log(rf"\(pid {new}\) makes way")
+    for each in idle:
+        wait_for_drain(each)
+    for connection in connections:
+        finish_request(connection)
+    assert "does not fit" not in server.log
+
+
+def test_a_worker_that_is_still_moving_drains_at_the_next_upgrade(start, config):
+    server = start()
+    connection = server.http()
+    old = worker_of(connection.request("GET", "/restless"))
+    assert server.reload() == "finished"
+    config.write_text("state = 2")
+    assert server.reload() == "finished"
+    connection.send(REQUEST + REQUEST[:-1])
+    assert worker_of(connection.response()) == old
+    assert finish_request(connection) == old
+    assert "does not fit" not in server.log
