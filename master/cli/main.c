@@ -29,6 +29,7 @@ static int on_configure(fk_master *master, void *arg)
     settings.http.log_target = log_target;
     settings.gateway.redis.is_watched = fk_master_admin_address(master) != NULL;
     settings.http.on_status = meters_count_response;
+    gateway_configure_http(&settings.gateway, &settings.http);
 
     int err = gateway_register_metrics(&settings.gateway);
     if (!err)
@@ -107,6 +108,13 @@ static void on_worker_stop(fk_loop *loop, void *arg)
     gateway_stop(&settings.gateway);
 }
 
+static void on_take_over(fk_loop *loop, fk_bytes state, void *arg)
+{
+    (void)loop;
+    (void)arg;
+    gateway_take_over(&settings.gateway, state);
+}
+
 static const char *check_health(void *arg)
 {
     (void)arg;
@@ -138,6 +146,8 @@ int main(int argc, char **argv)
         .on_ready = on_ready,
         .on_worker_stop = on_worker_stop,
         .check_health = check_health,
+        .on_drain_timeout = on_worker_stop,
+        .on_take_over = on_take_over,
     };
 
     int status = fk_serve(argc, argv, &server);

@@ -121,9 +121,19 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     fk_buf_clear(&answer.body);
 }
 
+static size_t put_refusal_headers(fk_ctx *ctx, const fk_http_request *request, int status,
+                                  fk_http_header *out)
+{
+    (void)ctx, (void)request, (void)status;
+    *out = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
+    return 1;
+}
+
 static fk_listener listener_on(const char *address)
 {
-    static const fk_http_options http = { .max_body = 4096, .unlogged = true };
+    static const fk_http_options http = { .max_body = 4096,
+                                          .unlogged = true,
+                                          .refusal_headers = put_refusal_headers };
     static const fk_handler handler = { .name = "fyke admin",
                                         .on_read = on_read,
                                         .on_save = fk_save_nothing };

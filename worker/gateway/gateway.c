@@ -1,5 +1,6 @@
 #include "worker/gateway/gateway.h"
 
+#include "worker/gateway/links/wait.h"
 #include "worker/gateway/meters/meters.h"
 
 #include <errno.h>
@@ -73,6 +74,7 @@ static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_toke
     int err = find_upstream(gateway, url) ? 0 : add_upstream(gateway, loop, url);
     struct upstream *upstream = find_upstream(gateway, url);
 
+    upstream->links.tokens++;
     gateway->grants[gateway->grant_count++] = (struct grant){
         .token = fk_text(token.token),
         .read_only = token.read_only,
@@ -111,8 +113,12 @@ int gateway_start(struct gateway *gateway, fk_loop *loop)
 
 void gateway_stop(struct gateway *gateway)
 {
+    if (gateway->stopped)
+        return;
+    gateway->stopped = true;
     for (size_t i = 0; i < gateway->upstream_count; i++) {
         backend_close(&gateway->upstreams[i].backend);
+        wait_cancel_all(&gateway->upstreams[i].links);
         link_pool_close_idle(&gateway->upstreams[i].links);
         hub_close(&gateway->upstreams[i].hub);
         if (gateway->cache.directory)

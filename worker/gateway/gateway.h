@@ -31,12 +31,14 @@ struct gateway {
     size_t grant_count;
     struct upstream *upstreams; /* one for each URL */
     size_t upstream_count;
+    bool stopped;
 };
 
 /* Before the workers start. Returns 0, or -errno having said why. */
 int gateway_register_metrics(struct gateway *gateway);
 
-/* In each worker. Starting returns 0 or -errno. */
+/* In each worker. Starting returns 0 or -errno. Stopping fails the requests under way and all
+ * later ones, and may be repeated. */
 int gateway_start(struct gateway *gateway, fk_loop *loop);
 void gateway_stop(struct gateway *gateway);
 

@@ -1,13 +1,13 @@
 #include "worker/gateway/handler.h"
 
 #include "worker/gateway/client/lane.h"
-#include "worker/gateway/gateway.h"
 #include "worker/gateway/job/job.h"
 #include "worker/gateway/protocol/cors.h"
 #include "worker/gateway/protocol/interest.h"
 #include "worker/gateway/protocol/saved.h"
 #include "worker/gateway/stream.h"
 
+#include <fyke/log.h>
 #include <fyke/socket.h>
 
 #include <errno.h>
@@ -43,12 +43,14 @@ static const struct grant *receive(fk_ctx *ctx, const fk_http_request *request,
         grant = grant_find(gateway->grants, gateway->grant_count, request, &why);
     } else if (gateway->origins.count == 0 || !is_method(request, "OPTIONS")) {
         refuse(&why, 405, "the method must be GET, HEAD, POST or PUT");
-    } else if (!origin) {
+    } else if (!cors_admits(origin)) {
         refuse(&why, 403, "fyke was not started with --cors for this origin");
     } else {
         cors_answer_preflight(ctx, request, origin);
         return NULL;
     }
+    if (grant && (request->body.len || request->body_follows) && !order_accepts_body(request, &why))
+        grant = NULL;
     if (!grant)
         send_refusal(answer, &why);
     return grant;
@@ -125,39 +127,74 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
 }
 
 /* The configuration may have changed since the request came. */
-static int on_restore(fk_ctx *ctx, fk_bytes saved)
+static int restore(const struct gateway *gateway, fk_ref client, fk_bytes saved)
 {
     fk_saved state = { .rest = saved };
-    const struct gateway *gateway = fk_config(ctx);
-    struct answer answer = { .client = fk_ref_of(ctx) };
-    struct refusal why;
-
-    if (saved.len == 0)
-        return 0;
+    struct answer answer = { .client = client };
     struct saved_head head = saved_take_head(&state, &answer);
     const struct grant *grant = grant_match(gateway->grants, gateway->grant_count, head.token);
-    answer.origin = head.origin.len ? cors_match(gateway->origins, head.origin) : NULL;
 
-    if (head.kind == SAVED_STREAM) {
+    answer.origin = cors_match(gateway->origins, head.origin);
+    if (head.kind == SAVED_JOB) {
+        job_restore(grant, &answer, state);
+    } else if (head.kind == SAVED_STREAM) {
         stream_restore(grant, &answer, state);
-    } else if (head.kind != SAVED_JOB || !grant || !job_restore(grant, &answer, state)) {
-        refuse(&why, grant ? 503 : 401, "%s; the command no longer blocks",
-               grant ? "the request could not be taken over" : "the token is no longer valid");
-        answer_add_error(&answer, &why);
-        answer_finish(&answer);
+    } else {
+        fk_buf_clear(&answer.body);
+        return -EPROTO;
     }
     return 0;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes saved)
+{
+    return saved.len ? restore(fk_config(ctx), fk_ref_of(ctx), saved) : 0;
+}
+
+void gateway_take_over(const struct gateway *gateway, fk_bytes state)
+{
+    if (restore(gateway, (fk_ref){ 0 }, state) < 0)
+        fk_log(FK_LOG_WARN, "the rest of a pipeline was not sent: another version had saved it");
+}
+
+static void on_removed(fk_ctx *ctx)
+{
+    struct lane *lane = fk_state(ctx);
+
+    if (lane->holder)
+        lane->holder->has_moved = fk_has_moved(ctx);
+    wake_holder(ctx);
+}
+
+static size_t put_refusal_headers(fk_ctx *codec, const fk_http_request *request, int status,
+                                  fk_http_header *out)
+{
+    const fk_ctx *ctx = fk_pipeline_find(codec, gateway_handler.name);
+    const struct gateway *gateway = ctx ? fk_config(ctx) : NULL;
+
+    (void)status;
+    out[0] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
+    return 1 + (gateway ? cors_put_headers(out + 1, cors_find(gateway->origins, request)) : 0);
+}
+
+void gateway_configure_http(const struct gateway *gateway, fk_http_options *options)
+{
+    static const char *const origin[] = { "origin", NULL };
+
+    options->refusal_headers = put_refusal_headers;
+    options->refusal_fields = gateway->origins.count ? origin : NULL;
 }
 
 const fk_handler gateway_handler = {
     .name = "gateway",
     .state_size = sizeof(struct lane),
-    .on_removed = wake_holder,
+    .on_removed = on_removed,
     .on_read = on_request,
     .on_event = on_event,
     .on_writability = on_writability,
     .on_drain = on_drain,
     .on_deadline = wake_holder,
+    .state_version = SAVED_VERSION,
     .on_save = on_save,
     .on_restore = on_restore,
 };

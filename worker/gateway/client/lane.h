@@ -24,6 +24,7 @@ static inline size_t lane_width(const fk_loop *loop)
 struct holder {
     fk_task wake;                          /* queued whenever the lane or its client changes */
     int (*save)(void *arg, fk_buf *state); /* as a handler's on_save, given the task's `arg` */
+    bool has_moved; /* set when the lane ends, if its client went to another worker */
 };
 
 struct lane {

@@ -6,7 +6,14 @@
 #include "worker/gateway/meters/meters.h"
 #include "worker/gateway/protocol/saved.h"
 
+#include <fyke/worker.h>
+
 #include <errno.h>
+
+#define MOVE_POLL FK_MS(10)
+
+/* Room for what other handlers save after the job, so that a large state does not double. */
+enum { STATE_MARGIN = 16 * 1024 };
 
 /* Waiting for a round to end, so as to answer from the cache, pays only so often. */
 enum { MAX_ROUNDS_CUT_SHORT = 8 };
@@ -37,10 +44,23 @@ static void answer_from_cache(struct job *job, fk_bytes reply)
     answer_next(job, reply);
 }
 
+static void free_wait(struct job *job)
+{
+    if (job->wait) {
+        wait_free(job->wait);
+        fk_gauge_add(&meters[METER_BLOCKING], -1);
+    }
+    job->wait = NULL;
+    job->until = 0;
+}
+
 static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
 {
     struct job *job = arg;
+    const struct lane *lane = lane_of(job->answer.client);
 
+    /* In a drain, a pipeline's response tells each command's fate. */
+    job->heard |= job->grant->backend->closed || (lane && lane->draining);
     if (job->grant->tracker)
         cache_note_ended(job->grant->tracker, next_entry(job));
     if (why) {
@@ -49,12 +69,7 @@ static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
     } else {
         answer_next(job, reply);
     }
-    if (job->wait) {
-        wait_free(job->wait);
-        fk_gauge_add(&meters[METER_BLOCKING], -1);
-    }
-    job->wait = NULL;
-    job->until = 0;
+    free_wait(job);
     job_wake(job);
 }
 
@@ -62,7 +77,8 @@ static void start_wait(struct job *job)
 {
     struct refusal why;
 
-    job->wait = wait_start(job->grant->links, next_entry(job), job->until, end_wait, job);
+    job->wait =
+        wait_start(job->grant->links, job->grant, next_entry(job), job->until, end_wait, job);
     job->began = 0;
     fk_gauge_add(&meters[METER_BLOCKING], job->wait != NULL);
     if (!job->wait) {
@@ -139,7 +155,8 @@ static bool skip_next(struct job *job)
 
     if (must_wait_its_turn(job))
         return false;
-    refuse(&why, 503, "the command was not sent, since an earlier one got no answer");
+    refuse(&why, 503, "the command was not sent, since %s",
+           job->grant->backend->closed ? "the server is stopping" : "an earlier one got no answer");
     fail_next(job, &why);
     return true;
 }
@@ -176,10 +193,8 @@ static bool may_go_on(const struct job *job)
            (!ctx || fk_is_writable(ctx));
 }
 
-static void advance(void *arg)
+static void advance(struct job *job)
 {
-    struct job *job = arg;
-
     while (may_go_on(job) && take_step(job))
         continue;
     if (job->wait)
@@ -187,21 +202,95 @@ static void advance(void *arg)
     job_take_stock(job);
 }
 
-/* Only a job that blocks is worth moving: any other ends soon. */
-static int save(void *arg, fk_buf *state)
+static bool is_between_rounds(const struct job *job)
 {
-    const struct job *job = arg;
-    fk_bytes command;
-    fk_time until;
-    int err = job->wait ? wait_suspend(job->wait, &command, &until) : -EAGAIN;
+    return job->order.form == FORM_PIPELINE && job_has_unsent(job) && job->in_flight == 0 &&
+           !job->wait && !job->halted;
+}
 
-    if (err)
-        return err;
+/* `command` takes the place of the next entry. */
+static void put_state(const struct job *job, fk_buf *state, fk_bytes command, fk_time until)
+{
+    fk_bytes rest = fk_skip(fk_buf_bytes(&job->order.entries), next_entry(job).len);
+
     saved_put_head(state, SAVED_JOB, job->grant->token, &job->answer);
     fk_save_number(state, (uint64_t)until);
+    fk_buf_reserve(state, command.len + rest.len + STATE_MARGIN);
     fk_buf_put(state, command);
-    fk_buf_put(state, fk_skip(fk_buf_bytes(&job->order.entries), next_entry(job).len));
+    fk_buf_put(state, rest);
+}
+
+/* Only a pipeline or a job that blocks is worth moving: any other ends soon. */
+static int save(void *arg, fk_buf *state)
+{
+    struct job *job = arg;
+    fk_bytes command = next_entry(job);
+    fk_time until = job->until;
+    int err = job->wait                ? wait_suspend(job->wait, &command, &until)
+              : is_between_rounds(job) ? 0
+                                       : -EAGAIN;
+
+    fk_set_deadline(fk_ref_get(job->answer.client), err ? MOVE_POLL : 0);
+    if (err)
+        return err;
+    put_state(job, state, command, until);
+    job->saved = true;
     return 0;
+}
+
+static bool has_moved(const struct job *job)
+{
+    const fk_ctx *ctx = fk_ref_get(job->answer.client);
+
+    return ctx ? fk_has_moved(ctx) : job->holder.has_moved;
+}
+
+/* Moves a job that has no connection to go with. Returns whether it went. */
+static bool hand_over(const struct job *job)
+{
+    fk_buf state = { 0 };
+
+    if (!is_between_rounds(job) || !fk_worker_is_retiring() || lane_of(job->answer.client))
+        return false;
+    put_state(job, &state, next_entry(job), job->until);
+    bool went = !state.failed && fk_worker_hand_over(fk_buf_bytes(&state)) == 0;
+    fk_buf_clear(&state);
+    return went;
+}
+
+/* Frees a job that goes on in another worker. */
+static void forget(struct job *job)
+{
+    free_wait(job);
+    fk_buf_clear(&job->order.entries);
+    job->began = 0;
+    job_take_stock(job);
+}
+
+/* While its client is to move, a job rests between rounds, and looks again every MOVE_POLL. */
+static void on_wake(void *arg)
+{
+    struct job *job = arg;
+    fk_ctx *ctx = fk_ref_get(job->answer.client);
+    const struct lane *lane = lane_of(job->answer.client);
+    bool was_saved = job->saved;
+
+    job->saved = false;
+    if ((was_saved && has_moved(job)) || hand_over(job)) {
+        forget(job);
+        return;
+    }
+    if (ctx && fk_is_moving(ctx)) {
+        fk_set_deadline(ctx, MOVE_POLL);
+        if (is_between_rounds(job) && !was_saved) /* after a failed move it does one more round */
+            return;
+    } else if (job->wait) {
+        wait_resume(job->wait);
+    }
+    /* Only a write shows whether such a client has left, so that the job can be handed over. */
+    if (lane && lane->hung_up && lane->draining && is_between_rounds(job))
+        answer_flush(&job->answer);
+    advance(job);
 }
 
 static bool start(const struct grant *grant, const struct order *order, const struct answer *answer,
@@ -215,11 +304,12 @@ static bool start(const struct grant *grant, const struct order *order, const st
         .grant = grant,
         .order = *order,
         .answer = *answer,
-        .holder = { .wake = { .run = advance, .arg = job }, .save = save },
+        .holder = { .wake = { .run = on_wake, .arg = job }, .save = save },
         .until = until,
         .began = fk_loop_now(grant->backend->loop),
         .heard = answer->has_outcomes,
     };
+    fk_loop_hold(grant->backend->loop);
     advance(job);
     return true;
 }
@@ -229,14 +319,32 @@ bool job_start(const struct grant *grant, const struct order *order, const struc
     return start(grant, order, answer, 0);
 }
 
-bool job_restore(const struct grant *grant, const struct answer *answer, fk_saved state)
+static void refuse_entries(struct answer *answer, fk_bytes entries, int status, const char *cause)
+{
+    struct refusal why;
+
+    refuse(&why, status, "the command did not run, since %s", cause);
+    if (answer->is_list)
+        job_log_unsent(entries, cause);
+    if (!answer->has_outcomes)
+        answer_refuse(answer, &why);
+    for (; entries.len && !answer->refused; fk_resp_next_value(&entries))
+        answer_add_error(answer, &why);
+    answer_finish(answer);
+}
+
+void job_restore(const struct grant *grant, struct answer *answer, fk_saved state)
 {
     fk_time until = (fk_time)fk_restore_number(&state);
     struct order order = { .form = answer->is_list ? FORM_PIPELINE : FORM_COMMAND };
 
+    if (!grant) {
+        refuse_entries(answer, state.rest, 401, "the token is no longer valid");
+        return;
+    }
     fk_buf_put(&order.entries, state.rest);
-    if (!order.entries.failed && start(grant, &order, answer, until))
-        return true;
-    fk_buf_clear(&order.entries);
-    return false;
+    if (order.entries.failed || !start(grant, &order, answer, until)) {
+        fk_buf_clear(&order.entries);
+        refuse_entries(answer, state.rest, 503, "the next worker had no memory for the request");
+    }
 }

@@ -1,7 +1,7 @@
 /*
  * Carries out an order. Its commands go to Redis in rounds, so that a client has a bounded number
  * in flight, and the next round waits until the client reads. If its client leaves, a job runs on
- * to its end or its first blocking command.
+ * to its end or its first blocking command. Between rounds, a pipeline can move to another worker.
  */
 #ifndef WORKER_GATEWAY_JOB_JOB_H
 #define WORKER_GATEWAY_JOB_JOB_H
@@ -14,7 +14,10 @@
 /* Takes over the order and the answer. Returns false, having taken neither, without memory. */
 bool job_start(const struct grant *grant, const struct order *order, const struct answer *answer);
 
-/* The same, for a job that another worker saved while a command of it was blocking. */
-bool job_restore(const struct grant *grant, const struct answer *answer, fk_saved state);
+/*
+ * Goes on with a job that another worker saved, and takes over the answer. Without a grant, or
+ * without memory, each command that is left gets an error.
+ */
+void job_restore(const struct grant *grant, struct answer *answer, fk_saved state);
 
 #endif

@@ -2,6 +2,9 @@
 
 #include "worker/gateway/meters/meters.h"
 
+#include <fyke/log.h>
+#include <fyke/resp.h>
+
 void job_count_sent(struct job *job, size_t count)
 {
     struct lane *lane = lane_of(job->answer.client);
@@ -36,6 +39,7 @@ void job_take_stock(struct job *job)
     fk_buf_clear(&job->order.entries);
     note_duration(job);
     answer_finish(&job->answer);
+    fk_loop_release(job->grant->backend->loop);
     fk_free(job);
 }
 
@@ -52,8 +56,31 @@ void job_count_reply(struct job *job)
     job_take_stock(job);
 }
 
+void job_log_unsent(fk_bytes entries, const char *cause)
+{
+    size_t count = 0;
+
+    for (; entries.len; count++)
+        fk_resp_next_value(&entries);
+    fk_log(FK_LOG_WARN, "%zu commands of a pipeline were not sent: %s", count, cause);
+}
+
+/* A client's own error, such as leaving while a command blocks, is not the operator's concern. */
+static void log_halt(const struct job *job, const struct refusal *why)
+{
+    const struct lane *lane = lane_of(job->answer.client);
+
+    if (job->halted || job->order.form != FORM_PIPELINE || !job_has_unsent(job))
+        return;
+    if (job->grant->backend->closed)
+        job_log_unsent(fk_buf_bytes(&job->order.entries), "--drain-timeout ran out");
+    else if ((!lane || lane->hung_up) && why->status >= 500)
+        job_log_unsent(fk_buf_bytes(&job->order.entries), why->text);
+}
+
 void job_halt(struct job *job, const struct refusal *why)
 {
+    log_halt(job, why);
     job->halted = true;
     if (!job->heard && answer_refuse(&job->answer, why))
         fk_buf_clear(&job->order.entries);

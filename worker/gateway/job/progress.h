@@ -17,10 +17,12 @@ struct job {
     size_t in_flight;
     size_t round_size; /* the last round's commands, and the bytes of their replies */
     size_t round_bytes;
+    fk_time round_began;
     int rounds_cut_short;
     bool heard;  /* Redis has answered some command */
     bool halted; /* a command got no answer, so the rest are not sent */
     bool loads_script;
+    bool saved; /* since it last woke, so another worker may have it */
 };
 
 static inline bool job_has_unsent(const struct job *job)
@@ -41,5 +43,8 @@ void job_take_stock(struct job *job);
 
 /* Fails the whole request if no command has run, and otherwise those that are not yet sent. */
 void job_halt(struct job *job, const struct refusal *why);
+
+/* For when no client may read it: logs that these entries of a pipeline will not be sent. */
+void job_log_unsent(fk_bytes entries, const char *cause);
 
 #endif

@@ -13,6 +13,8 @@
  */
 enum { ROUND_BYTES = 1024 * 1024, MAX_WIDTHS = 8 };
 
+#define SHORTEST_ROUND_AIM FK_MS(50)
+
 static void add_reply(struct job *job, fk_bytes reply)
 {
     char room[SCRIPT_REPLY_LEN];
@@ -26,7 +28,7 @@ static void on_reply(void *arg, int err, fk_bytes reply)
 {
     struct job *job = arg;
 
-    job->heard |= !err || err == -ENOMEM;
+    job->heard |= !err || err == -ENOMEM || job->grant->backend->closed;
     job->round_bytes += err == -ENOMEM ? ROUND_BYTES : reply.len;
     if (err) {
         struct refusal why;
@@ -100,6 +102,8 @@ static void note_sending(struct job *job, int err, size_t count)
     }
     if (err == -ENOMEM)
         refuse_for_memory(&why);
+    else if (job->grant->backend->closed)
+        refuse(&why, 503, "the command was not sent, since the server is stopping");
     else
         backend_explain(job->grant->backend, err, &why);
     job_halt(job, &why);
@@ -115,6 +119,8 @@ static void send_with(struct job *job, fk_redis_frame_fn *done, size_t size, siz
         fk_buf_consume(&job->order.entries, size);
     if (!job_has_unsent(job))
         fk_buf_clear(&job->order.entries);
+    else
+        job->round_began = fk_loop_now(job->grant->backend->loop);
     job->round_size = count;
     job->round_bytes = 0;
     note_sending(job, err, count);
@@ -146,7 +152,18 @@ enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct
                                                                              : SHARED_LINK;
 }
 
-/* Nothing blocks in a transaction. */
+/* Nothing blocks in a transaction. WAIT would report on the shared link's writes, not the client's.
+ */
+static bool may_be_in_transaction(struct job *job, fk_bytes entry, struct refusal *why)
+{
+    enum route route = round_route(job, entry, NULL, why);
+
+    if (route == OWN_LINK && blocking_awaits_writes(entry))
+        return refuse(why, 400,
+                      "ERR WAIT and WAITAOF cannot wait in a transaction: send them after it");
+    return route != REFUSED;
+}
+
 void round_send_transaction(struct job *job)
 {
     struct backend *backend = job->grant->backend;
@@ -162,13 +179,23 @@ void round_send_transaction(struct job *job)
     }
     fk_resp_next_value(&rest);
     for (fk_bytes entry = fk_resp_next_value(&rest); rest.len; entry = fk_resp_next_value(&rest)) {
-        if (round_route(job, entry, NULL, &why) == REFUSED) {
+        if (!may_be_in_transaction(job, entry, &why)) {
             job_halt(job, &why);
             return;
         }
         count++;
     }
     send_with(job, on_transaction_reply, fk_buf_len(&job->order.entries), count);
+}
+
+/* A round must be answered within --redis-timeout, and a job can move only between rounds. */
+static size_t fitting_in_time(const struct job *job)
+{
+    const struct backend *backend = job->grant->backend;
+    fk_time aim = MIN(backend->options.timeout / 10, job->grant->links->grace / 2);
+    fk_time each = (fk_loop_now(backend->loop) - job->round_began) / (fk_time)job->round_size;
+
+    return (size_t)(MAX(aim, SHORTEST_ROUND_AIM) / (each + 1));
 }
 
 size_t round_limit(const struct job *job)
@@ -178,5 +205,6 @@ size_t round_limit(const struct job *job)
         return width;
 
     size_t fitting = job->round_size * ROUND_BYTES / (job->round_bytes + 1);
-    return MAX(1, MIN(fitting, MAX_WIDTHS * width));
+    size_t timely = MAX(width, fitting_in_time(job));
+    return MAX(1, MIN(MIN(fitting, timely), MAX_WIDTHS * width));
 }

@@ -14,6 +14,7 @@ void link_close(struct link *link)
 static struct link *wake_up(struct link *link)
 {
     LIST_REMOVE(link, among_idle);
+    link->pool->idle_count--;
     fk_timer_cancel(link->pool->backend->loop, &link->expiry);
     return link;
 }
@@ -31,10 +32,8 @@ static struct link *open_link(struct link_pool *pool, const char *url)
         return NULL;
 
     *link = (struct link){ .pool = pool, .expiry = { .run = close_idle, .arg = link } };
-    fk_redis_options options = { .url = memcpy(link->url, url, url_size),
-                                 .tls = pool->backend->options.tls,
-                                 .timeout = FK_NEVER };
-    if (fk_redis_open(&link->redis, pool->backend->loop, &options) < 0) {
+    fk_redis_options options = { .url = memcpy(link->url, url, url_size), .timeout = FK_NEVER };
+    if (backend_open_link(pool->backend, &link->redis, options) < 0) {
         free(link);
         return NULL;
     }
@@ -42,7 +41,7 @@ static struct link *open_link(struct link_pool *pool, const char *url)
     return link;
 }
 
-struct link *link_borrow(struct link_pool *pool, const char *url, bool again, struct refusal *why)
+struct link *link_borrow(struct link_pool *pool, const char *url)
 {
     struct link *link;
 
@@ -50,22 +49,15 @@ struct link *link_borrow(struct link_pool *pool, const char *url, bool again, st
         if (strcmp(link->url, url) == 0)
             return wake_up(link);
 
-    if (pool->count >= pool->limit && !LIST_EMPTY(&pool->idle)) {
+    if (pool->count >= pool->limit && !LIST_EMPTY(&pool->idle))
         close_idle(LIST_FIRST(&pool->idle));
-    } else if (pool->count >= pool->limit && !again) {
-        refuse(why, 503, "this worker has %d commands blocking already; see --max-blocking",
-               pool->count);
-        return NULL;
-    }
-    link = open_link(pool, url);
-    if (!link)
-        refuse_for_memory(why);
-    return link;
+    return open_link(pool, url);
 }
 
 void link_give_back(struct link *link)
 {
     LIST_INSERT_HEAD(&link->pool->idle, link, among_idle);
+    link->pool->idle_count++;
     fk_timer_start(link->pool->backend->loop, &link->expiry, IDLE_TIME);
 }
 

@@ -15,19 +15,28 @@ struct link {
     char url[];
 };
 
-/* The caller sets the first three fields and zeroes the rest. */
+/* The caller sets the first four fields and zeroes the rest. */
 struct link_pool {
     struct backend *backend;
     int limit;
-    fk_time grace;       /* how long commands may go on blocking in a drain */
-    fk_time grace_end;   /* 0 until a drain meets one */
-    int count;           /* borrowed and idle */
+    int tokens;        /* how many share it */
+    fk_time grace;     /* how long commands may go on blocking in a drain */
+    fk_time grace_end; /* 0 until a drain meets one */
+    int count;         /* borrowed and idle */
+    int idle_count;
     bool cannot_unblock; /* Redis refused the last CLIENT UNBLOCK */
     LIST_HEAD(, link) idle;
+    LIST_HEAD(, wait) waits;
 };
 
-/* A link to the server at `url`, or NULL. The limit spares a command that has had a link before. */
-struct link *link_borrow(struct link_pool *pool, const char *url, bool again, struct refusal *why);
+/* Whether as many links are borrowed as the limit allows. */
+static inline bool link_pool_is_full(const struct link_pool *pool)
+{
+    return pool->count - pool->idle_count >= pool->limit;
+}
+
+/* A link to the server at `url`, even from a full pool, or NULL without memory. */
+struct link *link_borrow(struct link_pool *pool, const char *url);
 
 /* Gives back a link that is owed no reply. */
 void link_give_back(struct link *link);

@@ -16,6 +16,8 @@ enum { MAX_REDIRECTS = 250 };
 
 struct wait {
     struct link_pool *pool;
+    LIST_ENTRY(wait) in_pool;
+    const void *owner;
     struct link *link; /* NULL before each attempt, and while suspended */
     wait_done_fn *done;
     void *arg;
@@ -61,6 +63,7 @@ static void release_link(struct wait *wait, bool reusable)
 
 void wait_free(struct wait *wait)
 {
+    LIST_REMOVE(wait, in_pool);
     release_link(wait, false);
     fk_timer_cancel(backend_of(wait)->loop, &wait->timer);
     fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
@@ -137,6 +140,13 @@ static bool follow_redirect(struct wait *wait, fk_bytes reply)
     return true;
 }
 
+static void block_again(struct wait *wait)
+{
+    wait->suspended = false;
+    wait->resumed = true;
+    fk_timer_start(backend_of(wait)->loop, &wait->timer, 0);
+}
+
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
     struct wait *wait = arg;
@@ -147,8 +157,11 @@ static void on_reply(void *arg, int err, fk_bytes reply)
         wait->unblocked && !wait->ending && time_left(wait) > 0 && took_nothing(wait, reply);
     if (wait->suspended) {
         release_link(wait, false);
+        if (fk_timer_is_pending(&wait->unblocker))
+            fk_timer_start(backend_of(wait)->loop, &wait->timer, SUSPENSION);
+        else
+            block_again(wait);
         fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
-        fk_timer_start(backend_of(wait)->loop, &wait->timer, SUSPENSION);
         return;
     }
     if (!wait->unblocked)
@@ -227,16 +240,40 @@ static void pin_next_id(struct wait *wait)
     block(wait);
 }
 
-static void on_published(void *arg, int err, fk_bytes reply)
+/* Returns whether the reply was an error, which ends the wait. */
+static bool end_on_error(struct wait *wait, int err, fk_bytes reply)
 {
-    struct wait *wait = arg;
-
     if (give_up_on(wait, err))
-        return;
-    if (reply.ptr[0] == '-')
-        wait->done(wait->arg, NULL, reply);
-    else
-        block(wait);
+        return true;
+    if (reply.ptr[0] != '-')
+        return false;
+    wait->done(wait->arg, NULL, reply);
+    return true;
+}
+
+static void on_marker_set(void *arg, int err, fk_bytes reply)
+{
+    end_on_error(arg, err, reply);
+}
+
+static void on_caught_up(void *arg, int err, fk_bytes reply)
+{
+    if (!end_on_error(arg, err, reply))
+        block(arg);
+}
+
+/*
+ * WAIT and WAITAOF cover only what precedes their own link's last write, so the link makes one. A
+ * message reaches the replicas, but only a change to a key reaches the append-only file.
+ */
+static void catch_up_with_writes(struct wait *wait)
+{
+    if (fk_equal_nocase(frame_open(fk_buf_bytes(&wait->command)).name, FK_LIT("wait")))
+        send_one(wait, on_caught_up,
+                 FK_LIT("*3\r\n$7\r\nPUBLISH\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n"));
+    else if (send_one(wait, on_marker_set,
+                      FK_LIT("*3\r\n$3\r\nSET\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n")))
+        send_one(wait, on_caught_up, FK_LIT("*2\r\n$3\r\nDEL\r\n$13\r\n__fyke__:wait\r\n"));
 }
 
 /* Redis is there, so from now on its silence may last as long as the command's timeout. */
@@ -251,6 +288,21 @@ static void on_client_id(void *arg, int err, fk_bytes reply)
                    fk_time_after(backend_of(wait)->options.timeout, time_left(wait)));
 }
 
+/* A full pool still serves a token that has less than an equal share, so none can lock out another.
+ */
+static bool may_borrow(const struct wait *wait)
+{
+    const struct link_pool *pool = wait->pool;
+    const struct wait *each;
+    int owned = 0;
+
+    if (wait->resumed || !link_pool_is_full(pool))
+        return true;
+    LIST_FOREACH (each, &pool->waits, in_pool)
+        owned += each->link && each->owner == wait->owner;
+    return owned < MAX(pool->limit / pool->tokens, 1);
+}
+
 static void attempt_at(struct wait *wait, const char *url)
 {
     struct backend *backend = backend_of(wait);
@@ -259,7 +311,11 @@ static void attempt_at(struct wait *wait, const char *url)
 
     wait->resumed |= wait->suspended;
     wait->suspended = false;
-    wait->link = link_borrow(wait->pool, url, wait->resumed, &why);
+    if (!may_borrow(wait))
+        refuse(&why, 503, "this worker has %d commands blocking already; see --max-blocking",
+               wait->pool->count - wait->pool->idle_count);
+    else if (!(wait->link = link_borrow(wait->pool, url)))
+        refuse_for_memory(&why);
     if (!wait->link) {
         wait->done(wait->arg, &why, FK_LIT(""));
         return;
@@ -268,10 +324,8 @@ static void attempt_at(struct wait *wait, const char *url)
     if (!send_one(wait, on_client_id, FK_LIT("*2\r\n$6\r\nCLIENT\r\n$2\r\nID\r\n")))
         return;
 
-    /* WAIT is for its own link's writes. A message puts this link behind the client's. */
     if (blocking_awaits_writes(command)) {
-        send_one(wait, on_published,
-                 FK_LIT("*3\r\n$7\r\nPUBLISH\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n"));
+        catch_up_with_writes(wait);
         return;
     }
     wait->unpinned = blocking_streams(command);
@@ -310,17 +364,32 @@ static void on_unblocked(void *arg, int err, fk_bytes reply)
     pool->cannot_unblock = !err && item.kind == FK_RESP_ERROR && refusal_is_lasting(item.text);
 }
 
+static void cancel(struct wait *wait)
+{
+    struct refusal why;
+
+    refuse(&why, 503, "the server is stopping; the command no longer blocks, and %s",
+           wait->link ? "may have run" : "did not run");
+    wait->done(wait->arg, &why, FK_LIT(""));
+}
+
+void wait_cancel_all(struct link_pool *pool)
+{
+    for (struct wait *wait = LIST_FIRST(&pool->waits), *next; wait; wait = next) {
+        next = LIST_NEXT(wait, in_pool);
+        cancel(wait);
+    }
+}
+
 /* It repeats, since it may reach Redis before the command does. */
 static void unblock(void *arg)
 {
     struct wait *wait = arg;
     char id[sizeof "-9223372036854775808"];
     fk_buf command = { 0 };
-    struct refusal why;
 
     if (is_overdue(wait)) {
-        refuse(&why, 503, "the server is stopping; the command no longer blocks");
-        wait->done(wait->arg, &why, FK_LIT(""));
+        cancel(wait);
         return;
     }
     if (wait->pool->cannot_unblock && !wait->ending) {
@@ -339,8 +408,8 @@ static void unblock(void *arg)
     wait->unblocked = true;
 }
 
-struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until, wait_done_fn *done,
-                        void *arg)
+struct wait *wait_start(struct link_pool *pool, const void *owner, fk_bytes command, fk_time until,
+                        wait_done_fn *done, void *arg)
 {
     fk_loop *loop = pool->backend->loop;
     struct wait *wait = fk_alloc(sizeof *wait);
@@ -349,6 +418,7 @@ struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until,
 
     *wait = (struct wait){
         .pool = pool,
+        .owner = owner,
         .done = done,
         .arg = arg,
         .until = until ? until : fk_time_after(fk_loop_now(loop), blocking_timeout(command)),
@@ -356,6 +426,7 @@ struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until,
         .timer = { .run = on_timer, .arg = wait },
         .unblocker = { .run = unblock, .arg = wait },
     };
+    LIST_INSERT_HEAD(&pool->waits, wait, in_pool);
     fk_buf_put(&wait->command, command);
     if (wait->command.failed) {
         wait_free(wait);
@@ -390,4 +461,12 @@ int wait_suspend(struct wait *wait, fk_bytes *command, fk_time *until)
     if (!fk_timer_is_pending(&wait->unblocker))
         fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, 0, UNBLOCK_INTERVAL);
     return -EAGAIN;
+}
+
+void wait_resume(struct wait *wait)
+{
+    if (!wait->ending)
+        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+    if (wait->suspended)
+        block_again(wait);
 }

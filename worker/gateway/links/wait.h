@@ -11,10 +11,11 @@ typedef void wait_done_fn(void *arg, const struct refusal *why, fk_bytes reply);
 
 /*
  * Sends the command, which is copied. `until` is when its own timeout ends if it has been sent
- * before, and otherwise 0. `done` is called once, later. Returns NULL without memory.
+ * before, and otherwise 0. `done` is called once, later. `owner` stands for the token, whose
+ * share of the pool it takes. Returns NULL without memory.
  */
-struct wait *wait_start(struct link_pool *pool, fk_bytes command, fk_time until, wait_done_fn *done,
-                        void *arg);
+struct wait *wait_start(struct link_pool *pool, const void *owner, fk_bytes command, fk_time until,
+                        wait_done_fn *done, void *arg);
 
 /* Ends the command at once if it has not ended. `done` is not called. */
 void wait_free(struct wait *wait);
@@ -31,5 +32,11 @@ void wait_wind_down(struct wait *wait);
  * goes on by itself a moment later. -ENOTSUP means that the command cannot be taken back.
  */
 int wait_suspend(struct wait *wait, fk_bytes *command, fk_time *until);
+
+/* Undoes wait_suspend(), if that was called: the command blocks again at once. */
+void wait_resume(struct wait *wait);
+
+/* Fails each of the pool's commands, because the server is stopping. */
+void wait_cancel_all(struct link_pool *pool);
 
 #endif

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 /* All that the gateway and the HTTP codec send, the usual ones first. */
-static const int codes[] = { 200, 400, 401, 403, 503, 504, 204, 405,
-                             408, 413, 414, 417, 431, 500, 501, 505 };
+static const int codes[] = { 200, 400, 401, 403, 503, 504, 204, 405, 408,
+                             413, 414, 415, 417, 431, 500, 501, 505 };
 enum { CODES = sizeof codes / sizeof *codes };
 
 static const uint64_t bounds[] = {

@@ -1,9 +1,11 @@
 #include "worker/gateway/protocol/answer.h"
 
+#include "worker/gateway/protocol/cors.h"
+
 #include <errno.h>
 
 /* A list is sent in pieces once it is this long. */
-enum { PIECE_SIZE = 64 * 1024, MAX_HEADERS = 5 };
+enum { PIECE_SIZE = 64 * 1024, MAX_HEADERS = 3 + CORS_MAX_HEADERS };
 
 struct headers {
     fk_http_header items[MAX_HEADERS];
@@ -30,6 +32,7 @@ static fk_bytes new_sync_token(struct headers *headers, fk_time now)
 static void choose_headers(struct headers *headers, const struct answer *answer, fk_ctx *ctx)
 {
     headers->count = 0;
+    add_header(headers, "Cache-Control", FK_LIT("no-store"));
     if (answer->wants_sync_token)
         add_header(headers, "Upstash-Sync-Token",
                    new_sync_token(headers, fk_loop_now(fk_loop_of(ctx))));
@@ -37,11 +40,10 @@ static void choose_headers(struct headers *headers, const struct answer *answer,
         add_header(headers, "WWW-Authenticate", FK_LIT("Bearer"));
     if (answer->status == 405)
         add_header(headers, "Allow", FK_LIT("GET, HEAD, POST, PUT"));
-    if (answer->origin) {
-        add_header(headers, "Access-Control-Allow-Origin", fk_text(answer->origin));
-        add_header(headers, "Access-Control-Expose-Headers", FK_LIT("Upstash-Sync-Token"));
-        add_header(headers, "Vary", FK_LIT("Origin"));
-    }
+    if (answer->status == 415)
+        add_header(headers, "Accept-Encoding", FK_LIT("identity"));
+    if (answer->origin)
+        headers->count += cors_put_headers(headers->items + headers->count, answer->origin);
 }
 
 static void send_head(const struct answer *answer, fk_ctx *ctx, bool last)
@@ -89,11 +91,17 @@ static void open_outcome(struct answer *answer)
         fk_buf_put(&answer->body, answer->has_outcomes ? FK_LIT(",") : FK_LIT("["));
 }
 
+void answer_flush(struct answer *answer)
+{
+    if (answer->is_list && !answer->refused && fk_buf_len(&answer->body) && !answer->body.failed)
+        send_body(answer, false);
+}
+
 static void close_outcome(struct answer *answer)
 {
     answer->has_outcomes = true;
-    if (answer->is_list && fk_buf_len(&answer->body) >= PIECE_SIZE && !answer->body.failed)
-        send_body(answer, false);
+    if (fk_buf_len(&answer->body) >= PIECE_SIZE)
+        answer_flush(answer);
 }
 
 void answer_add_reply(struct answer *answer, fk_bytes reply)

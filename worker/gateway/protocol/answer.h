@@ -14,7 +14,7 @@ struct answer {
     enum format format;
     bool is_list; /* of outcomes, where an error is no failure of the request */
     bool wants_sync_token;
-    const char *origin; /* whose pages may read it, or NULL */
+    const char *origin; /* from cors_find() */
 
     fk_buf body;
     int status;
@@ -30,6 +30,9 @@ void answer_add_error(struct answer *answer, const struct refusal *why);
 /* Makes the whole response this error, unless it is one already. Returns false if it is too late.
  */
 bool answer_refuse(struct answer *answer, const struct refusal *why);
+
+/* Sends the outcomes that a list has so far, without waiting for more. */
+void answer_flush(struct answer *answer);
 
 /* Sends what is left, if the client is still there, and frees the answer's memory. */
 void answer_finish(struct answer *answer);

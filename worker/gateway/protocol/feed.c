@@ -1,20 +1,20 @@
 #include "worker/gateway/protocol/feed.h"
 
+#include "worker/gateway/protocol/cors.h"
 #include "worker/gateway/protocol/event.h"
 
 void feed_begin(fk_ctx *ctx, uint32_t id, const char *origin)
 {
-    const fk_http_header headers[] = {
-        { FK_LIT("Cache-Control"), FK_LIT("no-cache") },
+    fk_http_header headers[2 + CORS_MAX_HEADERS] = {
+        { FK_LIT("Cache-Control"), FK_LIT("no-store") },
         { FK_LIT("X-Accel-Buffering"), FK_LIT("no") },
-        { FK_LIT("Access-Control-Allow-Origin"), fk_text(origin ? origin : "") },
-        { FK_LIT("Vary"), FK_LIT("Origin") },
     };
+    size_t count = 2 + cors_put_headers(headers + 2, origin);
 
     fk_http_respond(ctx, &(fk_http_response){ .id = id,
                                               .content_type = "text/event-stream",
                                               .headers = headers,
-                                              .header_count = origin ? 4 : 2,
+                                              .header_count = count,
                                               .body_follows = true });
 }
 

@@ -24,6 +24,20 @@ static bool read_format(struct answer *answer, const fk_http_request *request, s
     return true;
 }
 
+bool order_accepts_body(const fk_http_request *request, struct refusal *why)
+{
+    for (size_t i = 0; i < request->header_count; i++) {
+        const fk_http_header *field = &request->headers[i];
+
+        if (fk_equal_nocase(field->name, FK_LIT("content-encoding")) && field->value.len > 0 &&
+            !fk_equal_nocase(field->value, FK_LIT("identity")))
+            return refuse(why, 415, "Content-Encoding is not supported: send the body unencoded");
+        if (fk_equal_nocase(field->name, FK_LIT("content-range")))
+            return refuse(why, 400, "Content-Range is not supported: send the whole body");
+    }
+    return true;
+}
+
 static bool is_endpoint(fk_bytes path, fk_bytes name)
 {
     if (path.len == name.len + 1 && path.ptr[name.len] == '/')

@@ -17,6 +17,9 @@ struct order {
     size_t path_words;
 };
 
+/* Whether the body, which need not have come yet, can be taken as it is. */
+bool order_accepts_body(const fk_http_request *request, struct refusal *why);
+
 /* Reads the request into a zeroed order, and sets the form of the answer. */
 bool order_read(struct order *order, struct answer *answer, const fk_http_request *request,
                 struct refusal *why);

@@ -6,6 +6,9 @@
 
 #include <fyke/migration.h>
 
+/* The handler's `state_version`, which covers jobs and streams. */
+enum { SAVED_VERSION = 1 };
+
 /* An upgrade may meet the older form: if one changes, give it a new number. */
 enum saved_kind { SAVED_JOB = 1, SAVED_STREAM = 2 };
 
