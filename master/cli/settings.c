@@ -1,5 +1,6 @@
 #include "master/cli/settings.h"
 
+#include "master/cli/allow.h"
 #include "master/cli/origins.h"
 #include "master/cli/probe.h"
 #include "master/cli/token.h"
@@ -17,11 +18,6 @@ struct settings settings;
 
 static fk_tls_identity redis_identity;
 static fk_tls_options redis_tls = { .identities = &redis_identity };
-
-static const char *check_allowed(const char *name)
-{
-    return rules_can_allow(name) ? NULL : "a command that leaves the shared link as it is";
-}
 
 static const char *check_prefix(const char *prefix)
 {
@@ -93,9 +89,10 @@ const fk_option settings_table[] = {
       .min = 1 },
     { .name = "allow",
       .value = "COMMAND",
-      .help = "Lets the full token send this administrative command, such as 'CONFIG GET'.",
+      .help = "Lets full tokens send this administrative command, such as 'CONFIG GET', or "
+              "read-only ones a module's read that fyke does not know.",
       .list = &settings.gateway.redis.allowed,
-      .check = check_allowed },
+      .check = allow_check },
     { .name = "cors",
       .value = "ORIGIN",
       .help = "Lets pages from this origin call the gateway; * is any.",

@@ -4,10 +4,11 @@
 #include "master/control/search.h"
 #include "master/control/top.h"
 #include "master/control/view.h"
-#include "master/options/spelling.h"
 #include "master/process/title.h"
 #include "master/settings/help.h"
 #include "master/settings/settings.h"
+
+#include <fyke/spelling.h>
 
 #include <errno.h>
 #include <stdlib.h>
@@ -264,12 +265,12 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
         return argc > 1 ? EXIT_SUCCESS : FK__EXIT_USAGE;
     }
 
-    fk__spelling spelling = { .word = word };
-    if (*word == '-' || (server->command && fk__spelling_offer(&spelling, server->command)) ||
-        fk__spelling_offer(&spelling, "check"))
+    fk_spelling spelling = { .word = word };
+    if (*word == '-' || (server->command && fk_spelling_offer(&spelling, server->command)) ||
+        fk_spelling_offer(&spelling, "check"))
         return FK__NOT_A_COMMAND;
     for (const struct command *command = commands; command->word; command++)
-        if (fk__spelling_offer(&spelling, command->word))
+        if (fk_spelling_offer(&spelling, command->word))
             return run(name, command, argc - 1, argv + 1);
 
     /* A whole command line may have been given as one argument, with its secrets. */

@@ -1,7 +1,7 @@
 /* What the lines of a configuration file mean. */
 #include "master/options/config.h"
 
-#include "master/options/spelling.h"
+#include <fyke/spelling.h>
 
 #include <errno.h>
 #include <stdio.h>
@@ -33,12 +33,12 @@ static int refuse_line(fk__options *options, const char *path, const fk__config_
 
 /* Only a near miss is repeated: anything else may be a secret on the wrong line. */
 static int refuse_word(fk__options *options, const char *path, const fk__config_line *line,
-                       const fk__spelling *spelling)
+                       const fk_spelling *spelling)
 {
     const char *noun = line->kind == FK__HEADING ? "section" : "key";
     if (!spelling->nearest)
         return refuse_line(options, path, line, "this section takes no keys");
-    if (fk__spelling_is_close(spelling))
+    if (fk_spelling_is_close(spelling))
         return fk__options_refuse(options, "%s:%d: unknown %s '%s'; the nearest is '%s'", path,
                                   line->number, noun, line->key, spelling->nearest);
     return fk__options_refuse(options, "%s:%d: unknown %s; the nearest is '%s'", path, line->number,
@@ -48,10 +48,10 @@ static int refuse_word(fk__options *options, const char *path, const fk__config_
 static fk__option_entry *find_entry(fk__options *options, const char *path,
                                     const fk__config_line *line)
 {
-    fk__spelling spelling = { .word = line->key };
+    fk_spelling spelling = { .word = line->key };
     for (size_t i = 0; i < options->count; i++) {
         fk__option_entry *entry = &options->entries[i];
-        if (!entry->not_in_files && fk__spelling_offer(&spelling, entry->row.name))
+        if (!entry->not_in_files && fk_spelling_offer(&spelling, entry->row.name))
             return entry;
     }
     refuse_word(options, path, line, &spelling);
@@ -151,14 +151,14 @@ static int read_section(fk_section *section, fk__options *options, const fk_sect
 static int read_under_heading(fk__config *config, fk__options *options, struct passage passage)
 {
     fk__config_line *heading = passage.first - 1;
-    fk__spelling spelling = { .word = heading->key };
-    if (fk__spelling_offer(&spelling, MAIN_HEADING))
+    fk_spelling spelling = { .word = heading->key };
+    if (fk_spelling_offer(&spelling, MAIN_HEADING))
         return *heading->value
                    ? refuse_line(options, passage.path, heading, "[" MAIN_HEADING "] takes no name")
                    : read_passage(options, passage);
 
     const fk_section_kind *kind = config->kinds;
-    while (kind && kind->name && !fk__spelling_offer(&spelling, kind->name))
+    while (kind && kind->name && !fk_spelling_offer(&spelling, kind->name))
         kind++;
     if (!kind || !kind->name)
         return refuse_word(options, passage.path, heading, &spelling);

@@ -3,7 +3,8 @@
 
 #include "master/options/config_file.h"
 #include "master/options/option_value.h"
-#include "master/options/spelling.h"
+
+#include <fyke/spelling.h>
 
 #include <assert.h>
 #include <ctype.h>
@@ -182,13 +183,13 @@ static int refuse_flag(fk__options *options, const char *word)
     char flag[FK__PHRASE_SIZE];
     snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "=: \t"), word);
 
-    fk__spelling spelling = { .word = flag + strspn(flag, "-") };
+    fk_spelling spelling = { .word = flag + strspn(flag, "-") };
     for (size_t i = 0; i < options->count; i++)
         if (options->entries[i].row.help)
-            fk__spelling_offer(&spelling, options->entries[i].row.name);
+            fk_spelling_offer(&spelling, options->entries[i].row.name);
     if (spelling.nearest && spelling.distance == 0 && isblank((unsigned char)word[strlen(flag)]))
         return fk__options_refuse(options, "%s and its value must be two arguments", flag);
-    if (!fk__spelling_is_close(&spelling))
+    if (!fk_spelling_is_close(&spelling))
         return fk__options_refuse(options, "unknown option %s", flag);
     return fk__options_refuse(options, "unknown option %s; the nearest is --%s", flag,
                               spelling.nearest);
@@ -362,15 +363,15 @@ static int check_name(fk__options *options, const char *name, bool owns_prefix)
     for (char *letter = word; *letter; letter++)
         *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
 
-    fk__spelling spelling = { .word = word };
+    fk_spelling spelling = { .word = word };
     for (size_t i = 0; i < options->count; i++) {
         const fk__option_entry *entry = &options->entries[i];
         if (strcmp(name, variable_of(entry->row.name).name) == 0)
             return 0;
         if (!entry->row.on || !entry->not_in_files) /* --help and the like are flags alone */
-            fk__spelling_offer(&spelling, entry->row.name);
+            fk_spelling_offer(&spelling, entry->row.name);
     }
-    bool is_slip = fk__spelling_is_close(&spelling);
+    bool is_slip = fk_spelling_is_close(&spelling);
     if (!is_slip && !owns_prefix)
         return 0;
     const char *within = is_slip ? NULL : option_within(options, word);

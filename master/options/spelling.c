@@ -1,5 +1,5 @@
 /* Levenshtein's distance, over the start of each word. */
-#include "master/options/spelling.h"
+#include <fyke/spelling.h>
 
 #include <string.h>
 #include <sys/param.h>
@@ -24,7 +24,7 @@ static size_t distance_between(const char *word, const char *valid)
     return row[len];
 }
 
-bool fk__spelling_offer(fk__spelling *spelling, const char *valid)
+bool fk_spelling_offer(fk_spelling *spelling, const char *valid)
 {
     size_t distance = distance_between(spelling->word, valid);
     if (!spelling->nearest || distance < spelling->distance) {
@@ -34,7 +34,7 @@ bool fk__spelling_offer(fk__spelling *spelling, const char *valid)
     return strcmp(spelling->word, valid) == 0;
 }
 
-bool fk__spelling_is_close(const fk__spelling *spelling)
+bool fk_spelling_is_close(const fk_spelling *spelling)
 {
     return spelling->nearest && spelling->distance <= SLIP;
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.gateway import GatewayClient, error_of, result_of
+from support.gateway import GatewayClient, error_of, json_of, result_of
 from support.redis import server_version
 from support.unruly_redis import UnrulyRedis
 
@@ -112,3 +112,47 @@ def test_allow_takes_a_subcommand_that_the_server_does_not_list(start_gateway, s
     assert client.call("CONFIG", "GET", "maxmemory") == ["maxmemory", "0"]
     for command in (["DEBUG", "JMAP"], ["CONFIG", "SET", "maxmemory", 1], ["CONFIG"]):
         error_of(client.post("/", command), 403)
+
+
+@pytest.mark.parametrize("source", ["flag", "variable", "file"])
+def test_misspelt_allow_is_named_with_the_nearest_command(launch, tmp_path, source):
+    (tmp_path / "fyke.conf").write_text("allow = CONFG GET\n" if source == "file" else "")
+    flags = ["--allow", "CONFG GET"] if source == "flag" else []
+    variables = {"FYKE_ALLOW": "SAVE,CONFG GET"} if source == "variable" else {}
+    run = launch("fyke", "check", "--config", tmp_path / "fyke.conf", *flags, env=variables)
+    assert run.wait() == 2
+    assert "'CONFG GET'" in run.log and "nearest is 'CONFIG GET'" in run.log
+
+
+@pytest.mark.parametrize(
+    "value, hint",
+    [
+        ("config gte", "'CONFIG GET'"),
+        ("debgu sleep", "'DEBUG'"),
+        ("CONFIG_GET", "'CONFIG GET'"),
+        ("CONFIG GET maxmemory", "at most a subcommand"),
+        ("CONFIG,SAVE", "one command"),
+        ("*", "one command"),
+    ],
+)
+def test_allow_that_can_never_match_is_refused(launch, value, hint):
+    run = launch("fyke", "check", "--allow", value)
+    assert run.wait() == 2
+    assert hint in run.log
+
+
+def test_no_real_command_is_taken_for_a_misspelling(start_gateway, redis, client):
+    entries = [each for top in redis.call("COMMAND") for each in [top, *(top[9:] or [[]])[0]]]
+    names = [entry[0].decode() for entry in entries]
+    refusals = json_of(client.post("/pipeline", [[*name.split("|"), *"?" * 3] for name in names]))
+    unfit = ("link that all clients share", "unknown command")
+    names = [name for name, each in zip(names, refusals) if not any(u in str(each) for u in unfit)]
+    assert len(names) > 150
+    gateway = start_gateway(redis.url, *(f"--allow={name}" for name in names))
+    assert GatewayClient(gateway).call("PING") == "PONG"
+    assert "--allow" not in gateway.log
+
+
+def test_allow_of_a_command_that_the_server_lacks_is_logged(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--allow", "NO.SUCH")
+    gateway.wait_for_log("--allow names 'NO.SUCH'")

@@ -281,6 +281,17 @@ void rules_classify(struct command *command, struct traits traits, fk_option_lis
             command->scope = scopes[i].scope;
 }
 
+bool rules_read_name(char name[COMMAND_NAME_SIZE], const char *text)
+{
+    size_t len = strlen(text);
+
+    if (len >= COMMAND_NAME_SIZE)
+        return false;
+    for (size_t i = 0; i <= len; i++)
+        name[i] = (char)canonical(text[i]);
+    return true;
+}
+
 bool rules_next_subcommand(const char *parent, fk_option_list allowed, size_t *cursor,
                            char name[COMMAND_NAME_SIZE])
 {
@@ -289,13 +300,8 @@ bool rules_next_subcommand(const char *parent, fk_option_list allowed, size_t *c
     while (*cursor < known + allowed.count) {
         size_t index = (*cursor)++;
         const char *rule = index < known ? subcommands[index] : allowed.items[index - known];
-        size_t len = strlen(rule);
-
-        if (len < COMMAND_NAME_SIZE && len > strlen(parent) && covers(parent, rule)) {
-            for (size_t i = 0; i <= len; i++)
-                name[i] = (char)canonical(rule[i]);
+        if (covers(parent, rule) && rule[strlen(parent)] && rules_read_name(name, rule))
             return true;
-        }
     }
     return false;
 }

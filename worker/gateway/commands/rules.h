@@ -85,6 +85,9 @@ struct traits {
 /* Fills in what follows from the name, the key, the traits and --allow. */
 void rules_classify(struct command *command, struct traits traits, fk_option_list allowed);
 
+/* Turns "CONFIG GET" into "config|get". Returns false if it is too long. */
+bool rules_read_name(char name[COMMAND_NAME_SIZE], const char *text);
+
 /*
  * For a command whose subcommands the server does not list: writes the name of the next one that
  * has a rule of its own or is in --allow, or returns false. `cursor` starts at 0.

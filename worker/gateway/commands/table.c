@@ -1,5 +1,7 @@
 #include "worker/gateway/commands/table.h"
 
+#include <fyke/log.h>
+
 #include <ctype.h>
 #include <search.h>
 #include <stdlib.h>
@@ -164,6 +166,29 @@ static struct table *index_commands(fk_bytes commands)
     return table;
 }
 
+static const struct command *find(struct table *table, char *name)
+{
+    ENTRY *entry;
+
+    return hsearch_r((ENTRY){ .key = name }, FIND, &entry, &table->by_name) ? entry->data : NULL;
+}
+
+/* Once in each worker, though tables are made again and again. */
+static void log_unknown(struct table *table, fk_option_list allowed)
+{
+    static bool has_logged;
+    char name[COMMAND_NAME_SIZE];
+
+    if (has_logged)
+        return;
+    for (size_t i = 0; i < allowed.count; i++) {
+        if (rules_read_name(name, allowed.items[i]) && find(table, name))
+            continue;
+        fk_log(FK_LOG_WARN, "--allow names '%s', but Redis has no such command", allowed.items[i]);
+        has_logged = true;
+    }
+}
+
 struct table *table_new(fk_bytes reply, fk_option_list allowed)
 {
     struct draft draft = { .allowed = allowed };
@@ -174,6 +199,8 @@ struct table *table_new(fk_bytes reply, fk_option_list allowed)
     struct table *table =
         draft.commands.failed ? NULL : index_commands(fk_buf_bytes(&draft.commands));
     fk_buf_clear(&draft.commands);
+    if (table)
+        log_unknown(table, allowed);
     return table;
 }
 
@@ -182,13 +209,6 @@ void table_free(struct table *table)
     if (table)
         hdestroy_r(&table->by_name);
     free(table);
-}
-
-static const struct command *find(struct table *table, char *name)
-{
-    ENTRY *entry;
-
-    return hsearch_r((ENTRY){ .key = name }, FIND, &entry, &table->by_name) ? entry->data : NULL;
 }
 
 const struct command *table_find(struct table *table, const struct frame *frame)
