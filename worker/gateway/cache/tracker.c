@@ -133,10 +133,7 @@ static void on_notice(void *arg, fk_bytes notice)
 static void on_tick(void *arg)
 {
     struct tracker *tracker = arg;
-    const struct backend_options *redis = &tracker->backend->options;
-    fk_redis_options options = { .url = redis->url,
-                                 .tls = redis->tls,
-                                 .timeout = redis->timeout,
+    fk_redis_options options = { .url = tracker->backend->options.url,
                                  .on_link = on_link,
                                  .on_message = on_notice,
                                  .arg = tracker };
@@ -144,7 +141,7 @@ static void on_tick(void *arg)
     if (tracker->backend->cluster)
         give_up(tracker, "Redis is a cluster", FK_LIT(""));
     else if (!tracker->redis)
-        fk_redis_open(&tracker->redis, tracker->backend->loop, &options);
+        backend_open_link(tracker->backend, &tracker->redis, options);
     else if (tracker->tracking && !tracker->sent_at)
         ask_for_proof(tracker, FK_LIT("*1\r\n$4\r\nPING\r\n"));
 }
