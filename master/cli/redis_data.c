@@ -21,6 +21,16 @@
 #define MANIFEST AOF_FOLDER "/appendonly.aof.manifest"
 #define PARTIAL_COPY "temp-import"
 
+#define REDIS_MAGIC "REDIS0"
+#define VALKEY_MAGIC "VALKEY"
+
+enum { MAGIC_LEN = 6 };
+
+struct version {
+    long major;
+    bool is_redis; /* and not Valkey under its name */
+};
+
 /* The size of a dump and its last eight bytes, which are its checksum. */
 struct fingerprint {
     char text[64];
@@ -39,16 +49,16 @@ static bool has_dump(const struct folder *folder)
 }
 
 /* A link is not followed: the master may be root, and the folder somebody else's. */
-static int open_dump(const struct folder *folder)
+static int open_file(const struct folder *folder, const char *name)
 {
-    return openat(folder->fd, DUMP, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return openat(folder->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
 static struct fingerprint take_fingerprint(const struct folder *folder)
 {
     struct fingerprint print = { "no " DUMP "\n" };
     uint64_t checksum;
-    int fd = open_dump(folder);
+    int fd = open_file(folder, DUMP);
     if (fd < 0)
         return print;
 
@@ -68,8 +78,7 @@ void redis_data_note_stop(const struct folder *folder, int note)
         fk_log(FK_LOG_WARN, "cannot write in %s: %s", folder->path, strerror(errno));
 }
 
-/* A dump beside an AOF is normally Redis's own, from SAVE or BGSAVE. After a crash nobody can tell.
- */
+/* A dump beside an AOF may be Redis's own, from SAVE. After a crash there is no note to tell. */
 static int check_unloaded_dump(const struct folder *folder, int note, const char *aof)
 {
     struct fingerprint left = { "" };
@@ -88,18 +97,55 @@ static int check_unloaded_dump(const struct folder *folder, int note, const char
     return -EEXIST;
 }
 
-/* The major version in "Redis server v=6.2.6 ...", or 0. */
-static long major_version(const char *program)
+/* Runs `program`, which prints "Redis server v=6.2.6 ...". The major version is 0 if it does not.
+ */
+static struct version ask_version(const char *program)
 {
     char command[64], line[256] = "";
 
     snprintf(command, sizeof command, "%s --version 2>/dev/null", program);
     FILE *output = popen(command, "re"); // NOLINT(cert-env33-c): no user's text is in the command
     if (!output)
-        return 0;
+        return (struct version){ 0 };
     const char *mark = fgets(line, sizeof line, output) ? strstr(line, " v=") : NULL;
     pclose(output);
-    return mark ? strtol(mark + strlen(" v="), NULL, 10) : 0;
+    return (struct version){ .major = mark ? strtol(mark + strlen(" v="), NULL, 10) : 0,
+                             .is_redis = strncmp(line, "Redis ", strlen("Redis ")) == 0 };
+}
+
+static bool starts_with(int fd, const char magic[MAGIC_LEN])
+{
+    char start[MAGIC_LEN];
+
+    return pread(fd, start, MAGIC_LEN, 0) == MAGIC_LEN && memcmp(start, magic, MAGIC_LEN) == 0;
+}
+
+/* Redis takes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it. */
+static int check_format(const struct folder *folder, const char *name, struct version version)
+{
+    int fd = open_file(folder, name);
+    bool is_foreign = fd >= 0 && version.is_redis && starts_with(fd, VALKEY_MAGIC);
+
+    if (fd >= 0)
+        close(fd);
+    if (is_foreign)
+        fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but PATH leads to Redis %ld",
+               folder->path, name, version.major);
+    return is_foreign ? -ENOTSUP : 0;
+}
+
+/* The manifest starts with "file NAME", which is the snapshot if the AOF has one. */
+static int check_first_part(const struct folder *folder, struct version version)
+{
+    char line[NAME_MAX] = "", name[sizeof AOF_FOLDER "/" + sizeof line];
+    int fd = open_file(folder, MANIFEST);
+    if (fd < 0)
+        return 0;
+    ssize_t len = pread(fd, line, sizeof line - 1, strlen("file "));
+    close(fd);
+
+    snprintf(name, sizeof name, AOF_FOLDER "/%.*s", (int)strcspn(line, " /"), line);
+    return len > 0 ? check_format(folder, name, version) : 0;
 }
 
 static int check_aof_folder(const struct folder *folder, const char *program)
@@ -111,12 +157,12 @@ static int check_aof_folder(const struct folder *folder, const char *program)
                folder->path);
         return -EEXIST;
     }
-    long version = major_version(program);
-    if (version == 0 || version >= 7)
-        return 0;
+    struct version version = ask_version(program);
+    if (version.major == 0 || version.major >= 7)
+        return check_first_part(folder, version);
     fk_log(FK_LOG_ERROR,
            "%s/" AOF_FOLDER " needs Redis 7.0 or later, but the %s in PATH is version %ld",
-           folder->path, program, version);
+           folder->path, program, version.major);
     return -ENOTSUP;
 }
 
@@ -173,18 +219,14 @@ static int copy_as(const struct folder *folder, int from, const char *name, stru
 
 static bool is_rdb(int fd)
 {
-    char magic[sizeof "VALKEY"] = "";
-
-    return pread(fd, magic, sizeof magic - 1, 0) > 0 &&
-           (strcmp(magic, "REDIS0") == 0 || strcmp(magic, "VALKEY") == 0);
+    return starts_with(fd, REDIS_MAGIC) || starts_with(fd, VALKEY_MAGIC);
 }
 
-/* An AOF may begin with a dump. A second copy is kept, since SAVE and BGSAVE replace the original.
- */
+/* An AOF may begin with a dump. A second copy is kept, since SAVE replaces the original. */
 static int import_dump(const struct folder *folder, struct owner owner)
 {
     char kept[64];
-    int fd = open_dump(folder);
+    int fd = open_file(folder, DUMP);
     int err = fd < 0 ? -errno : is_rdb(fd) ? 0 : -EILSEQ;
 
     snprintf(kept, sizeof kept, "imported-%jd.rdb", (intmax_t)time(NULL));
@@ -205,10 +247,12 @@ static int import_dump(const struct folder *folder, struct owner owner)
     return err;
 }
 
-static int prepare_without_aof(const struct folder *folder, struct owner owner)
+static int prepare_without_aof(const struct folder *folder, const char *program, struct owner owner)
 {
-    if (has_dump(folder))
-        return import_dump(folder, owner);
+    if (has_dump(folder)) {
+        int err = check_format(folder, DUMP, ask_version(program));
+        return err ? err : import_dump(folder, owner);
+    }
     return refuse_stray_file(folder, ".",
                              "name it " DUMP " or " SINGLE_AOF
                              ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
@@ -225,7 +269,7 @@ int redis_data_prepare(const struct folder *folder, int note, const char *progra
         return err;
 
     if (!has_manifest && !has_content(folder, SINGLE_AOF))
-        err = prepare_without_aof(folder, owner);
+        err = prepare_without_aof(folder, program, owner);
     else if (has_dump(folder))
         err = check_unloaded_dump(folder, note, has_manifest ? AOF_FOLDER : SINGLE_AOF);
     if (!err && ftruncate(note, 0) < 0) {

@@ -12,6 +12,7 @@ static const char *const routine[] = {
     "Redis version=",
     "Configuration loaded",
     "Server initialized",
+    "Done loading RDB",
     "WARNING Memory overcommit",
     "WARNING overcommit_memory",
     "WARNING you have Transparent Huge Pages",

@@ -9,6 +9,7 @@ import pytest
 
 from support import children, is_running, wait_until
 from support.gateway import TOKEN, GatewayClient
+from support.processes import group
 from support.redis import server_version
 
 SET_K = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$3\r\naof\r\n"
@@ -54,7 +55,7 @@ def call(server, *command):
 
 
 def redis_of(server):
-    (pid,) = set(children(server.pid)) - set(server.workers)
+    (pid,) = (pid for pid in children(server.pid) if group(pid) == pid)
     return pid
 
 
@@ -164,6 +165,16 @@ def test_redis_6_is_kept_from_a_folder_of_redis_7(refusal, data, tmp_path):
     assert "needs Redis 7.0 or later" in refusal(env={"PATH": str(tmp_path)})
 
 
+@pytest.mark.parametrize("name", ["dump.rdb", "appendonlydir/appendonly.aof.1.incr.aof"])
+def test_redis_is_kept_from_the_format_of_valkey_9(refusal, data, tmp_path, name):
+    if name != "dump.rdb":
+        write_aof_folder(data)
+    (data / name).write_bytes(b"VALKEY080")
+    (tmp_path / "redis-server").write_text("#!/bin/sh\necho Redis server v=7.0.15 sha=0\n")
+    (tmp_path / "redis-server").chmod(0o755)
+    assert f"{name} needs Valkey 9" in refusal(env={"PATH": str(tmp_path)})
+
+
 @pytest.mark.parametrize("variable", ["LANG", "LC_ALL", "LC_COLLATE"])
 def test_locale_that_is_not_installed_does_not_reach_redis(start, tmp_path, variable):
     """Only Redis 7.2 and later mind, so a wrapper makes any version do so."""
@@ -190,7 +201,6 @@ def test_valkey_is_used_and_kept_when_redis_is_installed_later(start, tmp_path):
 def test_renamed_folder_is_followed_through_reloads_and_restarts_of_redis(start, data, tmp_path):
     server = start()
     call(server, "SET", "k", "v")
-    redis = redis_of(server)
 
     data.parent.rename(tmp_path / "moved")
     data.mkdir(parents=True)
