@@ -250,6 +250,7 @@ fk_stage fk_chunked_writer(const fk_chunked_options *options)
     static const fk_chunked_options defaults;
     static const fk_handler handler = {
         .name = "chunked",
+        .config_size = sizeof(fk_chunked_options),
         .state_size = sizeof(struct writer),
         .on_removed = on_removed,
         .on_writability = on_writability,

@@ -118,6 +118,7 @@ fk_stage fk_line_decoder(const fk_line_options *options)
     static const fk_line_options defaults;
     static const fk_handler handler = {
         .name = "line",
+        .config_size = sizeof(fk_line_options),
         .state_size = sizeof(struct search),
         .on_added = lift_input_limit,
         .on_decode = decode_line,
@@ -161,10 +162,20 @@ static void decode_last(fk_ctx *ctx)
     fk_fire_input_end(ctx);
 }
 
+static void copy_delimiters(fk_copier *copier, void *config)
+{
+    fk_bytes *list = ((fk_delimiter_options *)config)->delimiters;
+
+    for (size_t i = 0; i < FK_MAX_DELIMITERS && list[i].len; i++)
+        list[i] = (fk_bytes){ fk_copy_memory(copier, list[i].ptr, list[i].len), list[i].len, NULL };
+}
+
 fk_stage fk_delimiter_decoder(const fk_delimiter_options *options)
 {
     static const fk_handler handler = {
         .name = "delimiter",
+        .config_size = sizeof(fk_delimiter_options),
+        .copy_config = copy_delimiters,
         .state_size = sizeof(struct search),
         .on_added = check_delimiters,
         .on_input_end = decode_last,

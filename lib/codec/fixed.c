@@ -28,6 +28,7 @@ fk_stage fk_fixed_decoder(const fk_fixed_options *options)
 {
     static const fk_handler handler = {
         .name = "fixed",
+        .config_size = sizeof(fk_fixed_options),
         .on_added = on_added,
         .on_decode = on_decode,
         .on_save = fk_save_nothing,

@@ -180,6 +180,7 @@ fk_stage fk_idle_detector(const fk_idle_options *options)
     static const fk_idle_options defaults;
     static const fk_handler handler = {
         .name = "idle",
+        .config_size = sizeof(fk_idle_options),
         .state_size = sizeof(struct detector),
         .on_added = on_added,
         .on_active = on_active,

@@ -140,6 +140,7 @@ fk_stage fk_length_decoder(const fk_length_options *options)
     static const fk_length_options defaults;
     static const fk_handler handler = {
         .name = "length",
+        .config_size = sizeof(fk_length_options),
         .state_size = sizeof(struct skip),
         .on_added = on_added,
         .on_decode = on_decode,

@@ -153,11 +153,20 @@ static void on_close(fk_ctx *ctx)
     fk_close(ctx);
 }
 
+static void copy_label(fk_copier *copier, void *config)
+{
+    fk_logger_options *options = config;
+
+    options->label = fk_copy_text(copier, options->label);
+}
+
 fk_stage fk_logger(const fk_logger_options *options)
 {
     static const fk_logger_options defaults;
     static const fk_handler handler = {
         .name = "logger",
+        .config_size = sizeof(fk_logger_options),
+        .copy_config = copy_label,
         .on_active = on_active,
         .on_read = on_read,
         .on_read_complete = on_read_complete,

@@ -64,6 +64,7 @@ fk_stage fk_length_prepender(const fk_prepender_options *options)
     static const fk_prepender_options defaults;
     static const fk_handler handler = {
         .name = "prepender",
+        .config_size = sizeof(fk_prepender_options),
         .on_added = on_added,
         .on_write = on_write,
         .on_save = fk_save_nothing,

@@ -92,6 +92,7 @@ fk_stage fk_read_timeout(const fk_timeout_options *options)
 {
     static const fk_handler handler = {
         .name = "read timeout",
+        .config_size = sizeof(fk_timeout_options),
         .state_size = sizeof(struct reader),
         .on_added = reader_added,
         .on_active = reader_active,
@@ -188,6 +189,7 @@ fk_stage fk_write_timeout(const fk_timeout_options *options)
 {
     static const fk_handler handler = {
         .name = "write timeout",
+        .config_size = sizeof(fk_timeout_options),
         .state_size = sizeof(struct writer),
         .on_added = check_options,
         .on_removed = writer_removed,

@@ -238,8 +238,17 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
     return err == -ENOMEM ? 0 : err;
 }
 
+static void copy_options(fk_copier *copier, void *config)
+{
+    fk_http_options *options = config;
+
+    options->refusal_fields = fk_copy_texts(copier, options->refusal_fields);
+}
+
 static const fk_handler codec = {
     .name = "http",
+    .config_size = sizeof(fk_http_options),
+    .copy_config = copy_options,
     .state_size = sizeof(struct http_connection),
     .on_added = on_added,
     .on_removed = on_removed,

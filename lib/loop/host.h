@@ -5,6 +5,8 @@
 #include <fyke/executor.h>
 #include <fyke/loop.h>
 
+#include <bsd/sys/queue.h>
+
 /* Something that a shutdown must end, and wait for. */
 typedef struct fk__resident {
     void (*evict)(struct fk__resident *resident, bool at_once);
@@ -41,6 +43,10 @@ typedef struct fk__guest {
 
 /* Where the loop keeps it; NULL at first. */
 fk__guest **fk__loop_guest(fk_loop *loop);
+
+/* The copies of options that the loop's channels share. */
+typedef LIST_HEAD(fk__configs, fk__config) fk__configs;
+fk__configs *fk__loop_configs(fk_loop *loop);
 
 /* For fk_watch_set(): report each write to an eventfd once, though nobody reads it. */
 enum { FK__EDGE = 1 << 8 };

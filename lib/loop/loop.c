@@ -141,6 +141,11 @@ void fk_loop_free(fk_loop *loop)
     release(loop);
 }
 
+fk__configs *fk__loop_configs(fk_loop *loop)
+{
+    return &loop->configs;
+}
+
 size_t fk_loop_spare_memory(const fk_loop *loop)
 {
     return loop->pool ? fk__pool_spare(loop->pool) : SIZE_MAX;

@@ -50,6 +50,7 @@ struct fk_loop {
     fk__pool *pool;
     fk_timer trim;
     fk__guest *guest;
+    fk__configs configs;
     fk_executor *executor, *resolver; /* each is made when first needed */
     size_t jobs, holds;
     struct fk__signals *signals;

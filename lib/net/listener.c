@@ -1,5 +1,6 @@
 /* The channel that accepts connections, and serving them on the same loop. */
 #include "lib/net/socket.h"
+#include "lib/pipeline/config.h"
 
 #include <fyke/log.h>
 
@@ -150,9 +151,20 @@ static void serve_here(fk_ctx *ctx, fk_msg msg)
         fk_log(FK_LOG_WARN, "cannot serve a connection: %s", strerror(-err));
 }
 
+/* The address and the filters are used only during fk_listen(). */
+static void copy_listener(fk_copier *copier, void *config)
+{
+    fk_listener *listener = config;
+
+    listener->pipeline = fk__copy_pipeline(copier, listener->pipeline);
+}
+
 int fk_listen(fk_loop *loop, const fk_listener *listener, fk_ref *out)
 {
-    static const fk_handler acceptor = { .name = "acceptor", .on_read = serve_here };
+    static const fk_handler acceptor = { .name = "acceptor",
+                                         .on_read = serve_here,
+                                         .config_size = sizeof(fk_listener),
+                                         .copy_config = copy_listener };
     fk_address address;
     int fd;
 
@@ -162,6 +174,8 @@ int fk_listen(fk_loop *loop, const fk_listener *listener, fk_ref *out)
     int err = found < 0 ? found : fk__listener_bind(&address, listener, &fd);
     if (err)
         return err;
+
+    fk_listener local = *listener; /* not static, so it is copied, and connections can hold that */
     return fk__listener_open(loop, fd, listener->filters,
-                             (fk_stage){ .handler = &acceptor, .cfg = listener }, out);
+                             (fk_stage){ .handler = &acceptor, .cfg = &local }, out);
 }

@@ -2,6 +2,7 @@
 #include "lib/net/socket.h"
 
 #include "lib/net/replies.h"
+#include "lib/pipeline/config.h"
 #include "lib/pipeline/migration.h"
 
 #include <errno.h>
@@ -73,7 +74,9 @@ static void on_removed(fk_ctx *head)
     fk__outbound_clear(&socket->output);
     if (socket->adopted)
         report_closed(fk__socket_adoption(head));
-    else if (!socket->accepted)
+    else if (socket->accepted)
+        fk__config_drop((const char *)head->cfg - offsetof(fk_listener, socket));
+    else
         free(fk_config(head));
 }
 
@@ -143,7 +146,7 @@ static int resume(fk__channel *channel, const fk_stage *pipeline, fk_bytes state
     fk__socket *socket = fk__socket_of(&channel->head);
 
     socket->blocked = true;
-    int err = fk__channel_add(channel, pipeline);
+    int err = fk__channel_add_borrowed(channel, pipeline);
     socket->blocked = false;
     fk__outbound_clear(&socket->output);
     if (!err)
@@ -175,7 +178,7 @@ static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_byte
     socket->accepted = true;
     if (state.len > 0)
         return resume(channel, pipeline, state);
-    int err = fk__channel_add(channel, pipeline);
+    int err = fk__channel_add_borrowed(channel, pipeline);
     if (!err)
         greet(channel);
     return err;
@@ -190,6 +193,7 @@ int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener)
         close(fd);
         return err;
     }
+    fk__config_hold(listener);
     return serve(channel, fd, listener->pipeline, (fk_bytes){ 0 });
 }
 

@@ -88,7 +88,7 @@ void fk__socket_start(fk__channel *channel, int fd);
 /* The head of the accepted channel in a slot below fk__resident_slots(), or NULL. */
 fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
 
-/* Like fk__socket_adopt(), for a listener on this loop. */
+/* Like fk__socket_adopt(), for a listener on this loop, which is from fk__config_keep(). */
 int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 
 /* input.c: the socket is readable, or its peer has hung up. */

@@ -1,6 +1,7 @@
 /* A channel's life, and the work that its handlers' marks leave for the loop. */
 #include "lib/pipeline/attribute.h"
 #include "lib/pipeline/completion.h"
+#include "lib/pipeline/config.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
 
@@ -14,6 +15,8 @@ static void free_removed(fk__channel *channel)
         if (ctx->removed) {
             ctx->prev->next = ctx->next;
             ctx->next->prev = ctx->prev;
+            if (ctx->copied)
+                fk__config_drop(ctx->cfg);
             free(ctx);
         }
     }
@@ -137,15 +140,25 @@ int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *trans
     return err;
 }
 
-int fk__channel_add(fk__channel *channel, const fk_stage *stages)
+static int add_all(fk__channel *channel, const fk_stage *stages, int (*add)(fk_ctx *, fk_stage))
 {
     int err = 0;
 
     for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = fk_pipeline_add_last(&channel->head, *stage);
+        err = add(&channel->head, *stage);
     if (err)
         fk_abort(&channel->head);
     return err;
+}
+
+int fk__channel_add(fk__channel *channel, const fk_stage *stages)
+{
+    return add_all(channel, stages, fk_pipeline_add_last);
+}
+
+int fk__channel_add_borrowed(fk__channel *channel, const fk_stage *stages)
+{
+    return add_all(channel, stages, fk__pipeline_add_borrowed);
 }
 
 void fk__channel_activate(fk__channel *channel)

@@ -28,6 +28,7 @@ struct fk_ctx {
     uint16_t mask; /* a bit for each kind of event that it takes */
     bool driven : 1;
     bool named : 1;
+    bool copied : 1; /* `cfg` is from fk__config_keep() */
     bool running : 1;
     bool pausing : 1;
     bool full : 1;    /* of output, so the channel is unwritable */
@@ -124,6 +125,9 @@ int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *trans
 
 /* Adds stages, which may be NULL, at the far end. Returns 0, or -errno with the channel aborted. */
 int fk__channel_add(fk__channel *channel, const fk_stage *stages);
+
+/* The same without copying their options, which must outlive the channel. */
+int fk__channel_add_borrowed(fk__channel *channel, const fk_stage *stages);
 
 /* A reference to the last handler that is not removed. */
 fk_ref fk__channel_last(const fk__channel *channel);

@@ -2,6 +2,7 @@
 #include "lib/pipeline/edit.h"
 
 #include "lib/loop/stall.h"
+#include "lib/pipeline/config.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/event.h"
 
@@ -143,7 +144,7 @@ int fk__context_start(fk_ctx *ctx)
 }
 
 /* The stage may have the name of the one that is `leaving`. */
-static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
+static int check_place(const fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
 {
     if (!stage.handler || (prev && prev->channel->off_loop))
         return -EINVAL;
@@ -153,10 +154,40 @@ static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
         return -EPIPE;
 
     const fk_ctx *namesake = stage.name ? fk_pipeline_find(prev, stage.name) : NULL;
-    if (namesake && namesake != leaving)
-        return -EEXIST;
+    return namesake && namesake != leaving ? -EEXIST : 0;
+}
+
+int fk__pipeline_add_borrowed(fk_ctx *ctx, fk_stage stage)
+{
+    fk_ctx *prev = fk__head_of(ctx)->prev;
+    int err = check_place(prev, stage, NULL);
+    if (err)
+        return err;
+
+    fk_ctx *added = fk__context_new(prev, stage);
+    return added ? fk__context_start(added) : -ENOMEM;
+}
+
+static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
+{
+    int err = check_place(prev, stage, leaving);
+    if (err)
+        return err;
+
+    bool copied = fk__stage_needs_copy(stage);
+    if (copied)
+        stage.cfg = fk__config_keep(fk_loop_of(prev), stage);
+    if (copied && !stage.cfg)
+        return -ENOMEM;
+
     fk_ctx *ctx = fk__context_new(prev, stage);
-    return ctx ? fk__context_start(ctx) : -ENOMEM;
+    if (!ctx) {
+        if (copied)
+            fk__config_drop(stage.cfg);
+        return -ENOMEM;
+    }
+    ctx->copied = copied;
+    return fk__context_start(ctx);
 }
 
 int fk_pipeline_add_first(fk_ctx *ctx, fk_stage stage)
@@ -212,4 +243,6 @@ static int initialize(fk_ctx *ctx, const void *cfg)
     return err;
 }
 
-const fk_handler fk_initializer_handler = { .name = "initializer", .on_added = initialize };
+const fk_handler fk_initializer_handler = { .name = "initializer",
+                                            .on_added = initialize,
+                                            .config_size = sizeof(fk_initializer) };

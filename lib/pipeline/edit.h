@@ -14,6 +14,9 @@ fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage);
 const char *fk__context_name(const fk_ctx *ctx);
 void fk__context_set_name(fk_ctx *ctx, const char *name);
 
+/* Like fk_pipeline_add_last(), without copying the options. */
+int fk__pipeline_add_borrowed(fk_ctx *ctx, fk_stage stage);
+
 /* Calls on_added, and returns what it does. A context for which it fails is removed. */
 int fk__context_start(fk_ctx *ctx);
 

@@ -1,5 +1,6 @@
 /* The channel for tests: both of its ends keep what reaches them. */
 #include "lib/pipeline/completion.h"
+#include "lib/pipeline/config.h"
 #include "lib/pipeline/migration.h"
 
 #include <fyke/buf.h>
@@ -17,8 +18,8 @@ struct outlet {
 struct fk_embedded {
     fk_loop *loop;
     fk_ref head;
-    fk_stage *stages; /* a copy of those that it was made from */
-    bool arriving;    /* what on_added writes was sent before the move */
+    const fk_stage *const *stages; /* a copy of those that it was made from */
+    bool arriving;                 /* what on_added writes was sent before the move */
     struct outlet reads, writes;
     struct outlet receipts; /* held back while it is unwritable */
     fk_buf errors;          /* of int */
@@ -114,18 +115,24 @@ static const fk__transport transport = {
     },
 };
 
+static void copy_pipeline(fk_copier *copier, void *config)
+{
+    const fk_stage **stages = config;
+
+    *stages = fk__copy_pipeline(copier, *stages);
+}
+
 static int copy_stages(fk_embedded *embedded, const fk_stage *pipeline)
 {
-    size_t count = 0;
-    while (pipeline && pipeline[count].handler)
-        count++;
+    static const fk_handler list = { .config_size = sizeof(const fk_stage *),
+                                     .copy_config = copy_pipeline };
+    const fk_stage *const *copy =
+        fk__config_keep(embedded->loop, (fk_stage){ .handler = &list, .cfg = &pipeline });
 
-    fk_stage *copy = calloc(count + 1, sizeof *copy);
     if (!copy)
         return -ENOMEM;
-    if (count)
-        memcpy(copy, pipeline, count * sizeof *copy);
-    free(embedded->stages);
+    if (embedded->stages)
+        fk__config_drop(embedded->stages);
     embedded->stages = copy;
     return 0;
 }
@@ -136,7 +143,7 @@ static int build(fk_embedded *embedded, fk__channel **out)
     if (err)
         return err;
     embedded->head = fk_ref_of(&(*out)->head);
-    return fk__channel_add(*out, embedded->stages);
+    return fk__channel_add(*out, *embedded->stages);
 }
 
 static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
@@ -171,13 +178,14 @@ void fk_embedded_free(fk_embedded *channel)
 {
     if (!channel)
         return;
+    if (channel->stages)
+        fk__config_drop(channel->stages);
     fk_loop_free(channel->loop);
     empty(&channel->reads);
     empty(&channel->writes);
     empty(&channel->receipts);
     fk_buf_clear(&channel->errors);
     fk_buf_clear(&channel->output);
-    free(channel->stages);
     free(channel);
 }
 
@@ -189,14 +197,14 @@ static int arrive(fk_embedded *embedded, fk_bytes state)
     embedded->arriving = true;
     int err = build(embedded, &channel);
     embedded->arriving = false;
-    return err ? err : fk__channel_restore(channel, embedded->stages, state);
+    return err ? err : fk__channel_restore(channel, *embedded->stages, state);
 }
 
 int fk_embedded_move(fk_embedded *channel, const fk_stage *pipeline)
 {
     fk_ctx *ctx = fk_embedded_head(channel);
     fk_buf state = { 0 };
-    int err = ctx ? fk__channel_save(ctx->channel, channel->stages, &state) : -EPIPE;
+    int err = ctx ? fk__channel_save(ctx->channel, *channel->stages, &state) : -EPIPE;
 
     if (!err && pipeline)
         err = copy_stages(channel, pipeline);

@@ -3,6 +3,7 @@
  * the stand-in, and does on the real channel what the handler did there.
  */
 #include "lib/buffer/block.h"
+#include "lib/pipeline/config.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/stand_in.h"
 
@@ -213,6 +214,13 @@ static size_t held_output(fk_ctx *ctx)
     return size;
 }
 
-const fk_handler fk_offload_handler = { .state_size = sizeof(struct offload),
+static void copy_stage(fk_copier *copier, void *config)
+{
+    fk__copy_stage(copier, &((fk_offload *)config)->stage);
+}
+
+const fk_handler fk_offload_handler = { .config_size = sizeof(fk_offload),
+                                        .copy_config = copy_stage,
+                                        .state_size = sizeof(struct offload),
                                         .held_output = held_output,
                                         .on_added = on_added };

@@ -169,6 +169,7 @@ static int topics_restore(fk_ctx *ctx, fk_bytes state)
 
 static const fk_handler topics = {
     .name = "topics",
+    .config_size = sizeof(fk_topic_options),
     .state_size = sizeof(struct stage),
     .on_added = topics_added,
     .on_removed = topics_removed,

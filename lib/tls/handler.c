@@ -134,9 +134,16 @@ static void on_removed(fk_ctx *ctx)
     fk_tls_free(conn->tls);
 }
 
-#define HANDLER(added)                                                                             \
+static void copy_host(fk_copier *copier, void *config)
+{
+    fk_tls_peer *peer = config;
+
+    peer->host = fk_copy_text(copier, peer->host);
+}
+
+#define HANDLER(...)                                                                               \
     {                                                                                              \
-        .name = NAME, .state_size = sizeof(struct tls_connection), .on_added = (added),            \
+        .name = NAME, .state_size = sizeof(struct tls_connection), __VA_ARGS__,                    \
         .on_removed = on_removed, .on_active = on_active, .on_decode = fk__tls_decode,             \
         .on_read_complete = on_read_complete, .on_input_end = fk__tls_end_input,                   \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
@@ -145,14 +152,16 @@ static void on_removed(fk_ctx *ctx)
 
 fk_stage fk_tls_server(const fk_tls *tls)
 {
-    static const fk_handler server = HANDLER(on_server_added);
+    static const fk_handler server = HANDLER(.on_added = on_server_added);
 
     return (fk_stage){ .handler = &server, .cfg = tls };
 }
 
 fk_stage fk_tls_client(const fk_tls_peer *peer)
 {
-    static const fk_handler client = HANDLER(on_client_added);
+    static const fk_handler client =
+        HANDLER(.on_added = on_client_added, .config_size = sizeof(fk_tls_peer),
+                .copy_config = copy_host);
 
     return (fk_stage){ .handler = &client, .cfg = peer };
 }

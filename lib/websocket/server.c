@@ -187,8 +187,18 @@ static void on_deadline(fk_ctx *ctx)
     }
 }
 
+static void copy_options(fk_copier *copier, void *config)
+{
+    fk_ws_options *options = config;
+
+    options->origins = fk_copy_texts(copier, options->origins);
+    options->protocols = fk_copy_texts(copier, options->protocols);
+}
+
 static const fk_handler websocket = {
     .name = WS_STAGE_NAME,
+    .config_size = sizeof(fk_ws_options),
+    .copy_config = copy_options,
     .state_size = sizeof(struct ws_connection),
     .on_removed = on_removed,
     .on_event = on_event,

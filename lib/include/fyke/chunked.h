@@ -17,7 +17,7 @@ typedef struct {
 
 /*
  * Turns sources and file regions into fk_bytes, for as long as the channel is writable. Named
- * "chunked". `options` may be NULL, and is not copied.
+ * "chunked". `options` may be NULL.
  *
  * Later writes wait their turn. So does fk_close(), which meanwhile pauses the channel; to stop a
  * source short, use fk_abort(). A source that fails would leave a gap in the stream, so the channel

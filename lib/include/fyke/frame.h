@@ -6,8 +6,8 @@
  * -EBADMSG if it is corrupt. Unhandled, the error closes the channel; handled, decoding goes on.
  * A frame that is unfinished when the input ends is dropped.
  *
- * Options are not copied, and zero is the default in each field. Adding a handler with options that
- * make no sense logs why and gives -EINVAL.
+ * Zero is the default in each field of the options. Adding a handler with options that make no
+ * sense logs why and gives -EINVAL.
  */
 #ifndef FYKE_FRAME_H
 #define FYKE_FRAME_H

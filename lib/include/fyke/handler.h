@@ -24,6 +24,9 @@ extern "C" {
 /* A handler's place in one pipeline. */
 typedef struct fk_ctx fk_ctx;
 
+/* See `copy_config` below. */
+typedef struct fk_copier fk_copier;
+
 /* One constant table serves every channel. Any function may be NULL. */
 typedef struct {
     const char *name;
@@ -85,7 +88,22 @@ typedef struct {
      * At an upgrade, a channel whose state the new program does not read stays and gets on_drain.
      */
     unsigned state_version, oldest_state_version;
+
+    /*
+     * For a handler whose cfg is constant options: their size, which has them copied as fk_stage
+     * says. If they hold pointers, copy_config replaces those in the copy by the calls below.
+     */
+    size_t config_size;
+    void (*copy_config)(fk_copier *copier, void *config);
 } fk_handler;
+
+/*
+ * Each returns a copy that lasts as long as the options: of memory, a string, or a list of strings
+ * that ends with NULL. NULL gives NULL. So does a lack of memory, and the stage is then not added.
+ */
+void *fk_copy_memory(fk_copier *copier, const void *from, size_t size);
+const char *fk_copy_text(fk_copier *copier, const char *text);
+const char *const *fk_copy_texts(fk_copier *copier, const char *const *texts);
 
 /* The on_save of a handler that has no state, and leaves no work unfinished between its calls. */
 int fk_save_nothing(fk_ctx *ctx, fk_buf *state);
@@ -93,7 +111,7 @@ int fk_save_nothing(fk_ctx *ctx, fk_buf *state);
 /* The handler's own memory on this channel, valid until on_removed returns. */
 void *fk_state(fk_ctx *ctx);
 
-/* The `cfg` of the stage that added the handler. */
+/* The `cfg` of the stage that added the handler. With a `config_size`, it is read-only. */
 void *fk_config(const fk_ctx *ctx);
 
 /* The loop that runs the channel. */

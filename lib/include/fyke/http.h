@@ -54,7 +54,7 @@ typedef struct {
     const char *const *refusal_fields; /* up to FK_HTTP_MAX_REFUSAL_FIELDS names, then NULL */
 } fk_http_options;
 
-/* The codec, named "http". `options` may be NULL, and is not copied. */
+/* The codec, named "http". `options` may be NULL. */
 fk_stage fk_http_server(const fk_http_options *options);
 
 /*

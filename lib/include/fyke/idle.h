@@ -29,8 +29,7 @@ extern const fk_type fk_idle_type;
 
 /*
  * Fires an fk_idle event once a period for as long as the channel is active, open and quiet. It
- * closes nothing. Named "idle". `options` may be NULL, and is not copied. A period is at least 1
- * ms.
+ * closes nothing. Named "idle". `options` may be NULL. A period is at least 1 ms.
  */
 fk_stage fk_idle_detector(const fk_idle_options *options);
 

@@ -29,8 +29,8 @@ typedef struct {
 } fk_listener;
 
 /*
- * Serves connections on this loop, with no master or workers. `listener` and what it points to must
- * outlive the loop. `out`, unless NULL, receives a reference for fk_close(), fk_pause() and
+ * Serves connections on this loop, with no master or workers. `listener` is copied, with its stages
+ * and their options. `out`, unless NULL, receives a reference for fk_close(), fk_pause() and
  * fk_local_address(). A name in the address is looked up during the call. Returns 0 or -errno.
  */
 int fk_listen(fk_loop *loop, const fk_listener *listener, fk_ref *out);

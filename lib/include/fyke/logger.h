@@ -16,7 +16,7 @@ typedef struct {
     bool debug;        /* log at FK_LOG_DEBUG, not FK_LOG_INFO */
 } fk_logger_options;
 
-/* The handler, named "logger". `options` may be NULL, and is not copied. */
+/* The handler, named "logger". `options` may be NULL. */
 fk_stage fk_logger(const fk_logger_options *options);
 
 #ifdef __cplusplus

@@ -8,7 +8,12 @@
 extern "C" {
 #endif
 
-/* A handler to add. What the fields point to is not copied, and must outlive the handler. */
+/*
+ * A handler to add. The options of the library's stages, and any `cfg` whose handler has a
+ * `config_size`, are copied with the text and lists that they point to, by the call that takes the
+ * stage. Static options, and those given to fk_serve(), are read in place, so they can be filled in
+ * later. The handler, the name and any other `cfg` are not copied, and must outlive the channel.
+ */
 typedef struct {
     const fk_handler *handler;
     const void *cfg;

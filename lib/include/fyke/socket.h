@@ -26,9 +26,10 @@ typedef struct {
 /*
  * Makes a channel and starts to connect it, looking a name up off the loop and trying each of its
  * addresses. Writes wait in the queue until on_active. If no address answers, handlers get on_error
- * and are removed. `options` may be NULL, and is copied. `last`, unless NULL, receives a reference
- * to the last stage. Returns 0, or -errno with no channel made: -EINVAL for a bad address or
- * options that contradict themselves. Only on_added runs during the call.
+ * and are removed. `options` may be NULL. It is copied, as are the stages and their options.
+ * `last`, unless NULL, receives a reference to the last stage. Returns 0, or -errno with no channel
+ * made: -EINVAL for a bad address or options that contradict themselves. Only on_added runs during
+ * the call.
  */
 int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
                const fk_socket_options *options, fk_ref *last);

@@ -1,4 +1,4 @@
-/* Ending channels that make no progress. Options may be NULL, and are not copied. */
+/* Ending channels that make no progress. Options may be NULL. */
 #ifndef FYKE_TIMEOUT_H
 #define FYKE_TIMEOUT_H
 

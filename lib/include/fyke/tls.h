@@ -80,7 +80,7 @@ typedef struct {
     const char *host; /* a name or an IP address, which the server's certificate must cover */
 } fk_tls_peer;
 
-/* The stages, both called "tls". `peer` is read when one is added. The wrong kind is -EINVAL. */
+/* The stages, both called "tls". The wrong kind is -EINVAL. */
 fk_stage fk_tls_server(const fk_tls *tls);
 fk_stage fk_tls_client(const fk_tls_peer *peer);
 

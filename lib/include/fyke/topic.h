@@ -35,7 +35,7 @@ typedef struct {
 /*
  * The stage that a channel needs to join or publish. Named "topics". It writes each message as the
  * fk_bytes that were published, so only the handlers before it can encode them again: put it ahead
- * of the encoder to broadcast finished frames. `options` may be NULL, and is not copied.
+ * of the encoder to broadcast finished frames. `options` may be NULL.
  */
 fk_stage fk_topics(const fk_topic_options *options);
 

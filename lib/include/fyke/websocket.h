@@ -26,7 +26,7 @@ typedef struct {
     fk_time close_timeout;        /* for the client to answer a close; 5 s */
 } fk_ws_options;
 
-/* The stage, named "websocket". `options` may be NULL, and is not copied. */
+/* The stage, named "websocket". `options` may be NULL. */
 fk_stage fk_ws_server(const fk_ws_options *options);
 
 /* Whether the request asks for WebSocket, be it rightly or not. */
