@@ -110,6 +110,15 @@ def test_key_without_a_value_is_refused(refused, tmp_path, key, rest):
     assert f"{key.split()[-1]}: expected" in refused("--config", tmp_path / "fyke.conf")
 
 
+def test_emptied_file_does_not_switch_to_a_private_redis(serve, redis, tmp_path):
+    (config := tmp_path / "fyke.conf").write_text(f"redis = {redis.url}")
+    server = serve("fyke", "--config", config, "--token", TOKEN, "--workers", 1)
+    config.write_text("")
+    assert "the file is empty; set redis" in server.reload()
+    config.write_text("# the defaults")
+    assert server.reload() == "finished"
+
+
 @pytest.mark.parametrize("folder", ["~/data", "${DATA}/fyke", '"/data"'])
 def test_unexpanded_data_folder_is_not_made(launch, tmp_path, folder):
     run = launch("fyke", "check", env={"FYKE_DATA_DIR": folder}, cwd=tmp_path)
