@@ -5,6 +5,7 @@
  */
 #include "master/master.h"
 
+#include "lib/ipc/control.h"
 #include "lib/metrics/registry.h"
 #include "master/process/notify.h"
 #include "master/reload.h"
@@ -20,18 +21,58 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define POLL_INTERVAL FK_MS(10)
 
 static const int handled_signals[] = { SIGTERM, SIGINT, SIGCHLD, SIGHUP, SIGTTIN, SIGTTOU };
 enum { SIGNAL_COUNT = sizeof handled_signals / sizeof *handled_signals };
 
-void fk__master_hold_signals(void)
+/* These are handled too, unless the program has a handler of its own. */
+static const int optional_signals[] = { SIGQUIT, SIGPWR, SIGUSR1, SIGUSR2 };
+
+static bool has_handler(int number)
+{
+    struct sigaction action;
+    sigaction(number, NULL, &action);
+    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+}
+
+static void ignore(int number)
+{
+    if (!has_handler(number))
+        signal(number, SIG_IGN);
+}
+
+/* Unlike a handler, that outlasts an exec. Unlike blocking, it lets a worker set one later. */
+void fk__master_ignore_signals(void)
+{
+    static const int fatal[] = { SIGUSR1, SIGUSR2, SIGALRM,   SIGVTALRM, SIGPROF,
+                                 SIGIO,   SIGXCPU, SIGSTKFLT, SIGXFSZ };
+    sigset_t blocked;
+    sigprocmask(SIG_BLOCK, NULL, &blocked);
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
+        if (!sigismember(&blocked, fatal[i])) /* or one that came during the exec would be lost */
+            ignore(fatal[i]);
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        ignore(number);
+}
+
+static sigset_t signals_to_handle(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     for (int i = 0; i < SIGNAL_COUNT; i++)
         sigaddset(&signals, handled_signals[i]);
+    for (size_t i = 0; i < sizeof optional_signals / sizeof *optional_signals; i++)
+        if (!has_handler(optional_signals[i]))
+            sigaddset(&signals, optional_signals[i]);
+    return signals;
+}
+
+void fk__master_hold_signals(void)
+{
+    sigset_t signals = signals_to_handle();
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGCHLD, SIG_DFL); /* Inherited as ignored, it would leave nothing to reap. */
     signal(SIGPIPE, SIG_IGN);
@@ -49,6 +90,26 @@ static void reap(fk_master *master)
     }
 }
 
+static void reopen_log(fk_master *master)
+{
+    if (fk__is_trial(master) || !fk__logging_reopen(&master->estate))
+        return;
+    const fk__member *member;
+    TAILQ_FOREACH (member, &master->crew.members, link)
+        if (member->state < FK__DISMISSED)
+            fk__control_send_log(member->control.fd, STDERR_FILENO);
+    fk_log(FK_LOG_INFO, "the log was reopened");
+}
+
+/* These ask for a graceful stop, so repeating one does not hurry it. */
+static void drain_once(fk_master *master, int number)
+{
+    if (master->stop_requests)
+        return;
+    master->stop_requests = 1;
+    fk_log(FK_LOG_INFO, "SIG%s: draining", sigabbrev_np(number));
+}
+
 static void on_signal(void *arg, int number)
 {
     fk_master *master = arg;
@@ -57,6 +118,10 @@ static void on_signal(void *arg, int number)
     else if (number == SIGTERM || number == SIGINT)
         fk_log(FK_LOG_INFO, "SIG%s: %s", sigabbrev_np(number),
                master->stop_requests++ ? "stopping at once" : "draining");
+    else if (number == SIGQUIT || number == SIGPWR)
+        drain_once(master, number);
+    else if (number == SIGUSR1 || number == SIGUSR2)
+        reopen_log(master);
     else if (number == SIGHUP)
         master->ledger.reload_wanted = true;
     else
@@ -74,7 +139,6 @@ static void keep_serving(fk_master *master, fk_time now)
     fk__crew_sweep(&master->crew);
     wake_by(master, fk__crew_fill_seats(&master->crew));
     fk__dispatch(&master->dispatcher, &master->crew.members, master->settings.dispatch);
-    fk__endpoints_pause(&master->endpoints, master->dispatcher.count > 0);
 }
 
 static fk__phase begin_drain(fk_master *master, fk_time now)
@@ -104,7 +168,6 @@ static fk__phase await_companion(fk_master *master, fk_time now)
     int err = fk__companion_poll(&master->companion, now);
     if (err != -EAGAIN)
         return err ? fail_to_start(master, now) : FK__AWAITING_WORKERS;
-    fk__endpoints_pause(&master->endpoints, true);
     wake_by(master, now + POLL_INTERVAL);
     return FK__AWAITING_COMPANION;
 }
@@ -198,6 +261,24 @@ static fk__phase stop_companion(fk_master *master, fk_time now)
     return any_alive ? FK__STOPPING_COMPANION : FK__FINISHED;
 }
 
+static void attend_to_health(fk_master *master)
+{
+    if (fk__is_trial(master) || master->phase > FK__RUNNING)
+        return;
+    wake_by(master, fk__health_check(&master->health, &master->crew, master->phase < FK__RUNNING));
+    if (master->settings.admin)
+        fk__health_answer(&master->health, master->loop,
+                          &master->endpoints.items[master->endpoints.wanted - 1],
+                          &master->dispatcher);
+}
+
+/* Connections that no worker can take are better off in the backlog. */
+static void throttle(const fk_master *master)
+{
+    fk__endpoints_pause(&master->endpoints,
+                        master->phase == FK__AWAITING_COMPANION || master->dispatcher.count > 0);
+}
+
 static void take_step(fk_master *master)
 {
     static fk__phase (*const steps[])(fk_master *, fk_time) = {
@@ -212,6 +293,8 @@ static void take_step(fk_master *master)
     master->wake_at = FK_NEVER;
     fk__phase next = steps[master->phase](master, now);
     if (next == master->phase) {
+        attend_to_health(master);
+        throttle(master);
         wake_by(master, fk__requests_attend(master, now));
         fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
     }
@@ -225,8 +308,10 @@ static int prepare(fk_master *master)
                                master->server->later_stages);
     if (!err)
         err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
-    for (int i = 0; i < SIGNAL_COUNT && !err; i++)
-        err = fk_loop_on_signal(master->loop, handled_signals[i], on_signal, master);
+    sigset_t signals = signals_to_handle();
+    for (int number = 1; number < SIGRTMIN && !err; number++)
+        if (sigismember(&signals, number) == 1)
+            err = fk_loop_on_signal(master->loop, number, on_signal, master);
     fk__crew_init(&master->crew, master->loop, &master->blueprint,
                   fk__is_trial(master) ? 1 : master->settings.workers);
     master->companion.loop = master->former_companion.loop = master->loop;

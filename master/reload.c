@@ -9,6 +9,7 @@
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
 #include "master/estate/pid_file.h"
+#include "master/listeners/socket_files.h"
 #include "master/process/notify.h"
 #include "master/saved.h"
 #include "master/state.h"
@@ -100,6 +101,7 @@ static void put_in_force(fk_master *master)
     master->ledger.workers = master->settings.workers;
     master->ledger.log_format = (fk_log_format)master->settings.logging.format;
     master->reload = FK__SETTLED;
+    fk__socket_files_settle(&master->endpoints, &master->estate, &master->settings);
     fk__pid_file_remove(&master->estate, false);
     fk__estate_release(&master->estate, false);
 }

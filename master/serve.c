@@ -2,6 +2,7 @@
 #include "master/control/commands.h"
 #include "master/estate/pid_file.h"
 #include "master/listeners/activation.h"
+#include "master/listeners/socket_files.h"
 #include "master/master.h"
 #include "master/process/title.h"
 #include "master/reload.h"
@@ -91,7 +92,7 @@ static int take_possession(fk_master *master)
         return pid_file ? fk__pid_file_check(pid_file) : 0;
     if (pid_file && !fk__is_trial(master) && fk__pid_file_claim(&master->estate, pid_file) < 0)
         return -EIO;
-    return fk__endpoints_bind(&master->endpoints, &master->estate);
+    return fk__socket_files_bind(&master->endpoints, &master->estate, &master->settings);
 }
 
 static void hold_tls_files(fk_master *master)
@@ -240,6 +241,8 @@ static int begin(fk_master *master, int argc, char **argv)
 {
     fk__arguments first = { 0 };
     int err = fk__origin_receive(&master->estate, &master->start, &first);
+    if (fk__is_heir(master))
+        fk__master_hold_signals(); /* The former program may have held fewer. */
     if (!err && master->start == FK__FRESH) {
         int status = fk__commands_run(master->blueprint.name, master->server, argc, argv);
         if (status != FK__NOT_A_COMMAND)
@@ -264,6 +267,7 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     const char *name = server->name ? server->name : getprogname();
     fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 
+    fk__master_ignore_signals();
     if (getpid() == 1)
         fk__master_hold_signals(); /* The kernel discards those that init leaves to the default. */
 

@@ -6,6 +6,7 @@
 #include "master/control/switchboard.h"
 #include "master/estate/origin.h"
 #include "master/estate/trial.h"
+#include "master/health.h"
 #include "master/listeners/endpoints.h"
 #include "master/workers/crew.h"
 
@@ -54,6 +55,7 @@ struct fk_master {
     fk__endpoints endpoints;
     fk__dispatcher dispatcher;
     fk__crew crew;
+    fk__health health;
     fk__companion companion;
     fk__companion former_companion; /* stopped once the workers that use it are gone */
 

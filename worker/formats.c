@@ -95,6 +95,7 @@ static _Noreturn void save_sample(fk_stage stage)
 {
     static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM };
     sigset_t signals;
+    setsid(); /* out of reach of what is sent to the server's group */
     sigemptyset(&signals);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
         sigaction(faults[i], &(struct sigaction){ .sa_handler = exit_with_first_number }, NULL);

@@ -1,6 +1,7 @@
 /* A worker starts, serves what the master sends, drains and stops. */
 #include "worker/worker.h"
 
+#include "lib/base/log_sink.h"
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
 #include "lib/loop/host.h"
@@ -18,6 +19,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 /* A new connection looks idle while its first request is on the way: it gets this long to send. */
 #define FIRST_REQUEST_GRACE FK_MS(250)
@@ -65,18 +67,16 @@ int fk_worker_hand_over(fk_bytes state)
     return err;
 }
 
-static int tell(const struct worker *worker, fk__control_type type)
-{
-    return fk__control_send(worker->control.fd, (fk__control){ .type = type });
-}
-
 /* A word that the kernel has no memory for is said again after the next turn. */
 static void report_room(struct worker *worker)
 {
     bool full = worker->intake.full;
     if (!worker->probed && full == worker->said_full)
         return;
-    int err = tell(worker, full ? FK__CONTROL_FULL : FK__CONTROL_READY);
+    fk__control message = { .type = full ? FK__CONTROL_FULL : FK__CONTROL_READY };
+    if (full)
+        message.count = fk_loop_spare_memory(worker->loop) == 0 ? ENOMEM : EMFILE;
+    int err = fk__control_send(worker->control.fd, message);
     worker->said_full = full;
     worker->probed = err && err != -EPIPE;
 }
@@ -172,7 +172,13 @@ static void read_control(void *arg, unsigned events)
     (void)events;
     struct worker *worker = arg;
     fk__control message;
-    int err = fk__control_receive(worker->control.fd, &message);
+    int file;
+    int err = fk__control_receive_with_file(worker->control.fd, &message, &file);
+    if (file >= 0) {
+        if (err == 0 && message.type == FK__CONTROL_LOG)
+            fk__log_sink_replace(file);
+        close(file);
+    }
     if (err == 0) {
         obey(worker, message);
     } else if (err == -EPIPE) {
@@ -185,7 +191,8 @@ static void read_control(void *arg, unsigned events)
 static void ask_to_retire(void *arg, int number)
 {
     (void)number;
-    tell(arg, FK__CONTROL_RETIRE);
+    const struct worker *worker = arg;
+    fk__control_send(worker->control.fd, (fk__control){ .type = FK__CONTROL_RETIRE });
 }
 
 static bool is_finished(const struct worker *worker)

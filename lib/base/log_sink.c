@@ -37,6 +37,16 @@ void fk__log_sink_open(void)
     }
 }
 
+void fk__log_sink_replace(int fd)
+{
+    struct stat log, output;
+
+    if (fstat(STDERR_FILENO, &log) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+        log.st_dev == output.st_dev && log.st_ino == output.st_ino)
+        dup2(fd, STDOUT_FILENO);
+    dup2(fd, STDERR_FILENO);
+}
+
 /* A pipe that has room has it for a whole line, and the turnstile keeps ours from taking it. */
 static ssize_t write_if_ready(const char *bytes, size_t len)
 {

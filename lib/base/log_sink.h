@@ -19,6 +19,9 @@ typedef struct {
  */
 void fk__log_sink_open(void);
 
+/* Makes a copy of `fd`, a file, standard error. And standard output, if that was the same file. */
+void fk__log_sink_replace(int fd);
+
 /* Returns false if none of the line could be written. An empty one only sends the rest. */
 bool fk__log_sink_put(fk__log_sink *sink, const char *line, size_t len);
 

@@ -10,7 +10,7 @@ enum { FK__IPC_VERSION = 1 };
 /* The end of the master's stream says that no more connections will come: drain, then exit. */
 typedef enum {
     FK__CONTROL_READY,   /* worker: I take connections */
-    FK__CONTROL_FULL,    /* worker: I take none until I say READY */
+    FK__CONTROL_FULL,    /* worker: I take none until I say READY; `count` is ENOMEM or EMFILE */
     FK__CONTROL_RETIRE,  /* worker: I was asked to stop, so replace me */
     FK__CONTROL_PROBE,   /* master: show that you are alive, by saying READY or FULL */
     FK__CONTROL_DRAIN,   /* master: finish your connections, and those to come, in `timeout` */
@@ -19,6 +19,7 @@ typedef enum {
     FK__CONTROL_BUDGET,  /* master: your share of the memory is now `count` bytes */
     FK__CONTROL_WELCOME, /* master: before MIGRATE, `count` marks a listener that is still served */
     FK__CONTROL_VERSIONS, /* master: likewise, the heirs read `versions` of format `count` */
+    FK__CONTROL_LOG,      /* master: log to the file that comes with this */
     FK__CONTROL_TYPES,
 } fk__control_type;
 
@@ -41,7 +42,13 @@ int fk__ipc_pair(int *master_end, int *worker_end);
 /* Returns 0 or -errno. */
 int fk__control_send(int socket, fk__control message);
 
+/* Sends FK__CONTROL_LOG, with a copy of `file`. Returns 0 or -errno. */
+int fk__control_send_log(int socket, int file);
+
 /* Returns 0, -EAGAIN, -EPIPE at the end, -EPROTO for a message that it skipped, or -errno. */
 int fk__control_receive(int socket, fk__control *out);
+
+/* The same. *file is a descriptor that came along, for the caller to close in any case; or -1. */
+int fk__control_receive_with_file(int socket, fk__control *out, int *file);
 
 #endif

@@ -51,6 +51,9 @@ static int compare_workers(const void *left_item, const void *right_item)
  */
 static const char *diagnose(const fk__snapshot *snapshot, pid_t reader)
 {
+    if (*snapshot->outage)
+        return snapshot->outage;
+
     const char *ailment = "no worker is serving";
     for (size_t i = 0; i < snapshot->worker_count; i++) {
         const fk__worker_snapshot *worker = &snapshot->workers[i];
@@ -79,6 +82,7 @@ fk__snapshot *fk__snapshot_take(void)
     qsort(snapshot->workers, snapshot->worker_count, sizeof *snapshot->workers, compare_workers);
 
     snapshot->pid = FK__LOAD(census->sheets[0].pid);
+    memcpy(snapshot->outage, census->sheets[0].report.ailment, sizeof snapshot->outage - 1);
     snapshot->generation = FK__LOAD(census->generation);
     snapshot->uptime = fk_clock_now() - census->started_at;
     snapshot->ailment = FK__LOAD(census->stopping)

@@ -21,7 +21,8 @@ typedef struct {
     pid_t pid;
     uint32_t generation;
     fk_time uptime;
-    const char *ailment; /* why requests cannot be served, or NULL */
+    const char *ailment;           /* why requests cannot be served, or NULL */
+    char outage[FK__AILMENT_SIZE]; /* why no worker takes connections, as the master says */
     uint64_t totals[FK__CELLS];
     size_t worker_count;
     fk__worker_snapshot workers[]; /* by seat, and then the oldest first */

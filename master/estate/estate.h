@@ -21,11 +21,13 @@ typedef enum {
     FK__RECORD_CONFIG, /* named for a generation: copies of its files */
     FK__RECORD_PID_FILE,
     FK__RECORD_REGION,
-    FK__RECORD_KEPT,      /* a descriptor of the application's */
-    FK__RECORD_ACTIVATED, /* named for the address of a service manager's socket */
-    FK__RECORD_CONTROL,   /* the control socket */
-    FK__RECORD_CALLER,    /* a connection to that */
-    FK__RECORD_HELD_FILE, /* named for a generation and a path */
+    FK__RECORD_KEPT,        /* a descriptor of the application's */
+    FK__RECORD_ACTIVATED,   /* named for the address of a service manager's socket */
+    FK__RECORD_CONTROL,     /* the control socket */
+    FK__RECORD_CALLER,      /* a connection to that */
+    FK__RECORD_HELD_FILE,   /* named for a generation and a path */
+    FK__RECORD_LOG_FILE,    /* the path that standard error had at the start */
+    FK__RECORD_SOCKET_MODE, /* present while --socket-mode is in force */
 
     /* These are there only for the exec. */
     FK__FIRST_TRANSIENT = 100,

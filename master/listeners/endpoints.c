@@ -233,7 +233,7 @@ void fk__endpoints_pause(const fk__endpoints *endpoints, bool paused)
     for (size_t i = 0; i < endpoints->count; i++) {
         fk_ctx *acceptor = fk_ref_get(endpoints->items[i].acceptor);
         if (acceptor)
-            (paused ? fk_pause : fk_resume)(acceptor);
+            (paused && !endpoints->items[i].never_pauses ? fk_pause : fk_resume)(acceptor);
     }
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     fk__binding binding;
     fk__binding former; /* as the workers before a reload know it, if it is inherited */
     bool inherited;
+    bool never_pauses;
     int fd; /* -1 unless it is bound, and the channel's once there is one */
     fk_ref acceptor;
     fk__dispatcher *dispatcher; /* set once it is opened */

@@ -4,6 +4,8 @@
 
 #include <fyke/clock.h>
 
+#include <stdbool.h>
+
 /* A zeroed one allows a start at once. */
 typedef struct {
     fk_time not_before;
@@ -12,6 +14,9 @@ typedef struct {
 
 /* Notes a death, or a start that failed. Only one that follows another closely is made to wait. */
 void fk__backoff_note(fk__backoff *backoff, fk_time now, fk_time time_served);
+
+/* Whether several in a row have died young, and the present one has yet to do better. */
+bool fk__backoff_is_looping(const fk__backoff *backoff, fk_time time_served);
 
 enum { FK__FATE_SIZE = 96 };
 

@@ -20,6 +20,13 @@ static const char *check_address(const char *text)
     return err == -EINVAL ? "HOST:PORT, [IPV6]:PORT, unix:PATH or a port up to 65535" : NULL;
 }
 
+static const char *check_mode(const char *text)
+{
+    size_t len = strlen(text);
+    bool is_mode = (len == 3 || (len == 4 && *text == '0')) && strspn(text, "01234567") == len;
+    return is_mode ? NULL : "three octal digits, such as 660";
+}
+
 static int add_standard_rows(fk__settings *settings, const fk_server *server)
 {
     static const char *const policies[] = { "least-loaded", "round-robin", "source-hash", NULL };
@@ -29,6 +36,10 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
           .path = FK_SOCKET_PATH },
         { "admin", "Serve a dashboard, /status, /metrics and /healthz here, with no password.",
           "ADDR", .text = &settings->admin, .check = check_address, .path = FK_SOCKET_PATH },
+        { "socket-mode",
+          "The permissions of the Unix sockets that it listens on. Default: 660 with --user, or "
+          "else what the umask leaves.",
+          "MODE", .text = &settings->socket_mode, .refuse_empty = true, .check = check_mode },
         { "workers", "How many worker processes to run. Default: one for each usable CPU.",
           .integer = &settings->workers, .min = 1, .max = FK__MAX_WORKERS },
         { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",

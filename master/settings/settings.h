@@ -26,6 +26,7 @@ typedef struct {
     fk__logging logging;
     const char *pid_file;
     const char *admin;
+    const char *socket_mode; /* in octal */
     bool pin_cpus;
     int priority;
     fk__server_tls tls;

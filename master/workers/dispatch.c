@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 /* Left free by a take-back, so that the worker which will serve it can be started. */
@@ -36,6 +37,19 @@ int fk__dispatch_add(fk__dispatcher *dispatcher, fk__handoff handoff)
     if (!err)
         dispatcher->waiting[dispatcher->count++] = handoff;
     return err;
+}
+
+int fk__dispatch_take(fk__dispatcher *dispatcher, uint32_t listener)
+{
+    for (size_t i = 0; i < dispatcher->count; i++) {
+        fk__handoff *handoff = &dispatcher->waiting[i];
+        if (handoff->listener != listener || handoff->state_size > 0)
+            continue;
+        int fd = handoff->fd;
+        memmove(handoff, handoff + 1, (--dispatcher->count - i) * sizeof *handoff);
+        return fd;
+    }
+    return -ENOENT;
 }
 
 static size_t collect(fk__dispatcher *dispatcher, fk__queue *queue,

@@ -13,6 +13,9 @@ typedef struct {
 /* Takes a connection. Returns 0, or -ENOMEM and does not. */
 int fk__dispatch_add(fk__dispatcher *dispatcher, fk__handoff handoff);
 
+/* Removes the oldest new connection of a listener that waits. Returns it, or -ENOENT. */
+int fk__dispatch_take(fk__dispatcher *dispatcher, uint32_t listener);
+
 /*
  * Takes back from the workers that are not available, takes what workers have returned, and sends
  * all that anyone has room for.

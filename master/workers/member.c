@@ -13,8 +13,9 @@
 /* From the end of a drain to the end of the process. */
 #define EXIT_GRACE (FK__WORKER_STOP_TIMEOUT + FK_SECONDS(2))
 
-static void hear(fk__member *member, fk__control_type type)
+static void hear(fk__member *member, fk__control message)
 {
+    fk__control_type type = message.type;
     if (type == FK__CONTROL_RETIRE) {
         member->outdated = member->wants_to_retire = true;
         return;
@@ -24,6 +25,7 @@ static void hear(fk__member *member, fk__control_type type)
         member->ready_at = fk_loop_now(member->loop);
     }
     member->available = type == FK__CONTROL_READY && member->state == FK__SERVING;
+    member->shortage = type != FK__CONTROL_FULL ? 0 : message.count == ENOMEM ? ENOMEM : EMFILE;
     member->probed = member->queue.stalled = false;
     member->silence = 0;
 }
@@ -35,7 +37,7 @@ static void read_control(void *arg, unsigned events)
     fk__control message;
     int err = fk__control_receive(member->control.fd, &message);
     if (err == 0) {
-        hear(member, message.type);
+        hear(member, message);
     } else if (err == -EPIPE) {
         member->available = false;
         fk_watch_set(member->loop, &member->control, 0);

@@ -38,6 +38,7 @@ typedef struct fk__member {
     size_t outbox_count;
 
     bool available; /* connections may go to it; otherwise those in its queue are taken back */
+    int shortage;   /* EMFILE or ENOMEM, while it says that it is full */
     bool former;    /* it is of another generation than the master */
     bool outdated;  /* it is to make way for a successor, once that is ready */
     bool wants_to_retire;

@@ -49,13 +49,22 @@ static int schedule(const fk__settings *settings, int seat)
     return err;
 }
 
+static void add_if_ignored(sigset_t *signals, int number)
+{
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+        sigaddset(signals, number);
+}
+
 /* The other signals stay blocked: what a terminal sends the whole group is the master's to act on.
  */
-static void unblock_child_signal(void)
+static void unblock_signals(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
+    add_if_ignored(&signals, SIGUSR1);
+    add_if_ignored(&signals, SIGUSR2);
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
@@ -64,7 +73,7 @@ static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
     char number[16];
     snprintf(number, sizeof number, "%d", seat);
     fk__title_set(blueprint->name, "worker", number);
-    unblock_child_signal();
+    unblock_signals();
     if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
         schedule(blueprint->settings, seat) < 0 || fk__user_become(&blueprint->settings->user) < 0)
         return EXIT_FAILURE;

@@ -3,6 +3,7 @@
  *
  *   hold    ignore the drain     crash   abort()
  *   hang    block the loop       file    write to the file that on_bound opened
+ *   spend   spend the memory budget, or give it back if that was done
  *   !TEXT   log TEXT as a warning
  *   +TEXT   the same, as information
  *
@@ -31,6 +32,20 @@ static bool is(fk_bytes line, const char *word)
     return line.len == strlen(word) && memcmp(line.ptr, word, line.len) == 0;
 }
 
+static void spend_or_give_back(fk_loop *loop)
+{
+    static fk_buf hoard[1024];
+    static size_t count;
+
+    if (count > 0) {
+        while (count > 0)
+            fk_buf_clear(&hoard[--count]);
+        return;
+    }
+    while (count < sizeof hoard / sizeof *hoard && fk_loop_spare_memory(loop) > 0)
+        fk_buf_reserve(&hoard[count++], 32 << 10);
+}
+
 static ssize_t obey(fk_ctx *ctx, fk_bytes in)
 {
     const struct puppet *puppet = fk_config(ctx);
@@ -44,6 +59,8 @@ static ssize_t obey(fk_ctx *ctx, fk_bytes in)
     if (*in.ptr == '!' || *in.ptr == '+')
         fk_log(*in.ptr == '!' ? FK_LOG_WARN : FK_LOG_INFO, "a client says %.*s", (int)line.len - 1,
                line.ptr + 1);
+    if (is(line, "spend"))
+        spend_or_give_back(fk_loop_of(ctx));
     if (is(line, "crash"))
         abort();
     if (is(line, "file"))

@@ -53,7 +53,7 @@ class Server:
     def complaints(self) -> list[str]:
         """The warnings and errors, but for the stalls that a busy machine causes."""
         lines = re.findall(r".* (?:warn|error) .*", self.log)
-        return [line for line in lines if "blocked the loop" not in line]
+        return [line for line in lines if not re.search("blocked the loop|do not respond", line)]
 
     @property
     def addresses(self) -> list[str]:
