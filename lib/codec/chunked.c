@@ -13,22 +13,32 @@
 
 enum { DEFAULT_CHUNK_SIZE = 8192, DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_CLOSE_SECONDS = 60 };
 
+/* As the socket's own. */
+enum { HIGH_WATER = 64 * 1024 };
+
 struct writer {
     fk_buf queue;  /* of kept fk_msg */
     size_t queued; /* their weight */
+    size_t bytes;  /* of those that are bytes or chains */
     size_t sent;   /* of the first of them */
     int failure;   /* of the channel */
     bool pumping;
-    bool refilling;
+    bool refilling; /* so later handlers are not told of each change of writability */
+    bool full;      /* behind a dry source */
     bool closing;
 };
 
-static size_t weight_of(fk_msg msg)
+static size_t size_of(fk_msg msg)
 {
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
     const fk_chain *chain = FK_AS(fk_chain, msg);
 
-    return sizeof msg + msg.type->size + (bytes ? bytes->len : 0) + (chain ? chain->len : 0);
+    return (bytes ? bytes->len : 0) + (chain ? chain->len : 0);
+}
+
+static size_t weight_of(fk_msg msg)
+{
+    return sizeof msg + msg.type->size + size_of(msg);
 }
 
 static int enqueue(struct writer *writer, const fk_chunked_options *options, fk_msg lent)
@@ -42,6 +52,7 @@ static int enqueue(struct writer *writer, const fk_chunked_options *options, fk_
         return err;
     fk_buf_put(&writer->queue, fk_view(&kept, sizeof kept));
     writer->queued += weight_of(kept);
+    writer->bytes += size_of(kept);
     return 0;
 }
 
@@ -61,6 +72,7 @@ static void finish_first(struct writer *writer, int err)
     if (fk_buf_len(&writer->queue) == 0)
         fk_buf_clear(&writer->queue);
     writer->queued -= weight_of(msg);
+    writer->bytes -= size_of(msg);
     writer->sent = 0;
     if (fk__transfer_in(msg))
         fk__transfer_finish(fk__transfer_in(msg), err);
@@ -137,7 +149,33 @@ static void restart_close_timeout(fk_ctx *ctx, const struct writer *writer)
     if (!timeout)
         timeout = FK_SECONDS(DEFAULT_CLOSE_SECONDS);
     if (writer->closing)
-        fk_set_deadline(ctx, fk_is_writable(ctx) ? timeout : FK_NEVER);
+        fk_set_deadline(ctx, fk_is_writable(ctx) || writer->full ? timeout : FK_NEVER);
+}
+
+static void set_full_quietly(fk_ctx *ctx, struct writer *writer, bool full)
+{
+    bool was_refilling = writer->refilling;
+
+    writer->refilling = true;
+    writer->full = full;
+    fk_set_full(ctx, full);
+    writer->refilling = was_refilling;
+}
+
+/*
+ * Writes that wait for a dry source, or are dropped during a close, never fill the socket. Returns
+ * whether this has made the channel unwritable in its place. TLS sends nothing while it is, so what
+ * that has goes first.
+ */
+static bool hold_back(fk_ctx *ctx, struct writer *writer)
+{
+    if ((writer->queued <= HIGH_WATER && !writer->closing) || !fk_is_writable(ctx))
+        return false;
+    fk_flush(ctx);
+    if (!fk_is_writable(ctx))
+        return false;
+    set_full_quietly(ctx, writer, true);
+    return true;
 }
 
 static void pump(fk_ctx *ctx)
@@ -146,14 +184,23 @@ static void pump(fk_ctx *ctx)
     if (writer->pumping)
         return;
 
+    bool was_full = false;
     writer->pumping = true;
-    while (fk_buf_len(&writer->queue) && fk_is_open(ctx) && step(ctx, writer))
+    for (;;) {
+        was_full |= writer->full; /* a source's own functions may write too */
+        if (writer->full)
+            set_full_quietly(ctx, writer, false);
+        if (fk_buf_len(&writer->queue) == 0 || !fk_is_open(ctx) || !step(ctx, writer))
+            break;
         restart_close_timeout(ctx, writer);
+    }
     writer->pumping = false;
     if (writer->closing && fk_buf_len(&writer->queue) == 0) {
         fk_set_deadline(ctx, FK_NEVER);
         fk_close(ctx);
         fk_resume(ctx);
+    } else if (was_full && !hold_back(ctx, writer) && fk_is_writable(ctx) && !writer->refilling) {
+        fk_fire_writability(ctx, true);
     }
 }
 
@@ -162,18 +209,25 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     struct writer *writer = fk_state(ctx);
     bool is_first = fk_buf_len(&writer->queue) == 0;
 
-    if (writer->closing || !fk_is_open(ctx))
+    if (!fk_is_open(ctx))
         return;
-    if (is_first && !is_chunked(msg)) {
+    if (is_first && !is_chunked(msg) && !writer->closing) {
         fk_write(ctx, msg);
         return;
     }
 
-    int err = enqueue(writer, fk_config(ctx), msg);
+    int err = writer->closing ? 0 : enqueue(writer, fk_config(ctx), msg);
     if (err)
         fk_fail(ctx, err);
-    else if (is_first)
+    else if (is_first && !writer->closing)
         pump(ctx);
+    else if (hold_back(ctx, writer))
+        fk_fire_writability(ctx, false);
+}
+
+static size_t held_output(fk_ctx *ctx)
+{
+    return ((const struct writer *)fk_state(ctx))->bytes;
 }
 
 static void on_flush(fk_ctx *ctx)
@@ -258,6 +312,7 @@ fk_stage fk_chunked_writer(const fk_chunked_options *options)
         .on_write = on_write,
         .on_flush = on_flush,
         .on_close = on_close,
+        .held_output = held_output,
         .on_deadline = on_deadline,
         .on_save = on_save,
     };

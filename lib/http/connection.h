@@ -30,6 +30,7 @@ struct http_connection {
     uint8_t refusal;      /* enum http_verdict: the answer to the newest request, or HTTP_VALID */
     uint8_t blank_bytes;  /* of the empty lines since the last request */
     uint8_t memory_waits; /* since there was last memory to spare */
+    uint8_t probes;       /* of a client that has hung up, since the last output */
 
     bool ending : 1;        /* no request will follow the newest */
     bool owes_continue : 1; /* to the newest request, when its turn comes */
@@ -40,6 +41,7 @@ struct http_connection {
     bool paused : 1;        /* for the answers to earlier requests */
     bool starved : 1;       /* paused for memory, until the deadline */
     bool draining : 1;
+    bool hung_up : 1;      /* the client has ended its output, though some may be unread */
     bool has_throttle : 1; /* as an attribute, since few connections ever need one */
     bool logged : 1;       /* in the access log */
     bool

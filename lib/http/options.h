@@ -14,6 +14,7 @@ enum {
     HTTP_LAST_REQUEST_SECONDS = 1, /* how long a drain waits for an idle connection to speak */
     HTTP_MEMORY_WAIT_MS = 25,      /* before a request that waits for memory looks again */
     HTTP_MAX_MEMORY_WAITS = 200,
+    HTTP_PROBES = 60,                 /* of a client that has hung up, within answer_timeout */
     HTTP_BODY_STRIDE = 16 * 1024,     /* of a gathered body, due within each body_timeout */
     HTTP_WINDOW = 64,                 /* unanswered requests: each has a bit in a uint64_t */
     HTTP_HELD_PAUSE = 1024 * 1024,    /* with more held in all, no request is read */
@@ -37,6 +38,8 @@ static inline fk_http_options http_options(const fk_ctx *ctx)
         options.body_timeout = FK_SECONDS(30);
     if (!options.idle_timeout)
         options.idle_timeout = FK_SECONDS(75);
+    if (!options.answer_timeout)
+        options.answer_timeout = FK_SECONDS(300);
     return options;
 }
 

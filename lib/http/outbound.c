@@ -50,6 +50,7 @@ static bool continue_is_due(const struct http_connection *conn)
 /* Output may have freed a stopped stream of what it waited for, or be waiting in TLS itself. */
 static void note_output(const fk_ctx *ctx, struct http_connection *conn)
 {
+    conn->probes = 0;
     if (conn->has_throttle)
         fk__http_throttle_lift(ctx);
 }

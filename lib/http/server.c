@@ -10,8 +10,10 @@
 #include <fyke/chain.h>
 #include <fyke/file.h>
 #include <fyke/log.h>
+#include <fyke/socket.h>
 
 #include <errno.h>
+#include <inttypes.h>
 
 /* Whether the next move is the client's: no earlier request is waiting for its answer. */
 static bool waits_for_client(const struct http_connection *conn)
@@ -19,10 +21,29 @@ static bool waits_for_client(const struct http_connection *conn)
     return conn->phase != HTTP_DEAF && http_open_count(conn) <= (http_in_body(conn) ? 1 : 0);
 }
 
-/* A deadline that has become irrelevant is left to run out, which is cheaper than cancelling it. */
-static void restart_deadline(fk_ctx *ctx, const struct http_connection *conn)
+/* Whether answers are owed to a client that may be waiting for them, or may have left. */
+static bool owes_silent_client(const fk_ctx *ctx, const struct http_connection *conn)
 {
-    if (!waits_for_client(conn) || conn->starved)
+    return conn->hung_up && http_open_count(conn) > 0 &&
+           http_options(ctx).answer_timeout != FK_NEVER;
+}
+
+static void await_probe(fk_ctx *ctx)
+{
+    fk_set_deadline(ctx, http_options(ctx).answer_timeout / HTTP_PROBES);
+}
+
+/* A deadline that has become irrelevant is left to run out, which is cheaper than cancelling it. */
+static void restart_deadline(fk_ctx *ctx, struct http_connection *conn)
+{
+    if (conn->starved)
+        return;
+    if (owes_silent_client(ctx, conn)) {
+        conn->probes = 0;
+        await_probe(ctx);
+        return;
+    }
+    if (!waits_for_client(conn))
         return;
     fk_http_options options = http_options(ctx);
     if (conn->phase == HTTP_BETWEEN_REQUESTS)
@@ -161,9 +182,25 @@ static size_t held_output(fk_ctx *ctx)
     return fk__http_held_size(conn->held);
 }
 
+static void note_hangup(fk_ctx *ctx, struct http_connection *conn)
+{
+    conn->hung_up = true;
+    if (owes_silent_client(ctx, conn))
+        restart_deadline(ctx, conn);
+}
+
 static void on_input_end(fk_ctx *ctx)
 {
     cut_off(ctx, fk_state(ctx), HTTP_TRUNCATED);
+    note_hangup(ctx, fk_state(ctx));
+}
+
+/* A channel that is paused learns of the end of its input only in this way. */
+static void on_event(fk_ctx *ctx, fk_msg event)
+{
+    if (FK_AS(fk_hangup, event))
+        note_hangup(ctx, fk_state(ctx));
+    fk_fire_event(ctx, event);
 }
 
 /* On an open channel, -ENOMEM means that input could not be stored, or has had to make way. */
@@ -200,6 +237,28 @@ static void on_close(fk_ctx *ctx)
     settle(ctx, conn);
 }
 
+/*
+ * A body that has yet to be read is not lost with its client. Output that the client is slow to
+ * take is the socket's to time out.
+ */
+static void probe_client(fk_ctx *ctx, struct http_connection *conn)
+{
+    bool is_sending = fk_queued_output(ctx) > fk__http_held_size(conn->held);
+
+    conn->probes = is_sending ? 0 : conn->probes + 1;
+    if (!waits_for_client(conn) && fk_probe_peer(ctx) == FK_PEER_GONE) {
+        fk_fail(ctx, -ECONNRESET);
+    } else if (conn->probes < HTTP_PROBES) {
+        await_probe(ctx);
+    } else {
+        fk_log(FK_LOG_WARN, "http: giving up on request %" PRIu32 ": no handler has answered it",
+               conn->oldest);
+        fk__http_drop_partial(conn);
+        fk__http_refuse(conn, conn->oldest, HTTP_ANSWER_OVERDUE);
+        settle(ctx, conn);
+    }
+}
+
 static void on_deadline(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
@@ -212,6 +271,10 @@ static void on_deadline(fk_ctx *ctx)
     if (http_is_skimming(conn)) {
         http_stop_skimming(conn);
         settle(ctx, conn);
+    }
+    if (owes_silent_client(ctx, conn)) {
+        probe_client(ctx, conn);
+        return;
     }
     if (!waits_for_client(conn))
         return;
@@ -235,6 +298,8 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
         cut_off(ctx, conn, HTTP_NO_MEMORY);
     else if (conn->starved)
         fk_pause(ctx);
+    if (!err && http_open_count(conn) > 0 && fk_probe_peer(ctx) != FK_PEER_SENDING)
+        note_hangup(ctx, conn);
     return err == -ENOMEM ? 0 : err;
 }
 
@@ -255,6 +320,7 @@ static const fk_handler codec = {
     .on_decode = on_decode,
     .held_input = held_input,
     .on_input_end = on_input_end,
+    .on_event = on_event,
     .on_drain = on_drain,
     .on_error = on_error,
     .on_write = on_write,

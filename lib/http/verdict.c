@@ -49,6 +49,7 @@ static const struct {
     [HTTP_NO_MEMORY] = { 503, CAUSE("the server is out of memory") },
     [HTTP_TOO_MUCH_HELD] = { 503, CAUSE("too much output is waiting for an earlier response") },
     [HTTP_ABANDONED] = { 503, CAUSE("the server closed the connection before it had an answer") },
+    [HTTP_ANSWER_OVERDUE] = { 504, CAUSE("the server took too long to answer") },
     [HTTP_TOO_LATE_TO_SWITCH] = { 503, CAUSE("the connection is ending, and cannot be upgraded") },
 };
 

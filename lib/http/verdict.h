@@ -48,6 +48,7 @@ enum http_verdict {
     HTTP_NO_MEMORY,
     HTTP_TOO_MUCH_HELD,
     HTTP_ABANDONED,
+    HTTP_ANSWER_OVERDUE,
     HTTP_TOO_LATE_TO_SWITCH,
 };
 

@@ -1,11 +1,12 @@
-/* Checking a socket's options, and opening one with those that the kernel keeps. */
+/* Checking a socket's options, and setting those that the kernel keeps. */
 #include "lib/net/socket.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <unistd.h>
 
-enum { DEFAULT_HIGH_WATER = 64 * 1024, DEFAULT_KEEPALIVE = 300 };
+enum { DEFAULT_HIGH_WATER = 64 * 1024, DEFAULT_KEEPALIVE = 300, HASTY_KEEPALIVE = 5 };
 
 size_t fk__socket_high_water(const fk_socket_options *options)
 {
@@ -52,4 +53,21 @@ int fk__socket_open(int family, const fk_socket_options *options)
     if (err)
         close(fd);
     return err ? err : fd;
+}
+
+fk_peer_state fk_probe_peer(const fk_ctx *ctx)
+{
+    const fk__transport *transport = fk__transport_of(ctx->channel);
+    int fd = transport->descriptor ? transport->descriptor(fk__head_of(ctx)) : -1;
+    struct pollfd peer = { .fd = fd, .events = POLLRDHUP };
+
+    if (poll(&peer, 1, 0) <= 0)
+        return FK_PEER_SENDING;
+    if (peer.revents & (POLLERR | POLLHUP))
+        return FK_PEER_GONE;
+
+    /* These fail on a Unix socket, which needs no probes. */
+    set(fd, IPPROTO_TCP, TCP_KEEPIDLE, HASTY_KEEPALIVE);
+    set(fd, IPPROTO_TCP, TCP_KEEPINTVL, HASTY_KEEPALIVE);
+    return FK_PEER_HUNG_UP;
 }

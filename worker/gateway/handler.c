@@ -181,6 +181,7 @@ void gateway_configure_http(const struct gateway *gateway, fk_http_options *opti
 {
     static const char *const origin[] = { "origin", NULL };
 
+    options->answer_timeout = FK_NEVER; /* each command has a deadline, however long the job */
     options->refusal_headers = put_refusal_headers;
     options->refusal_fields = gateway->origins.count ? origin : NULL;
 }

@@ -34,6 +34,12 @@ typedef struct {
     fk_time idle_timeout; /* with no request under way; 75 s */
     bool stream_bodies;   /* hand bodies on as fk_http_chunk, as they arrive */
 
+    /*
+     * Once the client has stopped sending, how long handlers may write nothing before its request
+     * gets 504; 5 min. If it has closed the connection altogether, that ends as soon as it shows.
+     */
+    fk_time answer_timeout;
+
     /* What the access log shows of a request's target, lent. By default its path, with no query. */
     fk_bytes (*log_target)(const fk_http_request *request);
     bool unlogged; /* leave these requests out of the access log */

@@ -57,6 +57,19 @@ typedef struct {
 
 extern const fk_type fk_hangup_type;
 
+typedef enum {
+    FK_PEER_SENDING, /* as far as is known; also of a channel that has no socket */
+    FK_PEER_HUNG_UP, /* it has ended its output, and may be waiting for more input */
+    FK_PEER_GONE,
+} fk_peer_state;
+
+/*
+ * Asks the kernel what has become of the peer. Over TCP a close looks like a half-close, so this
+ * also hastens the keepalive probes of a peer that has hung up: one that has closed is found to be
+ * gone once its own system has forgotten the connection, which takes Linux a minute.
+ */
+fk_peer_state fk_probe_peer(const fk_ctx *ctx);
+
 /*
  * The peer has promised to send no more, so a close need not wait for it to close too. That holds
  * until more does arrive. It has no effect with another handler, such as TLS, before this one.

@@ -6,6 +6,8 @@
 #include <fyke/server.h>
 #include <fyke/websocket.h>
 
+#include <errno.h>
+
 enum { PIECE_SIZE = 4096, FINITE_PIECES = 256 };
 
 struct streamer {
@@ -71,16 +73,27 @@ static void on_writability(fk_ctx *ctx, bool writable)
         pump(ctx);
 }
 
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    const struct streamer *self = fk_state(ctx);
+
+    (void)state;
+    return self->pieces_left > 0 || self->slow ? -ENOTSUP : 0;
+}
+
 int main(int argc, char **argv)
 {
     static const fk_handler streamer = { .name = "streamer",
                                          .state_size = sizeof(struct streamer),
                                          .on_read = on_read,
                                          .on_writability = on_writability,
-                                         .on_deadline = on_deadline };
+                                         .on_deadline = on_deadline,
+                                         .on_save = on_save };
+    static const fk_http_options http = { .answer_timeout = FK_SECONDS(60) };
     fk_server server = {
         .listen = "127.0.0.1:0",
-        .pipeline = FK_PIPELINE(fk_http_server(NULL), fk_ws_server(NULL), { .handler = &streamer }),
+        .pipeline =
+            FK_PIPELINE(fk_http_server(&http), fk_ws_server(NULL), { .handler = &streamer }),
     };
     return fk_serve(argc, argv, &server);
 }

@@ -2,6 +2,7 @@
 
 #include <fyke/chunked.h>
 #include <fyke/file.h>
+#include <fyke/socket.h>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -209,6 +210,71 @@ static void a_source_is_told_once_however_it_is_cut_short(void **state)
     assert_int_equal(script.result, -ECANCELED);
 }
 
+static void writes_that_wait_count_as_queued_output(void **state)
+{
+    (void)state;
+    fk_embedded *channel = open_channel();
+    struct script script;
+
+    play(channel, &script, "", -EAGAIN);
+    fk_write_bytes(end_of(channel), FK_LIT("12345"));
+    assert_int_equal(fk_queued_output(end_of(channel)), 5);
+    script.last = 0;
+    fk_flush(end_of(channel));
+    assert_int_equal(fk_queued_output(end_of(channel)), 0);
+    fk_embedded_free(channel);
+}
+
+static size_t lines_left;
+
+static void produce(fk_ctx *ctx, bool writable)
+{
+    for (; writable && lines_left > 0 && fk_is_writable(ctx); fk_flush(ctx)) {
+        lines_left--;
+        fk_write_bytes(ctx, FK_LIT("line\n"));
+    }
+}
+
+static fk_embedded *open_with_producer(struct script *dry)
+{
+    static const fk_handler producer = { .name = "producer", .on_writability = produce };
+    fk_embedded *channel;
+
+    lines_left = 5000;
+    assert_int_equal(
+        fk_embedded_new(&channel, FK_PIPELINE(fk_chunked_writer(NULL), { .handler = &producer })),
+        0);
+    play(channel, dry, "", -EAGAIN);
+    return channel;
+}
+
+static void a_producer_waits_behind_a_dry_source(void **state)
+{
+    (void)state;
+    struct script script;
+    fk_embedded *channel = open_with_producer(&script);
+
+    produce(end_of(channel), true);
+    assert_true(lines_left > 0);
+    script = (struct script){ FK_LIT("a"), 0, 0, NOT_DONE };
+    fk_flush(end_of(channel));
+    assert_int_equal(fk_embedded_output(channel).len, 1 + 5000 * strlen("line\n"));
+    fk_embedded_free(channel);
+}
+
+static void a_producer_stops_during_a_close_that_still_times_out(void **state)
+{
+    (void)state;
+    struct script script;
+    fk_embedded *channel = open_with_producer(&script);
+
+    fk_close(end_of(channel));
+    produce(end_of(channel), true);
+    assert_int_equal(lines_left, 4999);
+    fk_embedded_advance(channel, FK_SECONDS(60));
+    assert_failed(channel, -ETIMEDOUT);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -217,6 +283,9 @@ int main(void)
         cmocka_unit_test(a_dry_source_is_asked_again_after_a_flush),
         cmocka_unit_test(a_close_does_not_wait_for_ever_on_a_dry_source),
         cmocka_unit_test(what_waits_is_bounded),
+        cmocka_unit_test(writes_that_wait_count_as_queued_output),
+        cmocka_unit_test(a_producer_waits_behind_a_dry_source),
+        cmocka_unit_test(a_producer_stops_during_a_close_that_still_times_out),
         cmocka_unit_test(nothing_follows_a_source_that_fails),
         cmocka_unit_test(a_region_longer_than_its_file_is_an_error),
         cmocka_unit_test(a_source_is_told_once_however_it_is_cut_short),
