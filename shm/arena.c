@@ -156,9 +156,9 @@ int fk__arena_commit(fk__arena *arena, size_t index)
     return commit(arena, FK__HEADER_SPAN + index * FK__CHUNK_SIZE, FK__CHUNK_SIZE);
 }
 
-int fk__arena_commit_header(const fk__arena *arena, size_t size)
+int fk__arena_commit_header(const fk__arena *arena, size_t offset, size_t size)
 {
-    return commit(arena, 0, size);
+    return commit(arena, offset, size);
 }
 
 int fk__arena_decommit(fk__arena *arena, size_t index)

@@ -63,8 +63,8 @@ size_t fk__arena_size(const fk__arena_header *header);
 /* Has the system back a chunk, so that touching it cannot raise SIGBUS. Returns 0 or -errno. */
 int fk__arena_commit(fk__arena *arena, size_t index);
 
-/* The same for the first `size` bytes of the header. */
-int fk__arena_commit_header(const fk__arena *arena, size_t size);
+/* The same for a part of the header. */
+int fk__arena_commit_header(const fk__arena *arena, size_t offset, size_t size);
 
 /* Gives a chunk's memory back to the system. Returns 0 or -errno. */
 int fk__arena_decommit(fk__arena *arena, size_t index);

@@ -18,6 +18,7 @@ enum {
     FK__INDEXES = 1 << 12,
     FK__PINS = 1 << 14,
     FK__RING = 1 << 13,
+    FK__REQUESTS = 1 << 12,
     FK__CACHE_LINE = 64,
 };
 
@@ -40,16 +41,19 @@ typedef struct {
 
 typedef struct {
     fk__arena_header header;
-    _Atomic uint64_t tail;           /* the oldest message in the ring */
-    _Atomic uint64_t listening;      /* whether the cursors count */
-    _Atomic uint64_t backed_slots;   /* nobody touches later ones; while 0, nor any of the arrays */
-    char gap[FK__CACHE_LINE];        /* pins change often, and peers read the words above */
+    _Atomic uint64_t tail;          /* the oldest message in the ring */
+    _Atomic uint64_t listening;     /* whether the cursors count */
+    _Atomic uint64_t backed_slots;  /* nobody touches later ones; while 0, nor any of the arrays */
+    _Atomic uint64_t request_count; /* nobody touches later requests */
+    char gap[FK__CACHE_LINE -
+             sizeof(uint64_t)];      /* pins change often, and peers read the words above */
     _Atomic uint64_t pulse;          /* counts the turns that left deliveries for the next */
     _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
     _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */
     fk__cursor cursors[FK__INDEXES];
     fk__ring_entry ring[FK__RING];
     fk__slot slots[FK__SLOTS];
+    _Atomic uint64_t requests[FK__REQUESTS]; /* ids that their owners are asked to withdraw */
 } fk__board;
 
 static_assert(sizeof(fk__board) <= FK__HEADER_SPAN, "the board ends before the body");

@@ -4,6 +4,7 @@
 #include "shm/poison.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -77,6 +78,77 @@ void fk__export_withdraw(fk__exports *exports, uint64_t id)
         return;
     FK__STORE(exports->peers->own->slots[fk__slot_of(id)].id, 0);
     push(exports, &exports->withdrawn, &exports->records[fk__slot_of(id)]);
+}
+
+int fk__export_request_withdrawal(fk__exports *exports, uint64_t id)
+{
+    if (exports->request_count == exports->request_capacity) {
+        size_t capacity = MAX(2 * exports->request_capacity, FK__REQUESTS);
+        uint64_t *grown = reallocarray(exports->requests, capacity, sizeof *grown);
+        if (!grown)
+            return -ENOMEM;
+        exports->requests = grown;
+        exports->request_capacity = capacity;
+    }
+    exports->requests[exports->request_count++] = id;
+    return 0;
+}
+
+/* An owner that is missing from an outdated roster may be a new worker. */
+static bool is_request_open(const fk__peers *peers, uint64_t id)
+{
+    const fk__peer *owner = fk__peers_owner(peers, id);
+
+    return (owner && fk__is_exported(owner, id)) || !fk__peers_are_current(peers);
+}
+
+static size_t first_shown(const fk__exports *exports)
+{
+    return exports->request_count - MIN(exports->request_count, FK__REQUESTS);
+}
+
+static bool back_requests(fk__exports *exports)
+{
+    const fk__peers *peers = exports->peers;
+
+    if (!exports->requests_backed)
+        exports->requests_backed =
+            !peers->arena || fk__arena_commit_header(peers->arena, offsetof(fk__board, requests),
+                                                     sizeof peers->own->requests) == 0;
+    return exports->requests_backed;
+}
+
+/* An owner that reads meanwhile may miss an id, which the next call shows it again. */
+bool fk__exports_show_requests(fk__exports *exports)
+{
+    fk__board *own = exports->peers->own;
+    if (exports->request_count == 0)
+        return false;
+
+    size_t kept = first_shown(exports);
+    for (size_t i = kept; i < exports->request_count; i++)
+        if (is_request_open(exports->peers, exports->requests[i]))
+            exports->requests[kept++] = exports->requests[i];
+    exports->request_count = kept;
+
+    size_t first = first_shown(exports);
+    size_t count = kept > 0 && back_requests(exports) ? kept - first : 0;
+    for (size_t i = 0; i < count; i++)
+        FK__STORE(own->requests[i], exports->requests[first + i]);
+    FK__STORE(own->request_count, count);
+    return kept > 0;
+}
+
+bool fk__exports_meet_requests(fk__exports *exports)
+{
+    uint32_t withdrawn = exports->withdrawn;
+
+    FK__EACH_PEER (peer, exports->peers) {
+        uint64_t count = FK__LOAD(peer->board->request_count);
+        for (size_t i = 0; i < MIN(count, FK__REQUESTS); i++)
+            fk__export_withdraw(exports, FK__LOAD(peer->board->requests[i]));
+    }
+    return exports->withdrawn != withdrawn;
 }
 
 /* A pin that is about to miss may mark a vacant slot, whose next export clears the mark. */
@@ -235,6 +307,7 @@ void fk__exports_close(fk__exports *exports, void (*release)(void *holder))
     for (uint32_t i = 0; i < exports->used; i++)
         if (exports->records[i].holder)
             release(exports->records[i].holder);
+    free(exports->requests);
 
     fk__peer *peer, *next;
     TAILQ_FOREACH_SAFE (peer, &exports->peers->list, link, next)

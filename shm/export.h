@@ -6,6 +6,7 @@
  *   unpin    (reader)  store 0
  *   withdraw (owner)   store 0 in the slot's id
  *   reclaim  (owner)   fence; test the roster; scan the living peers' pins; free what none has
+ *   request  (anyone)  show the id in its OWN board, until the owner has seen it and withdrawn
  *
  * Of the two fences, one comes first: the reader sees the withdrawal, or the owner sees the pin.
  */
@@ -36,6 +37,9 @@ typedef struct {
     fk__peers *peers;
     uint32_t used;                     /* the slots from here on are untouched */
     uint32_t vacant, spent, withdrawn; /* stacks: the top slot plus 1, or 0 */
+    uint64_t *requests; /* ids of others' exports, to be withdrawn; the board shows the newest */
+    size_t request_count, request_capacity;
+    bool requests_backed;
     size_t pin_count;
     fk__pin *vacant_pin;
     fk__pin pins[FK__PINS];
@@ -50,6 +54,18 @@ const fk__export *fk__export_find(const fk__exports *exports, uint64_t id);
 
 /* Does nothing unless `id` is one of those. */
 void fk__export_withdraw(fk__exports *exports, uint64_t id);
+
+/* Notes that another worker's export is to be withdrawn. Returns 0 or -ENOMEM. */
+int fk__export_request_withdrawal(fk__exports *exports, uint64_t id);
+
+/*
+ * Forgets the requests that have been met, and shows others in the board. Returns whether any are
+ * left: if so, wake the peers, and call it again soon.
+ */
+bool fk__exports_show_requests(fk__exports *exports);
+
+/* Withdraws what any peer, living or dead, asks for. Returns whether there was anything. */
+bool fk__exports_meet_requests(fk__exports *exports);
 
 /*
  * Releases the withdrawn exports that nobody pins, but none if the roster has changed. Returns

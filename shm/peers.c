@@ -33,7 +33,7 @@ int fk__peers_back_board(fk__peers *peers, uint32_t slot)
 
     size_t count = MIN((size_t)slot + SLOTS_PER_STEP, FK__SLOTS);
     size_t size = offsetof(fk__board, slots) + count * sizeof(fk__slot);
-    if (peers->arena && fk__arena_commit_header(peers->arena, size) < 0)
+    if (peers->arena && fk__arena_commit_header(peers->arena, 0, size) < 0)
         return -ENOMEM;
     FK__STORE(peers->own->backed_slots, count);
     return 0;

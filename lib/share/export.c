@@ -4,6 +4,7 @@
 #include "lib/share/sharing.h"
 
 #include <fyke/export.h>
+#include <fyke/log.h>
 
 #include <errno.h>
 
@@ -37,16 +38,24 @@ int fk_export(fk_loop *loop, fk_bytes bytes, fk_export_id *out)
     err = fk__export_add(&sharing->exports, kept.ptr, kept.len, kept.owner, out);
     if (err)
         fk_drop(&kept);
+    else if (!fk__peers_are_current(&sharing->peers)) /* it must meet them to hear their requests */
+        fk_task_queue_tail(loop, &sharing->reclaim);
     return err;
 }
 
 void fk_withdraw(fk_loop *loop, fk_export_id id)
 {
     fk__sharing *sharing = fk__sharing_of(loop);
-    if (!sharing)
-        return;
-    fk__export_withdraw(&sharing->exports, id);
-    fk_task_queue_tail(loop, &sharing->reclaim);
+    int err = sharing ? 0 : -ENOMEM;
+
+    if (sharing && (!id || fk__peers_owner(&sharing->peers, id) == &sharing->peers.self))
+        fk__export_withdraw(&sharing->exports, id);
+    else if (sharing)
+        err = fk__export_request_withdrawal(&sharing->exports, id);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot withdraw another worker's export: %s", strerror(-err));
+    else
+        fk_task_queue_tail(loop, &sharing->reclaim);
 }
 
 unsigned fk_worker_index(fk_loop *loop)

@@ -26,6 +26,12 @@ static void forget_the_dead(fk__sharing *sharing)
             fk__exports_forget(&sharing->exports, peer);
 }
 
+static void meet_requests(fk__sharing *sharing)
+{
+    if (fk__exports_meet_requests(&sharing->exports))
+        fk_task_queue_tail(sharing->loop, &sharing->reclaim);
+}
+
 static int apply_roster(fk__sharing *sharing)
 {
     fk__roster_notice notice;
@@ -39,6 +45,7 @@ static int apply_roster(fk__sharing *sharing)
 
     sharing->notice = notice;
     fk__peers_settle(&sharing->peers, notice.generation);
+    meet_requests(sharing);
     if (!sharing->reader)
         forget_the_dead(sharing);
     return 0;
@@ -68,6 +75,7 @@ static void hear_bell(void *arg, unsigned events)
 
     if (fk__sharing_refresh(sharing) < 0)
         fk_task_queue_tail(sharing->loop, &sharing->reclaim);
+    meet_requests(sharing);
     wake_reader(sharing);
 }
 
@@ -89,8 +97,11 @@ static void reclaim(void *arg)
 {
     fk__sharing *sharing = arg;
     int err = fk__sharing_refresh(sharing);
+    bool is_requesting = fk__exports_show_requests(&sharing->exports);
 
-    if (fk__exports_reclaim(&sharing->exports, release) || err)
+    if (is_requesting)
+        fk__sharing_ring_bell(sharing);
+    if (fk__exports_reclaim(&sharing->exports, release) || is_requesting || err)
         fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
 }
 

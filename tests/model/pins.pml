@@ -4,7 +4,8 @@
  * An owner uses one slot for export after export. Two readers are admitted and pin any id, and the
  * first is killed and reaped at any step. A process that is stopped, or an owner that is killed, is
  * one that takes no more steps, which the search covers too. The claim: bytes that are pinned are
- * never freed or reused.
+ * never freed or reused. The owner withdraws at any step, so that covers a withdrawal which another
+ * worker has requested.
  *
  * The two stores that a later load could overtake wait in a store buffer, as on a real processor.
  * Each WITHOUT_ macro removes one safeguard, and must make the claim fail.

@@ -16,7 +16,11 @@
 extern "C" {
 #endif
 
-/* Names an export in all the workers of a server, across reloads. It is never 0. */
+/*
+ * Names an export in all the workers of a server, old and new ones during a reload. It is never 0.
+ * An export ends with the worker that made it, and a reload replaces every worker: so be ready to
+ * make the value again when a pin misses.
+ */
 typedef uint64_t fk_export_id;
 
 enum {
@@ -32,9 +36,9 @@ enum {
 int fk_export(fk_loop *loop, fk_bytes bytes, fk_export_id *out);
 
 /*
- * Makes every later pin miss. The memory is freed at the end of the turn, or soon after the last
- * pin is dropped. Any id but that of a current export of this loop is ignored. What is not
- * withdrawn ends with the loop, and is no leak.
+ * Makes later pins miss: at once if the export is this loop's, or else as soon as its owner has
+ * taken a turn. The memory is freed at the end of that turn, or soon after the last pin is dropped.
+ * An id that names no export is ignored. What is not withdrawn ends with its loop, and is no leak.
  */
 void fk_withdraw(fk_loop *loop, fk_export_id id);
 

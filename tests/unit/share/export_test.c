@@ -95,8 +95,10 @@ static void stale_foreign_and_random_ids_miss(void **state)
     assert_misses(reader, stale);
     assert_misses(reader, 0);
     fk_withdraw(owner, stale);
-    fk_withdraw(owner, own);
+    fk_withdraw(reader, stale);
     fk_withdraw(owner, 0);
+    turn_all();
+    turn_all();
     assert_pins_as(reader, id, FK_LIT(""));
     assert_pins_as(owner, own, FK_LIT("own"));
 }
@@ -290,10 +292,60 @@ static void a_plain_loop_pins_its_own_whatever_allocation_fails(void **state)
     fail_each_allocation(export_and_pin, NULL);
 }
 
+static void two_workers_overwrite_one_value_in_turn_without_running_out(void **state)
+{
+    (void)state;
+    fk_loop *workers[] = { new_worker(), new_worker() };
+    fk_export_id latest = 0;
+
+    for (size_t i = 0; i < 2 * FK_MAX_EXPORTS + 100; i++) {
+        fk_export_id id = export(workers[i % 2], FK_LIT("value"));
+        fk_withdraw(workers[i % 2], latest);
+        latest = id;
+        if (i % 1000 == 0)
+            turn_all();
+    }
+    assert_pins_as(workers[0], latest, FK_LIT("value"));
+    fk_withdraw(workers[0], latest);
+    TURN_ALL_UNTIL(in_use(workers[0]) == 0 && in_use(workers[1]) == 0);
+}
+
+static void more_withdrawals_than_a_board_shows_all_reach_the_owner(void **state)
+{
+    (void)state;
+    fk_loop *owner = new_worker(), *other = new_worker();
+
+    for (size_t i = 0; i < 3 * (size_t)FK__REQUESTS; i++)
+        fk_withdraw(other, export(owner, FK_LIT("value")));
+    TURN_ALL_UNTIL(in_use(owner) == 0);
+    TURN_ALL_UNTIL(fk__sharing_of(other)->exports.request_count == 0);
+}
+
+static void a_withdrawal_outlasts_the_worker_that_asked_and_spares_pinned_bytes(void **state)
+{
+    (void)state;
+    fk_loop *owner = new_worker(), *other = new_worker(), *reader = new_worker();
+    fk_export_id id = export(owner, FK_LIT("value"));
+    fk_bytes pinned = pin(reader, id);
+
+    turn_all();
+    fk_withdraw(other, id);
+    fk_loop_turn(other, 0);
+    reap(&server.workers[1]);
+    turn_all();
+    assert_misses(reader, id);
+    assert_true(in_use(owner) > 0 && fk_equal(pinned, FK_LIT("value")));
+    fk_drop(&pinned);
+    TURN_ALL_UNTIL(in_use(owner) == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SERVER_TEST(every_worker_pins_what_any_exported),
+        SERVER_TEST(two_workers_overwrite_one_value_in_turn_without_running_out),
+        SERVER_TEST(more_withdrawals_than_a_board_shows_all_reach_the_owner),
+        SERVER_TEST(a_withdrawal_outlasts_the_worker_that_asked_and_spares_pinned_bytes),
         SERVER_TEST(withdrawn_bytes_last_as_long_as_anything_keeps_them),
         SERVER_TEST(stale_foreign_and_random_ids_miss),
         SERVER_TEST(a_slot_that_points_outside_the_arena_misses),

@@ -209,8 +209,11 @@ void store_add(struct store *store, const struct source *source, fk_bytes key, u
     fk_buf_put(&export, value);
 
     fk_export_id id = export.failed ? 0 : shelf_add(&store->shelf, fk_buf_bytes(&export));
-    if (id)
-        fk_withdraw(loop, directory_hint(place, id));
+    fk_export_id displaced = id ? directory_hint(place, id) : 0;
+
+    /* Another worker's is left to its shelf: withdrawing it from here would wake every worker. */
+    if (displaced && fk_export_owner(displaced) == fk_worker_index(loop))
+        fk_withdraw(loop, displaced);
     fk_buf_clear(&export);
 }
 
