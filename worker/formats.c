@@ -247,8 +247,8 @@ static bool fits(const fk__formats *own, const fk__formats *heirs, const fk_hand
     static bool logged;
     if (!logged)
         fk_log(FK_LOG_INFO,
-               "the new program does not read version %u of the state of handler '%s', so "
-               "connections that have it drain",
+               "the program that takes over does not read version %u of the state of handler '%s', "
+               "so connections that have it drain",
                version, handler->name ? handler->name : "");
     logged = true;
     return false;

@@ -1,8 +1,10 @@
 """An upgrade compares the versions of saved states before it moves a connection."""
 
+import re
 import signal
 
 import pytest
+from support import ROOT
 from support.http import format_request
 from support.nomad import owner, wait_for_exit, worker_of
 
@@ -127,3 +129,15 @@ def test_a_worker_that_is_still_moving_drains_at_the_next_upgrade(start, config)
     assert worker_of(connection.response()) == old
     assert finish_request(connection) == old
     assert "does not fit" not in server.log
+
+
+def test_each_handler_of_the_project_that_has_a_state_declares_its_version_and_is_listed():
+    listed = (ROOT / "worker/formats.c").read_text()
+    paths = [*ROOT.glob("lib/*/*.c"), *ROOT.glob("worker/**/*.c")]
+    texts = [path.read_text() for path in paths if path.name != "embedded.c"]
+    stateful = [text for text in texts if ".on_restore =" in text]
+    assert stateful
+    for text in stateful:
+        assert text.count(".on_restore =") == text.count(".state_version ="), text[:100]
+        for name in re.findall(r"^fk_stage (fk_\w+)\(", text, re.MULTILINE):
+            assert f"{name}(" in listed

@@ -10,8 +10,9 @@
  *     If it replaces itself with one of the same name, that one gets the same state.
  *   - A handler for which nothing was saved had been removed, and is removed again at the end.
  *
- * If the result is not the pipeline that was saved, the listener's stages have changed, or an
- * on_restore fails, the connection is closed after its unsent output.
+ * A channel stays and gets on_drain if the new program has other stages for its listener, or does
+ * not read a handler's state_version. If the result of a move is not the pipeline that was saved,
+ * or an on_restore fails, the connection is closed after its unsent output.
  */
 #ifndef FYKE_MIGRATION_H
 #define FYKE_MIGRATION_H

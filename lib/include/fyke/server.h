@@ -93,8 +93,9 @@ int fk_master_shared_region(fk_master *master, const char *name, size_t size, vo
 /*
  * A program that the server needs, such as its database. It starts before the workers, is started
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
- * group of its own and no descriptor of ours; its output is logged, and SIGPIPE ignored. It runs
- * on through a reload that asks for the same `argv` and `folder`. It gets no FYKE_ variable.
+ * group of its own and no descriptor of ours; its output is logged. It inherits the signals that
+ * the server ignores, such as SIGPIPE and SIGUSR1. It runs on through a reload that asks for the
+ * same `argv` and `folder`. It gets no FYKE_ variable.
  */
 typedef struct {
     const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
