@@ -219,6 +219,11 @@ fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
     return is_socket && fk__socket_of(&channel->head)->accepted ? &channel->head : NULL;
 }
 
+bool fk_peer_has_hung_up(const fk_ctx *ctx)
+{
+    return fk__transport_of(ctx->channel) == &transport && fk__socket_of(fk__head_of(ctx))->hung_up;
+}
+
 void fk_expect_no_input(fk_ctx *ctx)
 {
     fk_ctx *head = fk__head_of(ctx);

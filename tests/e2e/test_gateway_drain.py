@@ -16,15 +16,22 @@ from support.admin import ADMIN, Admin
 from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of, to_json
 from support.tls import HttpsConnection, make_identity, trusting
 
-# Takes 5 ms until the key "hurry" exists, so that a pipeline lasts for as long as a test needs.
-STEP = """
-local function now() local time = redis.call('TIME') return time[1] * 1e6 + time[2] end
-local finish = now() + 5000 * (1 - redis.call('EXISTS', 'hurry'))
-while now() < finish do end
-return redis.call('INCR', 'n')
-"""
 STEPS = 10_000
 UNSENT = r"(\d+) commands of a pipeline were not sent: "
+
+
+def load_step(redis):
+    """A script that counts in "n". It takes about 5 ms until the key "hurry" exists, so a pipeline
+    of it lasts for as long as a test needs. A script's clock stands still, so it counts instead."""
+
+    def time_a_million_turns():
+        start = time.monotonic()
+        redis.call("EVAL", "for _ = 1, 1e6 do end", 0)
+        return time.monotonic() - start
+
+    turns = int(1e6 * 0.005 / min(time_a_million_turns() for _ in range(3)))
+    delay = f"if redis.call('EXISTS', 'hurry') == 0 then for _ = 1, {turns} do end end"
+    return redis.call("SCRIPT", "LOAD", f"{delay} return redis.call('INCR', 'n')").decode()
 
 
 def steps_run(redis):
@@ -32,7 +39,7 @@ def steps_run(redis):
 
 
 def begin_pipeline(client, redis, *last):
-    step = ["EVALSHA", redis.call("SCRIPT", "LOAD", STEP).decode(), 0]
+    step = ["EVALSHA", load_step(redis), 0]
     client.connection.send(client.format("POST", "/pipeline", to_json([step] * STEPS + [*last])))
     wait_until(lambda: steps_run(redis), "the pipeline to begin")
 
@@ -91,6 +98,19 @@ def test_long_pipeline_moves_at_each_reload(connect, redis):
     assert gateway.complaints == []
 
 
+def test_pipeline_that_loses_its_token_midway_runs_no_more(serve, redis, tmp_path):
+    config = tmp_path / "fyke.conf"
+    config.write_text(f"redis = {redis.url}\ntoken = {TOKEN}\n")
+    gateway = serve("fyke", "serve", "--config", config, "--workers", 1)
+    client = GatewayClient(gateway)
+    begin_pipeline(client, redis)
+    config.write_text(f"redis = {redis.url}\ntoken = another\n")
+    replace_workers(gateway)
+    outcomes, count = json_of(client.connection.response()), steps_run(redis)
+    refused = {"error": "the command did not run, since the token is no longer valid"}
+    assert outcomes == [{"result": n + 1} for n in range(count)] + [refused] * (STEPS - count)
+
+
 def test_pipeline_of_a_withdrawn_token_ends_with_an_outcome_for_each(serve, redis, tmp_path):
     config = tmp_path / "fyke.conf"
     config.write_text(f"redis = {redis.url}\ntoken = {TOKEN}\n")
@@ -131,13 +151,17 @@ def test_every_request_is_answered_although_redis_is_frozen(start_gateway, redis
     blocked.connection.send(blocked.format("GET", "/blpop/list/0"))
     wait_until(lambda: redis.statistic("blocked_clients"), "the command to block")
     redis.freeze()
-    increment = single.format("GET", "/incr/other")
-    single.connection.send(increment)
-    queued.connection.send(increment * 100)
-    batch.connection.send(batch.format("POST", "/pipeline", to_json([["INCR", "n"]] * STEPS)))
-    atomic.connection.send(atomic.format("POST", "/multi-exec", to_json([["INCR", "other"]])))
-    admin = Admin(gateway)
-    wait_until(lambda: admin.metrics()["fyke_received_bytes_total"] > 14 * STEPS, "the requests")
+    requests = {
+        single: single.format("GET", "/incr/other"),
+        queued: queued.format("GET", "/incr/other") * 100,
+        batch: batch.format("POST", "/pipeline", to_json([["INCR", "n"]] * STEPS)),
+        atomic: atomic.format("POST", "/multi-exec", to_json([["INCR", "other"]])),
+    }
+    admin, received = Admin(gateway), "fyke_received_bytes_total"
+    total = admin.metrics()[received] + sum(map(len, requests.values()))
+    for client, data in requests.items():
+        client.connection.send(data)
+    admin.wait_for(received, total)
 
     gateway.signal(number)
     for client in (single, atomic, blocked):
@@ -163,7 +187,7 @@ def test_stock_sdk_has_no_cause_to_send_a_pipeline_again(start_gateway, redis, c
         "UPSTASH_REDIS_REST_URL": f"http://{gateway.address}",
         "UPSTASH_REDIS_REST_TOKEN": TOKEN,
     }
-    script = redis.call("SCRIPT", "LOAD", STEP).decode()
+    script = load_step(redis)
     command = ["node", ROOT / "tests/e2e/sdk/long_pipeline.js", script, str(STEPS)]
     node = subprocess.Popen(command, env={**os.environ, **variables}, stdout=subprocess.PIPE)
     cleanup.enter_context(node)
@@ -198,10 +222,21 @@ def test_pipeline_whose_client_left_moves_at_each_reload(connect, redis, tls, ho
     assert gateway.complaints == []
 
 
+def test_half_closed_client_is_still_known_as_such_after_a_move(connect, redis):
+    gateway, client = connect(False, "--drain-timeout", "6s")
+    begin_pipeline(client, redis, ["BLPOP", "list", 0])
+    client.connection.socket.shutdown(socket.SHUT_WR)
+    replace_workers(gateway)
+    redis.call("SET", "hurry", 1)
+    *outcomes, last = json_of(client.connection.response())
+    assert outcomes == [{"result": n + 1} for n in range(STEPS)]
+    assert "closed its side" in last["error"]
+
+
 def test_pipelines_whose_clients_left_outlive_a_worker_that_is_removed(start_gateway, redis):
     gateway = start_gateway(redis.url, "--dispatch", "round-robin", workers=2)
     clients = [GatewayClient(gateway) for _ in range(2)]
-    step = ["EVALSHA", redis.call("SCRIPT", "LOAD", STEP).decode(), 0]
+    step = ["EVALSHA", load_step(redis), 0]
     for name, client in zip("ab", clients):
         commands = [["SET", name, 1]] + [step] * STEPS
         client.connection.send(client.format("POST", "/pipeline", to_json(commands)))
@@ -236,7 +271,7 @@ def test_lost_redis_that_cuts_a_pipeline_whose_client_left_is_logged(connect, re
 def test_slow_commands_go_in_rounds_that_fit_the_timeout(connect, redis):
     """256 of them take longer than --redis-timeout."""
     _, client = connect(False, "--redis-timeout", "1200ms")
-    step = ["EVALSHA", redis.call("SCRIPT", "LOAD", STEP).decode(), 0]
+    step = ["EVALSHA", load_step(redis), 0]
     outcomes = json_of(client.post("/pipeline", [step] * 290))
     assert outcomes == [{"result": n + 1} for n in range(290)]
 

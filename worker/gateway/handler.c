@@ -148,6 +148,9 @@ static int restore(const struct gateway *gateway, fk_ref client, fk_bytes saved)
 
 static int on_restore(fk_ctx *ctx, fk_bytes saved)
 {
+    struct lane *lane = fk_state(ctx);
+
+    lane->hung_up = fk_peer_has_hung_up(ctx);
     return saved.len ? restore(fk_config(ctx), fk_ref_of(ctx), saved) : 0;
 }
 

@@ -57,6 +57,9 @@ typedef struct {
 
 extern const fk_type fk_hangup_type;
 
+/* Whether that has happened. After a move, the event may have been fired in the old worker. */
+bool fk_peer_has_hung_up(const fk_ctx *ctx);
+
 typedef enum {
     FK_PEER_SENDING, /* as far as is known; also of a channel that has no socket */
     FK_PEER_HUNG_UP, /* it has ended its output, and may be waiting for more input */

@@ -9,8 +9,10 @@
 #include <fyke/worker.h>
 
 #include <errno.h>
+#include <sys/param.h>
 
 #define MOVE_POLL FK_MS(10)
+#define LONG_PIPELINE FK_SECONDS(1)
 
 /* Room for what other handlers save after the job, so that a large state does not double. */
 enum { STATE_MARGIN = 16 * 1024 };
@@ -151,13 +153,13 @@ static bool send_commands(struct job *job)
 
 static bool skip_next(struct job *job)
 {
-    struct refusal why;
+    static const struct refusal
+        stopping = { 503, "the command was not sent, since the server is stopping" },
+        halted = { 503, "the command was not sent, since an earlier one got no answer" };
 
     if (must_wait_its_turn(job))
         return false;
-    refuse(&why, 503, "the command was not sent, since %s",
-           job->grant->backend->closed ? "the server is stopping" : "an earlier one got no answer");
-    fail_next(job, &why);
+    fail_next(job, job->grant->backend->closed ? &stopping : &halted);
     return true;
 }
 
@@ -208,6 +210,14 @@ static bool is_between_rounds(const struct job *job)
            !job->wait && !job->halted;
 }
 
+/* A short pipeline had better finish here, under the settings that it began with. */
+static bool is_ready_to_move(const struct job *job)
+{
+    fk_time age = fk_loop_now(job->grant->backend->loop) - job->began;
+
+    return is_between_rounds(job) && age >= MIN(LONG_PIPELINE, job->grant->links->grace / 2);
+}
+
 /* `command` takes the place of the next entry. */
 static void put_state(const struct job *job, fk_buf *state, fk_bytes command, fk_time until)
 {
@@ -220,15 +230,15 @@ static void put_state(const struct job *job, fk_buf *state, fk_bytes command, fk
     fk_buf_put(state, rest);
 }
 
-/* Only a pipeline or a job that blocks is worth moving: any other ends soon. */
+/* Only a long pipeline or a job that blocks is worth moving: any other ends soon. */
 static int save(void *arg, fk_buf *state)
 {
     struct job *job = arg;
     fk_bytes command = next_entry(job);
     fk_time until = job->until;
-    int err = job->wait                ? wait_suspend(job->wait, &command, &until)
-              : is_between_rounds(job) ? 0
-                                       : -EAGAIN;
+    int err = job->wait               ? wait_suspend(job->wait, &command, &until)
+              : is_ready_to_move(job) ? 0
+                                      : -EAGAIN;
 
     fk_set_deadline(fk_ref_get(job->answer.client), err ? MOVE_POLL : 0);
     if (err)
@@ -250,7 +260,7 @@ static bool hand_over(const struct job *job)
 {
     fk_buf state = { 0 };
 
-    if (!is_between_rounds(job) || !fk_worker_is_retiring() || lane_of(job->answer.client))
+    if (!fk_worker_is_retiring() || !is_ready_to_move(job) || lane_of(job->answer.client))
         return false;
     put_state(job, &state, next_entry(job), job->until);
     bool went = !state.failed && fk_worker_hand_over(fk_buf_bytes(&state)) == 0;
@@ -282,7 +292,7 @@ static void on_wake(void *arg)
     }
     if (ctx && fk_is_moving(ctx)) {
         fk_set_deadline(ctx, MOVE_POLL);
-        if (is_between_rounds(job) && !was_saved) /* after a failed move it does one more round */
+        if (is_ready_to_move(job) && !was_saved) /* after a failed move it does one more round */
             return;
     } else if (job->wait) {
         wait_resume(job->wait);
