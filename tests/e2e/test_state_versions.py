@@ -55,6 +55,7 @@ def test_a_raised_version_drains(start, config, how):
     wait_for_drain(idle)
     assert finish_request(busy) == old
     assert server.log.count("does not read version 1 of the state of handler 'session'") == 1
+    assert "work cannot be handed over" in server.log
     assert not server.complaints
 
 
@@ -90,6 +91,7 @@ def test_a_handler_that_was_added_later_keeps_only_its_own_connections(start, co
     assert finish_request(busy) == old
     wait_for_exit(old)
     assert owner(plain) != old
+    assert "work can be handed over" in server.log
 
 
 @pytest.mark.parametrize("policy", ["least-loaded", "source-hash"])

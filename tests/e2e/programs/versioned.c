@@ -5,6 +5,7 @@
 #include <fyke/http.h>
 #include <fyke/migration.h>
 #include <fyke/server.h>
+#include <fyke/worker.h>
 
 #include <errno.h>
 #include <signal.h>
@@ -64,6 +65,12 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
                  .id = request->id, .headers = &worker, .header_count = 1, .body = request->body });
 }
 
+static void on_drain(fk_ctx *ctx)
+{
+    (void)ctx;
+    fk_log(FK_LOG_INFO, "work %s be handed over", fk_worker_is_retiring() ? "can" : "cannot");
+}
+
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
     const struct session *session = fk_state(ctx);
@@ -89,6 +96,7 @@ static fk_handler handler = { .name = "session",
                               .state_size = sizeof(struct session),
                               .on_added = on_added,
                               .on_read = on_read,
+                              .on_drain = on_drain,
                               .on_save = on_save,
                               .on_restore = on_restore };
 

@@ -90,7 +90,9 @@ static void a_malformed_message_is_skipped(void **state)
     assert_int_equal(handoff.fd, -EPROTO);
 
     assert_int_equal(send(master, "sixteen bytes...", 16, 0), 16);
-    assert_int_equal(fk__control_send(master, (fk__control){ FK__CONTROL_DRAIN, FK_NEVER, 0 }), 0);
+    assert_int_equal(
+        fk__control_send(master, (fk__control){ .type = FK__CONTROL_DRAIN, .timeout = FK_NEVER }),
+        0);
     assert_int_equal(fk__control_receive(worker, &message), -EPROTO);
     assert_int_equal(fk__control_receive(worker, &message), 0);
     assert_int_equal(message.type, FK__CONTROL_DRAIN);
