@@ -78,16 +78,33 @@ void redis_data_note_stop(const struct folder *folder, int note)
         fk_log(FK_LOG_WARN, "cannot write in %s: %s", folder->path, strerror(errno));
 }
 
+/* SAVE replaces the dump by a rename, so a second name keeps it, and takes no space until then. */
+static int keep_unloaded_dump(const struct folder *folder, const char *aof)
+{
+    struct stat status = { 0 };
+    char kept[64];
+
+    fstatat(folder->fd, DUMP, &status, 0);
+    snprintf(kept, sizeof kept, "unloaded-%jd.%09ld.rdb.old", (intmax_t)status.st_mtime,
+             status.st_mtim.tv_nsec);
+    if (linkat(folder->fd, DUMP, folder->fd, kept, 0) < 0 && errno != EEXIST &&
+        renameat(folder->fd, DUMP, folder->fd, kept) < 0) {
+        int err = -errno;
+        fk_log(FK_LOG_ERROR, "cannot write in %s: %s", folder->path, strerror(-err));
+        return err;
+    }
+    fk_log(FK_LOG_WARN, "%s/" DUMP " is not loaded, since the data is in %s; it is kept as %s",
+           folder->path, aof, kept);
+    return 0;
+}
+
 /* A dump beside an AOF may be Redis's own, from SAVE. After a crash there is no note to tell. */
 static int check_unloaded_dump(const struct folder *folder, int note, const char *aof)
 {
     struct fingerprint left = { "" };
 
-    if (pread(note, left.text, sizeof left.text - 1, 0) <= 0) {
-        fk_log(FK_LOG_WARN, "%s/" DUMP " is not loaded, since the data is in %s", folder->path,
-               aof);
-        return 0;
-    }
+    if (pread(note, left.text, sizeof left.text - 1, 0) <= 0)
+        return keep_unloaded_dump(folder, aof);
     if (strcmp(left.text, take_fingerprint(folder).text) == 0)
         return 0;
     fk_log(FK_LOG_ERROR,

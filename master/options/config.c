@@ -196,19 +196,6 @@ static int read_lines(fk__config *config, fk__options *options, const char *path
     return err;
 }
 
-/* A failed export or a write in progress leaves an empty file, which must not choose a secret. */
-static int check_empty_file(fk__options *options, const char *path)
-{
-    for (size_t i = 0; i < options->count; i++) {
-        const fk__option_entry *entry = &options->entries[i];
-        if (entry->row.secret && entry->row.refuse_empty && !entry->given && !entry[1].given)
-            return fk__options_refuse(
-                options, "%s: the file is empty; set %s, or write a comment to accept the defaults",
-                path, entry->row.name);
-    }
-    return 0;
-}
-
 int fk__config_read(fk__config *config, fk__options *options, const char *path, const char *text)
 {
     fk__config_file *file = &config->file;
@@ -221,8 +208,6 @@ int fk__config_read(fk__config *config, fk__options *options, const char *path, 
         return fk__options_refuse(options, "%s:%d: %s", path, file->problem_line, file->problem);
     if (file->problem)
         return fk__options_refuse(options, "%s: %s", path, file->problem);
-    if (!err && !*file->text)
-        return check_empty_file(options, path);
     return err || file->count == 0 ? err : read_lines(config, options, path);
 }
 

@@ -167,8 +167,8 @@ static int append_heading(fk__config_file *file, int number, const char *heading
 static int take_line(void *arg, const char *heading, const char *key, const char *value)
 {
     struct reading *reading = arg;
-    /* inih has skipped the blanks after "=", which make what follows a comment. */
-    if (*value && strchr(";#", *value) && isblank((unsigned char)value[-1]))
+    /* inih takes the comment of "key = # text" for the value. "key = #text" does have one. */
+    if (*value && strchr(";#", *value) && (!value[1] || isblank((unsigned char)value[1])))
         value = "";
     reading->err = reading->in_heading
                        ? append_heading(reading->file, reading->number, heading)

@@ -110,13 +110,10 @@ def test_key_without_a_value_is_refused(refused, tmp_path, key, rest):
     assert f"{key.split()[-1]}: expected" in refused("--config", tmp_path / "fyke.conf")
 
 
-def test_emptied_file_does_not_switch_to_a_private_redis(serve, redis, tmp_path):
-    (config := tmp_path / "fyke.conf").write_text(f"redis = {redis.url}")
-    server = serve("fyke", "--config", config, "--token", TOKEN, "--workers", 1)
-    config.write_text("")
-    assert "the file is empty; set redis" in server.reload()
-    config.write_text("# the defaults")
-    assert server.reload() == "finished"
+@pytest.mark.parametrize("text", ["", "read-only-token = #hash-first-token\n"])
+def test_unusual_file_opens(launch, tmp_path, text):
+    (tmp_path / "fyke.conf").write_text(text)
+    assert launch("fyke", "check", "--config", tmp_path / "fyke.conf").wait() == 0
 
 
 @pytest.mark.parametrize("folder", ["~/data", "${DATA}/fyke", '"/data"'])

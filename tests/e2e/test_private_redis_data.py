@@ -94,14 +94,18 @@ def test_dump_restored_over_earlier_data_is_refused_with_a_command_that_works(
     assert call(start(), "GET", "k") == "backup"
 
 
-def test_own_dump_is_no_obstacle_after_a_crash(start):
+def test_dump_is_no_obstacle_after_a_crash_and_is_not_overwritten(start, data):
     server = start()
     call(server, "SAVE")
     call(server, "SET", "k", "later")
     orphans = children(server.pid)
     server.signal(signal.SIGKILL)
     server.wait()
-    assert call(start(), "GET", "k") == "later"
+    dump = (data / "dump.rdb").read_bytes()
+    server = start()
+    assert call(server, "GET", "k") == "later"
+    call(server, "SAVE")
+    assert [kept.read_bytes() for kept in data.glob("unloaded-*")] == [dump]
     wait_until(lambda: not any(map(is_running, orphans)), "the workers and Redis to end")
 
 

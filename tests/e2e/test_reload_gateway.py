@@ -171,7 +171,7 @@ def test_workers_and_redis_run_as_the_user_with_the_data_of_an_earlier_run(serve
     for pid in redis_of(server), *server.workers:
         assert credentials(pid) == [{nobody.pw_uid}, {nobody.pw_gid}, {nobody.pw_gid}]
 
-    (tmp_path / "fyke.ini").write_text("# no user")
+    (tmp_path / "fyke.ini").write_text("")
     assert server.reload() == "failed: a change of --user takes a restart"
 
 
