@@ -1,6 +1,8 @@
 /* The queue of calls. */
 #include "lib/redis/calls.h"
 
+#include <fyke/resp.h>
+
 #include <assert.h>
 
 void fk__calls_add(fk__calls *calls, fk__call *call)
@@ -14,12 +16,6 @@ void fk__calls_add(fk__calls *calls, fk__call *call)
         calls->unsent = call;
 }
 
-void fk__calls_mark_sent(fk__calls *calls)
-{
-    fk_drop(&calls->unsent->commands);
-    calls->unsent = calls->unsent->next;
-}
-
 static void call_back_first(fk__calls *calls, int err, fk_bytes reply)
 {
     fk__call *call = calls->first;
@@ -28,6 +24,7 @@ static void call_back_first(fk__calls *calls, int err, fk_bytes reply)
 
     if (--call->replies == 0) {
         calls->first = call->next;
+        fk_drop(&call->commands);
         fk_free(call);
     }
     if (done)
@@ -49,9 +46,88 @@ void fk__calls_fail_first(fk__calls *calls, int err)
     size_t replies = calls->first->replies;
 
     if (calls->first == calls->unsent)
-        fk__calls_mark_sent(calls);
+        calls->unsent = calls->unsent->next;
     else
         calls->unwanted += replies;
     while (replies-- > 0 && calls->first)
         call_back_first(calls, err, FK_LIT(""));
+}
+
+static fk_bytes unanswered_commands(const fk__call *call)
+{
+    fk_bytes commands = call->commands;
+
+    for (size_t i = call->replies; i < call->count; i++)
+        fk_resp_next_value(&commands);
+    return commands;
+}
+
+fk_bytes fk__calls_next_command(const fk__calls *calls)
+{
+    fk_bytes commands = unanswered_commands(calls->first);
+
+    return fk_resp_next_value(&commands);
+}
+
+static bool is_transaction(const fk__call *call)
+{
+    fk_bytes commands = call->commands;
+
+    fk_resp_next(&commands);
+    return fk_equal_nocase(fk_resp_next(&commands).text, FK_LIT("multi"));
+}
+
+/* Takes the call's replies. A transaction is rejected whole, or is final. */
+static fk_redis_verdict review_transaction(const fk__call *call, fk_bytes *replies,
+                                           const fk_redis_options *options)
+{
+    fk_bytes commands = unanswered_commands(call);
+    fk_bytes reply = FK_LIT("");
+    bool is_rejected = false;
+
+    for (size_t i = 0; i < call->replies; i++) {
+        reply = fk_resp_next_value(replies);
+        is_rejected |= options->review(options->arg, fk_resp_next_value(&commands), reply) ==
+                       FK_REDIS_REJECTED;
+    }
+    return is_rejected && fk_starts_with(reply, FK_LIT("-EXECABORT")) ? FK_REDIS_REJECTED
+                                                                      : FK_REDIS_FINAL;
+}
+
+size_t fk__calls_review(const fk__calls *calls, fk_bytes replies, const fk_redis_options *options)
+{
+    const size_t all = replies.len;
+    size_t to_give = all;
+
+    for (size_t i = 0; i < calls->unwanted; i++)
+        fk_resp_next_value(&replies);
+    for (const fk__call *call = calls->first; call != calls->unsent; call = call->next) {
+        bool is_whole = is_transaction(call);
+        fk_bytes commands = unanswered_commands(call);
+
+        for (size_t left = is_whole ? 1 : call->replies; left > 0; left--) {
+            size_t offset = all - replies.len;
+            fk_redis_verdict verdict =
+                is_whole ? review_transaction(call, &replies, options)
+                         : options->review(options->arg, fk_resp_next_value(&commands),
+                                           fk_resp_next_value(&replies));
+            if (verdict == FK_REDIS_FINAL)
+                to_give = all;
+            else if (verdict == FK_REDIS_REJECTED && to_give == all)
+                to_give = offset;
+        }
+    }
+    return to_give;
+}
+
+/* A transaction goes again from its MULTI, and the replies that it has had are then skipped. */
+void fk__calls_rewind(fk__calls *calls)
+{
+    fk__call *call = calls->first;
+
+    if (call && !is_transaction(call)) {
+        call->commands = unanswered_commands(call);
+        call->count = call->replies;
+    }
+    calls->unsent = call;
 }

@@ -8,10 +8,11 @@ typedef struct fk__call {
     struct fk__call *next;
     fk_redis_frame_fn *done;
     void *arg;
+    size_t count;   /* of `commands` */
     size_t replies; /* how many more times `done` is to be called */
     fk_time deadline;
     uint64_t attempts; /* how many the link had begun when the call was made */
-    fk_bytes commands; /* kept, until they are sent */
+    fk_bytes commands; /* kept */
 } fk__call;
 
 /*
@@ -28,13 +29,22 @@ typedef struct {
 /* Takes over an unsent call from fk_alloc(). */
 void fk__calls_add(fk__calls *calls, fk__call *call);
 
-/* Lets go of the commands of the first unsent call, and moves on to the next. */
-void fk__calls_mark_sent(fk__calls *calls);
-
 /* Gives a reply to the call that it belongs to, unless that has failed. */
 void fk__calls_answer(fk__calls *calls, int err, fk_bytes reply);
 
 /* Gives the oldest call `err` in place of each reply that it lacks. */
 void fk__calls_fail_first(fk__calls *calls, int err);
+
+/* The command whose reply is the next one. There must be a call that was sent. */
+fk_bytes fk__calls_next_command(const fk__calls *calls);
+
+/*
+ * `replies` are all that the sent calls still lack. Returns how many bytes of them must be given to
+ * the calls: the commands of the rest may be sent again, and the first of those was rejected.
+ */
+size_t fk__calls_review(const fk__calls *calls, fk_bytes replies, const fk_redis_options *options);
+
+/* Makes the commands that lack their replies unsent again. */
+void fk__calls_rewind(fk__calls *calls);
 
 #endif

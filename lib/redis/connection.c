@@ -23,6 +23,7 @@ typedef struct {
     fk__handshake_step step;
     size_t owed;
     fk__cutter cutter;
+    fk_time partial_since; /* when the reply that the cutter is in the middle of began */
     int err; /* why it ends: the first cause stands */
     char problem[FK__PROBLEM_SIZE];
 } connection;
@@ -162,6 +163,19 @@ static void take_next(fk_ctx *ctx, connection *self, fk_bytes *in, size_t *due)
     fk__cutter_release(&self->cutter);
 }
 
+static bool is_within_reply(const connection *self)
+{
+    return self->cutter.gathered.end || self->cutter.discarding;
+}
+
+static void report_progress(fk_ctx *ctx, connection *self, size_t read_size)
+{
+    if (!self->cutter.discarding && fk_buf_len(&self->cutter.gathered) <= read_size)
+        self->partial_since = fk_loop_now(fk_loop_of(ctx));
+    if (self->owner && !self->err && self->step == FK__HANDSHAKE_DONE)
+        self->owner->on_progress(self->owner->arg, self->partial_since);
+}
+
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
     connection *self = fk_state(ctx);
@@ -174,6 +188,8 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
 
     while (in.len > 0 && self->owner && !self->err)
         take_next(ctx, self, &in, &due);
+    if (is_within_reply(self))
+        report_progress(ctx, self, FK_AS(fk_bytes, msg)->len);
 }
 
 static void on_deadline(fk_ctx *ctx)
@@ -276,4 +292,14 @@ fk_ctx *fk__connection_if_writable(fk_ref ref)
     const connection *self = fk_state(ctx);
     bool usable = self->step == FK__HANDSHAKE_DONE && fk_is_open(ctx) && fk_is_writable(ctx);
     return usable ? ctx : NULL;
+}
+
+size_t fk__connection_check_output(fk_ref ref, size_t before)
+{
+    fk_ctx *ctx = fk_ref_get(ref);
+    size_t queued = ctx ? fk_queued_output(ctx) : 0;
+
+    if (ctx && queued < before)
+        expect_input(ctx, fk_state(ctx));
+    return queued;
 }

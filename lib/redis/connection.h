@@ -16,6 +16,7 @@ typedef struct {
     void (*on_loading)(void *arg, const char *problem); /* the handshake must wait for Redis */
     void (*on_writable)(void *arg); /* the handshake has passed, or there is room again */
     void (*on_reply)(void *arg, int err, fk_bytes reply); /* one for each command; 0 or -ENOMEM */
+    void (*on_progress)(void *arg, fk_time since); /* more of a reply has come, but not its end */
 
     void (*on_message)(void *arg, fk_bytes message); /* NULL unless it subscribes */
 
@@ -31,6 +32,12 @@ void fk__connection_abandon(fk_ref ref);
 
 /* The connection if it can take commands now, or else NULL. */
 fk_ctx *fk__connection_if_writable(fk_ref ref);
+
+/*
+ * How many bytes wait to be sent. If they are fewer than `before`, the server is taking them, and
+ * its silence so far is not held against it.
+ */
+size_t fk__connection_check_output(fk_ref ref, size_t before);
 
 /* Writes `count` commands, each of which is then owed a reply. */
 void fk__connection_write(fk_ctx *ctx, fk_bytes commands, size_t count);

@@ -5,10 +5,12 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 /* From the start of one attempt to the start of the next. */
 #define MIN_BACKOFF FK_MS(50)
 #define MAX_BACKOFF FK_SECONDS(2)
+#define MAX_PAUSE FK_MS(400)
 
 static void retry_after(fk__link *link, fk_time backoff)
 {
@@ -33,6 +35,24 @@ static void back_off(fk__link *link)
     link->backoff = link->backoff < MAX_BACKOFF / 2 ? link->backoff * 2 : MAX_BACKOFF;
 }
 
+fk_time fk__link_pause(const fk__link *link)
+{
+    bool has_lasted = fk_loop_now(link->loop) - link->attempted > MAX_BACKOFF;
+
+    return has_lasted ? MIN_BACKOFF : MIN(MAX(2 * link->pause, MIN_BACKOFF), MAX_PAUSE);
+}
+
+void fk__link_reconnect(fk__link *link)
+{
+    fk__connection_abandon(link->connection);
+    link->connection = (fk_ref){ 0 };
+    link->up = false;
+    link->pause = fk__link_pause(link);
+    link->hurried = true; /* so that waiting calls do not cut the pause short */
+    retry_after(link, link->pause);
+    link->events->on_lost(link->arg);
+}
+
 static void log_outage(fk__link *link)
 {
     if (!link->outage_logged)
@@ -46,7 +66,7 @@ static void on_end(void *arg, int err, const char *problem)
     fk__link *link = arg;
     bool was_up = link->up;
 
-    link->up = false;
+    link->up = link->is_loading = false;
     snprintf(link->problem, sizeof link->problem, "%s", problem);
     if (err == -ESHUTDOWN) {
         retry_after(link, FK_NEVER); /* only a call may keep the loop from ending */
@@ -65,6 +85,7 @@ static void on_loading(void *arg, const char *problem)
     fk__link *link = arg;
 
     snprintf(link->problem, sizeof link->problem, "%s", problem);
+    link->is_loading = true;
     log_outage(link);
 }
 
@@ -79,6 +100,7 @@ static void on_writable(void *arg)
     if (link->outage_logged)
         fk_log(FK_LOG_INFO, "Redis at %s is available again", link->owner.url.address);
     link->outage_logged = false;
+    link->is_loading = false;
     link->up = true;
     link->events->on_up(link->arg);
 }
@@ -87,6 +109,12 @@ static void on_reply(void *arg, int err, fk_bytes reply)
 {
     const fk__link *link = arg;
     link->events->on_reply(link->arg, err, reply);
+}
+
+static void on_progress(void *arg, fk_time since)
+{
+    const fk__link *link = arg;
+    link->events->on_progress(link->arg, since);
 }
 
 static void on_message(void *arg, fk_bytes message)
@@ -127,11 +155,14 @@ int fk__link_open(fk__link *link, fk_loop *loop, const fk_redis_options *options
         err = choose_tls(link, options->tls);
     if (err)
         return err;
+    if (options->skips_select)
+        link->owner.url.database = 0;
     link->owner.timeout = options->timeout;
     link->owner.arg = link;
     link->owner.on_loading = on_loading;
     link->owner.on_writable = on_writable;
     link->owner.on_reply = on_reply;
+    link->owner.on_progress = on_progress;
     link->owner.on_message = events->on_message ? on_message : NULL;
     link->owner.on_end = on_end;
 

@@ -25,6 +25,13 @@ extern "C" {
 typedef struct fk_redis fk_redis;
 struct redisReply;
 
+/* Whether a command that Redis has answered may be sent again. */
+typedef enum {
+    FK_REDIS_FINAL,    /* no: it may have changed something */
+    FK_REDIS_HARMLESS, /* it may: it only reads */
+    FK_REDIS_REJECTED, /* it should: a replica turned it away before it began */
+} fk_redis_verdict;
+
 typedef struct {
     /* redis[s]://[[user][:password]@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
     const char *url;
@@ -33,7 +40,11 @@ typedef struct {
      * it, the client reads the system's trusted certificates as it opens.
      */
     const fk_tls *tls;
-    fk_time timeout; /* from a call to its last reply; 0 is 5 s */
+    /*
+     * From a call to its last reply; 0 is 5 s. It starts again whenever more of a long command or
+     * reply has crossed the link.
+     */
+    fk_time timeout;
     /* May be NULL. Called when the link has become ready for commands, and when it is lost. */
     void (*on_link)(void *arg, bool up);
     /*
@@ -43,6 +54,28 @@ typedef struct {
      */
     void (*on_message)(void *arg, fk_bytes message);
     void *arg;
+
+    /*
+     * A link on which nothing was sent for so long gets a PING, so that no idle timer closes it; 0
+     * is never. It needs each MULTI ... EXEC to be one call.
+     */
+    fk_time keepalive;
+    /*
+     * May be NULL; needs `keepalive`. A connection that began before this time of the loop is
+     * dropped and made anew, so that many clients can follow a server that has moved.
+     */
+    const fk_time *stale_before;
+    /*
+     * May be NULL. Asked about a command whose reply is READONLY, perhaps twice, and about those
+     * behind it. A rejected command is sent again on a new connection, within its timeout, with all
+     * that are behind it, unless one of those is final. It needs each MULTI ... EXEC to be one call,
+     * and may not close the client. Without it, READONLY only makes the client reconnect.
+     */
+    fk_redis_verdict (*review)(void *arg, fk_bytes command, fk_bytes reply);
+    /* May be NULL. Called again and again while one command or reply fills the link for 100 ms. */
+    void (*on_congestion)(void *arg);
+    /* Leaves out the SELECT, which Redis refuses while a script runs: for SCRIPT KILL. */
+    bool skips_select;
 } fk_redis_options;
 
 /*
@@ -81,6 +114,12 @@ int fk_redis_open(fk_redis **out, fk_loop *loop, const fk_redis_options *options
  * of their callbacks returns -ECANCELED. Any callback may close. Close before freeing the loop.
  */
 void fk_redis_close(fk_redis *redis);
+
+/*
+ * Makes a new connection, with the host's name resolved again, once the commands that were sent are
+ * answered. No call fails for it. It does nothing while the link is down.
+ */
+void fk_redis_reconnect(fk_redis *redis);
 
 /* Why the link last failed, without the password; lent until the caller returns to the loop. */
 const char *fk_redis_problem(const fk_redis *redis);
