@@ -77,21 +77,24 @@ static bool is_transaction(const fk__call *call)
     return fk_equal_nocase(fk_resp_next(&commands).text, FK_LIT("multi"));
 }
 
-/* Takes the call's replies. A transaction is rejected whole, or is final. */
+/* Takes the call's replies. A transaction goes again whole or not at all. */
 static fk_redis_verdict review_transaction(const fk__call *call, fk_bytes *replies,
                                            const fk_redis_options *options)
 {
     fk_bytes commands = unanswered_commands(call);
     fk_bytes reply = FK_LIT("");
-    bool is_rejected = false;
+    bool is_rejected = false, is_harmless = true;
 
     for (size_t i = 0; i < call->replies; i++) {
         reply = fk_resp_next_value(replies);
-        is_rejected |= options->review(options->arg, fk_resp_next_value(&commands), reply) ==
-                       FK_REDIS_REJECTED;
+        fk_redis_verdict verdict =
+            options->review(options->arg, fk_resp_next_value(&commands), reply);
+        is_rejected |= verdict == FK_REDIS_REJECTED;
+        is_harmless &= verdict == FK_REDIS_HARMLESS;
     }
-    return is_rejected && fk_starts_with(reply, FK_LIT("-EXECABORT")) ? FK_REDIS_REJECTED
-                                                                      : FK_REDIS_FINAL;
+    if (is_rejected && fk_starts_with(reply, FK_LIT("-EXECABORT")))
+        return FK_REDIS_REJECTED;
+    return is_harmless ? FK_REDIS_HARMLESS : FK_REDIS_FINAL;
 }
 
 size_t fk__calls_review(const fk__calls *calls, fk_bytes replies, const fk_redis_options *options)

@@ -214,10 +214,8 @@ static void keep_alive(void *arg)
     const fk_redis_options *options = &redis->options;
     fk_time left = options->keepalive - (now(redis) - redis->sent_at);
 
-    if (options->stale_before && redis->link.attempted < *options->stale_before) {
-        fk__link_reconnect(&redis->link);
-        return;
-    }
+    if (options->stale_before && redis->link.attempted < *options->stale_before && redis->owed == 0)
+        fk_redis_reconnect(redis);
     fk_timer_start(redis->loop, &redis->keepalive, left > 0 ? left : options->keepalive);
     if (left <= 0)
         ping(redis);

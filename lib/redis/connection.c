@@ -15,6 +15,7 @@
 
 enum {
     SILENT_TIMEOUTS = 3,     /* so many in a row without a byte, and the server is given up */
+    MIN_PROGRESS = 512,      /* in one read; less than a packet, but a trickle earns no more time */
     HIGH_WATER = 256 * 1024, /* above an ordinary turn's commands, which thus go out in one send */
 };
 
@@ -24,7 +25,7 @@ typedef struct {
     size_t owed;
     fk__cutter cutter;
     fk_time partial_since; /* when the reply that the cutter is in the middle of began */
-    int err; /* why it ends: the first cause stands */
+    int err;               /* why it ends: the first cause stands */
     char problem[FK__PROBLEM_SIZE];
 } connection;
 
@@ -172,7 +173,7 @@ static void report_progress(fk_ctx *ctx, connection *self, size_t read_size)
 {
     if (!self->cutter.discarding && fk_buf_len(&self->cutter.gathered) <= read_size)
         self->partial_since = fk_loop_now(fk_loop_of(ctx));
-    if (self->owner && !self->err && self->step == FK__HANDSHAKE_DONE)
+    if (read_size >= MIN_PROGRESS && self->owner && !self->err && self->step == FK__HANDSHAKE_DONE)
         self->owner->on_progress(self->owner->arg, self->partial_since);
 }
 

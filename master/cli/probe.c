@@ -1,27 +1,56 @@
 #include "master/cli/probe.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 struct asking {
     struct backend backend;
     struct probe probe;
     bool done;
+    FILE *nodes; /* unless NULL, gets the URL of each node of a cluster, with its NUL */
 };
 
+static void judge_cluster(struct asking *asking, const struct cluster *cluster)
+{
+    size_t unserved = cluster_count_unserved_slots(cluster);
+    const char *url;
+
+    if (unserved)
+        refuse(&asking->probe.failure, 503, "%zu of its slots have no master", unserved);
+    for (size_t i = 0; (url = cluster_node_url(cluster, i)); i++)
+        fwrite(url, strlen(url) + 1, 1, asking->nodes);
+}
+
+/* The node's own probe went first, so that has been answered. */
 static void on_table(void *arg, int err, fk_bytes reply)
 {
     struct asking *asking = arg;
+    const struct backend *backend = &asking->backend;
+    const struct ailment *ailment = node_ailment(backend->node);
+    struct probe *probe = &asking->probe;
 
     (void)reply;
     asking->done = true;
-    asking->probe = (struct probe){ asking->backend.cluster != NULL, asking->backend.obstacle };
-    if (err)
-        backend_explain(&asking->backend, err, &asking->probe.failure);
+    probe->is_cluster = backend->is_cluster_node || backend->cluster;
+    probe->is_replica = backend->node->role == ROLE_REPLICA && !probe->is_cluster;
+    if (err) {
+        backend_explain(backend, err, &probe->failure);
+    } else if (backend->obstacle.status) {
+        probe->failure = backend->obstacle;
+        ailment = backend->unfit;
+    } else if (ailment) {
+        refuse(&probe->failure, 503, "%s", ailment->text);
+    }
+    probe->is_lasting = ailment && ailment->is_lasting;
+    if (!probe->failure.status && backend->cluster && asking->nodes)
+        judge_cluster(asking, backend->cluster);
 }
 
-struct probe probe_redis(const struct backend_options *redis)
+static struct probe ask(const struct backend_options *redis, FILE *nodes)
 {
     static struct memo no_memo;
     struct backend_options options = *redis;
-    struct asking asking = { 0 };
+    struct asking asking = { .nodes = nodes };
     fk_loop *loop = NULL;
 
     options.memo = &no_memo;
@@ -40,4 +69,34 @@ struct probe probe_redis(const struct backend_options *redis)
         fk_loop_free(loop);
     }
     return asking.probe;
+}
+
+struct probe probe_redis(const struct backend_options *redis)
+{
+    return ask(redis, NULL);
+}
+
+struct probe probe_every_node(const struct backend_options *redis)
+{
+    struct backend_options node = *redis;
+    struct probe probe = { 0 };
+    char *urls = NULL;
+    size_t size = 0;
+    FILE *nodes = open_memstream(&urls, &size);
+
+    if (nodes)
+        probe = ask(redis, nodes);
+    if (!nodes || fclose(nodes) != 0)
+        refuse_for_memory(&probe.failure);
+    for (size_t at = 0; at < size && !probe.failure.status; at += strlen(urls + at) + 1) {
+        fk_redis_endpoint endpoint = { 0 };
+
+        node.url = urls + at;
+        struct refusal failure = probe_redis(&node).failure;
+        fk_redis_url_endpoint(&endpoint, node.url);
+        if (failure.status)
+            refuse(&probe.failure, 503, "its node at %s: %s", endpoint.address, failure.text);
+    }
+    free(urls);
+    return probe;
 }

@@ -62,14 +62,14 @@ typedef struct {
     fk_time keepalive;
     /*
      * May be NULL; needs `keepalive`. A connection that began before this time of the loop is
-     * dropped and made anew, so that many clients can follow a server that has moved.
+     * made anew when it is owed no reply, so that many clients can follow a server that has moved.
      */
     const fk_time *stale_before;
     /*
      * May be NULL. Asked about a command whose reply is READONLY, perhaps twice, and about those
      * behind it. A rejected command is sent again on a new connection, within its timeout, with all
-     * that are behind it, unless one of those is final. It needs each MULTI ... EXEC to be one call,
-     * and may not close the client. Without it, READONLY only makes the client reconnect.
+     * that are behind it, unless one of those is final. It needs each MULTI ... EXEC to be one
+     * call, and may not close the client. Without it, READONLY only makes the client reconnect.
      */
     fk_redis_verdict (*review)(void *arg, fk_bytes command, fk_bytes reply);
     /* May be NULL. Called again and again while one command or reply fills the link for 100 ms. */

@@ -140,17 +140,28 @@ enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url
     return was_unblocked_by_a_change(reply) ? REDIRECT_LATER : redirect;
 }
 
-const char *cluster_master_url(const struct cluster *cluster, size_t index)
+struct node *const *cluster_masters(const struct cluster *cluster, size_t *count)
 {
-    return index < cluster->topology.master_count ? cluster->topology.masters[index]->url : NULL;
+    *count = cluster->topology.master_count;
+    return cluster->topology.masters;
 }
 
-size_t cluster_count_masters(const struct cluster *cluster, bool live)
+const char *cluster_node_url(const struct cluster *cluster, size_t index)
+{
+    const struct node *node;
+
+    TAILQ_FOREACH (node, &cluster->topology.nodes, in_cluster)
+        if (node->is_listed && index-- == 0)
+            return node->url;
+    return NULL;
+}
+
+size_t cluster_count_unserved_slots(const struct cluster *cluster)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < cluster->topology.master_count; i++)
-        count += node_is_live(cluster->topology.masters[i]) == live;
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        count += !cluster->topology.by_slot[slot];
     return count;
 }
 

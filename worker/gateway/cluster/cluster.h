@@ -10,6 +10,7 @@
 #include <fyke/redis.h>
 
 struct cluster;
+struct node;
 
 /* `slots` is the seed's reply to CLUSTER SLOTS. Returns NULL without memory. */
 struct cluster *cluster_new(fk_loop *loop, const fk_redis_options *seed, struct memo *memo,
@@ -40,11 +41,13 @@ int cluster_locate(struct cluster *cluster, struct table *table, fk_bytes comman
                    char url[NODE_URL_SIZE]);
 enum redirect cluster_redirect(struct cluster *cluster, fk_bytes reply, char url[NODE_URL_SIZE]);
 
-/* As backend_master_url(). */
-const char *cluster_master_url(const struct cluster *cluster, size_t index);
+/* The masters, in the order of their first slots. They are lent until the loop runs. */
+struct node *const *cluster_masters(const struct cluster *cluster, size_t *count);
 
-/* How many masters are live, or how many are not. */
-size_t cluster_count_masters(const struct cluster *cluster, bool live);
+/* The URL of each master and replica in turn, from index 0, and then NULL. */
+const char *cluster_node_url(const struct cluster *cluster, size_t index);
+
+size_t cluster_count_unserved_slots(const struct cluster *cluster);
 
 /* Puts into words the errors that a single Redis does not have, and -ENOTCONN. */
 void cluster_explain(const struct cluster *cluster, int err, struct refusal *why);

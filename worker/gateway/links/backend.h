@@ -5,6 +5,7 @@
 #include "worker/gateway/cluster/cluster.h"
 #include "worker/gateway/cluster/node.h"
 #include "worker/gateway/commands/table.h"
+#include "worker/gateway/links/reads.h"
 #include "worker/gateway/protocol/refusal.h"
 
 #include <fyke/redis.h>
@@ -15,7 +16,7 @@ struct backend_options {
     fk_time timeout;
     struct memo *memo;
     fk_option_list allowed; /* administrative commands */
-    bool is_watched;        /* its health is asked for, so it is tried even when it is idle */
+    bool is_watched;
 };
 
 /* Others only read the fields. */
@@ -23,7 +24,7 @@ struct backend {
     struct backend_options options;
     fk_loop *loop;
     struct node_owner owner;
-    fk_redis *redis;         /* NULL once closed, or once a cluster has taken over */
+    struct node *node;       /* at the URL; it has no link once a cluster has taken over */
     struct cluster *cluster; /* NULL for a single Redis */
     bool closed;
 
@@ -31,13 +32,15 @@ struct backend {
     struct table *table;
     bool can_transact;
     bool is_cluster_node;
-    struct refusal obstacle; /* why there is no table, if its status is not 0 */
+    bool limits_output;          /* Redis closes a link on which too much waits for a client */
+    struct refusal obstacle;     /* why there is no table, if its status is not 0 */
+    const struct ailment *unfit; /* the same for anyone to see, kept while it asks again */
+    char run_id[48];
     int answers_due;
     fk_time asked_at;
+    fk_timer ask_again; /* while there is no table */
 
-    /* Of a single Redis. */
-    bool is_linked, is_silent;
-    fk_timer probe;
+    struct reads reads; /* used only if Redis limits output */
 };
 
 /* Starts to connect. Returns 0 or -errno. */
@@ -48,7 +51,8 @@ void backend_close(struct backend *backend);
 
 /*
  * Opens a link of the caller's own to `options.url`, as fk_redis_open() does. The backend supplies
- * the TLS settings, and the timeout if that is 0. Close the link with fk_redis_close().
+ * the TLS settings, and the timeout if that is 0. The link is kept alive while it is idle, and
+ * is made anew after a failover. Close it with fk_redis_close().
  */
 int backend_open_link(const struct backend *backend, fk_redis **out, fk_redis_options options);
 
@@ -64,6 +68,30 @@ const char *backend_master_url(const struct backend *backend, size_t index);
  */
 int backend_send(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                  size_t count);
+
+/*
+ * Whether the commands of one backend_send() may overtake those of an earlier one, which are on
+ * another link. A client's commands must then wait until its earlier ones are answered.
+ */
+static inline bool backend_may_reorder(const struct backend *backend)
+{
+    return backend->limits_output || (backend->node && backend->node->other_links > 0);
+}
+
+/* Whether a command is SCRIPT KILL or FUNCTION KILL, and so is for backend_kill(). */
+bool backend_is_kill(fk_bytes command);
+
+/* As backend_send(), to every master, past any script that is running. It needs no table. */
+int backend_kill(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk_bytes command);
+
+/*
+ * The HTTP status for an error reply: 503 if it is the server that cannot serve, or else 400. A
+ * script can return any error, so its own counts only if the probe has found the same.
+ */
+int backend_judge_error(struct backend *backend, fk_bytes reply, bool may_be_from_script);
+
+/* Whether a failover has turned away a blocking command, which a new link may soon serve. */
+bool backend_is_failing_over(struct backend *backend, fk_bytes reply);
 
 /*
  * For when there is no table: calls `done` once after an attempt to learn it, or with an error.
@@ -88,10 +116,11 @@ enum redirect backend_redirect(struct backend *backend, fk_bytes reply, char url
 /* What was learnt may be out of date: asks again, unless that was done a moment ago. */
 void backend_doubt(struct backend *backend);
 
-/* How many of the shared links work, or how many do not: a cluster has one for each master. */
+/* How many masters can serve, or how many cannot. */
 size_t backend_count_links(const struct backend *backend, bool up);
 
-/* Why it cannot serve requests, in words that anyone may see; or NULL. */
+/* Why it cannot serve, in words that anyone may see, or NULL. A cluster can while any master can.
+ */
 const char *backend_ailment(const struct backend *backend);
 
 /* Puts an error of any of the above into words. */

@@ -26,3 +26,60 @@ bool refusal_is_lasting(fk_bytes error)
     fk_split(&error, ' ', &code);
     return fk_equal(code, FK_LIT("ERR")) || fk_equal(code, FK_LIT("NOPERM"));
 }
+
+const struct ailment ailment_busy = { "BUSY ", "Redis is busy with a script (BUSY)", false };
+const struct ailment ailment_demoted = { "READONLY ", "Redis has become a replica (READONLY)",
+                                         false };
+
+static const struct ailment *const states[] = {
+    &ailment_busy,
+    &ailment_demoted,
+    &(const struct ailment){ "LOADING ", "Redis is loading its data (LOADING)", false },
+    &(const struct ailment){ "MASTERDOWN ", "Redis has lost its primary (MASTERDOWN)", false },
+    &(const struct ailment){ "MISCONF ", "Redis cannot write to its disk (MISCONF)", false },
+    &(const struct ailment){ "NOREPLICAS ", "Redis has too few replicas (NOREPLICAS)", false },
+};
+
+/* The first that matches counts. */
+static const struct ailment connection_failures[] = {
+    { "NOAUTH", "Redis wants a password (NOAUTH)", true },
+    { "WRONGPASS", "Redis refuses the user or the password (WRONGPASS)", true },
+    { "DENIED", "Redis is in protected mode (DENIED)", true },
+    { "AUTH", "Redis refuses the password", true },
+    { "DB index", "Redis has no such database", true },
+    { "SELECT is not allowed", "Redis has no such database", true },
+    { "NOPERM", "the Redis user may not select the database (NOPERM)", true },
+    { "certificate", "TLS with Redis fails over a certificate", true },
+    { "mismatch", "TLS with Redis fails over a certificate", true },
+    { "unknown ca", "TLS with Redis fails over a certificate", true },
+    { "does not speak TLS", "Redis does not speak TLS", true },
+    { "TLS failed", "TLS with Redis fails", false },
+    { "like Redis", "the server is not a Redis", true },
+    { "RESP2", "the server is not a Redis", true },
+    { "max number of clients", "Redis has too many clients", false },
+    { "host name", "Redis's host name is not known", false },
+    { "", "Redis is unreachable", false },
+};
+
+static const struct ailment *find_state(fk_bytes error)
+{
+    for (size_t i = 0; i < sizeof states / sizeof(const struct ailment *); i++)
+        if (fk_starts_with(error, fk_text(states[i]->sign)))
+            return states[i];
+    return NULL;
+}
+
+const struct ailment *ailment_of_reply(fk_bytes reply)
+{
+    return reply.len && reply.ptr[0] == '-' ? find_state(fk_skip(reply, 1)) : NULL;
+}
+
+const struct ailment *ailment_of_problem(const char *problem)
+{
+    const struct ailment *state = find_state(fk_text(problem));
+    const struct ailment *failure = connection_failures;
+
+    while (!strstr(problem, failure->sign))
+        failure++;
+    return state ? state : failure;
+}
