@@ -27,14 +27,15 @@ static int on_configure(fk_master *master, void *arg)
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
     settings.http.log_target = log_target;
-    settings.gateway.redis.is_watched = fk_master_admin_address(master) != NULL;
     settings.http.on_status = meters_count_response;
     gateway_configure_http(&settings.gateway, &settings.http);
 
     int err = gateway_register_metrics(&settings.gateway);
     if (!err)
         err = settings_check(master);
-    return err || !fk_master_is_check(master) ? err : settings_ask_each_redis();
+    if (!err && fk_master_is_trial(master))
+        err = settings_ask_each_redis(fk_master_is_check(master));
+    return err;
 }
 
 static void log_each_redis(const struct provisions *own)

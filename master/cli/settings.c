@@ -11,6 +11,9 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+/* How long a silent Redis can hold up a reload. */
+#define RELOAD_PATIENCE FK_SECONDS(2)
+
 /* Redis closes a link that sends a longer value. */
 enum { LARGEST_VALUE = 512 * 1024 * 1024 };
 
@@ -202,33 +205,38 @@ struct redis_place settings_redis_place(const char *url)
     return place;
 }
 
-static bool report_on_redis(const struct backend_options *redis, const char *section)
+static bool report_on_redis(const struct backend_options *redis, const char *section, bool is_check)
 {
-    struct probe probe = probe_redis(redis);
+    struct probe probe = is_check ? probe_every_node(redis) : probe_redis(redis);
+    bool fails = probe.failure.status && (is_check || probe.is_lasting);
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",
              settings_redis_place(redis->url).text, section ? " for [token " : "",
              section ? section : "", section ? "]" : "");
-    if (probe.failure.status)
+    if (fails)
         fk_log(FK_LOG_ERROR, "%s cannot be used: %s", name, probe.failure.text);
-    else
-        printf("fyke: %s answers\n", name);
-    return !probe.failure.status;
+    else if (is_check)
+        printf("fyke: %s answers%s\n", name,
+               probe.is_replica ? ", but is a replica and takes no writes" : "");
+    return !fails;
 }
 
-int settings_ask_each_redis(void)
+int settings_ask_each_redis(bool is_check)
 {
     const struct gateway *gateway = &settings.gateway;
     struct backend_options redis = gateway->redis;
-    bool all_answer = true;
+    bool all_pass = true;
 
+    if (!is_check)
+        redis.timeout = MIN(redis.timeout, RELOAD_PATIENCE);
     for (size_t i = 0; i <= gateway->more_count; i++) {
+        const char *section = i ? gateway->more_tokens[i - 1].name : NULL;
         redis.url = redis_url(gateway, i);
         if (redis.url)
-            all_answer &= report_on_redis(&redis, i ? gateway->more_tokens[i - 1].name : NULL);
+            all_pass &= report_on_redis(&redis, section, is_check);
     }
-    return all_answer ? 0 : -EHOSTDOWN;
+    return all_pass ? 0 : -EHOSTDOWN;
 }
 
 int settings_check(fk_master *master)

@@ -20,8 +20,12 @@ extern const fk_option settings_table[];
  * why. */
 int settings_check(fk_master *master);
 
-/* Says whether each Redis that the settings name answers. Returns 0 if all do, or -EHOSTDOWN. */
-int settings_ask_each_redis(void);
+/*
+ * Tries each Redis that the settings name. For `fyke check`, every node must be able to serve. For
+ * a reload, only a refusal that waiting will not end counts. Returns 0, or -EHOSTDOWN having logged
+ * why.
+ */
+int settings_ask_each_redis(bool is_check);
 
 struct redis_place {
     char text[sizeof(fk_redis_endpoint) + sizeof "?db=2147483647"];

@@ -362,7 +362,7 @@ bool backend_is_kill(fk_bytes command)
 {
     struct frame frame = frame_open(command);
 
-    return frame.count == 2 &&
+    return frame.count >= 2 &&
            (fk_equal_nocase(frame.name, FK_LIT("script")) ||
             fk_equal_nocase(frame.name, FK_LIT("function"))) &&
            fk_equal_nocase(frame_next(&frame.args), FK_LIT("kill"));

@@ -16,7 +16,6 @@ struct backend_options {
     fk_time timeout;
     struct memo *memo;
     fk_option_list allowed; /* administrative commands */
-    bool is_watched;
 };
 
 /* Others only read the fields. */

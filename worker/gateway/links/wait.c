@@ -10,6 +10,7 @@
 
 #define UNBLOCK_INTERVAL FK_MS(50)
 #define RETRY_PAUSE FK_MS(20)
+#define FAILOVER_PAUSE FK_MS(200)
 #define SUSPENSION FK_SECONDS(1)
 
 enum { MAX_REDIRECTS = 250 };
@@ -124,6 +125,11 @@ static bool follow_redirect(struct wait *wait, fk_bytes reply)
 
     snprintf(url, sizeof url, "%s", wait->link->url);
     enum redirect redirect = backend_redirect(backend, reply, url);
+
+    /* A new primary could not vouch for the writes that a WAIT is about. */
+    if (!blocking_awaits_writes(fk_buf_bytes(&wait->command)) &&
+        backend_is_failing_over(backend, reply))
+        redirect = REDIRECT_LATER;
     if (redirect == REDIRECT_NONE)
         return false;
 
@@ -134,7 +140,8 @@ static bool follow_redirect(struct wait *wait, fk_bytes reply)
     wait->resumed = true;
     wait->asking = redirect == REDIRECT_ASK;
     if (redirect == REDIRECT_LATER)
-        fk_timer_start(backend->loop, &wait->timer, RETRY_PAUSE);
+        fk_timer_start(backend->loop, &wait->timer,
+                       backend->cluster ? RETRY_PAUSE : FAILOVER_PAUSE);
     else
         attempt_at(wait, url);
     return true;
