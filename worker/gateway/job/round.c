@@ -15,6 +15,16 @@ enum { ROUND_BYTES = 1024 * 1024, MAX_WIDTHS = 8 };
 
 #define SHORTEST_ROUND_AIM FK_MS(50)
 
+void round_judge_reply(struct job *job, fk_bytes reply)
+{
+    if (reply.ptr[0] != '-')
+        return;
+
+    int status = backend_judge_error(job->grant->backend, reply, job->runs_code);
+    if (job->answer.status == 400 && !job->answer.refused)
+        job->answer.status = status;
+}
+
 static void add_reply(struct job *job, fk_bytes reply)
 {
     char room[SCRIPT_REPLY_LEN];
@@ -39,6 +49,7 @@ static void on_reply(void *arg, int err, fk_bytes reply)
         answer_add_error(&job->answer, &why);
     } else {
         add_reply(job, reply);
+        round_judge_reply(job, reply);
     }
     job_count_reply(job);
 }
@@ -52,6 +63,7 @@ static bool has_each_reply(const struct job *job, fk_resp_item exec_reply)
 static void on_transaction_reply(void *arg, int err, fk_bytes reply)
 {
     struct job *job = arg;
+    fk_bytes whole = reply;
     fk_resp_item item = fk_resp_next(&reply);
     struct refusal why;
 
@@ -60,7 +72,7 @@ static void on_transaction_reply(void *arg, int err, fk_bytes reply)
         answer_refuse(&job->answer, &why);
     } else if (item.kind == FK_RESP_ERROR) {
         bool opened = job->in_flight < job->round_size;
-        refuse(&why, 400, "%s: %.*s",
+        refuse(&why, opened ? backend_judge_error(job->grant->backend, whole, false) : 400, "%s: %.*s",
                opened ? "EXECABORT the transaction was discarded"
                       : "ERR the commands were sent, but Redis refused MULTI",
                (int)item.text.len, item.text.ptr);
@@ -131,9 +143,29 @@ void round_send(struct job *job, size_t size, size_t count)
     send_with(job, on_reply, size, count);
 }
 
+void round_send_kill(struct job *job)
+{
+    fk_bytes entries = fk_buf_bytes(&job->order.entries);
+    fk_bytes command = fk_resp_next_value(&entries);
+    int err = backend_kill(job->grant->backend, on_reply, job, command);
+
+    if (!err)
+        fk_buf_consume(&job->order.entries, command.len);
+    note_sending(job, err, 1);
+}
+
+/* Redis gives no table while a script runs, so what ends the script cannot wait for one. */
 void round_await_table(struct job *job)
 {
-    note_sending(job, backend_await_table(job->grant->backend, on_table, job), 1);
+    fk_bytes entries = fk_buf_bytes(&job->order.entries);
+
+    if (job->grant->read_only || entries.ptr[0] != '*' || !backend_is_kill(entries)) {
+        note_sending(job, backend_await_table(job->grant->backend, on_table, job), 1);
+        return;
+    }
+    if (job->order.path_words)
+        order_settle(&job->order, 2);
+    round_send_kill(job);
 }
 
 enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why)
@@ -147,6 +179,9 @@ enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct
         return CACHE;
     if (command->script != SCRIPT_NONE)
         scripts_translate(job->grant->scripts, command->script, frame.args);
+    if (frame.name.len >= strlen("script") && backend_is_kill(entry))
+        return KILL;
+    job->runs_code |= command->runs_code;
     job->loads_script |= command->script == SCRIPT_LOAD;
     return command->kind == COMMAND_BLOCKING && blocking_is_asked_for(entry) ? OWN_LINK
                                                                              : SHARED_LINK;
