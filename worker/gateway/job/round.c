@@ -72,7 +72,8 @@ static void on_transaction_reply(void *arg, int err, fk_bytes reply)
         answer_refuse(&job->answer, &why);
     } else if (item.kind == FK_RESP_ERROR) {
         bool opened = job->in_flight < job->round_size;
-        refuse(&why, opened ? backend_judge_error(job->grant->backend, whole, false) : 400, "%s: %.*s",
+        refuse(&why, opened ? backend_judge_error(job->grant->backend, whole, false) : 400,
+               "%s: %.*s",
                opened ? "EXECABORT the transaction was discarded"
                       : "ERR the commands were sent, but Redis refused MULTI",
                (int)item.text.len, item.text.ptr);
