@@ -375,8 +375,10 @@ int node_connect(struct node *node)
 void node_hang_up(struct node *node)
 {
     fk_timer_cancel(node->owner->loop, &node->probe);
-    while (!LIST_EMPTY(&node->links))
-        close_link(LIST_FIRST(&node->links));
+    for (struct node_link *link = LIST_FIRST(&node->links), *next; link; link = next) {
+        next = LIST_NEXT(link, in_node);
+        close_link(link);
+    }
     node->is_down = node->is_silent = false;
     node->ailment = NULL;
     node->role = ROLE_UNKNOWN;

@@ -70,6 +70,7 @@ static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
         job_halt(job, why);
     } else {
         answer_next(job, reply);
+        round_judge_reply(job, reply);
     }
     free_wait(job);
     job_wake(job);
@@ -144,6 +145,8 @@ static bool send_commands(struct job *job)
         answer_from_cache(job, cached);
     else if (goes_on && route == OWN_LINK)
         start_wait(job);
+    else if (goes_on && route == KILL)
+        round_send_kill(job);
     else if (goes_on)
         fail_next(job, &why);
     if (route == CACHE)
@@ -176,6 +179,8 @@ static bool take_step(struct job *job)
 {
     if (job->halted)
         return skip_next(job);
+    if (backend_may_reorder(job->grant->backend) && must_wait_its_turn(job))
+        return false;
     if (!job->grant->backend->table)
         round_await_table(job);
     else if (job->order.path_words)
