@@ -22,13 +22,6 @@ struct settings settings;
 static fk_tls_identity redis_identity;
 static fk_tls_options redis_tls = { .identities = &redis_identity };
 
-static const char *check_prefix(const char *prefix)
-{
-    const char *star = strchr(prefix, '*');
-
-    return star && star[1] ? "the start of a key, with * at its end or nowhere" : NULL;
-}
-
 const fk_option settings_table[] = {
     { .name = "redis",
       .value = "URL",
@@ -104,8 +97,7 @@ const fk_option settings_table[] = {
     { .name = "cache",
       .value = "PREFIX",
       .help = "Answers GET and MGET of keys that start so from shared memory; * is every key.",
-      .list = &settings.gateway.cache.prefixes,
-      .check = check_prefix },
+      .list = &settings.gateway.cache.prefixes },
     { .name = NULL },
 };
 
