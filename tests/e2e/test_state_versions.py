@@ -129,6 +129,7 @@ def test_a_worker_that_is_still_moving_drains_at_the_next_upgrade(start, config)
     assert server.reload() == "finished"
     connection.send(REQUEST + REQUEST[:-1])
     assert worker_of(connection.response()) == old
+    server.wait_for_log("be handed over|does not fit")  # on_drain, or a failed move
     assert finish_request(connection) == old
     assert "does not fit" not in server.log
 
