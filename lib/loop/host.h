@@ -44,6 +44,9 @@ typedef struct fk__guest {
 /* Where the loop keeps it; NULL at first. */
 fk__guest **fk__loop_guest(fk_loop *loop);
 
+/* Bytes from malloc() that fk_loop_spare_memory() counts as if they were the pool's. */
+size_t *fk__loop_heap_charge(fk_loop *loop);
+
 /* The copies of options that the loop's channels share. */
 typedef LIST_HEAD(fk__configs, fk__config) fk__configs;
 fk__configs *fk__loop_configs(fk_loop *loop);

@@ -146,7 +146,16 @@ fk__configs *fk__loop_configs(fk_loop *loop)
     return &loop->configs;
 }
 
+size_t *fk__loop_heap_charge(fk_loop *loop)
+{
+    return &loop->heap_charge;
+}
+
 size_t fk_loop_spare_memory(const fk_loop *loop)
 {
-    return loop->pool ? fk__pool_spare(loop->pool) : SIZE_MAX;
+    if (!loop->pool)
+        return SIZE_MAX;
+
+    size_t spare = fk__pool_spare(loop->pool);
+    return spare > loop->heap_charge ? spare - loop->heap_charge : 0;
 }

@@ -48,6 +48,7 @@ struct fk_loop {
     uint64_t timers_started;
 
     fk__pool *pool;
+    size_t heap_charge;
     fk_timer trim;
     fk__guest *guest;
     fk__configs configs;

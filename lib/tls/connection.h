@@ -14,14 +14,15 @@ enum { TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };
  */
 struct tls_connection {
     fk_tls *tls;
-    SSL *ssl;
+    SSL *ssl; /* NULL until a server has admitted the hello, and after a failed handshake */
     fk__wire wire;
     fk_buf batch; /* small writes, which are to share a record */
     fk__backlog backlog;
     fk_task end_of_turn;
     const char *problem;
+    uint16_t charged_kib; /* see admission.h */
+    uint8_t waits;        /* for room to start the handshake */
 
-    bool heard : 1; /* from the peer */
     bool established : 1;
     bool ready : 1; /* to encrypt: not while a ticket or a change of keys has only partly come */
     bool input_ended : 1;     /* by close_notify */

@@ -1,19 +1,16 @@
 /* TLS as a handler: the life of a connection. */
-#include "lib/tls/client.h"
+#include "lib/tls/admission.h"
 #include "lib/tls/inbound.h"
 #include "lib/tls/outbound.h"
 
 #include <errno.h>
-#include <openssl/err.h>
 
 #define NAME "tls"
 
 /* OpenSSL frees its buffers itself after data, but not after a ticket or a change of keys. */
 static void release_buffers(const struct tls_connection *conn)
 {
-    bool between_records = strcmp(SSL_rstate_string(conn->ssl), "RH") == 0;
-
-    if (conn->ready && between_records)
+    if (conn->ready && tls_is_between_records(conn->ssl))
         SSL_free_buffers(conn->ssl);
 }
 
@@ -38,8 +35,31 @@ static void on_flush(fk_ctx *ctx)
 
 static void on_close(fk_ctx *ctx)
 {
-    ((struct tls_connection *)fk_state(ctx))->closing = true;
+    struct tls_connection *conn = fk_state(ctx);
+
+    conn->closing = true;
     fk__tls_proceed(ctx);
+    if (!conn->ready && fk_is_open(ctx)) /* writes are dropped, so a producer has to stop */
+        fk_set_full(ctx, true);
+}
+
+static size_t held_input(fk_ctx *ctx)
+{
+    return (size_t)((const struct tls_connection *)fk_state(ctx))->charged_kib * 1024;
+}
+
+/* On an open channel, -ENOMEM means that no more input will come, and that its memory is wanted. */
+static void on_error(fk_ctx *ctx, int err)
+{
+    struct tls_connection *conn = fk_state(ctx);
+
+    if (err != -ENOMEM || !fk_is_open(ctx)) {
+        fk_fire_error(ctx, err);
+        return;
+    }
+    conn->problem = "memory is short";
+    fk__tls_drop_charge(ctx, conn); /* the memory goes at the end of this turn */
+    fk_fail(ctx, err);
 }
 
 static size_t held_output(fk_ctx *ctx)
@@ -55,6 +75,10 @@ static void on_deadline(fk_ctx *ctx)
 
     if (!fk_is_open(ctx))
         return;
+    if (conn->waits > 0) {
+        fk_resume(ctx);
+        return;
+    }
     conn->problem = "the handshake took too long";
     fk_fail(ctx, -ETIMEDOUT);
 }
@@ -86,22 +110,12 @@ static int open_connection(fk_ctx *ctx, const fk_tls *tls, const fk_tls_peer *pe
     if (!tls || tls->is_server != !peer)
         return -EINVAL;
 
-    SSL *ssl = SSL_new(tls->openssl);
-    BIO *bio = ssl ? fk__wire_bio_new(tls->wire, &conn->wire) : NULL;
-    if (bio)
-        SSL_set_bio(ssl, bio, bio);
-    int err = bio && SSL_set_app_data(ssl, fk_loop_of(ctx)) ? 0 : -ENOMEM;
-    if (!err && peer)
-        err = fk__tls_expect(ssl, peer);
+    conn->tls = fk__tls_hold(tls);
+    int err = peer ? fk__tls_open(ctx, conn, peer) : 0;
     if (err) {
-        SSL_free(ssl);
-        ERR_clear_error();
+        fk_tls_free(conn->tls);
         return err;
     }
-
-    (peer ? SSL_set_connect_state : SSL_set_accept_state)(ssl);
-    conn->tls = fk__tls_hold(tls);
-    conn->ssl = ssl;
     conn->end_of_turn = (fk_task){ .run = end_batch, .arg = ctx };
     conn->told_unwritable = !fk_is_writable(ctx);
     if (fk_is_active(ctx))
@@ -130,6 +144,7 @@ static void on_removed(fk_ctx *ctx)
     fk__tls_end_batch(ctx);
     fk_buf_clear(&conn->batch);
     fk__backlog_clear(&conn->backlog);
+    fk__tls_drop_charge(ctx, conn);
     SSL_free(conn->ssl);
     fk_tls_free(conn->tls);
 }
@@ -147,7 +162,8 @@ static void copy_host(fk_copier *copier, void *config)
         .on_removed = on_removed, .on_active = on_active, .on_decode = fk__tls_decode,             \
         .on_read_complete = on_read_complete, .on_input_end = fk__tls_end_input,                   \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
-        .on_close = on_close, .held_output = held_output, .on_deadline = on_deadline,              \
+        .on_close = on_close, .held_output = held_output, .held_input = held_input,                \
+        .on_error = on_error, .on_deadline = on_deadline,                                          \
     }
 
 fk_stage fk_tls_server(const fk_tls *tls)

@@ -1,6 +1,8 @@
 /* From the peer's bytes to the handshake, to reads, and to the ways in which input ends. */
 #include "lib/tls/inbound.h"
 
+#include "lib/tls/admission.h"
+#include "lib/tls/client.h"
 #include "lib/tls/outbound.h"
 
 #include <fyke/log.h>
@@ -8,7 +10,13 @@
 #include <errno.h>
 #include <openssl/err.h>
 
-enum { METHOD_PREFIX_SIZE = 4 };
+#define WAIT_FOR_ROOM FK_MS(50)
+
+enum {
+    METHOD_PREFIX_SIZE = 4,
+    MAX_WAITS = 100,
+    MAX_WAITING_INPUT = 8 * 1024, /* a paused channel's input cannot be taken back */
+};
 
 const fk_type fk_tls_session_type = { .name = "TLS session", .size = sizeof(fk_tls_session) };
 
@@ -28,6 +36,26 @@ fk_tls_session fk__tls_describe(const SSL *ssl)
     };
 }
 
+int fk__tls_open(fk_ctx *ctx, struct tls_connection *conn, const fk_tls_peer *peer)
+{
+    SSL *ssl = SSL_new(conn->tls->openssl);
+    BIO *bio = ssl ? fk__wire_bio_new(conn->tls->wire, &conn->wire) : NULL;
+    if (bio)
+        SSL_set_bio(ssl, bio, bio);
+    int err = bio && SSL_set_app_data(ssl, fk_loop_of(ctx)) ? 0 : -ENOMEM;
+    if (!err && peer)
+        err = fk__tls_expect(ssl, peer);
+    if (err) {
+        SSL_free(ssl);
+        ERR_clear_error();
+        return err;
+    }
+
+    (peer ? SSL_set_connect_state : SSL_set_accept_state)(ssl);
+    conn->ssl = ssl;
+    return 0;
+}
+
 /* A close, and not an abort, so that the alert or the refusal arrives. */
 static void fail(fk_ctx *ctx, int err, const char *problem)
 {
@@ -39,6 +67,11 @@ static void fail(fk_ctx *ctx, int err, const char *problem)
     fk__backlog_clear(&conn->backlog);
     conn->failed = true;
     conn->ready = false;
+    fk__tls_drop_charge(ctx, conn);
+    if (!conn->established) { /* the channel may linger */
+        SSL_free(conn->ssl);
+        conn->ssl = NULL;
+    }
     fk__tls_transmit(ctx);
     fk_close(ctx);
     fk_fire_error(ctx, err);
@@ -105,6 +138,7 @@ void fk__tls_shake_hands(fk_ctx *ctx, struct tls_connection *conn)
 
     fk_tls_session session = fk__tls_describe(conn->ssl);
     conn->established = true;
+    fk__tls_update_charge(ctx, conn);
     fk_fire_event(ctx, FK_MSG(fk_tls_session, &session)); /* an abort here sends no write */
     set_ready(ctx, conn, true);
 }
@@ -119,6 +153,8 @@ static void read_record(fk_ctx *ctx, struct tls_connection *conn)
     forget_old_errors();
     int result = SSL_read(conn->ssl, room ? room : spare, TLS_RECORD_SIZE);
     conclude(ctx, conn, result);
+    if (result <= 0 || conn->charged_kib)
+        fk__tls_update_charge(ctx, conn);
     if (!conn->failed && conn->ready == SSL_in_init(conn->ssl))
         set_ready(ctx, conn, !conn->ready);
     if (result > 0 && !conn->closing) {
@@ -148,24 +184,69 @@ static void refuse_plain_http(fk_ctx *ctx)
     fail(ctx, -ECONNABORTED, "the client sent plain HTTP");
 }
 
+static void refuse_large_hello(fk_ctx *ctx)
+{
+    static const char alert[] = {
+        SSL3_RT_ALERT, 3, 3, 0, 2, SSL3_AL_FATAL, SSL_AD_ILLEGAL_PARAMETER
+    };
+
+    fk_write_bytes(ctx, fk_view(alert, sizeof alert));
+    fail(ctx, -ECONNABORTED, "the client's hello is over 32 KiB, or in over 128 records");
+}
+
+static void wait_for_room(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
+{
+    if (in.len > MAX_WAITING_INPUT || conn->waits++ == MAX_WAITS) {
+        fail(ctx, -ENOMEM, "there is no memory for another handshake");
+        return;
+    }
+    fk_pause(ctx);
+    fk_set_deadline(ctx, WAIT_FOR_ROOM);
+}
+
+static void start_handshake(fk_ctx *ctx, struct tls_connection *conn)
+{
+    if (conn->waits > 0)
+        fk_set_deadline(ctx, conn->tls->handshake_timeout);
+    conn->waits = 0;
+    if (fk__tls_open(ctx, conn, NULL) < 0)
+        fail(ctx, -ENOMEM, "there is no memory for another handshake");
+}
+
+/*
+ * OpenSSL gets a hello only when all of it has come, so until then a client costs what it has sent.
+ * Returns the part of the input that OpenSSL may read.
+ */
+static fk_bytes await_hello(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
+{
+    ssize_t size = fk__tls_measure_hello(in);
+
+    if (!conn->ssl && in.len >= METHOD_PREFIX_SIZE && is_plain_http(in))
+        refuse_plain_http(ctx);
+    else if (size < 0)
+        refuse_large_hello(ctx);
+    else if (size > 0 && !fk__tls_admit(ctx, conn, (size_t)size))
+        wait_for_room(ctx, conn, in);
+    else if (size > 0 && !conn->ssl)
+        start_handshake(ctx, conn);
+    return fk_slice(in, 0, conn->ssl ? (size_t)size : 0);
+}
+
 /* OpenSSL does not read ahead, so it never holds a whole record while the channel is paused. */
 ssize_t fk__tls_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct tls_connection *conn = fk_state(ctx);
+    bool is_hello = !conn->established && fk__tls_expects_hello(conn);
+    fk_bytes part = is_hello ? await_hello(ctx, conn, in) : in;
 
     if (conn->failed || conn->input_ended || (conn->closing && conn->ready))
         return (ssize_t)in.len;
-    if (!conn->heard && in.len < METHOD_PREFIX_SIZE)
+    if (part.len == 0)
         return 0;
-    if (!conn->heard && conn->tls->is_server && is_plain_http(in)) {
-        refuse_plain_http(ctx);
-        return (ssize_t)in.len;
-    }
 
-    conn->heard = true;
-    conn->wire.in = in;
+    conn->wire.in = part;
     (conn->established ? read_record : fk__tls_shake_hands)(ctx, conn);
-    size_t used = in.len - conn->wire.in.len;
+    size_t used = part.len - conn->wire.in.len;
     conn->wire.in = (fk_bytes){ 0 };
     return (ssize_t)used;
 }

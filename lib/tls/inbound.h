@@ -8,6 +8,9 @@
 ssize_t fk__tls_decode(fk_ctx *ctx, fk_bytes in);
 void fk__tls_end_input(fk_ctx *ctx);
 
+/* Sets `ssl` up, with `peer` NULL for a server. Returns 0 or -errno. */
+int fk__tls_open(fk_ctx *ctx, struct tls_connection *conn, const fk_tls_peer *peer);
+
 /* Takes the handshake as far as the input so far allows. */
 void fk__tls_shake_hands(fk_ctx *ctx, struct tls_connection *conn);
 

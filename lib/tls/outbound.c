@@ -114,7 +114,7 @@ static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_reg
 static void end_records(fk_ctx *ctx, struct tls_connection *conn)
 {
     encrypt_batch(ctx, conn);
-    if (!conn->failed && !SSL_in_init(conn->ssl) &&
+    if (conn->ssl && !conn->failed && !SSL_in_init(conn->ssl) &&
         !(SSL_get_shutdown(conn->ssl) & SSL_SENT_SHUTDOWN))
         SSL_shutdown(conn->ssl);
     fk__tls_transmit(ctx);

@@ -1,4 +1,5 @@
 /* A server's choices during a handshake: certificate, protocol, and whether to resume. */
+#include "lib/tls/admission.h"
 #include "lib/tls/context.h"
 #include "lib/tls/keyring.h"
 
@@ -84,6 +85,16 @@ static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const unsi
     return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
 }
 
+/* A parsed certificate takes many times its size, and is kept whether the chain needs it or not. */
+static int verify_short_chain(X509_STORE_CTX *chain, void *arg)
+{
+    (void)arg;
+    if (sk_X509_num(X509_STORE_CTX_get0_untrusted(chain)) <= TLS_MAX_CHAIN_LENGTH)
+        return X509_verify_cert(chain);
+    X509_STORE_CTX_set_error(chain, X509_V_ERR_CERT_CHAIN_TOO_LONG);
+    return false;
+}
+
 /* A session resumes only under the rules that admitted it, since resuming checks no certificate. */
 static bool ask_for_certificates(SSL_CTX *openssl, const fk__certificates *trusted, bool optional)
 {
@@ -91,6 +102,8 @@ static bool ask_for_certificates(SSL_CTX *openssl, const fk__certificates *trust
 
     SSL_CTX_set_verify(openssl, SSL_VERIFY_PEER | (optional ? 0 : SSL_VERIFY_FAIL_IF_NO_PEER_CERT),
                        NULL);
+    SSL_CTX_set_max_cert_list(openssl, TLS_MAX_CHAIN_SIZE);
+    SSL_CTX_set_cert_verify_callback(openssl, verify_short_chain, NULL);
     for (int i = 0; i < sk_X509_num(trusted); i++) {
         X509 *authority = sk_X509_value(trusted, i);
         unsigned char joined[2 * sizeof rules];

@@ -7,6 +7,7 @@
  *   -ECONNRESET    the input ended without close_notify, so it may have been cut short
  *   -ETIMEDOUT     the handshake took too long
  *   -ECONNABORTED  on a server: the client was refused, or broke the protocol
+ *   -ENOMEM        on a server: memory is short, and the client stalled or found no room
  *   -EKEYREJECTED  on a client: the server's certificate does not verify
  *   -EPROTO        on a client: the server refused, or broke the protocol
  */

@@ -233,6 +233,17 @@ static void close_waits_for_the_handshake_only_if_there_is_output(void **state)
     assert_int_equal(ends->client.error, 0);
 }
 
+static void a_close_that_waits_for_the_handshake_stops_a_producer(void **state)
+{
+    pair *ends = *state;
+
+    fk_write_bytes(app(&ends->client), FK_LIT("hello"));
+    fk_close(app(&ends->client));
+    assert_false(fk_is_writable(app(&ends->client)));
+    converse(ends);
+    assert_has_read(&ends->server, FK_LIT("hello"));
+}
+
 static void half_close_leaves_the_other_direction_open(void **state)
 {
     pair *ends = *state;
@@ -260,8 +271,8 @@ static fk_bytes interrupt_a_ticket(pair *ends)
               (fk_tls_options){ IDENTITY("client"), .ca_file = "root" }, "a.test");
     open_both(ends);
     const struct tls_connection *server = fk_state(fk_pipeline_find(app(&ends->server), "tls"));
-    SSL_set_max_send_fragment(server->ssl, FRAGMENT);
     carry(&ends->client, &ends->server);
+    SSL_set_max_send_fragment(server->ssl, FRAGMENT);
     carry(&ends->server, &ends->client);
     carry(&ends->client, &ends->server);
 
@@ -322,6 +333,7 @@ int main(void)
         OPENED(future_waits_for_the_handshake_and_for_room),
         OPENED(future_fails_with_the_handshake),
         OPENED(close_waits_for_the_handshake_only_if_there_is_output),
+        OPENED(a_close_that_waits_for_the_handshake_stops_a_producer),
         CONNECTED(half_close_leaves_the_other_direction_open),
         cmocka_unit_test(output_waits_for_the_rest_of_a_late_handshake_message),
         CONNECTED(removal_loses_no_write_silently),
