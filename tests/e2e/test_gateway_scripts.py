@@ -5,9 +5,12 @@ from hashlib import sha1
 import pytest
 
 from support.gateway import GatewayClient, error_of, json_of, result_of
+from support.redis import server_version
 
 BODY = "\nreturn redis.call('INCR', KEYS[1])"
 SCRIPT = "#!lua flags=allow-key-locking" + BODY
+
+needs_flags = pytest.mark.skipif(server_version() < (7,), reason="Redis 6 has no flags for scripts")
 
 
 def hash_of(script):
@@ -33,6 +36,7 @@ def test_script_runs_in_every_form_of_request(client):
     assert json_of(client.post("/multi-exec", [command])) == [{"result": 4}]
 
 
+@needs_flags
 @pytest.mark.parametrize("flags", ["no-writes,allow-key-locking", "allow-key-locking,no-writes"])
 def test_other_flags_stay_in_force(client, flags):
     line = f"#!lua flags={flags}"
@@ -73,6 +77,7 @@ def test_script_can_be_loaded_and_run_in_one_batch(client, target):
     assert json_of(client.post(target, commands)) == [{"result": hash_of(SCRIPT)}, {"result": 1}]
 
 
+@needs_flags
 def test_read_only_variants_know_the_flag_too(client):
     script = "#!lua flags=no-writes,allow-key-locking\nreturn 7"
     assert client.call("EVAL_RO", script, 0) == 7

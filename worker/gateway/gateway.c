@@ -84,7 +84,7 @@ static int add_grant(struct gateway *gateway, fk_loop *loop, struct gateway_toke
         .links = &upstream->links,
         .hub = &upstream->hub,
         .tracker = gateway->cache.directory ? &upstream->tracker : NULL,
-        .scripts = gateway->scripts,
+        .scripts = { gateway->scripts, scripts_hash(fk_text(token.token)) },
     };
     return err;
 }

@@ -3,6 +3,7 @@
 #define WORKER_GATEWAY_CLIENT_GRANT_H
 
 #include "worker/gateway/cache/tracker.h"
+#include "worker/gateway/commands/scripts.h"
 #include "worker/gateway/links/hub.h"
 #include "worker/gateway/links/link_pool.h"
 
@@ -17,7 +18,7 @@ struct grant {
     struct link_pool *links;
     struct hub *hub;
     struct tracker *tracker; /* NULL without a cache */
-    struct scripts *scripts;
+    struct script_view scripts;
 };
 
 /* The grant of this token, or NULL. */

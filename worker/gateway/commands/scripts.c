@@ -1,5 +1,6 @@
 #include "worker/gateway/commands/scripts.h"
 
+#include "worker/gateway/commands/lua.h"
 #include "worker/gateway/protocol/frame.h"
 
 #include <openssl/sha.h>
@@ -10,10 +11,8 @@
 
 enum { WORDS = SCRIPT_HASH_LEN / sizeof(uint64_t), SETS = 1021, WAYS = 8 };
 
-union hash {
-    char text[SCRIPT_HASH_LEN];
-    uint64_t words[WORDS];
-};
+/* No digit has its top bit set, so a key can carry this in a byte to be kept apart from others. */
+enum { TAG = 0x80, TAG_AT_OLD_SERVER = 8, TAG_AT_TRUSTED = 9 };
 
 /*
  * Any worker writes a pair, with no lock, and may die halfway. The key is therefore stored XORed
@@ -38,12 +37,12 @@ size_t scripts_size(void)
     return sizeof(struct scripts);
 }
 
-static struct pair *set_of(struct map *map, const union hash *key)
+static struct pair *set_of(struct map *map, const union script_hash *key)
 {
     return map->sets[key->words[0] % SETS]; /* SETS is prime, since the words are text */
 }
 
-static bool look_up(struct map *map, const union hash *key, union hash *value)
+static bool look_up(struct map *map, const union script_hash *key, union script_hash *value)
 {
     struct pair *set = set_of(map, key);
 
@@ -68,9 +67,9 @@ static struct pair *claim(struct pair *set, uint64_t first_word)
     return &set[arc4random_uniform(WAYS)];
 }
 
-static void store(struct map *map, const union hash *key, const union hash *value)
+static void store(struct map *map, const union script_hash *key, const union script_hash *value)
 {
-    if (look_up(map, key, &(union hash){ 0 }))
+    if (look_up(map, key, &(union script_hash){ 0 }))
         return;
 
     struct pair *pair = claim(set_of(map, key), value->words[0]);
@@ -80,89 +79,139 @@ static void store(struct map *map, const union hash *key, const union hash *valu
     }
 }
 
-static union hash hash_of(fk_bytes script)
+union script_hash scripts_hash(fk_bytes text)
 {
     unsigned char digest[SHA_DIGEST_LENGTH];
-    union hash hash;
+    union script_hash hash;
 
-    SHA1((const unsigned char *)script.ptr, script.len, digest);
+    SHA1((const unsigned char *)text.ptr, text.len, digest);
     for (size_t i = 0; i < SCRIPT_HASH_LEN; i++)
         hash.text[i] = "0123456789abcdef"[(digest[i / 2] >> (i % 2 ? 0 : 4)) & 0xf];
     return hash;
 }
 
-/* The flag in a shebang line, with one of the commas around it, or nothing. */
-static fk_bytes find_flag(fk_bytes line)
+static bool read_hash(fk_bytes text, union script_hash *hash)
 {
-    const fk_bytes flag = FK_LIT("allow-key-locking");
-    bool is_shebang = line.len > 2 && line.ptr[0] == '#' && line.ptr[1] == '!';
-    const char *start = is_shebang ? memmem(line.ptr, line.len, flag.ptr, flag.len) : NULL;
-    if (!start || (start[-1] != '=' && start[-1] != ','))
-        return FK_LIT("");
-
-    const char *end = start + flag.len;
-    bool ends_list = end == line.ptr + line.len || isspace((unsigned char)*end);
-    if (ends_list)
-        return start[-1] == ',' ? fk_view(start - 1, flag.len + 1) : fk_view(start, flag.len);
-    return *end == ',' ? fk_view(start, flag.len + 1) : FK_LIT("");
-}
-
-/* The line is padded with spaces, so that the command's framing stays right. */
-static void remove_flag(struct scripts *scripts, fk_bytes script)
-{
-    fk_bytes line;
-    fk_bytes rest = script;
-
-    fk_split(&rest, '\n', &line);
-    fk_bytes flag = find_flag(line);
-    if (flag.len == 0)
-        return;
-
-    union hash original = hash_of(script);
-    char *gap = (char *)flag.ptr;
-    size_t after = (size_t)(line.ptr + line.len - flag.ptr) - flag.len;
-    memmove(gap, gap + flag.len, after);
-    memset(gap + after, ' ', flag.len);
-
-    union hash rewritten = hash_of(script);
-    store(&scripts->to_redis, &original, &rewritten);
-    store(&scripts->to_client, &rewritten, &original);
-}
-
-static void replace_hash(struct map *map, fk_bytes text)
-{
-    union hash key;
-    union hash value;
-
     if (text.len != SCRIPT_HASH_LEN)
-        return;
-    for (size_t i = 0; i < SCRIPT_HASH_LEN; i++)
-        key.text[i] = (char)tolower((unsigned char)text.ptr[i]);
-    if (key.words[0] && look_up(map, &key, &value))
-        memcpy((char *)text.ptr, value.text, SCRIPT_HASH_LEN);
+        return false;
+    for (size_t i = 0; i < SCRIPT_HASH_LEN; i++) {
+        if (!isxdigit((unsigned char)text.ptr[i]))
+            return false;
+        hash->text[i] = (char)tolower((unsigned char)text.ptr[i]);
+    }
+    return true;
 }
 
-void scripts_translate(struct scripts *scripts, enum script_use use, fk_bytes args)
+static void add_tag(union script_hash *key, size_t at)
 {
-    if (use == SCRIPT_LOAD || use == SCRIPT_EXISTS)
-        frame_next(&args); /* the subcommand */
-
-    if (use == SCRIPT_TEXT || use == SCRIPT_LOAD)
-        remove_flag(scripts, frame_next(&args));
-    else if (use == SCRIPT_HASH)
-        replace_hash(&scripts->to_redis, frame_next(&args));
-    else if (use == SCRIPT_EXISTS)
-        while (args.len)
-            replace_hash(&scripts->to_redis, frame_next(&args));
+    key->text[at] = (char)(key->text[at] | TAG);
 }
 
-fk_bytes scripts_restore(struct scripts *scripts, fk_bytes reply, char room[SCRIPT_REPLY_LEN])
+/* A script is mended differently for Redis 6. */
+static union script_hash computed_key(union script_hash hash, bool predates_shebang)
 {
+    if (predates_shebang)
+        add_tag(&hash, TAG_AT_OLD_SERVER);
+    return hash;
+}
+
+static union script_hash trusted_key(const struct script_view *view, union script_hash key)
+{
+    for (size_t i = 0; i < WORDS; i++)
+        key.words[i] ^= view->secret.words[i];
+    add_tag(&key, TAG_AT_TRUSTED);
+    return key;
+}
+
+static bool find_for_redis(const struct script_view *view, const struct command *command,
+                           struct script_pair *pair)
+{
+    union script_hash key = computed_key(pair->for_client, command->predates_shebang);
+
+    if (look_up(&view->shared->to_redis, &key, &pair->for_redis))
+        return true;
+    key = trusted_key(view, key);
+    return look_up(&view->shared->to_redis, &key, &pair->for_redis);
+}
+
+fk_bytes scripts_hashes_of(const struct command *command, fk_bytes args)
+{
+    fk_bytes first = fk_resp_next_value(&args);
+
+    if (command->script == SCRIPT_HASH)
+        return first;
+    return command->script == SCRIPT_EXISTS ? args : FK_LIT("");
+}
+
+bool scripts_next_unknown(const struct script_view *view, const struct command *command,
+                          fk_bytes *hashes, union script_hash *unknown)
+{
+    struct script_pair pair;
+
+    while (hashes->len) {
+        if (read_hash(frame_next(hashes), &pair.for_client) &&
+            !find_for_redis(view, command, &pair)) {
+            *unknown = pair.for_client;
+            return true;
+        }
+    }
+    return false;
+}
+
+void scripts_trust(const struct script_view *view, bool predates_shebang,
+                   const struct script_pair *pair)
+{
+    union script_hash key = trusted_key(view, computed_key(pair->for_client, predates_shebang));
+
+    store(&view->shared->to_redis, &key, &pair->for_redis);
+}
+
+static bool mend(struct scripts *scripts, const struct command *command, fk_bytes script,
+                 struct script_pair *pair)
+{
+    if (!lua_has_shebang(script))
+        return false;
+    pair->for_client = scripts_hash(script);
+    if (!lua_mend_shebang(script, command->predates_shebang))
+        return false;
+    pair->for_redis = scripts_hash(script);
+
+    union script_hash key = computed_key(pair->for_client, command->predates_shebang);
+    store(&scripts->to_redis, &key, &pair->for_redis);
+    store(&scripts->to_client, &pair->for_redis, &pair->for_client);
+    return true;
+}
+
+bool scripts_translate(const struct script_view *view, const struct command *command, fk_bytes args,
+                       struct script_pair *pair)
+{
+    for (fk_bytes hashes = scripts_hashes_of(command, args); hashes.len;) {
+        fk_bytes hash = frame_next(&hashes);
+        if (read_hash(hash, &pair->for_client) && find_for_redis(view, command, pair))
+            memcpy((char *)hash.ptr, pair->for_redis.text, SCRIPT_HASH_LEN);
+    }
+
+    fk_bytes text = lua_text_of(command->script, args);
+    if (command->script != SCRIPT_LIBRARY)
+        return mend(view->shared, command, text, pair);
+    lua_mend_library(text);
+    return false;
+}
+
+fk_bytes scripts_restore(const struct script_view *view, fk_bytes reply,
+                         char room[SCRIPT_REPLY_LEN])
+{
+    fk_bytes rest = reply;
+    struct script_pair pair;
+
     if (reply.len != SCRIPT_REPLY_LEN || reply.ptr[0] != '$')
         return reply;
 
-    fk_bytes copy = fk_view(memcpy(room, reply.ptr, reply.len), reply.len);
-    fk_bytes cursor = copy;
-    replace_hash(&scripts->to_client, frame_next(&cursor));
-    return copy;
+    fk_bytes hash = frame_next(&rest);
+    if (!read_hash(hash, &pair.for_redis) ||
+        !look_up(&view->shared->to_client, &pair.for_redis, &pair.for_client))
+        return reply;
+    memcpy(room, reply.ptr, reply.len);
+    memcpy(room + (hash.ptr - reply.ptr), pair.for_client.text, SCRIPT_HASH_LEN);
+    return fk_view(room, reply.len);
 }

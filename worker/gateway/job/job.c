@@ -1,6 +1,7 @@
 #include "worker/gateway/job/job.h"
 
 #include "worker/gateway/cache/cache.h"
+#include "worker/gateway/commands/scope.h"
 #include "worker/gateway/job/round.h"
 #include "worker/gateway/links/wait.h"
 #include "worker/gateway/meters/meters.h"
@@ -147,6 +148,8 @@ static bool send_commands(struct job *job)
         start_wait(job);
     else if (goes_on && route == KILL)
         round_send_kill(job);
+    else if (goes_on && route == UNKNOWN_SCRIPT)
+        round_read_markers(job);
     else if (goes_on)
         fail_next(job, &why);
     if (route == CACHE)
@@ -324,6 +327,8 @@ static bool start(const struct grant *grant, const struct order *order, const st
         .began = fk_loop_now(grant->backend->loop),
         .heard = answer->has_outcomes,
     };
+    if (grant->is_fenced)
+        scope_narrow_flushes(&job->order.entries);
     fk_loop_hold(grant->backend->loop);
     advance(job);
     return true;

@@ -22,6 +22,7 @@ struct job {
     bool heard;  /* Redis has answered some command */
     bool halted; /* a command got no answer, so the rest are not sent */
     bool loads_script;
+    bool has_read_markers;
     bool runs_code;
     bool saved; /* since it last woke, so another worker may have it */
 };

@@ -2,7 +2,7 @@
 
 #include "worker/gateway/cache/cache.h"
 #include "worker/gateway/commands/blocking.h"
-#include "worker/gateway/commands/scripts.h"
+#include "worker/gateway/job/markers.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -30,7 +30,7 @@ static void add_reply(struct job *job, fk_bytes reply)
     char room[SCRIPT_REPLY_LEN];
 
     if (job->loads_script)
-        reply = scripts_restore(job->grant->scripts, reply, room);
+        reply = scripts_restore(&job->grant->scripts, reply, room);
     answer_add_reply(&job->answer, reply);
 }
 
@@ -169,6 +169,41 @@ void round_await_table(struct job *job)
     round_send_kill(job);
 }
 
+/* On a cluster, the node that was asked may not be one that the job needs. */
+static void on_markers(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+    struct refusal why;
+
+    (void)reply;
+    if (err && !job->grant->backend->cluster) {
+        backend_explain(job->grant->backend, err, &why);
+        job_halt(job, &why);
+    }
+    job_count_reply(job);
+}
+
+void round_read_markers(struct job *job)
+{
+    job->has_read_markers = true;
+    if (markers_read(job->grant, fk_buf_bytes(&job->order.entries), on_markers, job) == 0)
+        job_count_sent(job, 1);
+}
+
+static enum route route_script(struct job *job, const struct command *command, fk_bytes args)
+{
+    const struct script_view *view = &job->grant->scripts;
+    fk_bytes hashes = scripts_hashes_of(command, args);
+    struct script_pair pair;
+
+    if (!job->has_read_markers && scripts_next_unknown(view, command, &hashes, &pair.for_client))
+        return UNKNOWN_SCRIPT;
+    if (scripts_translate(view, command, args, &pair) && command->script == SCRIPT_LOAD)
+        markers_write(job->grant, &pair);
+    job->loads_script |= command->script == SCRIPT_LOAD;
+    return SHARED_LINK;
+}
+
 enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why)
 {
     struct frame frame;
@@ -178,26 +213,26 @@ enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct
         return REFUSED;
     if (cached && (*cached = cache_look_up(job->grant->tracker, command, frame)).len)
         return CACHE;
-    if (command->script != SCRIPT_NONE)
-        scripts_translate(job->grant->scripts, command->script, frame.args);
     if (frame.name.len >= strlen("script") && backend_is_kill(entry))
         return KILL;
     job->runs_code |= command->runs_code;
-    job->loads_script |= command->script == SCRIPT_LOAD;
+    if (command->script != SCRIPT_NONE)
+        return route_script(job, command, frame.args);
     return command->kind == COMMAND_BLOCKING && blocking_is_asked_for(entry) ? OWN_LINK
                                                                              : SHARED_LINK;
 }
 
 /* Nothing blocks in a transaction. WAIT would report on the shared link's writes, not the client's.
  */
-static bool may_be_in_transaction(struct job *job, fk_bytes entry, struct refusal *why)
+static enum route route_in_transaction(struct job *job, fk_bytes entry, struct refusal *why)
 {
     enum route route = round_route(job, entry, NULL, why);
 
-    if (route == OWN_LINK && blocking_awaits_writes(entry))
-        return refuse(why, 400,
-                      "ERR WAIT and WAITAOF cannot wait in a transaction: send them after it");
-    return route != REFUSED;
+    if (route == OWN_LINK && blocking_awaits_writes(entry)) {
+        refuse(why, 400, "ERR WAIT and WAITAOF cannot wait in a transaction: send them after it");
+        return REFUSED;
+    }
+    return route;
 }
 
 void round_send_transaction(struct job *job)
@@ -215,7 +250,12 @@ void round_send_transaction(struct job *job)
     }
     fk_resp_next_value(&rest);
     for (fk_bytes entry = fk_resp_next_value(&rest); rest.len; entry = fk_resp_next_value(&rest)) {
-        if (!may_be_in_transaction(job, entry, &why)) {
+        enum route route = route_in_transaction(job, entry, &why);
+        if (route == UNKNOWN_SCRIPT) {
+            round_read_markers(job);
+            return;
+        }
+        if (route == REFUSED) {
             job_halt(job, &why);
             return;
         }

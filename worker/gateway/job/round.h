@@ -4,7 +4,7 @@
 
 #include "worker/gateway/job/progress.h"
 
-enum route { REFUSED, SHARED_LINK, OWN_LINK, CACHE, KILL };
+enum route { REFUSED, SHARED_LINK, OWN_LINK, CACHE, KILL, UNKNOWN_SCRIPT };
 
 /* Also readies the entry for sending. Unless `cached` is NULL, it may receive the reply, kept. */
 enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct refusal *why);
@@ -20,5 +20,8 @@ void round_await_table(struct job *job);
 
 /* Once a reply is in the answer, makes the status 503 if it says that Redis cannot serve. */
 void round_judge_reply(struct job *job, fk_bytes reply);
+
+/* For UNKNOWN_SCRIPT: looks the job's scripts up in Redis. No entry gets that route again. */
+void round_read_markers(struct job *job);
 
 #endif
