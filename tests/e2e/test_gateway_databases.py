@@ -126,3 +126,18 @@ def test_flushall_on_a_cluster_covers_the_own_database(serve_tokens, cleanup, tm
         second.call("SET", key, "v")
     assert second.call("FLUSHALL") == "OK"
     assert (first.call("DBSIZE"), second.call("DBSIZE")) == (2, 0)
+
+
+def test_cache_sees_what_a_token_with_another_url_does(serve_tokens, redis):
+    options = ["--cache", "*", "--allow", "swapdb"]
+    first, second = serve_tokens(redis.url, f"redis://localhost:{redis.port}", *options)
+
+    def is_cached():
+        before = redis.statistic("keyspace_hits")
+        return first.call("GET", "k") == "v" and redis.statistic("keyspace_hits") == before
+
+    for command in (["MOVE", "k", 1], ["FLUSHALL"], ["SWAPDB", 0, 1]):
+        first.call("SET", "k", "v")
+        wait_until(is_cached, "the key to be cached")
+        second.call(*command)
+        assert first.call("GET", "k") is None
