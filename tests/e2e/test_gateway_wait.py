@@ -1,9 +1,11 @@
 """What WAIT and WAITAOF promise, and how tokens share the links of blocking commands."""
 
+import select
+
 import pytest
 
 from support import wait_until
-from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of
+from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of, to_json
 from support.redis import server_version
 
 needs_waitaof = pytest.mark.skipif(server_version() < (7, 2), reason="WAITAOF came with Redis 7.2")
@@ -58,3 +60,31 @@ def test_no_token_can_take_all_the_links_for_blocking(start_gateway, redis):
         assert_refused(TOKEN)
         redis.call("RPUSH", "list", "a", "a")
         assert [result_of(each.connection.response()) for each in writers] == [["list", "a"]] * 2
+
+
+def block_with_a_megabyte_until_refused(gateway, redis, token):
+    """Returns how many requests block."""
+    commands = [["XREAD", "BLOCK", 0, "STREAMS", "stream", "$"], ["ECHO", "x" * 1_000_000]]
+    for count in range(64):
+        client = GatewayClient(gateway, token)
+        client.connection.send(client.format("POST", "/pipeline", to_json(commands)))
+
+        def is_answered():
+            return select.select([client.connection.socket], [], [], 0)[0]
+
+        wait_until(lambda: is_answered() or redis.statistic("blocked_clients") > count, "its turn")
+        if is_answered():
+            assert "memory" in error_of(client.connection.response(), 503)
+            return count
+    pytest.fail("more blocks than fits in memory")
+
+
+def test_no_token_can_fill_the_memory_with_requests_that_block(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--memory", "64M", "--read-only-token", "reader")
+    assert block_with_a_megabyte_until_refused(gateway, redis, "reader") == 16
+    assert GatewayClient(gateway).call("SET", "k", "x" * 2_000_000) == "OK"
+
+
+def test_a_lone_token_has_all_the_memory(start_gateway, redis):
+    gateway = start_gateway(redis.url, "--memory", "64M")
+    assert block_with_a_megabyte_until_refused(gateway, redis, TOKEN) > 16

@@ -32,13 +32,16 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     size_t index = gateway->upstream_count++;
     struct upstream *upstream = &gateway->upstreams[index];
     struct backend_options options = gateway->redis;
+    bool has_one_token = !gateway->read_only_token && gateway->more_count == 0;
 
     upstream->url = options.url = url;
     options.memo = &gateway->memos[index];
     /* A wait may take two graces, and on a reload half of the drain can pass before they begin. */
-    upstream->links = (struct link_pool){ .backend = &upstream->backend,
-                                          .limit = gateway->max_blocking,
-                                          .grace = gateway->drain_timeout / 5 };
+    upstream->links =
+        (struct link_pool){ .backend = &upstream->backend,
+                            .limit = gateway->max_blocking,
+                            .max_held = has_one_token ? SIZE_MAX : gateway->worker_memory / 4,
+                            .grace = gateway->drain_timeout / 5 };
     hub_init(&upstream->hub, &upstream->backend, MIN(MAX_BACKLOG, gateway->worker_memory / 4));
 
     int err = backend_open(&upstream->backend, loop, &options);

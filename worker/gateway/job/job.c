@@ -80,9 +80,16 @@ static void end_wait(void *arg, const struct refusal *why, fk_bytes reply)
 static void start_wait(struct job *job)
 {
     struct refusal why;
+    struct wait_options options = {
+        .command = next_entry(job),
+        .until = job->until,
+        .owner = job->grant,
+        .held = fk_buf_len(&job->order.entries) + fk_buf_len(&job->answer.body),
+        .done = end_wait,
+        .arg = job,
+    };
 
-    job->wait =
-        wait_start(job->grant->links, job->grant, next_entry(job), job->until, end_wait, job);
+    job->wait = wait_start(job->grant->links, &options);
     job->began = 0;
     fk_gauge_add(&meters[METER_BLOCKING], job->wait != NULL);
     if (!job->wait) {

@@ -15,11 +15,12 @@ struct link {
     char url[];
 };
 
-/* The caller sets the first four fields and zeroes the rest. */
+/* The caller sets the first five fields and zeroes the rest. */
 struct link_pool {
     struct backend *backend;
     int limit;
     int tokens;        /* how many share it */
+    size_t max_held;   /* bytes that one token's requests may hold while they block */
     fk_time grace;     /* how long commands may go on blocking in a drain */
     fk_time grace_end; /* 0 until a drain meets one */
     int count;         /* borrowed and idle */

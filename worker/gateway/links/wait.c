@@ -13,12 +13,13 @@
 #define FAILOVER_PAUSE FK_MS(200)
 #define SUSPENSION FK_SECONDS(1)
 
-enum { MAX_REDIRECTS = 250 };
+enum { MAX_REDIRECTS = 250, SMALL_REQUEST = 4096 };
 
 struct wait {
     struct link_pool *pool;
     LIST_ENTRY(wait) in_pool;
     const void *owner;
+    size_t held;
     struct link *link; /* NULL before each attempt, and while suspended */
     wait_done_fn *done;
     void *arg;
@@ -295,19 +296,31 @@ static void on_client_id(void *arg, int err, fk_bytes reply)
                    fk_time_after(backend_of(wait)->options.timeout, time_left(wait)));
 }
 
-/* A full pool still serves a token that has less than an equal share, so none can lock out another.
- */
-static bool may_borrow(const struct wait *wait)
+/* No token may lock out another: a full pool still serves one with less than an equal share. */
+static bool may_borrow(const struct wait *wait, struct refusal *why)
 {
     const struct link_pool *pool = wait->pool;
+    bool is_full = link_pool_is_full(pool);
+    bool is_large = wait->held > SMALL_REQUEST;
     const struct wait *each;
-    int owned = 0;
+    size_t held = wait->held;
+    int links = 0;
 
-    if (wait->resumed || !link_pool_is_full(pool))
+    if (wait->resumed || (!is_full && !is_large))
         return true;
-    LIST_FOREACH (each, &pool->waits, in_pool)
-        owned += each->link && each->owner == wait->owner;
-    return owned < MAX(pool->limit / pool->tokens, 1);
+    LIST_FOREACH (each, &pool->waits, in_pool) {
+        if (each->link && each->owner == wait->owner) {
+            links++;
+            held += each->held;
+        }
+    }
+    if (is_full && links >= MAX(pool->limit / pool->tokens, 1))
+        return refuse(why, 503, "this worker has %d commands blocking already; see --max-blocking",
+                      pool->count - pool->idle_count);
+    if (is_large && held > pool->max_held)
+        return refuse(why, 503,
+                      "this token's blocking requests would exceed its share of --memory");
+    return true;
 }
 
 static void attempt_at(struct wait *wait, const char *url)
@@ -318,10 +331,7 @@ static void attempt_at(struct wait *wait, const char *url)
 
     wait->resumed |= wait->suspended;
     wait->suspended = false;
-    if (!may_borrow(wait))
-        refuse(&why, 503, "this worker has %d commands blocking already; see --max-blocking",
-               wait->pool->count - wait->pool->idle_count);
-    else if (!(wait->link = link_borrow(wait->pool, url)))
+    if (may_borrow(wait, &why) && !(wait->link = link_borrow(wait->pool, url)))
         refuse_for_memory(&why);
     if (!wait->link) {
         wait->done(wait->arg, &why, FK_LIT(""));
@@ -415,9 +425,10 @@ static void unblock(void *arg)
     wait->unblocked = true;
 }
 
-struct wait *wait_start(struct link_pool *pool, const void *owner, fk_bytes command, fk_time until,
-                        wait_done_fn *done, void *arg)
+struct wait *wait_start(struct link_pool *pool, const struct wait_options *options)
 {
+    fk_bytes command = options->command;
+    fk_time until = options->until;
     fk_loop *loop = pool->backend->loop;
     struct wait *wait = fk_alloc(sizeof *wait);
     if (!wait)
@@ -425,9 +436,10 @@ struct wait *wait_start(struct link_pool *pool, const void *owner, fk_bytes comm
 
     *wait = (struct wait){
         .pool = pool,
-        .owner = owner,
-        .done = done,
-        .arg = arg,
+        .owner = options->owner,
+        .held = options->held + command.len,
+        .done = options->done,
+        .arg = options->arg,
         .until = until ? until : fk_time_after(fk_loop_now(loop), blocking_timeout(command)),
         .resumed = until != 0,
         .timer = { .run = on_timer, .arg = wait },

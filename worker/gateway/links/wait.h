@@ -9,13 +9,17 @@ struct wait;
 /* Given Redis's reply, or else why there is none. It must call wait_free(). */
 typedef void wait_done_fn(void *arg, const struct refusal *why, fk_bytes reply);
 
-/*
- * Sends the command, which is copied. `until` is when its own timeout ends if it has been sent
- * before, and otherwise 0. `done` is called once, later. `owner` stands for the token, whose
- * share of the pool it takes. Returns NULL without memory.
- */
-struct wait *wait_start(struct link_pool *pool, const void *owner, fk_bytes command, fk_time until,
-                        wait_done_fn *done, void *arg);
+struct wait_options {
+    fk_bytes command;  /* it is copied */
+    fk_time until;     /* when its own timeout ends if it has been sent before, and otherwise 0 */
+    const void *owner; /* stands for the token, whose share of the pool it takes */
+    size_t held;       /* the bytes that the caller keeps until it ends */
+    wait_done_fn *done;
+    void *arg;
+};
+
+/* Sends the command. `done` is called once, later. Returns NULL without memory. */
+struct wait *wait_start(struct link_pool *pool, const struct wait_options *options);
 
 /* Ends the command at once if it has not ended. `done` is not called. */
 void wait_free(struct wait *wait);
