@@ -1,5 +1,7 @@
 """A handler that streams while the channel is writable is stopped when its output goes nowhere."""
 
+import json
+
 import pytest
 
 from support.http import format_request
@@ -55,3 +57,10 @@ def test_stream_that_is_cut_short_does_not_look_whole_in_http_1_0(serve):
     with pytest.raises(ConnectionResetError):
         while client.recv(MIB):
             pass
+
+
+def test_gateway_runs_a_whole_pipeline_whose_replies_are_discarded(client):
+    client.call("SET", "big", "x" * (100 << 10))
+    batch = json.dumps([["GET", "big"], ["INCR", "n"]] * 200).encode()
+    assert client.request("HEAD", "/pipeline", batch).status == 200
+    assert client.call("GET", "n") == "200"
