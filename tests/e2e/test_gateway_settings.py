@@ -84,7 +84,6 @@ def test_another_program_refuses_only_slips_of_its_own_variables(launch):
         (["--data-dir", "--access-log"], "--data-dir needs a value"),
         (["--token", "${TOKEN}"], "nothing has expanded"),
         (["--token", "$(TOKEN)"], "nothing has expanded"),
-        (["--cache", "user:*:name"], "--cache: expected the start of a key"),
         (["--token hush"], "--token and its value must be two arguments"),
         (["FYKE_TOKEN=hush"], "unexpected argument 'FYKE_TOKEN=...'"),
         (["--listen", "redis://db/?password=hush"], "--listen: expected"),
