@@ -79,14 +79,15 @@ def test_commands_of_one_client_keep_their_order_across_links(start_gateway, red
 
 def test_reply_over_the_output_limit_fails_alone_and_is_named(start_gateway, start_redis):
     redis = start_redis("--client-output-buffer-limit", "normal", "4mb", 0, 0)
-    redis.call("SETRANGE", "large", 8 * MEBIBYTE, "x")
+    redis.call("RPUSH", "large", *[bytes(1024)] * 8192)
     redis.call("SET", "small", "v")
     gateway = start_gateway(redis.url, "--redis-timeout", "10m")
     large, reader, writer = (GatewayClient(gateway) for _ in range(3))
     assert reader.call("GET", "small") == "v"
 
     redis.freeze()
-    for client, target in (writer, "/incr/n"), (large, "/get/large"), (reader, "/get/small"):
+    targets = {writer: "/incr/n", large: "/lrange/large/0/-1", reader: "/get/small"}
+    for client, target in targets.items():
         client.connection.send(client.format("GET", target))
         error_of(gateway.http().request("GET", "/ping"), 401)  # so the worker has read it
     redis.thaw()
@@ -98,4 +99,4 @@ def test_reply_over_the_output_limit_fails_alone_and_is_named(start_gateway, sta
         requests = [reader.format("GET", path) for path in ["/incr/m", "/get/m"] * 20]
         results = [json_of(each)["result"] for each in reader.together(*requests)]
         assert results == [form(count) for count in range(1, 21) for form in (int, str)]
-        error_of(large.get("/get/large"), 503)
+        error_of(large.get("/lrange/large/0/-1"), 503)

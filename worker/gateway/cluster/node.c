@@ -23,7 +23,7 @@ enum { MAX_OTHER_LINKS = 8 };
 
 /*
  * HELLO tells the role. PING gets BUSY, LOADING, MASTERDOWN and MISCONF, but on Redis 6.2 it takes
- * a read such as DBSIZE to get MASTERDOWN, so a replica is sent that too.
+ * a read such as DBSIZE to get MASTERDOWN, so what may be a replica is sent that too.
  */
 #define PROBE "*1\r\n$5\r\nHELLO\r\n" PING
 #define REPLICA_PROBE PROBE "*1\r\n$6\r\nDBSIZE\r\n"
@@ -166,7 +166,6 @@ static void end_probe(struct node *node, int err, const struct ailment *found)
 {
     bool seeks_primary = node->role == ROLE_DEMOTED && node->owner->review;
 
-    node->is_probed = true;
     if (err) {
         note_error(node, err);
         if (err == -ETIMEDOUT)
@@ -198,8 +197,8 @@ static void on_probe_reply(void *arg, int err, fk_bytes reply)
 void node_probe(struct node *node)
 {
     struct node_link *link = node->redis ? LIST_FIRST(&node->links) : NULL;
-    fk_bytes probe = is_replica(node) ? FK_LIT(REPLICA_PROBE) : FK_LIT(PROBE);
-    size_t count = is_replica(node) ? 3 : 2;
+    fk_bytes probe = node->role == ROLE_PRIMARY ? FK_LIT(PROBE) : FK_LIT(REPLICA_PROBE);
+    size_t count = node->role == ROLE_PRIMARY ? 2 : 3;
 
     if (!link || link->replies_due > 0 ||
         fk_redis_send(link->redis, on_probe_reply, link, probe, count) < 0)

@@ -49,7 +49,6 @@ struct node {
     fk_timer probe;
     bool is_down;                  /* its link has failed, and is not back */
     bool is_silent;                /* a call has timed out, and nothing has come since */
-    bool is_probed;                /* at least once */
     bool is_diagnosing;            /* a second link asks why the first is silent */
     const struct ailment *ailment; /* what the last probe found, or NULL */
 

@@ -71,6 +71,11 @@ static const struct ailment *find_state(fk_bytes error)
 
 const struct ailment *ailment_of_reply(fk_bytes reply)
 {
+    /* Redis 6.2 puts words of its own before the error that a script has met. */
+    if (fk_starts_with(reply, FK_LIT("-ERR Error running script"))) {
+        const char *inner = memmem(reply.ptr, reply.len, ": -", strlen(": -"));
+        reply = fk_skip(reply, inner ? (size_t)(inner - reply.ptr) + strlen(": ") : 0);
+    }
     return reply.len && reply.ptr[0] == '-' ? find_state(fk_skip(reply, 1)) : NULL;
 }
 
