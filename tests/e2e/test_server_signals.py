@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -59,7 +60,7 @@ def test_a_signal_to_stop_drains_however_often_it_comes(serve, number, reloading
     os.killpg(server.pid, number)
     connection.send(REQUEST[-1:])
     assert connection.response().body == b"body"
-    connection.socket.close()
+    connection.socket.shutdown(socket.SHUT_WR)
     assert server.wait() == 0
 
 
