@@ -1,0 +1,179 @@
+"""Reloads and scaling at the same time as failovers, slot moves and restarts of Redis.
+
+The load is sdk/chaos.js. Each INCR must count once or say that it may have run, and each stream
+must be gapless or have an error event. CHAOS_SEED picks another order of faults.
+"""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import BUILD, ROOT, wait_until
+from support.cluster import RedisCluster, slot_of
+from support.commands import Commands
+from support.gateway import TOKEN
+from support.tcp_proxy import TcpProxy
+
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+TAGS = list("abcdef")
+
+# Redis itself must lose nothing: a write is in the file before it is answered, which is enough
+# when only the process dies, and a replica takes over only when told to, having caught up.
+LOSSLESS = ["--appendonly", "yes", "--appendfsync", "no", "--repl-diskless-sync-delay", 0]
+
+
+def is_primary(node):
+    return node.call("ROLE")[0] == b"master"
+
+
+def is_in_sync(node):
+    info = node.call("INFO")
+    wanted = [b"aof_rewrite_in_progress:0", b"aof_rewrite_scheduled:0", b"aof_enabled:1"]
+    if b"role:master" not in info:
+        wanted.append(b"master_link_status:up")
+    return all(field in info for field in wanted)
+
+
+class ReplicatedRedis:
+    """A primary and its replica behind one address, which follows the primary."""
+
+    def __init__(self, cleanup, start_redis):
+        self.primary, self.replica = start_redis(*LOSSLESS), start_redis(*LOSSLESS)
+        self.replica.call("REPLICAOF", "127.0.0.1", self.primary.port)
+        self.proxy = TcpProxy(self.primary.address)
+        cleanup.callback(self.proxy.close)
+        self.url = self.proxy.url
+        self.faults = [self.fail_over, self.restart]
+
+    def wait_for_sync(self):
+        wait_until(lambda: is_in_sync(self.primary) and is_in_sync(self.replica), "replication")
+
+    def fail_over(self, _):
+        self.primary.call("FAILOVER")
+        wait_until(lambda: b"no-failover" in self.primary.call("INFO"), "the failover")
+        assert is_primary(self.replica)
+        self.primary, self.replica = self.replica, self.primary
+        self.proxy.target = self.primary.address
+
+    def restart(self, _):
+        self.primary.restart()
+
+
+class ShardedRedis:
+    """A cluster of three masters, each with a replica."""
+
+    def __init__(self, cleanup, folder):
+        options = [*LOSSLESS, "--cluster-replica-no-failover", "yes"]
+        options += ["--cluster-node-timeout", 5000]
+        self.cluster = cleanup.enter_context(RedisCluster(folder, options)).start(replicated=True)
+        self.url = self.cluster.masters[0].url
+        self.faults = [self.fail_over, self.restart, self.move_slot]
+
+    def wait_for_sync(self):
+        nodes = self.cluster.masters + self.cluster.replicas
+        ports = {master.port for master in self.cluster.masters}
+
+        def is_current(node):
+            owners = {each[2][1] for each in node.call("CLUSTER", "SLOTS")}
+            is_up = b"cluster_state:ok" in node.call("CLUSTER", "INFO")
+            return is_up and owners == ports and is_in_sync(node)
+
+        wait_until(lambda: all(map(is_current, nodes)), "the nodes to agree")
+
+    def fail_over(self, dice):
+        masters, replicas, shard = self.cluster.masters, self.cluster.replicas, dice.randrange(3)
+        replicas[shard].call("CLUSTER", "FAILOVER")
+        wait_until(lambda: is_primary(replicas[shard]), "the failover")
+        masters[shard], replicas[shard] = replicas[shard], masters[shard]
+
+    def restart(self, dice):
+        dice.choice(self.cluster.masters).restart()
+
+    def move_slot(self, dice):
+        slot, masters = slot_of(dice.choice(TAGS)), self.cluster.masters
+        ranges = masters[0].call("CLUSTER", "SLOTS")
+        port = next(owner[1] for first, last, owner, *_ in ranges if first <= slot <= last)
+        source = next(master for master in masters if master.port == port)
+        target = dice.choice([master for master in masters if master is not source])
+        self.cluster.move_slot(slot, source, target)
+
+
+class Load:
+    def __init__(self, cleanup, environment, gateway):
+        variables = {
+            "NODE_PATH": str(BUILD / "sdk/node_modules"),
+            "UPSTASH_REDIS_REST_URL": f"http://{gateway.address}",
+            "UPSTASH_REDIS_REST_TOKEN": TOKEN,
+            "TAGS": ",".join(TAGS),
+        }
+        command = ["node", ROOT / "tests/e2e/sdk/chaos.js"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._node = cleanup.enter_context(
+            subprocess.Popen(command, env={**environment, **variables}, **pipes)
+        )
+        cleanup.callback(self._node.kill)
+        self.totals = Counter()
+
+    def check(self, step):
+        """Waits until every counter and stream works again, and demands that nothing went wrong."""
+        print(step, file=self._node.stdin, flush=True)
+        report = json.loads(self._node.stdout.readline())
+        print(step, report)
+        assert report.pop("faults") == [], step
+        self.totals.update(report)
+
+
+@pytest.fixture(params=["replicated", "sharded"])
+def database(request, cleanup, start_redis, tmp_path):
+    if request.param == "replicated":
+        return ReplicatedRedis(cleanup, start_redis)
+    return ShardedRedis(cleanup, tmp_path)
+
+
+@pytest.mark.parametrize("seconds", [0, pytest.param(300, marks=pytest.mark.soak)])
+def test_nothing_is_lost_or_repeated_in_silence(
+    cleanup, environment, start_gateway, database, seconds
+):
+    dice = random.Random(SEED)
+    database.wait_for_sync()
+    gateway = start_gateway(database.url, workers=2)
+    fyke = Commands("fyke", environment)
+    load = Load(cleanup, environment, gateway)
+    sizes = itertools.cycle([3, 1, 2])
+
+    def reload():
+        assert gateway.reload() == "finished"
+
+    def scale():
+        assert fyke("scale", next(sizes)).status == 0
+
+    load.check("start")
+    for change in (reload, scale):
+        change()
+        load.check(change.__name__)
+    assert (load.totals["errors"], load.totals["errorEvents"]) == (0, 0)
+
+    # Every pair comes at least once. The soak goes on until its time is up.
+    pairs = list(itertools.product([reload, scale], database.faults))
+    end = time.monotonic() + seconds
+    with ThreadPoolExecutor(1) as background:
+        while True:
+            for change, fault in dice.sample(pairs, len(pairs)):
+                changing = background.submit(change)
+                fault(dice)
+                changing.result()
+                database.wait_for_sync()
+                load.check(f"{change.__name__} and {fault.__name__}")
+            if time.monotonic() >= end:
+                break
+
+    load.check("end")
+    print(dict(load.totals))
+    assert load.totals["increments"] > 0 and load.totals["messages"] > 0
