@@ -387,7 +387,7 @@ const struct ailment *node_ailment(const struct node *node)
 {
     if (node_is_live(node))
         return node->ailment;
-    return ailment_of_problem(node->redis ? fk_redis_problem(node->redis) : "");
+    return ailment_of_problem(node->is_down && node->redis ? fk_redis_problem(node->redis) : "");
 }
 
 static void on_reply(void *arg, int err, fk_bytes reply)

@@ -490,6 +490,8 @@ const char *backend_ailment(const struct backend *backend)
     size_t count;
     struct node *const *masters = masters_of(backend, &count);
 
+    if (backend->closed)
+        return "the server is stopping";
     if (backend_count_links(backend, true) == 0)
         return count ? node_ailment(masters[0])->text : "the cluster has no master";
     return backend->table || !backend->unfit ? NULL : backend->unfit->text;
