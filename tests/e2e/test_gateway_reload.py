@@ -68,7 +68,8 @@ def test_successor_subscribes_for_the_stream_before_it_does_for_the_marker(gatew
     reload(gateway)
     names = [entry[3][0] for entry in reversed(redis.call("SLOWLOG", "GET", -1))]
     subscribing = [name for name in names if name in (b"SUBSCRIBE", b"PSUBSCRIBE")]
-    assert subscribing == [b"SUBSCRIBE", b"PSUBSCRIBE", b"SUBSCRIBE"]  # the first is the old one's
+    # The first is the old worker's. The last two are for the marker and for the reply to it.
+    assert subscribing == [b"SUBSCRIBE", b"PSUBSCRIBE", b"SUBSCRIBE", b"SUBSCRIBE"]
 
 
 def test_stream_whose_marker_is_forbidden_moves_with_an_error_event(start_gateway, redis):

@@ -1,8 +1,10 @@
 #include "worker/gateway/stream.h"
 
 #include "worker/gateway/client/lane.h"
+#include "worker/gateway/client/pubsub.h"
 #include "worker/gateway/links/relay.h"
 #include "worker/gateway/meters/meters.h"
+#include "worker/gateway/protocol/cors.h"
 #include "worker/gateway/protocol/feed.h"
 #include "worker/gateway/protocol/interest.h"
 #include "worker/gateway/protocol/saved.h"
@@ -14,23 +16,34 @@
 
 #define HEARTBEAT FK_SECONDS(15)
 
-enum phase { OPENING, ARRIVING, LIVE, ENDED };
+enum phase { OPENING, LIVE, ENDED };
+
+/* A stream's subscriptions on one link. */
+struct input {
+    struct input *next;
+    struct stream *stream;
+    struct subscriber *subscriber;
+    struct claim *claim;   /* while the stream arrives from another worker */
+    struct ticket *ticket; /* while it leaves for one */
+    uint32_t count;
+    bool has_failed;
+    struct subscription subscriptions[];
+};
 
 struct stream {
     struct holder holder;
     const struct grant *grant;
     fk_ref client;
-    const char *origin;
-    struct relay *relay; /* from the old worker while ARRIVING; otherwise to the next one */
+    const char *origin;   /* as the response names it, which may be "*" */
+    struct input *inputs; /* the first has every name; the others are for a cluster's masters */
     fk_time next_heartbeat;
     uint32_t id;
-    uint32_t count;
     uint8_t phase;
     uint8_t dialect;
     bool by_pattern;
-    bool relay_is_done;
-    bool relay_is_refused;
-    struct subscription subscriptions[];
+    bool wants_keyspace;
+    bool knows_masters; /* it has an input for each, if it needs that */
+    char page_origin[]; /* the request's Origin if that was allowed, or empty */
 };
 
 static fk_loop *loop_of(const struct stream *stream)
@@ -61,7 +74,8 @@ static void end(struct stream *stream, const struct refusal *why)
         answer_refuse(&answer, why);
         answer_finish(&answer);
     } else if (phase != ENDED && ctx) {
-        feed_end_with_error(ctx, stream->id, subscription_name(stream->subscriptions), why->text);
+        feed_end_with_error(ctx, stream->id, subscription_name(stream->inputs->subscriptions),
+                            why->text);
     }
     wake(stream);
 }
@@ -79,11 +93,9 @@ static void emit(struct stream *stream, fk_bytes event)
 {
     fk_ctx *ctx = open_client(stream);
 
-    if (stream->phase == ARRIVING || (stream->relay && !ctx))
-        relay_hold(stream->relay, event);
-    else if (stream->phase != LIVE || !ctx)
+    if (stream->phase != LIVE || !ctx)
         return;
-    else if (event.len == 0)
+    if (event.len == 0)
         end_because(stream, "the server has no memory for a message");
     else if (fk_queued_output(ctx) > stream->grant->hub->max_backlog)
         end_because(stream, "the stream is read too slowly, and ends here");
@@ -93,10 +105,11 @@ static void emit(struct stream *stream, fk_bytes event)
 
 static void emit_about(const struct subscription *subscription, const char *kind, const char *text)
 {
+    const struct input *input = subscription->owner;
     fk_buf event = { 0 };
 
     event_put(&event, kind, subscription_name(subscription), text);
-    emit(subscription->owner, event.failed ? FK_LIT("") : fk_buf_bytes(&event));
+    emit(input->stream, event.failed ? FK_LIT("") : fk_buf_bytes(&event));
     fk_buf_clear(&event);
 }
 
@@ -106,25 +119,46 @@ static void await_heartbeat(struct stream *stream, fk_ctx *ctx)
     fk_set_deadline(ctx, HEARTBEAT);
 }
 
+static bool is_confirmed(const struct input *input)
+{
+    for (size_t i = input->count; i > 0; i--)
+        if (!subscription_is_confirmed(&input->subscriptions[i - 1]))
+            return false;
+    return true;
+}
+
+/* A link that comes back reports its gap then. This is for one that stays down. */
+static void report_outages(const struct stream *stream)
+{
+    for (const struct input *input = stream->inputs; input; input = input->next)
+        for (size_t i = 0; i < input->count && !input->claim; i++)
+            if (!subscription_is_confirmed(&input->subscriptions[i]))
+                emit_about(&input->subscriptions[i], "error",
+                           "a server is unreachable; messages may be missed");
+}
+
+/* A master that is down does not keep the stream from opening. */
 static void open_if_ready(struct stream *stream)
 {
     fk_ctx *ctx = open_client(stream);
 
-    if (stream->phase != OPENING || !ctx || lane_of(stream->client)->in_flight > 0)
+    if (stream->phase != OPENING || !ctx || lane_of(stream->client)->in_flight > 0 ||
+        !stream->knows_masters || !is_confirmed(stream->inputs))
         return;
-    for (size_t i = stream->count; i > 0; i--)
-        if (!subscription_is_confirmed(&stream->subscriptions[i - 1]))
+    for (const struct input *input = stream->inputs->next; input; input = input->next)
+        if (!input->has_failed && !is_confirmed(input))
             return;
 
     stream->phase = LIVE;
     feed_begin(ctx, stream->id, stream->origin);
     await_heartbeat(stream, ctx);
-    for (uint32_t i = 0; i < stream->count; i++) {
+    for (uint32_t i = 0; i < stream->inputs->count; i++) {
         char count[sizeof "4294967295"];
         snprintf(count, sizeof count, "%u", i + 1);
-        emit_about(&stream->subscriptions[i], stream->by_pattern ? "psubscribe" : "subscribe",
-                   count);
+        emit_about(&stream->inputs->subscriptions[i],
+                   stream->by_pattern ? "psubscribe" : "subscribe", count);
     }
+    report_outages(stream);
 }
 
 static void report_gap(struct subscription *subscription)
@@ -134,203 +168,424 @@ static void report_gap(struct subscription *subscription)
 }
 
 /* The others will report theirs when they are confirmed. */
-static void report_gaps(struct stream *stream)
+static void report_gaps(void *arg)
 {
-    for (size_t i = 0; i < stream->count; i++)
-        if (subscription_is_confirmed(&stream->subscriptions[i]))
-            report_gap(&stream->subscriptions[i]);
+    struct input *input = arg;
+
+    for (size_t i = 0; i < input->count; i++)
+        if (subscription_is_confirmed(&input->subscriptions[i]))
+            report_gap(&input->subscriptions[i]);
 }
 
 static void on_confirmed(struct subscription *subscription)
 {
-    struct stream *stream = subscription->owner;
+    struct input *input = subscription->owner;
 
-    if (stream->phase == OPENING)
-        open_if_ready(stream);
-    else
+    if (input->stream->phase == OPENING)
+        open_if_ready(input->stream);
+    else if (!input->claim || claim_has_started(input->claim))
         report_gap(subscription);
+    else if (is_confirmed(input))
+        claim_start(input->claim);
 }
 
 static void on_failed(struct subscription *subscription, const struct refusal *why)
 {
-    struct stream *stream = subscription->owner;
+    struct input *input = subscription->owner;
+    struct stream *stream = input->stream;
 
-    if (stream->phase == OPENING || why->status < 500)
+    if (why->status < 500 || (stream->phase == OPENING && input == stream->inputs)) {
         end(stream, why);
+    } else if (stream->phase == OPENING) {
+        input->has_failed = true;
+        wake(stream);
+    }
 }
 
 static void on_message(struct subscription *subscription, struct message *message)
 {
-    struct stream *stream = subscription->owner;
+    struct input *input = subscription->owner;
+    struct stream *stream = input->stream;
 
-    emit(stream, message_event(message, stream->dialect));
+    if (!pubsub_may_hear(stream->grant, message->about) || !claim_admits(input->claim, message))
+        return;
+    if (input->ticket && !open_client(stream))
+        ticket_record(input->ticket, message);
+    else
+        emit(stream, message_event(message, stream->dialect));
 }
 
-static const struct subscription_events events = { on_confirmed, on_failed, on_message };
+static void on_masters_changed(struct subscription *subscription)
+{
+    const struct input *input = subscription->owner;
+
+    if (!input->stream->wants_keyspace)
+        return;
+    input->stream->knows_masters = false;
+    wake(input->stream);
+}
+
+static const struct subscription_events events = { on_confirmed, on_failed, on_message,
+                                                   on_masters_changed };
+
+/* Adds one with room for `count` names, at the end of the list. Takes a NULL subscriber too. */
+static struct input *add_input(struct stream *stream, struct subscriber *subscriber, size_t count)
+{
+    struct input **last = &stream->inputs;
+
+    while (*last)
+        last = &(*last)->next;
+    if (!subscriber || !(*last = fk_alloc(sizeof **last + count * sizeof(struct subscription))))
+        return NULL;
+    **last = (struct input){ .stream = stream, .subscriber = subscriber };
+    subscriber->users++;
+    return *last;
+}
+
+static void remove_input(struct input **place)
+{
+    struct input *input = *place;
+
+    *place = input->next;
+    claim_free(input->claim);
+    ticket_free(input->ticket);
+    for (size_t i = 0; i < input->count; i++)
+        subscription_remove(&input->subscriptions[i]);
+    input->subscriber->users--;
+    fk_free(input);
+}
+
+static bool subscribe(struct input *input, fk_bytes name)
+{
+    struct subscription *subscription = &input->subscriptions[input->count];
+
+    *subscription = (struct subscription){ .events = &events, .owner = input };
+    if (!subscriber_add(input->subscriber, subscription, name, input->stream->by_pattern))
+        return false;
+
+    const struct subscription *previous = LIST_NEXT(subscription, among_topic);
+    if (previous && previous->owner == input)
+        subscription_remove(subscription); /* it was named twice */
+    else
+        input->count++;
+    return true;
+}
+
+/* Without memory it ends the stream, and returns NULL. */
+static struct input *add_master(struct stream *stream, struct subscriber *subscriber)
+{
+    const struct input *first = stream->inputs;
+    struct input *input = add_input(stream, subscriber, first->count);
+
+    for (size_t i = 0; input && i < first->count; i++) {
+        fk_bytes name = subscription_name(&first->subscriptions[i]);
+        if (channel_may_be_keyspace(name, stream->by_pattern) && !subscribe(input, name))
+            input = NULL;
+    }
+    if (!input)
+        end_because(stream, "the server has no memory for the stream");
+    return input;
+}
+
+static bool has_input_at(const struct stream *stream, const struct subscriber *subscriber)
+{
+    const struct input *input = stream->inputs;
+
+    while (input && input->subscriber != subscriber)
+        input = input->next;
+    return input != NULL;
+}
+
+/* A master's successor is heard from too late, and a replica repeats its master's notifications. */
+static void follow_masters(struct stream *stream)
+{
+    const struct hub *hub = stream->grant->hub;
+    struct subscriber *subscriber;
+
+    if (stream->knows_masters || !hub->knows_masters)
+        return;
+    stream->knows_masters = true;
+    for (struct input **place = &stream->inputs->next; *place;) {
+        if ((*place)->subscriber->is_at_master) {
+            place = &(*place)->next;
+            continue;
+        }
+        if ((*place)->claim || !is_confirmed(*place))
+            for (size_t i = 0; i < (*place)->count; i++)
+                report_gap(&(*place)->subscriptions[i]);
+        remove_input(place);
+    }
+    LIST_FOREACH (subscriber, &hub->subscribers, in_hub) {
+        if (subscriber->role != FOR_KEYSPACE || !subscriber->is_at_master ||
+            has_input_at(stream, subscriber))
+            continue;
+
+        struct input *input = add_master(stream, subscriber);
+        if (input)
+            report_gaps(input);
+    }
+}
 
 static void destroy(struct stream *stream)
 {
     lane_hold(stream->client, &stream->holder, false);
+    while (stream->inputs)
+        remove_input(&stream->inputs);
     fk_task_cancel(&stream->holder.wake);
-    if (stream->relay)
-        relay_free(stream->relay);
-    for (size_t i = 0; i < stream->count; i++)
-        hub_unsubscribe(&stream->subscriptions[i]);
     fk_free(stream);
     fk_gauge_add(&meters[METER_STREAMS], -1);
 }
 
-/* A stream whose client has moved on lives until its relay is done. */
+/* Frees the claims and tickets that have served. Returns whether a ticket may yet be claimed. */
+static bool tidy_relays(struct stream *stream)
+{
+    bool is_awaited = false;
+
+    for (struct input *input = stream->inputs; input; input = input->next) {
+        if (input->claim && claim_is_over(input->claim)) {
+            claim_free(input->claim);
+            input->claim = NULL;
+        }
+        if (input->ticket && ticket_state(input->ticket) == TICKET_SPENT) {
+            ticket_free(input->ticket);
+            input->ticket = NULL;
+        }
+        is_awaited |= input->ticket && ticket_state(input->ticket) == TICKET_VALID;
+    }
+    return is_awaited;
+}
+
+/* A stream whose client has moved on lives until its tickets are spent. */
 static void review(void *arg)
 {
     struct stream *stream = arg;
     fk_ctx *ctx = open_client(stream);
     const struct lane *lane = lane_of(stream->client);
+    bool is_awaited = tidy_relays(stream);
 
-    if (stream->relay_is_done) {
-        relay_free(stream->relay);
-        stream->relay = NULL;
-        stream->relay_is_done = false;
-    }
-    if (stream->phase == ENDED || (!ctx && (!stream->relay || stream->phase == ARRIVING))) {
+    if (stream->phase == ENDED || (!ctx && !is_awaited)) {
         destroy(stream);
-    } else if (!ctx) {
         return;
-    } else if (lane->hung_up || lane->draining) {
+    }
+    if (!ctx)
+        return;
+    follow_masters(stream);
+    if (lane->hung_up || lane->draining) {
         end_because(stream, lane->hung_up ? "the client closed its side"
                                           : "the server is closing the stream");
     } else if (stream->phase == OPENING) {
         open_if_ready(stream);
-    } else if (fk_loop_now(loop_of(stream)) >= stream->next_heartbeat) {
+    } else if (stream->phase == LIVE && fk_loop_now(loop_of(stream)) >= stream->next_heartbeat) {
         feed_send(ctx, stream->id, FK_LIT(":\n\n"), false);
         fk_flush(ctx); /* or thousands that are due together would each hold a buffer */
         await_heartbeat(stream, ctx);
+        report_outages(stream);
     }
 }
 
-static void on_relay_done(void *arg, fk_bytes earlier, fk_bytes later, bool gap)
+/* An input that is not confirmed, or finds no memory, moves without a ticket: that is a gap. */
+static bool is_ready_to_move(struct input *input)
 {
-    struct stream *stream = arg;
-
-    stream->relay_is_done = true;
-    wake(stream);
-    if (stream->phase != ARRIVING) {
-        stream->relay_is_refused = gap;
-        return;
-    }
-    stream->phase = LIVE;
-    if (earlier.len)
-        emit(stream, earlier);
-    if (later.len)
-        emit(stream, later);
-    if (gap)
-        report_gaps(stream);
+    if (input->claim)
+        return false;
+    if (!input->ticket && is_confirmed(input))
+        input->ticket = ticket_new(input->subscriber, &input->stream->holder.wake);
+    return !input->ticket || ticket_state(input->ticket) == TICKET_VALID ||
+           ticket_state(input->ticket) == TICKET_REFUSED;
 }
 
+static void save_input(const struct input *input, fk_buf *state)
+{
+    fk_buf ticket = { 0 };
+
+    if (input->ticket && ticket_state(input->ticket) == TICKET_VALID && is_confirmed(input))
+        ticket_save(input->ticket, &ticket);
+    fk_save_bytes(state, fk_text(input->subscriber->address));
+    fk_save_bytes(state, ticket.failed ? FK_LIT("") : fk_buf_bytes(&ticket));
+    fk_buf_clear(&ticket);
+}
+
+/* What tells one configured Redis from another. */
+static fk_redis_endpoint seed_of(const struct grant *grant)
+{
+    fk_redis_endpoint seed = { 0 };
+
+    fk_redis_url_endpoint(&seed, grant->backend->options.url);
+    return seed;
+}
+
+/*
+ * Version 1 of the state has a channel's name first, and ends after the names. Each program takes
+ * the other's state for that of a stream with a gap.
+ */
 static int save(void *arg, fk_buf *state)
 {
     struct stream *stream = arg;
-    fk_bytes channel = FK_LIT("");
+    struct answer answer = { .id = stream->id, .origin = stream->page_origin };
+    fk_redis_endpoint seed = seed_of(stream->grant);
+    bool is_ready = stream->phase == LIVE;
 
-    if (stream->phase != LIVE || stream->relay_is_done)
-        return -EAGAIN;
-    if (!stream->relay && !stream->relay_is_refused)
-        stream->relay = relay_offer(stream->grant->hub, on_relay_done, stream);
-    if (stream->relay && relay_channel(stream->relay, &channel) < 0)
+    for (struct input *input = stream->inputs; input && stream->phase == LIVE; input = input->next)
+        is_ready &= is_ready_to_move(input);
+    if (!is_ready)
         return -EAGAIN;
 
-    saved_put_head(state, SAVED_STREAM, stream->grant->token, &(struct answer){ .id = stream->id });
-    fk_save_bytes(state, channel);
+    saved_put_head(state, SAVED_STREAM, stream->grant->token, &answer);
+    fk_save_bytes(state, FK_LIT(""));
     fk_save_number(state, stream->dialect);
     fk_save_number(state, stream->by_pattern);
-    fk_save_number(state, stream->count);
-    for (size_t i = 0; i < stream->count; i++)
-        fk_save_bytes(state, subscription_name(&stream->subscriptions[i]));
+    fk_save_number(state, stream->inputs->count);
+    for (size_t i = 0; i < stream->inputs->count; i++)
+        fk_save_bytes(state, subscription_name(&stream->inputs->subscriptions[i]));
+
+    fk_save_bytes(state, fk_text(stream->page_origin));
+    fk_save_bytes(state, fk_text(seed.address));
+    for (const struct input *input = stream->inputs; input; input = input->next)
+        save_input(input, state);
     return 0;
 }
 
-static bool subscribe(struct stream *stream, fk_bytes name)
+static void copy_text(char *out, size_t size, fk_bytes text)
 {
-    struct subscription *subscription = &stream->subscriptions[stream->count];
-
-    *subscription = (struct subscription){ .events = &events, .owner = stream };
-    if (!hub_subscribe(stream->grant->hub, subscription, name, stream->by_pattern))
-        return false;
-
-    const struct subscription *previous = LIST_NEXT(subscription, among_topic);
-    if (previous && previous->owner == stream)
-        hub_unsubscribe(subscription); /* it was named twice */
-    else
-        stream->count++;
-    return true;
+    snprintf(out, size, "%.*s", (int)text.len, text.len ? text.ptr : "");
 }
 
+/* `node` is the address at which it listens for messages, or empty for the usual one. */
 static struct stream *new_stream(const struct grant *grant, const struct answer *answer,
-                                 struct interest interest, enum phase phase)
+                                 struct interest interest, fk_bytes page_origin, fk_bytes node)
 {
-    struct stream *stream = fk_alloc(sizeof *stream + interest.count * sizeof(struct subscription));
+    struct stream *stream = fk_alloc(sizeof *stream + page_origin.len + 1);
+    char address[ADDRESS_SIZE];
+
     if (!stream)
         return NULL;
-
     *stream = (struct stream){
         .holder = { .wake = { .run = review, .arg = stream }, .save = save },
         .grant = grant,
         .client = answer->client,
         .origin = answer->origin,
         .id = answer->id,
-        .phase = (uint8_t)phase,
         .dialect = (uint8_t)interest.dialect,
         .by_pattern = interest.by_pattern,
     };
+    copy_text(stream->page_origin, page_origin.len + 1, page_origin);
     fk_gauge_add(&meters[METER_STREAMS], 1);
-    for (size_t i = 0; i < interest.count; i++) {
-        if (!subscribe(stream, fk_restore_bytes(&interest.names))) {
-            destroy(stream);
-            return NULL;
-        }
+
+    copy_text(address, sizeof address, node);
+    bool is_whole =
+        add_input(stream, hub_subscriber(grant->hub, FOR_MESSAGES, address), interest.count);
+    for (size_t i = 0; is_whole && i < interest.count; i++) {
+        fk_bytes name = fk_restore_bytes(&interest.names);
+        stream->wants_keyspace |=
+            !grant->read_only && channel_may_be_keyspace(name, interest.by_pattern);
+        is_whole = subscribe(stream->inputs, name);
     }
+    if (!is_whole) {
+        destroy(stream);
+        return NULL;
+    }
+    stream->knows_masters = !stream->wants_keyspace;
     lane_hold(stream->client, &stream->holder, true);
     wake(stream);
     return stream;
 }
 
+static bool admit(const struct grant *grant, struct interest interest, struct refusal *why)
+{
+    for (size_t i = 0; i < interest.count; i++)
+        if (!pubsub_admit_subscription(grant, fk_restore_bytes(&interest.names), why))
+            return false;
+    return true;
+}
+
 bool stream_start(const struct grant *grant, const struct answer *answer,
                   const fk_http_request *request, struct refusal *why)
 {
+    const fk_bytes *origin =
+        cors_admits(answer->origin) ? fk_http_find_header(request, FK_LIT("origin")) : NULL;
     struct interest interest = { 0 };
     fk_buf names = { 0 };
-    bool started = interest_read(&interest, &names, request, why);
+    bool started = interest_read(&interest, &names, request, why) && admit(grant, interest, why);
 
     if (started && fk_equal(request->method, FK_LIT("HEAD"))) {
         feed_begin(fk_ref_get(answer->client), answer->id, answer->origin);
         feed_send(fk_ref_get(answer->client), answer->id, FK_LIT(""), true);
-    } else if (started && !new_stream(grant, answer, interest, OPENING)) {
+    } else if (started &&
+               !new_stream(grant, answer, interest, origin ? *origin : FK_LIT(""), FK_LIT(""))) {
         started = refuse_for_memory(why);
     }
     fk_buf_clear(&names);
     return started;
 }
 
+static void claim_place(struct input *input, fk_bytes ticket)
+{
+    input->claim =
+        claim_new(input->subscriber, ticket, &input->stream->holder.wake, report_gaps, input);
+    if (!input->claim)
+        report_gaps(input);
+    else if (is_confirmed(input))
+        claim_start(input->claim);
+}
+
+static void restore_masters(struct stream *stream, fk_saved inputs)
+{
+    char address[ADDRESS_SIZE];
+
+    while (inputs.rest.len && !inputs.failed && stream->wants_keyspace) {
+        copy_text(address, sizeof address, fk_restore_bytes(&inputs));
+
+        struct input *input =
+            add_master(stream, hub_subscriber(stream->grant->hub, FOR_KEYSPACE, address));
+        if (!input)
+            return;
+        claim_place(input, fk_restore_bytes(&inputs));
+    }
+}
+
+/* Takes the fields that follow the names. The configuration may have changed. */
+static bool resume(const struct grant *grant, const struct answer *answer, struct interest interest,
+                   fk_saved state, struct refusal *why)
+{
+    fk_bytes page_origin = fk_restore_bytes(&state);
+
+    if (!grant)
+        return refuse(why, 401, "the token is no longer valid");
+    if (page_origin.len && !cors_admits(answer->origin))
+        return refuse(why, 403, "the origin is no longer allowed");
+    if (!admit(grant, interest, why))
+        return false;
+
+    fk_redis_endpoint seed = seed_of(grant);
+    bool has_same_nodes = fk_equal(fk_restore_bytes(&state), fk_text(seed.address));
+    fk_bytes node = fk_restore_bytes(&state);
+    struct stream *stream =
+        new_stream(grant, answer, interest, page_origin, has_same_nodes ? node : FK_LIT(""));
+    if (!stream)
+        return refuse(why, 503, "the server has no memory for the stream");
+
+    stream->phase = LIVE;
+    await_heartbeat(stream, fk_ref_get(answer->client));
+    claim_place(stream->inputs, fk_restore_bytes(&state));
+    if (has_same_nodes)
+        restore_masters(stream, state);
+    return true;
+}
+
 void stream_restore(const struct grant *grant, const struct answer *answer, fk_saved state)
 {
-    fk_bytes channel = fk_restore_bytes(&state);
-    struct interest interest = { .dialect = (enum dialect)fk_restore_number(&state) };
+    struct interest interest = { 0 };
+    struct refusal why;
 
+    fk_restore_bytes(&state);
+    interest.dialect = (enum dialect)fk_restore_number(&state);
     interest.by_pattern = fk_restore_number(&state);
     interest.count = fk_restore_number(&state);
     interest.names = state;
+    for (size_t i = 0; i < interest.count; i++)
+        fk_restore_bytes(&state);
 
-    struct stream *stream = grant ? new_stream(grant, answer, interest, LIVE) : NULL;
-    if (!stream) {
-        feed_end_with_error(fk_ref_get(answer->client), answer->id, fk_restore_bytes(&state),
-                            grant ? "the server has no memory for the stream"
-                                  : "the token is no longer valid");
-        return;
-    }
-    await_heartbeat(stream, fk_ref_get(answer->client));
-    stream->relay = channel.len ? relay_take_up(grant->hub, channel, on_relay_done, stream) : NULL;
-    if (stream->relay)
-        stream->phase = ARRIVING;
-    else
-        report_gaps(stream);
+    if (!resume(grant, answer, interest, state, &why))
+        feed_end_with_error(fk_ref_get(answer->client), answer->id,
+                            fk_restore_bytes(&interest.names), why.text);
 }

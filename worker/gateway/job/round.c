@@ -1,6 +1,7 @@
 #include "worker/gateway/job/round.h"
 
 #include "worker/gateway/cache/cache.h"
+#include "worker/gateway/client/pubsub.h"
 #include "worker/gateway/commands/blocking.h"
 #include "worker/gateway/job/markers.h"
 
@@ -209,7 +210,7 @@ enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct
     struct frame frame;
     const struct command *command = grant_admit(job->grant, entry, &frame, why);
 
-    if (!command)
+    if (!command || (command->publishes && !pubsub_admit_publish(job->grant, frame, why)))
         return REFUSED;
     if (cached && (*cached = cache_look_up(job->grant->tracker, command, frame)).len)
         return CACHE;
@@ -261,7 +262,10 @@ void round_send_transaction(struct job *job)
         }
         count++;
     }
-    send_with(job, on_transaction_reply, fk_buf_len(&job->order.entries), count);
+    if (pubsub_admit_transaction(job->grant, fk_buf_bytes(&job->order.entries), &why))
+        send_with(job, on_transaction_reply, fk_buf_len(&job->order.entries), count);
+    else
+        job_halt(job, &why);
 }
 
 /* A round must be answered within --redis-timeout, and a job can move only between rounds. */

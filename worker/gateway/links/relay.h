@@ -1,39 +1,65 @@
 /*
- * Carries a stream's place in Redis's messages from one worker to the next, through a private
- * channel that both hear.
+ * Carries streams' places in the messages of one link from one worker to the next. Both listen at
+ * the same server, and so hear the same order.
  *
- *   1. The old worker subscribes to the channel, passes the client on, and holds its events.
- *   2. The new worker subscribes to everything, then publishes a marker on the channel.
- *   3. What came before the marker is the old worker's: it publishes the events that it held.
- *   4. What comes after it is the new worker's, which holds it until those have arrived.
+ *   1. The old worker passes each client on with a ticket. It writes the messages that those
+ *      streams miss into a journal, once for all of them.
+ *   2. The new worker subscribes, then publishes a marker with the tickets that it has by then.
+ *   3. What came before the marker is the old worker's: it publishes that part of the journal.
+ *   4. What comes after it is the new worker's, which holds it until that part has been replayed.
+ *
+ * Markers and replies carry a secret that only tickets have, so no script can forge one.
  */
 #ifndef WORKER_GATEWAY_LINKS_RELAY_H
 #define WORKER_GATEWAY_LINKS_RELAY_H
 
-#include "worker/gateway/links/hub.h"
+#include "worker/gateway/links/subscriber.h"
 
-/* One worker's end. */
-struct relay;
+/* The old worker's end for one stream. It keeps the worker from exiting. */
+struct ticket;
+
+enum ticket_state {
+    TICKET_PENDING, /* Redis is yet to confirm the journal's channel */
+    TICKET_VALID,
+    TICKET_REFUSED, /* the stream has to move without one */
+    TICKET_SPENT,   /* it was claimed, or has expired */
+};
+
+/* Queues `wake` whenever the state changes. NULL without memory. */
+struct ticket *ticket_new(struct subscriber *subscriber, fk_task *wake);
+enum ticket_state ticket_state(const struct ticket *ticket);
+
+/* Appends a valid ticket, for the stream's place as of now. */
+void ticket_save(struct ticket *ticket, fk_buf *out);
+
+/* Takes a message that came after the client had left. */
+void ticket_record(struct ticket *ticket, const struct message *message);
+
+/* Takes NULL too. */
+void ticket_free(struct ticket *ticket);
+
+/* The new worker's end for one stream. */
+struct claim;
+
+/* Called if some of the stream's messages are lost, at their place. It must not free the claim. */
+typedef void claim_gap_fn(void *arg);
+
+/* Queues `wake` when it is over. NULL without memory, or if `ticket` is none. */
+struct claim *claim_new(struct subscriber *subscriber, fk_bytes ticket, fk_task *wake,
+                        claim_gap_fn *on_gap, void *arg);
+
+/* Says that Redis has confirmed all of the stream's subscriptions. */
+void claim_start(struct claim *claim);
+bool claim_has_started(const struct claim *claim);
+bool claim_is_over(const struct claim *claim);
 
 /*
- * Called once, when the relay has no more to do; it must not free the relay. The new worker is
- * given the events that its client is owed, and whether some are missing. For the old one, `gap`
- * means that Redis would not have the channel.
+ * Whether a message is the stream's next. If not, it is replayed later, or was not meant for this
+ * stream. `claim` is NULL for a stream that has none.
  */
-typedef void relay_done_fn(void *arg, fk_bytes earlier, fk_bytes later, bool gap);
+bool claim_admits(struct claim *claim, const struct message *message);
 
-/* The old worker's end, which keeps the worker from exiting. NULL without memory. */
-struct relay *relay_offer(struct hub *hub, relay_done_fn *done, void *arg);
-
-/* Returns 0 and the channel, with time renewed for it to be taken up; or -EAGAIN until then. */
-int relay_channel(struct relay *relay, fk_bytes *channel);
-
-/* The new worker's end, made after the stream's own subscriptions. NULL without memory. */
-struct relay *relay_take_up(struct hub *hub, fk_bytes channel, relay_done_fn *done, void *arg);
-
-/* Takes an event that the client cannot be sent yet, or any more. An empty one was lost. */
-void relay_hold(struct relay *relay, fk_bytes event);
-
-void relay_free(struct relay *relay);
+/* Takes NULL too. */
+void claim_free(struct claim *claim);
 
 #endif

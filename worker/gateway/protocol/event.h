@@ -2,7 +2,11 @@
 #ifndef WORKER_GATEWAY_PROTOCOL_EVENT_H
 #define WORKER_GATEWAY_PROTOCOL_EVENT_H
 
+#include "worker/gateway/protocol/channel.h"
+
 #include <fyke/buf.h>
+
+#include <stdint.h>
 
 /* Who reads the stream. */
 enum dialect {
@@ -16,6 +20,9 @@ struct message {
     fk_bytes pattern;
     fk_bytes channel;
     fk_bytes payload;
+    struct channel about;
+    uint64_t number;             /* its place on its link; or, if it is replayed, in the replay */
+    const struct pickup *replay; /* what replays it for streams that have moved here, or NULL */
     fk_buf encoded[2];
 };
 
