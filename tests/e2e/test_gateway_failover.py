@@ -4,6 +4,7 @@ import pytest
 
 from support import wait_until
 from support.admin import ADMIN, Admin
+from support.cluster import RedisCluster
 from support.gateway import GatewayClient, error_of, json_of, result_of, subscribed, to_json
 from support.tcp_proxy import TcpProxy
 
@@ -135,3 +136,17 @@ def test_replica_given_on_purpose_serves_reads_on_few_connections(start_gateway,
     assert pair.proxy.connections < 15
     assert Admin(gateway).health()[0] == 200
     assert "cannot serve" not in gateway.log
+
+
+def test_only_master_of_a_cluster_is_left_once_it_was_reset(start_gateway, cleanup, tmp_path):
+    cluster = cleanup.enter_context(RedisCluster(tmp_path)).start(1, replicated=True)
+    (old,), (new,) = cluster.masters, cluster.replicas
+    old.call("SET", "k", "v")  # a replica that has copied nothing is not listed
+    wait_until(lambda: len(old.call("CLUSTER", "SLOTS")[0]) == 4, "the replica to be listed")
+    client = connected(start_gateway(old.url))
+    new.call("CLUSTER", "FAILOVER", "TAKEOVER")
+    wait_until(lambda: old.call("ROLE")[0] == b"slave", "the failover")
+    new.call("CLUSTER", "FORGET", cluster.id_of(old))
+    old.call("CLUSTER", "RESET")
+    wait_until(lambda: client.get("/incr/n").status == 200, "the new master to be found")
+    assert new.call("GET", "n") == b"1"

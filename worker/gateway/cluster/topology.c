@@ -142,6 +142,7 @@ static void on_slots(void *arg, int err, fk_bytes reply)
     question.node->is_asked = false;
     if (!err)
         err = learn(question.topology, question.node->url, reply);
+    question.topology->got_no_map = err;
     if (err)
         topology_doubt(question.topology);
     if (question.done)
@@ -191,7 +192,8 @@ static void refresh(void *arg)
     }
 
     /* A minority of the masters may be the side that has not heard of a failover. */
-    struct node *node = next_in_turn(topology, 2 * live > topology->master_count);
+    struct node *node =
+        next_in_turn(topology, 2 * live > topology->master_count && !topology->got_no_map);
     bool is_well = node && topology->is_whole && all_linked && live == topology->master_count;
 
     topology->refreshed_at = now(topology);

@@ -15,6 +15,7 @@ struct topology {
     fk_timer refresh;
     fk_time refreshed_at;
     bool is_doubted;
+    bool got_no_map; /* from the last node that was asked */
 
     /* As the last reply to CLUSTER SLOTS had it. */
     struct node *masters[SLOT_COUNT]; /* in the order of their first slots */
