@@ -37,6 +37,12 @@ def listening(gateway, pattern, token=TOKEN):
     return stream
 
 
+def refusal(client, target):
+    """HEAD goes first, since a stream that was let through would never end."""
+    assert client.request("HEAD", target).status == 403
+    return error_of(client.get(target), 403)
+
+
 def test_read_only_token_hears_no_key_names(configured, redis):
     gateway = configured("read-only-token = reader\n")
     reader, writer = listening(gateway, "*", "reader"), listening(gateway, "*")
@@ -53,7 +59,7 @@ def test_read_only_token_hears_no_key_names(configured, redis):
         "/psubscribe/__keyspace@*",
         "/subscribe/__redis__:invalidate",
     ):
-        assert "read-only" in error_of(GatewayClient(gateway, "reader").get(target), 403)
+        assert "read-only" in refusal(GatewayClient(gateway, "reader"), target)
 
 
 def test_stream_of_a_token_that_becomes_read_only_hears_no_more_key_names(configured, redis):
@@ -75,12 +81,12 @@ def test_token_hears_the_keys_of_its_own_database_alone(configured, redis):
     app.call("SET", "mine", 1)
     assert stream.next() == "pmessage,__keyevent@*,__keyevent@1__:set,mine"
     for target in "/subscribe/__keyevent@0__:set", "/psubscribe/__keyspace@10__:*":
-        assert "another database" in error_of(app.get(target), 403)
+        assert "another database" in refusal(app, target)
 
 
 def test_private_channels_cannot_be_heard(client):
     for target in "/subscribe/__fyke__:wait", "/psubscribe/__fyke__:*":
-        assert "fyke's own" in error_of(client.get(target), 403)
+        assert "fyke's own" in refusal(client, target)
 
 
 def test_script_cannot_forge_a_step_of_a_move(gateway, redis):
@@ -158,9 +164,9 @@ def test_publish_that_would_cut_subscribers_off_is_refused(gateway, client, redi
     assert other.next() == "message,other,1"
 
 
-def test_message_that_redis_cannot_deliver_is_an_error_event(gateway, client, redis):
+def test_messages_that_redis_cannot_deliver_are_an_error_event(gateway, client, redis):
     streams = {name: subscribed(gateway, name) for name in ("large", "other")}
-    script = f"return redis.call('publish', 'large', string.rep('x', {33 * MEBIBYTE}))"
+    script = "for n = 1, 5000 do redis.call('publish', 'large', string.rep('x', 8000)) end"
     for publisher in client, redis:
         publisher.call("EVAL", script, 0)
         for name, stream in streams.items():
