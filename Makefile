@@ -43,7 +43,7 @@ export BUILD CC CXX CPPFLAGS PYTHON
 export PYTHONPYCACHEPREFIX := $(abspath $(BUILD)/pycache)
 
 REDIS_SOURCES   := $(wildcard lib/redis/*.c)
-GATEWAY_SOURCES := $(wildcard worker/gateway/*.c worker/gateway/*/*.c)
+GATEWAY_SOURCES := $(wildcard worker/gateway/*/*.c worker/gateway/*/*/*.c)
 CLI_SOURCES     := $(wildcard master/cli/*.c)
 CORE_SOURCES    := $(filter-out $(REDIS_SOURCES) $(CLI_SOURCES), \
                        $(wildcard shm/*.c lib/*/*.c worker/*.c worker/admin/*.c master/*.c master/*/*.c))

@@ -15,10 +15,10 @@
 enum { MOST_ANSWERING = 4 };
 
 /* Why a seat takes no connections, or NULL. */
-static const char *ailment_of(const fk__seat *seat, fk_time now)
+static const char *health_problem_of(const fk__worker_slot *slot, fk_time now)
 {
-    const fk__member *member = seat->holder;
-    if (fk__backoff_is_looping(&seat->backoff, member ? now - member->ready_at : 0))
+    const fk__member *member = slot->holder;
+    if (fk__backoff_is_looping(&slot->backoff, member ? now - member->ready_at : 0))
         return "the workers keep dying";
     if (!member)
         return "no worker is serving";
@@ -31,18 +31,18 @@ static const char *ailment_of(const fk__seat *seat, fk_time now)
 
 static const char *diagnose(const fk__crew *crew, fk_time now)
 {
-    for (int i = 1; i < crew->seat_count; i++)
-        if (!ailment_of(&crew->seats[i], now))
+    for (int i = 1; i < crew->slot_count; i++)
+        if (!health_problem_of(&crew->slots[i], now))
             return NULL;
-    return ailment_of(&crew->seats[0], now);
+    return health_problem_of(&crew->slots[0], now);
 }
 
 /* The master's own sheet speaks for the whole server. */
 static void publish(const char *outage)
 {
-    char *ailment = fk__metrics()->sheet->report.ailment;
-    if (strcmp(ailment, outage ? outage : "") != 0)
-        snprintf(ailment, FK__AILMENT_SIZE, "%s", outage ? outage : "");
+    char *health_problem = fk__metrics()->counters->report.health_problem;
+    if (strcmp(health_problem, outage ? outage : "") != 0)
+        snprintf(health_problem, FK__HEALTH_PROBLEM_SIZE, "%s", outage ? outage : "");
 }
 
 fk_time fk__health_check(fk__health *health, const fk__crew *crew, bool starting)
@@ -99,10 +99,11 @@ static void answer(fk__health *health, fk_loop *loop, int fd)
         .name = "outage", .on_active = start_deadline, .on_read = refuse, .on_deadline = fk_abort
     };
     health->pipeline[0] = (fk_stage){ .handler = &refuser, .cfg = health->outage };
-    health->adoption =
-        (fk__adoption){ .pipeline = health->pipeline, .on_closed = count_closed, .arg = health };
+    health->listener_config = (fk__listener_config){ .pipeline = health->pipeline,
+                                                     .on_closed = count_closed,
+                                                     .arg = health };
     health->answering++;
-    fk__socket_adopt(loop, fd, &health->adoption, (fk_bytes){ 0 });
+    fk__socket_adopt(loop, fd, &health->listener_config, (fk_bytes){ 0 });
 }
 
 void fk__health_answer(fk__health *health, fk_loop *loop, fk__endpoint *admin,

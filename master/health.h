@@ -14,7 +14,7 @@ typedef struct {
     fk_time failing_since; /* 0 while a worker can */
     const char *outage;    /* the cause, once that has lasted for a while; or NULL */
     fk_stage pipeline[2];
-    fk__adoption adoption;
+    fk__listener_config listener_config;
     unsigned answering; /* connections */
 } fk__health;
 

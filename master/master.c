@@ -82,7 +82,7 @@ static void reap(fk_master *master)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        fk__census_strike(fk__metrics()->census, pid);
+        fk__metrics_segment_release(fk__metrics()->segment, pid);
         fk__crew_reap(&master->crew, pid, status);
         fk__companion_reap(&master->companion, pid, status, fk_loop_now(master->loop));
         fk__companion_reap(&master->former_companion, pid, status, fk_loop_now(master->loop));
@@ -137,13 +137,13 @@ static void keep_serving(fk_master *master, fk_time now)
 {
     wake_by(master, fk__companion_keep_running(&master->companion, now));
     fk__crew_sweep(&master->crew);
-    wake_by(master, fk__crew_fill_seats(&master->crew));
+    wake_by(master, fk__crew_fill_slots(&master->crew));
     fk__dispatch(&master->dispatcher, &master->crew.members, master->settings.dispatch);
 }
 
 static fk__phase begin_drain(fk_master *master, fk_time now)
 {
-    FK__STORE(fk__metrics()->census->stopping, true);
+    FK__STORE(fk__metrics()->segment->stopping, true);
     if (!fk__is_trial(master))
         fk__notify_stopping();
     fk__trial_kill(&master->trial);
@@ -304,8 +304,8 @@ static void take_step(fk_master *master)
 static int prepare(fk_master *master)
 {
     fk__worker_config *worker = &master->blueprint.worker;
-    int err = fk__formats_list(&worker->formats, worker->listeners, worker->listener_count,
-                               master->server->later_stages);
+    int err = fk__state_versions_list(&worker->state_versions, worker->listeners,
+                                      worker->listener_count, master->server->later_stages);
     if (!err)
         err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
     sigset_t signals = signals_to_handle();
@@ -346,6 +346,6 @@ int fk__master_run(fk_master *master)
     fk__crew_free(&master->crew);
     master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
     fk_loop_free(master->loop);
-    free(master->blueprint.worker.formats.items);
+    free(master->blueprint.worker.state_versions.items);
     return master->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -96,7 +96,7 @@ int fk__reload_enter_generation(fk_master *master)
 static void put_in_force(fk_master *master)
 {
     master->ledger.in_force = master->blueprint.generation;
-    FK__STORE(fk__metrics()->census->generation, master->ledger.in_force);
+    FK__STORE(fk__metrics()->segment->generation, master->ledger.in_force);
     master->ledger.workers_configured = master->settings.workers_configured;
     master->ledger.workers = master->settings.workers;
     master->ledger.log_format = (fk_log_format)master->settings.logging.format;

@@ -200,13 +200,13 @@ static void advance(fk_master *master, fk__line *line)
 
 fk_time fk__requests_attend(fk_master *master, fk_time now)
 {
-    fk__switchboard *board = &master->switchboard;
+    fk__switchboard *shared_header = &master->switchboard;
     if (master->card_is_due && master->ledger.in_force == master->blueprint.generation)
         publish_card(master);
 
-    fk_time next = fk__switchboard_listen(board, now);
-    for (int i = 0; i < FK__MAX_CALLERS && board->busy_lines > 0; i++) {
-        fk__line *line = &board->lines[i];
+    fk_time next = fk__switchboard_listen(shared_header, now);
+    for (int i = 0; i < FK__MAX_CALLERS && shared_header->busy_lines > 0; i++) {
+        fk__line *line = &shared_header->lines[i];
         if (!line->record)
             continue;
         unsigned stage = fk__line_caller(line)->stage;

@@ -9,7 +9,7 @@
 #include "master/scale.h"
 #include "master/settings/help.h"
 #include "master/state.h"
-#include "master/workers/census.h"
+#include "master/workers/metrics_segment.h"
 #include "worker/admin/admin.h"
 
 #include <fyke/log.h>
@@ -48,12 +48,12 @@ static int note_inherited_descriptors(fk_master *master)
     return complain("read /proc/self/fd", err);
 }
 
-static int open_census(fk_master *master, const fk_server *server)
+static int open_metrics_segment(fk_master *master, const fk_server *server)
 {
-    int fd = fk__census_open(&master->estate, master->blueprint.name, version_of(server));
+    int fd = fk__metrics_segment_open(&master->estate, master->blueprint.name, version_of(server));
     if (fd < 0 && fd != -ECANCELED)
         fk_log(FK_LOG_ERROR, "cannot share the counters: %s", fk__spawn_failure(fd));
-    master->blueprint.census_fd = fd;
+    master->blueprint.metrics_segment_fd = fd;
     return fd;
 }
 
@@ -148,7 +148,7 @@ static int start(fk_master *master, const fk_server *server)
     fk__master_hold_signals();
     if (take_possession(master) < 0 ||
         (server->on_bound && server->on_bound(master, server->arg) < 0) ||
-        open_census(master, server) < 0 || draw_blueprint(master, server) < 0)
+        open_metrics_segment(master, server) < 0 || draw_blueprint(master, server) < 0)
         return EXIT_FAILURE;
 
     if (fk__is_trial(master))

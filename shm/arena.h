@@ -14,13 +14,13 @@ enum {
 
 /* Each field has one writer: the master for the first four, and the arena's owner for the rest. */
 typedef struct {
-    uint64_t layout;                     /* a version, checked by whoever maps the header */
-    uint64_t budget;                     /* the most bytes of the body to commit, at first */
-    uint64_t number;                     /* the owner's, in the roster; 0 outside a server */
-    _Atomic uint64_t roster_generation;  /* the latest that the master has posted */
-    _Atomic uint64_t current_budget;     /* it follows the number of workers */
-    _Atomic uint64_t published;          /* how many messages the owner's ring has had */
-    _Atomic uint64_t connections_closed; /* the master knows how many it handed over */
+    uint64_t layout;                        /* a version, checked by whoever maps the header */
+    uint64_t budget;                        /* the most bytes of the body to commit, at first */
+    uint64_t number;                        /* the owner's, in the roster; 0 outside a server */
+    _Atomic uint64_t peer_table_generation; /* the latest that the master has posted */
+    _Atomic uint64_t current_budget;        /* it follows the number of workers */
+    _Atomic uint64_t published;             /* how many messages the owner's ring has had */
+    _Atomic uint64_t connections_closed;    /* the master knows how many it handed over */
 } fk__arena_header;
 
 /* The owner's mapping, which neither a fork nor a core dump includes. */

@@ -47,7 +47,7 @@ static void free_slot(fk__exports *exports, fk__export *record)
 int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder, uint64_t *out)
 {
     bool grows = !exports->vacant && exports->used < FK__SLOTS;
-    if (grows && fk__peers_back_board(exports->peers, exports->used) < 0)
+    if (grows && fk__peers_back_shared_header(exports->peers, exports->used) < 0)
         return -ENOMEM;
 
     fk__export *record = grows ? &exports->records[exports->used++] : reuse_slot(exports);
@@ -55,11 +55,11 @@ int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *hold
         return -ENOSPC;
     *record = (fk__export){ ptr, len, holder, .generation = record->generation + 1 };
 
-    fk__board *own = exports->peers->own;
+    fk__shared_header *own = exports->peers->own;
     uint64_t id = exports->peers->self.number << FK__OWNER_SHIFT |
                   (uint64_t)record->generation << FK__SLOT_BITS |
                   (uint64_t)(record - exports->records);
-    fk__slot *slot = &own->slots[fk__slot_of(id)];
+    fk__export_slot *slot = &own->slots[fk__slot_of(id)];
     FK__STORE(slot->offset, len ? (uintptr_t)ptr - (uintptr_t)own : 0);
     FK__STORE(slot->len, len);
     FK__STORE(slot->id, id);
@@ -113,15 +113,16 @@ static bool back_requests(fk__exports *exports)
 
     if (!exports->requests_backed)
         exports->requests_backed =
-            !peers->arena || fk__arena_commit_header(peers->arena, offsetof(fk__board, requests),
-                                                     sizeof peers->own->requests) == 0;
+            !peers->arena ||
+            fk__arena_commit_header(peers->arena, offsetof(fk__shared_header, requests),
+                                    sizeof peers->own->requests) == 0;
     return exports->requests_backed;
 }
 
 /* An owner that reads meanwhile may miss an id, which the next call shows it again. */
 bool fk__exports_show_requests(fk__exports *exports)
 {
-    fk__board *own = exports->peers->own;
+    fk__shared_header *own = exports->peers->own;
     if (exports->request_count == 0)
         return false;
 
@@ -144,15 +145,15 @@ bool fk__exports_meet_requests(fk__exports *exports)
     uint32_t withdrawn = exports->withdrawn;
 
     FK__EACH_PEER (peer, exports->peers) {
-        uint64_t count = FK__LOAD(peer->board->request_count);
+        uint64_t count = FK__LOAD(peer->shared_header->request_count);
         for (size_t i = 0; i < MIN(count, FK__REQUESTS); i++)
-            fk__export_withdraw(exports, FK__LOAD(peer->board->requests[i]));
+            fk__export_withdraw(exports, FK__LOAD(peer->shared_header->requests[i]));
     }
     return exports->withdrawn != withdrawn;
 }
 
 /* A pin that is about to miss may mark a vacant slot, whose next export clears the mark. */
-static void scan(fk__exports *exports, const fk__board *reader)
+static void scan(fk__exports *exports, const fk__shared_header *reader)
 {
     const fk__peers *peers = exports->peers;
     uint64_t extent = FK__LOAD(reader->pin_extent);
@@ -174,7 +175,7 @@ bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder))
         return true;
     FK__EACH_PEER (peer, exports->peers)
         if (!peer->dead && peer != &exports->peers->self)
-            scan(exports, peer->board);
+            scan(exports, peer->shared_header);
 
     uint32_t withdrawn = exports->withdrawn;
     exports->withdrawn = 0;
@@ -192,7 +193,7 @@ bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder))
 
 static fk__pin *show_pin(fk__exports *exports, uint64_t id)
 {
-    fk__board *own = exports->peers->own;
+    fk__shared_header *own = exports->peers->own;
     fk__pin *pin = exports->vacant_pin;
 
     assert(exports->pin_count < FK__PINS && "the last pin is over the quota, and is not held");
@@ -209,7 +210,7 @@ static fk__pin *show_pin(fk__exports *exports, uint64_t id)
 
 static void hide_pin(fk__exports *exports, fk__pin *pin)
 {
-    fk__board *own = exports->peers->own;
+    fk__shared_header *own = exports->peers->own;
 
     FK__STORE(own->pins[pin - exports->pins], 0);
     *pin = (fk__pin){ .below = exports->vacant_pin };
@@ -226,11 +227,12 @@ static bool read_slot(fk__peer *owner, uint64_t id, fk__pin *pin)
     if (!fk__is_exported(owner, id))
         return false;
 
-    const fk__slot *slot = &owner->board->slots[fk__slot_of(id)];
+    const fk__export_slot *slot = &owner->shared_header->slots[fk__slot_of(id)];
     uint64_t offset = FK__LOAD(slot->offset), len = FK__LOAD(slot->len);
     if (offset > owner->size || len > owner->size - offset)
         return false;
-    *pin = (fk__pin){ .ptr = (const char *)owner->board + offset, .len = len, .owner = owner };
+    *pin =
+        (fk__pin){ .ptr = (const char *)owner->shared_header + offset, .len = len, .owner = owner };
     return true;
 }
 
@@ -267,13 +269,13 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
 
     return exports->pin_count < FK__PINS && owner->pins * shares <= FK__SLOTS &&
            (owner->pinned_bytes - pin->len) * shares <
-               FK__LOAD(owner->board->header.current_budget);
+               FK__LOAD(owner->shared_header->header.current_budget);
 }
 
 /* Puts a sparse private copy in the view's place. If that fails, the view lasts as the pins do. */
 static void detach(const fk__exports *exports, const fk__peer *owner)
 {
-    char *view = (char *)owner->board;
+    char *view = (char *)owner->shared_header;
     char *copy = mmap(NULL, owner->size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (copy == MAP_FAILED)

@@ -82,8 +82,8 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin);
 
 static inline bool fk__is_exported(const fk__peer *owner, uint64_t id)
 {
-    return id != 0 && fk__slot_of(id) < FK__LOAD(owner->board->backed_slots) &&
-           FK__LOAD(owner->board->slots[fk__slot_of(id)].id) == id;
+    return id != 0 && fk__slot_of(id) < FK__LOAD(owner->shared_header->backed_slots) &&
+           FK__LOAD(owner->shared_header->slots[fk__slot_of(id)].id) == id;
 }
 
 /* Lets go of a peer's arena. What is pinned there stays readable, at the same addresses. */

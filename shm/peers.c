@@ -17,22 +17,22 @@ static void add(fk__peers *peers, fk__peer *peer)
     peers->living++;
 }
 
-void fk__peers_init(fk__peers *peers, fk__board *own, const fk__arena *arena)
+void fk__peers_init(fk__peers *peers, fk__shared_header *own, const fk__arena *arena)
 {
     peers->own = own;
     peers->arena = arena;
-    peers->self = (fk__peer){ .board = own, .number = own->header.number };
+    peers->self = (fk__peer){ .shared_header = own, .number = own->header.number };
     TAILQ_INIT(&peers->list);
     add(peers, &peers->self);
 }
 
-int fk__peers_back_board(fk__peers *peers, uint32_t slot)
+int fk__peers_back_shared_header(fk__peers *peers, uint32_t slot)
 {
     if (slot < FK__LOAD(peers->own->backed_slots))
         return 0;
 
     size_t count = MIN((size_t)slot + SLOTS_PER_STEP, FK__SLOTS);
-    size_t size = offsetof(fk__board, slots) + count * sizeof(fk__slot);
+    size_t size = offsetof(fk__shared_header, slots) + count * sizeof(fk__export_slot);
     if (peers->arena && fk__arena_commit_header(peers->arena, 0, size) < 0)
         return -ENOMEM;
     FK__STORE(peers->own->backed_slots, count);
@@ -66,8 +66,11 @@ int fk__peers_meet(fk__peers *peers, uint64_t generation, uint64_t number, int a
         free(peer);
         return err == -EPROTO ? 0 : err;
     }
-    FK__UNPOISON(start, sizeof(fk__board)); /* a fork inherits poison, even without the mapping */
-    *peer = (fk__peer){ .board = start, .size = size, .number = number, .listed_in = generation };
+    FK__UNPOISON(start,
+                 sizeof(fk__shared_header)); /* a fork inherits poison, even without the mapping */
+    *peer = (fk__peer){
+        .shared_header = start, .size = size, .number = number, .listed_in = generation
+    };
     add(peers, peer);
     return 0;
 }
@@ -87,6 +90,6 @@ void fk__peers_settle(fk__peers *peers, uint64_t generation)
 
 void fk__peer_free(fk__peer *peer)
 {
-    munmap((void *)peer->board, peer->size);
+    munmap((void *)peer->shared_header, peer->size);
     free(peer);
 }

@@ -2,14 +2,14 @@
 #ifndef SHM_PEERS_H
 #define SHM_PEERS_H
 
-#include "shm/board.h"
+#include "shm/shared_header.h"
 
 #include <bsd/sys/queue.h>
 #include <stdbool.h>
 
 typedef struct fk__peer {
     TAILQ_ENTRY(fk__peer) link;
-    const fk__board *board; /* the start of the mapping */
+    const fk__shared_header *shared_header; /* the start of the mapping */
     size_t size;
     uint64_t number;
     uint64_t listed_in; /* the last generation of the roster that had it */
@@ -27,7 +27,7 @@ typedef struct fk__peer {
 } fk__peer;
 
 typedef struct {
-    fk__board *own;
+    fk__shared_header *own;
     const fk__arena *arena; /* that holds `own`, or NULL if the heap does */
     fk__peer self;
     TAILQ_HEAD(, fk__peer) list; /* from `self` on; with the dead, until they are forgotten */
@@ -40,18 +40,18 @@ typedef struct {
     for (fk__peer * (peer) = TAILQ_FIRST(&(peers)->list); peer; (peer) = TAILQ_NEXT(peer, link))
 
 /* `peers` is zeroed. */
-void fk__peers_init(fk__peers *peers, fk__board *own, const fk__arena *arena);
+void fk__peers_init(fk__peers *peers, fk__shared_header *own, const fk__arena *arena);
 
 /*
  * Has the system back the own board up to this slot, so that touching it cannot raise SIGBUS. Pins
  * and cursors come before slot 0. Returns 0 or -ENOMEM.
  */
-int fk__peers_back_board(fk__peers *peers, uint32_t slot);
+int fk__peers_back_shared_header(fk__peers *peers, uint32_t slot);
 
 /* The roster test: whether every worker that can be running has been met. */
 static inline bool fk__peers_are_current(const fk__peers *peers)
 {
-    return FK__LOAD(peers->own->header.roster_generation) <= peers->generation;
+    return FK__LOAD(peers->own->header.peer_table_generation) <= peers->generation;
 }
 
 /*

@@ -22,16 +22,16 @@ void fk__ring_pop(fk__peers *peers)
 /* NULL until the reader has met this worker. */
 static const fk__cursor *cursor_of(const fk__peers *peers, const fk__peer *reader)
 {
-    const fk__cursor *cursor = &reader->board->cursors[fk__index_of(peers->self.number)];
+    const fk__cursor *cursor = &reader->shared_header->cursors[fk__index_of(peers->self.number)];
 
-    if (!FK__LOAD(reader->board->backed_slots))
+    if (!FK__LOAD(reader->shared_header->backed_slots))
         return NULL;
     return FK__LOAD(cursor->number) == peers->self.number ? cursor : NULL;
 }
 
 static uint64_t needed_by(const fk__peers *peers, const fk__peer *reader)
 {
-    if (reader->dead || !FK__LOAD(reader->board->listening))
+    if (reader->dead || !FK__LOAD(reader->shared_header->listening))
         return UINT64_MAX;
 
     const fk__cursor *cursor = cursor_of(peers, reader);
@@ -56,7 +56,7 @@ fk__ring_needs fk__ring_survey(const fk__peers *peers)
             continue;
         needs.by_awaited = MIN(needs.by_awaited, needed);
         if (needed <= fk__ring_tail(&peers->self))
-            needs.pulses += FK__LOAD(reader->board->pulse);
+            needs.pulses += FK__LOAD(reader->shared_header->pulse);
     }
     return needs;
 }

@@ -10,18 +10,18 @@
 
 static inline uint64_t fk__ring_head(const fk__peer *publisher)
 {
-    return FK__LOAD(publisher->board->header.published);
+    return FK__LOAD(publisher->shared_header->header.published);
 }
 
 static inline uint64_t fk__ring_tail(const fk__peer *publisher)
 {
-    return FK__LOAD(publisher->board->tail);
+    return FK__LOAD(publisher->shared_header->tail);
 }
 
 /* The entry of a message below the head. It may be overwritten at any time: check what it names. */
 static inline const fk__ring_entry *fk__ring_at(const fk__peer *publisher, uint64_t sequence)
 {
-    return &publisher->board->ring[sequence % FK__RING];
+    return &publisher->shared_header->ring[sequence % FK__RING];
 }
 
 /* Appends to this worker's ring, which must have room; or drops the oldest from it. */

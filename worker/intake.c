@@ -68,12 +68,12 @@ static void count_client_closed(void *intake)
 
 static int serve(const fk__intake *intake, const fk__handoff *handoff, fk_bytes state)
 {
-    const fk__adoption *adoption = &intake->adoptions[handoff->listener];
-    if (adoption->received) {
+    const fk__listener_config *listener_config = &intake->adoptions[handoff->listener];
+    if (listener_config->received) {
         fk_gauge_add(&fk__standard[FK__CONNECTIONS], 1);
         fk_counter_add(&fk__standard[state.len > 0 ? FK__MIGRATIONS : FK__ACCEPTED], 1);
     }
-    return fk__socket_adopt(intake->loop, handoff->fd, adoption, state);
+    return fk__socket_adopt(intake->loop, handoff->fd, listener_config, state);
 }
 
 static bool has_listener(const fk__intake *intake, uint32_t index)
@@ -126,15 +126,15 @@ static void take_batch(void *arg, unsigned events)
     }
 }
 
-static fk__adoption adoption_for(fk__intake *intake, const fk_listener *listener)
+static fk__listener_config listener_config_for(fk__intake *intake, const fk_listener *listener)
 {
     bool metered = !listener->unmetered;
-    return (fk__adoption){ .pipeline = listener->pipeline,
-                           .options = listener->socket,
-                           .received = metered ? &fk__standard[FK__RECEIVED_BYTES] : NULL,
-                           .sent = metered ? &fk__standard[FK__SENT_BYTES] : NULL,
-                           .on_closed = metered ? count_client_closed : count_closed,
-                           .arg = intake };
+    return (fk__listener_config){ .pipeline = listener->pipeline,
+                                  .options = listener->socket,
+                                  .received = metered ? &fk__standard[FK__RECEIVED_BYTES] : NULL,
+                                  .sent = metered ? &fk__standard[FK__SENT_BYTES] : NULL,
+                                  .on_closed = metered ? count_client_closed : count_closed,
+                                  .arg = intake };
 }
 
 int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_listener *listeners,
@@ -144,13 +144,13 @@ int fk__intake_open(fk__intake *intake, fk_loop *loop, int queue, const fk_liste
         .loop = loop,
         .queue = { .ready = take_batch, .arg = intake, .fd = queue },
         .retry = { .run = retry, .arg = intake },
-        .adoptions = calloc(listener_count, sizeof(fk__adoption)),
+        .adoptions = calloc(listener_count, sizeof(fk__listener_config)),
         .listener_count = listener_count,
     };
     if (!intake->adoptions)
         return -ENOMEM;
     for (size_t i = 0; i < listener_count; i++)
-        intake->adoptions[i] = adoption_for(intake, &listeners[i]);
+        intake->adoptions[i] = listener_config_for(intake, &listeners[i]);
     return room_in_descriptors() == 0 ? -EMFILE : fk_watch_set(loop, &intake->queue, FK_READABLE);
 }
 

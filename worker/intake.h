@@ -8,7 +8,7 @@ typedef struct {
     fk_loop *loop;
     fk_watch queue;
     fk_timer retry;
-    fk__adoption *adoptions; /* one for each listener */
+    fk__listener_config *adoptions; /* one for each listener */
     size_t listener_count;
     void (*on_take_over)(fk_loop *loop, fk_bytes state, void *arg); /* set after opening, or NULL */
     void *arg;

@@ -51,7 +51,7 @@ void fk__migration_stop(fk__migration *migration)
     migration->wanted = 0;
     fk_watch_set(loop, &migration->queue, 0);
     fk_timer_cancel(loop, &migration->next_pass);
-    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
+    for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
         fk_ctx *head = fk__socket_accepted_at(loop, slot);
         if (head)
             leave_in_place(head);
@@ -64,7 +64,7 @@ static int send_away(const fk__migration *migration, fk_ctx *head, fk_bytes stat
     fk__socket *socket = fk__socket_of(head);
     fk__handoff handoff = {
         .fd = socket->watch.fd,
-        .listener = (uint32_t)(fk__socket_adoption(head) - migration->intake->adoptions),
+        .listener = (uint32_t)(fk__socket_listener_config(head) - migration->intake->adoptions),
     };
     int err = fk__handoff_set_state(&handoff, state);
     if (err)
@@ -90,16 +90,16 @@ static size_t allowance_for(fk_loop *loop)
 
 static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
 {
-    const fk__adoption *adoption = fk__socket_adoption(head);
-    size_t id = (size_t)(adoption - migration->intake->adoptions);
+    const fk__listener_config *listener_config = fk__socket_listener_config(head);
+    size_t id = (size_t)(listener_config - migration->intake->adoptions);
 
     if (migration->wanted == FK__EVERY_CONNECTION &&
-        !fk__formats_fit_channel(migration->formats, &migration->heirs, id, adoption->pipeline,
-                                 head))
+        !fk__state_versions_fit_channel(migration->state_versions, &migration->heirs, id,
+                                        listener_config->pipeline, head))
         return -ENOTSUP;
     if (fk_queued_output(head) > migration->allowance)
         return -EAGAIN;
-    return fk__channel_save(head->channel, adoption->pipeline, state);
+    return fk__channel_save(head->channel, listener_config->pipeline, state);
 }
 
 /* Returns how much was saved. A shortage of any kind is waited out, as a restless handler is. */
@@ -167,7 +167,7 @@ static void go_on(void *arg, unsigned events)
     if (events & FK_BROKEN) /* the master is stopping, or dead */
         migration->wanted = 0;
     for (size_t work = 0; work < WORK_PER_TURN && migration->wanted > 0;) {
-        if (migration->slot == fk__resident_slots(loop) || has_asked_enough(migration)) {
+        if (migration->slot == fk__loop_registry_size(loop) || has_asked_enough(migration)) {
             end_pass(migration);
             break;
         }
@@ -221,7 +221,7 @@ int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
 }
 
 int fk__migration_open(fk__migration *migration, const fk__intake *intake,
-                       const fk__formats *formats)
+                       const fk__state_versions *state_versions)
 {
     /* A descriptor has one watch, and the intake's is on the original. */
     int queue = fcntl(intake->queue.fd, F_DUPFD_CLOEXEC, 0);
@@ -229,7 +229,7 @@ int fk__migration_open(fk__migration *migration, const fk__intake *intake,
         return -errno;
     *migration = (fk__migration){
         .intake = intake,
-        .formats = formats,
+        .state_versions = state_versions,
         .queue = { .ready = go_on, .arg = migration, .fd = queue },
         .next_pass = { .run = begin_pass, .arg = migration },
     };

@@ -2,8 +2,8 @@
 #ifndef WORKER_MIGRATION_H
 #define WORKER_MIGRATION_H
 
-#include "worker/formats.h"
 #include "worker/intake.h"
+#include "worker/state_versions.h"
 
 /* In place of a count: all that can move, marking the others for the drain event. */
 #define FK__EVERY_CONNECTION UINT64_MAX
@@ -12,8 +12,8 @@ typedef struct {
     const fk__intake *intake;
     fk_watch queue; /* watched during a pass over the channels */
     fk_timer next_pass;
-    const fk__formats *formats;
-    fk__formats heirs; /* what the master has said that they read */
+    const fk__state_versions *state_versions;
+    fk__state_versions heirs; /* what the master has said that they read */
 
     uint64_t wanted; /* how many are still to go; 0 while it rests */
     fk_time give_up_at;
@@ -29,7 +29,7 @@ typedef struct {
 
 /* Returns 0 or -errno. A zeroed one may be closed too. */
 int fk__migration_open(fk__migration *migration, const fk__intake *intake,
-                       const fk__formats *formats);
+                       const fk__state_versions *state_versions);
 void fk__migration_close(fk__migration *migration);
 
 /* Moves up to `count` connections, in place of any earlier order, and gives up after `patience`. */

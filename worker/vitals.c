@@ -41,7 +41,7 @@ static void report_pool(fk__report *report, const fk__pool *pool)
     fk__chunk_map_draw(&report->map, pool);
 }
 
-static const char *find_ailment(void)
+static const char *find_health_problem(void)
 {
     if (fk_loop_spare_memory(vitals.loop) == 0)
         return "the memory budget is spent";
@@ -51,17 +51,18 @@ static const char *find_ailment(void)
 /* It is kept to ASCII, so neither cutting it short nor reading it halfway breaks a character. */
 static void report_health(fk__report *report)
 {
-    const char *ailment = find_ailment();
-    char text[FK__AILMENT_SIZE] = { 0 };
-    for (size_t i = 0; ailment && ailment[i] && i < sizeof text - 1; i++)
-        text[i] = (char)(ailment[i] >= ' ' && ailment[i] <= '~' ? ailment[i] : '?');
-    memcpy(report->ailment, text, sizeof text);
-    report->was_healthy |= !ailment;
+    const char *health_problem = find_health_problem();
+    char text[FK__HEALTH_PROBLEM_SIZE] = { 0 };
+    for (size_t i = 0; health_problem && health_problem[i] && i < sizeof text - 1; i++)
+        text[i] =
+            (char)(health_problem[i] >= ' ' && health_problem[i] <= '~' ? health_problem[i] : '?');
+    memcpy(report->health_problem, text, sizeof text);
+    report->was_healthy |= !health_problem;
 }
 
 void fk__vitals_refresh(void)
 {
-    fk__report *report = &fk__metrics()->sheet->report;
+    fk__report *report = &fk__metrics()->counters->report;
     count_cpu_time();
     report_pool(report, fk__loop_pool(vitals.loop));
     report_health(report);
@@ -72,7 +73,7 @@ void fk__vitals_refresh(void)
 
 static void await_tick(void)
 {
-    fk__metrics()->sheet->report.next_tick = fk_clock_now() + TICK;
+    fk__metrics()->counters->report.next_tick = fk_clock_now() + TICK;
     fk_timer_start(vitals.loop, &vitals.timer, TICK);
 }
 
@@ -91,10 +92,10 @@ static void tick(void *arg)
     await_tick();
 }
 
-static void enter(fk__sheet_state state)
+static void enter(fk__worker_state state)
 {
-    FK__STORE(fk__metrics()->sheet->state, state);
-    fk_gauge_set(&fk__standard[FK__WORKERS], state == FK__SHEET_SERVING);
+    FK__STORE(fk__metrics()->counters->state, state);
+    fk_gauge_set(&fk__standard[FK__WORKERS], state == FK__WORKER_SERVING);
 }
 
 void fk__vitals_start(fk_loop *loop, const char *(*check_health)(void *arg), void *arg)
@@ -102,15 +103,15 @@ void fk__vitals_start(fk_loop *loop, const char *(*check_health)(void *arg), voi
     vitals.loop = loop;
     vitals.check_health = check_health;
     vitals.arg = arg;
-    vitals.timer = (fk_timer){ .run = tick, .arg = &fk__metrics()->sheet->report };
+    vitals.timer = (fk_timer){ .run = tick, .arg = &fk__metrics()->counters->report };
     fk__vitals_refresh();
     await_tick();
-    enter(FK__SHEET_SERVING);
+    enter(FK__WORKER_SERVING);
 }
 
 void fk__vitals_note_drain(void)
 {
-    enter(FK__SHEET_DRAINING);
+    enter(FK__WORKER_DRAINING);
 }
 
 void fk__vitals_stop(void)

@@ -4,7 +4,7 @@
 #include "lib/base/log_sink.h"
 #include "lib/ipc/control.h"
 #include "lib/loop/arena.h"
-#include "lib/loop/host.h"
+#include "lib/loop/internal.h"
 #include "lib/metrics/registry.h"
 #include "lib/share/sharing.h"
 #include "worker/migration.h"
@@ -135,14 +135,14 @@ static void start_drain(struct worker *worker, fk_time timeout)
 static bool may_shed(const struct worker *worker)
 {
     return !fk_timer_is_pending(&worker->drain_tick) &&
-           fk__metrics()->sheet->generation == FK__LOAD(fk__metrics()->census->generation);
+           fk__metrics()->counters->generation == FK__LOAD(fk__metrics()->segment->generation);
 }
 
 /* A state without a connection goes by the versions of the main listener's stages. */
 static bool may_hand_over(const struct worker *worker)
 {
-    return fk__formats_fit_stages(&worker->config->formats, &worker->migration.heirs, 0,
-                                  worker->config->listeners[0].pipeline);
+    return fk__state_versions_fit_stages(&worker->config->state_versions, &worker->migration.heirs,
+                                         0, worker->config->listeners[0].pipeline);
 }
 
 /* What has not moved in half the time has the other half to finish in. */
@@ -154,8 +154,8 @@ static void obey(struct worker *worker, fk__control message)
         fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
     } else if (message.type == FK__CONTROL_SHED && may_shed(worker)) {
         fk__migration_start(&worker->migration, message.count, SHED_PATIENCE);
-    } else if (message.type == FK__CONTROL_WELCOME || message.type == FK__CONTROL_VERSIONS) {
-        fk__formats_hear(&worker->migration.heirs, message);
+    } else if (message.type == FK__CONTROL_PIPELINE || message.type == FK__CONTROL_VERSIONS) {
+        fk__state_versions_hear(&worker->migration.heirs, message);
     } else if (message.type == FK__CONTROL_MIGRATE) {
         successors = may_hand_over(worker) ? &worker->migration : NULL;
         fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
@@ -230,7 +230,8 @@ static int serve(struct worker *worker, int queue)
     worker->intake.on_take_over = worker->config->on_take_over;
     worker->intake.arg = worker->config->arg;
     if (err == 0)
-        err = fk__migration_open(&worker->migration, &worker->intake, &worker->config->formats);
+        err = fk__migration_open(&worker->migration, &worker->intake,
+                                 &worker->config->state_versions);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)
@@ -292,7 +293,7 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
     };
     int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);
     if (err == 0)
-        err = fk__sharing_enlist(worker.loop, fds.roster, fds.bell);
+        err = fk__sharing_enlist(worker.loop, fds.peer_table, fds.wakeup);
     if (err < 0) {
         fk_loop_free(worker.loop);
         fk_log(FK_LOG_ERROR, "a worker cannot map its memory or make its loop: %s%s",

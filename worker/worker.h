@@ -2,7 +2,7 @@
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
-#include "worker/formats.h"
+#include "worker/state_versions.h"
 
 /* How long a worker goes on after its connections are gone, for on_worker_stop's sake. */
 #define FK__WORKER_STOP_TIMEOUT FK_SECONDS(1)
@@ -11,7 +11,7 @@
 typedef struct {
     fk_listener *listeners; /* by the index that comes with each connection */
     size_t listener_count;
-    fk__formats formats;
+    fk__state_versions state_versions;
     int (*on_start)(fk_loop *loop, void *arg); /* as in fk_server */
     void (*on_stop)(fk_loop *loop, void *arg);
     void (*on_drain_timeout)(fk_loop *loop, void *arg);
@@ -23,7 +23,7 @@ typedef struct {
 
 /* What one worker gets from the master. */
 typedef struct {
-    int control, queue, arena, roster, bell;
+    int control, queue, arena, peer_table, wakeup;
 } fk__worker_fds;
 
 /* Serves until the master dismisses it or dies. Returns an exit status. */

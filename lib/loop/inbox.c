@@ -22,7 +22,7 @@ int fk_task_submit(fk_loop *loop, fk_task *task)
     if (loop->thread.run && fk__lazy_thread_start(&loop->thread) < 0)
         return -EAGAIN;
 
-    int bell = loop->inbox.bell.fd; /* once the task is in, the loop may be freed */
+    int wakeup = loop->inbox.wakeup.fd; /* once the task is in, the loop may be freed */
     fk_task *newest = atomic_load(&loop->inbox.newest);
 
     do {
@@ -33,17 +33,17 @@ int fk_task_submit(fk_loop *loop, fk_task *task)
         task->next_ = !newest || newest == ASLEEP ? BOTTOM : newest;
     } while (!atomic_compare_exchange_weak(&loop->inbox.newest, &newest, task));
     if (newest == ASLEEP)
-        eventfd_write(bell, 1);
+        eventfd_write(wakeup, 1);
     return 0;
 }
 
-static void hear_bell(void *arg, unsigned events)
+static void hear_wakeup(void *arg, unsigned events)
 {
     struct fk__inbox *inbox = arg;
     eventfd_t rings;
 
     (void)events;
-    if (eventfd_read(inbox->bell.fd, &rings) == 0)
+    if (eventfd_read(inbox->wakeup.fd, &rings) == 0)
         inbox->rings_owed -= (int64_t)rings;
 }
 
@@ -51,9 +51,9 @@ int fk__inbox_open(fk_loop *loop)
 {
     struct fk__inbox *inbox = &loop->inbox;
 
-    inbox->bell = (fk_watch){ .ready = hear_bell, .arg = inbox };
-    inbox->bell.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    return inbox->bell.fd < 0 ? -errno : fk_watch_set(loop, &inbox->bell, FK_READABLE);
+    inbox->wakeup = (fk_watch){ .ready = hear_wakeup, .arg = inbox };
+    inbox->wakeup.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    return inbox->wakeup.fd < 0 ? -errno : fk_watch_set(loop, &inbox->wakeup, FK_READABLE);
 }
 
 bool fk__inbox_sleep(struct fk__inbox *inbox)
@@ -111,9 +111,9 @@ void fk__inbox_close(fk_loop *loop)
     struct fk__inbox *inbox = &loop->inbox;
 
     while (inbox->rings_owed > 0) {
-        poll(&(struct pollfd){ .fd = inbox->bell.fd, .events = POLLIN }, 1, -1);
-        hear_bell(inbox, FK_READABLE);
+        poll(&(struct pollfd){ .fd = inbox->wakeup.fd, .events = POLLIN }, 1, -1);
+        hear_wakeup(inbox, FK_READABLE);
     }
-    if (inbox->bell.fd >= 0)
-        close(inbox->bell.fd);
+    if (inbox->wakeup.fd >= 0)
+        close(inbox->wakeup.fd);
 }

@@ -41,7 +41,7 @@ static int new_loop(fk_loop **out, const fk_loop_options *options)
     loop->thread = (fk__lazy_thread){ .run = given.own_thread ? fk__loop_thread : NULL,
                                       .arg = loop,
                                       .lock = PTHREAD_MUTEX_INITIALIZER };
-    loop->inbox.bell.fd = -1;
+    loop->inbox.wakeup.fd = -1;
     fk__tasks_init(&loop->tasks);
     fk__tasks_init(&loop->tail_tasks);
 
@@ -92,7 +92,7 @@ fk__pool *fk__loop_pool(fk_loop *loop)
     return loop->pool;
 }
 
-fk__guest **fk__loop_guest(fk_loop *loop)
+fk__loop_extension **fk__loop_extension_of(fk_loop *loop)
 {
     return &loop->guest;
 }

@@ -8,7 +8,7 @@ static int grow(struct fk__residents *residents)
 {
     uint32_t capacity = residents->capacity ? 2 * residents->capacity : 64;
 
-    fk__resident **by_slot = reallocarray(residents->by_slot, capacity, sizeof *by_slot);
+    fk__registration **by_slot = reallocarray(residents->by_slot, capacity, sizeof *by_slot);
     if (!by_slot)
         return -ENOMEM;
     residents->by_slot = by_slot;
@@ -21,7 +21,7 @@ static int grow(struct fk__residents *residents)
     return 0;
 }
 
-int fk__resident_join(fk_loop *loop, fk__resident *resident)
+int fk__loop_register(fk_loop *loop, fk__registration *resident)
 {
     struct fk__residents *residents = &loop->residents;
     uint32_t vacancies = residents->used - residents->count;
@@ -36,7 +36,7 @@ int fk__resident_join(fk_loop *loop, fk__resident *resident)
     return 0;
 }
 
-void fk__resident_leave(fk_loop *loop, fk__resident *resident)
+void fk__loop_unregister(fk_loop *loop, fk__registration *resident)
 {
     struct fk__residents *residents = &loop->residents;
 
@@ -45,17 +45,17 @@ void fk__resident_leave(fk_loop *loop, fk__resident *resident)
     residents->count--;
 }
 
-uint32_t fk__resident_slots(const fk_loop *loop)
+uint32_t fk__loop_registry_size(const fk_loop *loop)
 {
     return loop->residents.used;
 }
 
-fk__resident *fk__resident_at(const fk_loop *loop, uint32_t slot)
+fk__registration *fk__loop_registered_at(const fk_loop *loop, uint32_t slot)
 {
     return slot < loop->residents.used ? loop->residents.by_slot[slot] : NULL;
 }
 
-uint32_t fk__resident_new_generation(fk_loop *loop)
+uint32_t fk__loop_new_generation(fk_loop *loop)
 {
     if (++loop->residents.generation == 0)
         loop->residents.generation = 1;
@@ -65,7 +65,7 @@ uint32_t fk__resident_new_generation(fk_loop *loop)
 void fk__residents_evict(fk_loop *loop, bool at_once)
 {
     for (uint32_t slot = 0; slot < loop->residents.used; slot++) {
-        fk__resident *resident = loop->residents.by_slot[slot];
+        fk__registration *resident = loop->residents.by_slot[slot];
         if (resident)
             resident->evict(resident, at_once);
     }

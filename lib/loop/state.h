@@ -2,7 +2,7 @@
 #ifndef LIB_LOOP_STATE_H
 #define LIB_LOOP_STATE_H
 
-#include "lib/loop/host.h"
+#include "lib/loop/internal.h"
 #include "lib/loop/stall.h"
 #include "lib/loop/thread.h"
 #include "shm/pool.h"
@@ -23,12 +23,12 @@ struct fk__poller {
 
 struct fk__inbox {
     _Atomic(fk_task *) newest; /* a stack of tasks from other threads, or a mark */
-    fk_watch bell;             /* an eventfd */
+    fk_watch wakeup;           /* an eventfd */
     int64_t rings_owed;        /* claimed by a submitter and not yet heard */
 };
 
 struct fk__residents {
-    fk__resident **by_slot;
+    fk__registration **by_slot;
     uint32_t *vacant; /* a stack of the slots below `used` that hold nobody */
     uint32_t count, used, capacity;
     uint32_t generation;
@@ -50,7 +50,7 @@ struct fk_loop {
     fk__pool *pool;
     size_t heap_charge;
     fk_timer trim;
-    fk__guest *guest;
+    fk__loop_extension *guest;
     fk__configs configs;
     fk_executor *executor, *resolver; /* each is made when first needed */
     size_t jobs, holds;

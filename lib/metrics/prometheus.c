@@ -69,7 +69,7 @@ static void put_server(fk_buf *out, const fk__snapshot *snapshot)
     fk_buf_put(out, FK_LIT("} 1\n"));
 
     put_heading(out, "fyke_healthy", "Whether requests can be served.", FK_GAUGE);
-    fk_buf_printf(out, "fyke_healthy %d\n", !snapshot->ailment);
+    fk_buf_printf(out, "fyke_healthy %d\n", !snapshot->health_problem);
     put_heading(out, "fyke_uptime_seconds", "Time since the start, through reloads.", FK_GAUGE);
     fk_buf_printf(out, "fyke_uptime_seconds %" PRId64 "\n", snapshot->uptime / FK_SECONDS(1));
 }

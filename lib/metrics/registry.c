@@ -85,7 +85,7 @@ static int add(fk_metric *metric)
     const char *fault = find_fault(metric);
     if (fault)
         return refuse(metric, -EINVAL, fault);
-    if (registry.census)
+    if (registry.segment)
         return refuse(metric, -EBUSY, "the server has started");
 
     fk_metric **end = &registry.first, **after_namesakes = NULL;
@@ -110,28 +110,28 @@ int fk_metrics_register(fk_metric *metrics, size_t count)
     return err;
 }
 
-int fk__metrics_place(fk__census *census, const char *name, const char *version)
+int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char *version)
 {
     FK__EACH_METRIC (metric) {
         char key[FK__KEY_SIZE];
         write_key(metric, key);
         unsigned cells = metric->kind == FK_HISTOGRAM ? (unsigned)metric->bound_count + 2 : 1;
-        int index = fk__census_place(census, key, metric->kind == FK_GAUGE, cells);
+        int index = fk__metrics_segment_place(segment, key, metric->kind == FK_GAUGE, cells);
         if (index < 0)
             return refuse(metric, index,
                           "there are too many, with those that reloads have dropped since the "
                           "last restart");
         metric->index_ = (uint32_t)index;
     }
-    registry.census = census;
+    registry.segment = segment;
     registry.name = name;
     registry.version = version;
     return 0;
 }
 
-void fk__metrics_use_sheet(fk__sheet *sheet)
+void fk__metrics_use_counters(fk__counters *counters)
 {
-    registry.sheet = sheet;
+    registry.counters = counters;
     FK__EACH_METRIC (metric)
-        metric->cells_ = &sheet->cells[metric->index_];
+        metric->cells_ = &counters->cells[metric->index_];
 }

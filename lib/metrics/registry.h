@@ -2,15 +2,15 @@
 #ifndef LIB_METRICS_REGISTRY_H
 #define LIB_METRICS_REGISTRY_H
 
-#include "shm/census.h"
+#include "shm/metrics_segment.h"
 
 #include <fyke/metrics.h>
 
 typedef struct {
     fk_metric *first; /* the series of one name are together */
     const char *name, *version;
-    fk__census *census; /* NULL until the series are placed */
-    fk__sheet *sheet;
+    fk__metrics_segment *segment; /* NULL until the series are placed */
+    fk__counters *counters;
 } fk__registry;
 
 const fk__registry *fk__metrics(void);
@@ -21,9 +21,9 @@ const fk__registry *fk__metrics(void);
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* In the master: gives every series its cells. Returns 0, or logs why not and returns -ENOSPC. */
-int fk__metrics_place(fk__census *census, const char *name, const char *version);
+int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char *version);
 
 /* From now on, this process counts on that sheet. */
-void fk__metrics_use_sheet(fk__sheet *sheet);
+void fk__metrics_use_counters(fk__counters *counters);
 
 #endif

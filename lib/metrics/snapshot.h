@@ -8,9 +8,9 @@
 
 typedef struct {
     pid_t pid;
-    int seat;
+    int slot;
     uint32_t generation;
-    fk__sheet_state state;
+    fk__worker_state state;
     fk_time uptime;
     fk__report report;         /* its lag includes a tick that is overdue */
     uint64_t cells[FK__CELLS]; /* since it started */
@@ -21,8 +21,8 @@ typedef struct {
     pid_t pid;
     uint32_t generation;
     fk_time uptime;
-    const char *ailment;           /* why requests cannot be served, or NULL */
-    char outage[FK__AILMENT_SIZE]; /* why no worker takes connections, as the master says */
+    const char *health_problem;           /* why requests cannot be served, or NULL */
+    char outage[FK__HEALTH_PROBLEM_SIZE]; /* why no worker takes connections, as the master says */
     uint64_t totals[FK__CELLS];
     size_t worker_count;
     fk__worker_snapshot workers[]; /* by seat, and then the oldest first */

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-const char *fk__sheet_state_name(fk__sheet_state state)
+const char *fk__worker_state_name(fk__worker_state state)
 {
     static const char *const names[] = { "starting", "serving", "draining" };
     return names[state];
@@ -18,14 +18,14 @@ static void put_seconds(fk_buf *out, const char *name, fk_time time)
     fk__put_fixed(out, time > 0 ? (uint64_t)time / 1000 : 0, 6);
 }
 
-static void put_health(fk_buf *out, const char *ailment)
+static void put_health(fk_buf *out, const char *health_problem)
 {
-    if (!ailment || !*ailment) {
+    if (!health_problem || !*health_problem) {
         fk_buf_put(out, FK_LIT(",\"healthy\":true,\"reason\":null"));
         return;
     }
     fk_buf_put(out, FK_LIT(",\"healthy\":false,\"reason\":"));
-    fk__put_quoted(out, ailment);
+    fk__put_quoted(out, health_problem);
 }
 
 static void put_histogram(fk_buf *out, const fk_metric *metric, const uint64_t *cells)
@@ -98,12 +98,12 @@ static void put_worker(fk_buf *out, const fk__worker_snapshot *worker)
     fk_buf_printf(out,
                   "{\"pid\":%d,\"number\":%d,\"generation\":%" PRIu32
                   ",\"state\":\"%s\",\"connections\":%" PRIu64,
-                  worker->pid, worker->seat, worker->generation,
-                  fk__sheet_state_name(worker->state), standard(worker->cells, FK__CONNECTIONS));
+                  worker->pid, worker->slot, worker->generation,
+                  fk__worker_state_name(worker->state), standard(worker->cells, FK__CONNECTIONS));
     put_seconds(out, "uptime_seconds", worker->uptime);
     put_seconds(out, "loop_lag_seconds", worker->report.lag);
-    put_health(out,
-               worker->state == FK__SHEET_STARTING ? "it is starting" : worker->report.ailment);
+    put_health(out, worker->state == FK__WORKER_STARTING ? "it is starting"
+                                                         : worker->report.health_problem);
     put_pool(out, worker);
     put_metrics(out, worker->cells);
     fk_buf_put(out, FK_LIT("}"));
@@ -118,7 +118,7 @@ void fk__status_write(fk_buf *out, const fk__snapshot *snapshot)
     fk_buf_printf(out, ",\"pid\":%d,\"generation\":%" PRIu32 ",\"connections\":%" PRIu64,
                   snapshot->pid, snapshot->generation, standard(snapshot->totals, FK__CONNECTIONS));
     put_seconds(out, "uptime_seconds", snapshot->uptime);
-    put_health(out, snapshot->ailment);
+    put_health(out, snapshot->health_problem);
 
     fk_buf_put(out, FK_LIT(",\"workers\":["));
     for (size_t i = 0; i < snapshot->worker_count; i++) {

@@ -10,6 +10,6 @@
 void fk__status_write(fk_buf *out, const fk__snapshot *snapshot);
 
 /* "starting", "serving" or "draining". */
-const char *fk__sheet_state_name(fk__sheet_state state);
+const char *fk__worker_state_name(fk__worker_state state);
 
 #endif

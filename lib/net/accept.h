@@ -39,14 +39,15 @@ typedef struct {
     fk_metric *received, *sent;   /* count bytes; may be NULL */
     void (*on_closed)(void *arg); /* may be NULL */
     void *arg;
-} fk__adoption;
+} fk__listener_config;
 
 /*
  * Makes an active channel of an accepted, non-blocking socket. It owns `fd`, and calls on_closed
  * exactly once, even on failure. `state` is what another worker saved of the channel, or empty for
  * a new one. Returns 0 or -errno.
  */
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption, fk_bytes state);
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener_config,
+                     fk_bytes state);
 
 /* Fires on_drain on every open, accepted channel of the loop that has not had it yet. */
 void fk__socket_drain_all(fk_loop *loop);

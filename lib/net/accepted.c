@@ -5,7 +5,7 @@
 
 static void visit_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))
 {
-    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
+    for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
         fk_ctx *head = fk__socket_accepted_at(loop, slot);
         if (head)
             visit(head);

@@ -16,7 +16,7 @@ static ssize_t receive(const fk_ctx *head, void *room, size_t size)
     ssize_t received = recv(fk__socket_of(head)->watch.fd, room, size, 0);
 
     if (received > 0 && fk__socket_is_metered(head))
-        fk_counter_add(fk__socket_adoption(head)->received, (size_t)received);
+        fk_counter_add(fk__socket_listener_config(head)->received, (size_t)received);
     if (received >= 0)
         return received;
     return errno == EINTR ? -EAGAIN : -errno;

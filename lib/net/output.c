@@ -152,7 +152,7 @@ void fk__socket_send(fk_ctx *head)
             ? fk__replies_send(replies, socket->watch.fd, flags, &socket->output, &sent)
             : fk__outbound_send(&socket->output, socket->watch.fd, flags, head->channel, &sent);
     if (fk__socket_is_metered(head))
-        fk_counter_add(fk__socket_adoption(head)->sent, sent);
+        fk_counter_add(fk__socket_listener_config(head)->sent, sent);
     if (err) {
         fk_fail(head, err);
         return;

@@ -26,7 +26,7 @@ struct holder {
     fk__unfinished input;
 };
 
-struct census {
+struct segment {
     struct holder *stalled; /* may be NULL, to count only */
     size_t count;
     size_t stalled_bytes, all_bytes;
@@ -39,20 +39,20 @@ static _Thread_local struct {
     size_t reclaimable;
 } last_search;
 
-static void take_census(fk_loop *loop, fk_time patience, struct census *census)
+static void take_metrics_segment(fk_loop *loop, fk_time patience, struct segment *segment)
 {
     fk_time latest = fk_loop_now(loop) - patience;
 
-    for (uint32_t slot = 0; slot < fk__resident_slots(loop); slot++) {
+    for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
         for (fk_ctx *ctx = fk__socket_accepted_at(loop, slot); ctx; ctx = fk__after(ctx)) {
             struct holder holder = { ctx, fk__decoder_unfinished(ctx) };
-            census->all_bytes += holder.input.size;
+            segment->all_bytes += holder.input.size;
             if (holder.input.size == 0 || holder.input.since > latest)
                 continue;
-            if (census->stalled)
-                census->stalled[census->count] = holder;
-            census->count++;
-            census->stalled_bytes += holder.input.size;
+            if (segment->stalled)
+                segment->stalled[segment->count] = holder;
+            segment->count++;
+            segment->stalled_bytes += holder.input.size;
         }
     }
 }
@@ -71,20 +71,20 @@ static size_t share_of_budget(fk_loop *loop, size_t share)
 }
 
 /* Handlers that hear of it may end other channels, but no context is freed during this turn. */
-static void drop_oldest(fk_loop *loop, const struct census *census, size_t needed)
+static void drop_oldest(fk_loop *loop, const struct segment *segment, size_t needed)
 {
     size_t goal = needed + share_of_budget(loop, GOAL_SHARE);
     size_t harmless = share_of_budget(loop, HARMLESS_SHARE);
     size_t count = 0;
     size_t bytes = 0;
 
-    qsort(census->stalled, census->count, sizeof *census->stalled, compare_age);
-    for (; count < census->count; count++) {
+    qsort(segment->stalled, segment->count, sizeof *segment->stalled, compare_age);
+    for (; count < segment->count; count++) {
         size_t spare = fk_loop_spare_memory(loop);
-        if (spare >= goal || (spare > needed && census->all_bytes - bytes <= harmless))
+        if (spare >= goal || (spare > needed && segment->all_bytes - bytes <= harmless))
             break;
-        fk__decoder_drop_unfinished(census->stalled[count].decoder);
-        bytes += census->stalled[count].input.size;
+        fk__decoder_drop_unfinished(segment->stalled[count].decoder);
+        bytes += segment->stalled[count].input.size;
     }
     fk_log(FK_LOG_WARN,
            "memory is short: dropped the %zu oldest unfinished requests, which held %zu KiB", count,
@@ -97,18 +97,18 @@ static void drop_oldest(fk_loop *loop, const struct census *census, size_t neede
  */
 static size_t reclaim(fk_loop *loop, size_t needed, fk_time patience)
 {
-    struct census found = { 0 };
+    struct segment found = { 0 };
 
-    take_census(loop, patience, &found);
+    take_metrics_segment(loop, patience, &found);
     if (found.count == 0 || found.all_bytes <= share_of_budget(loop, HARMLESS_SHARE))
         return 0;
     if (fk_loop_spare_memory(loop) + found.stalled_bytes <= needed)
         return found.stalled_bytes;
 
-    struct census listed = { .stalled = calloc(found.count, sizeof *listed.stalled) };
+    struct segment listed = { .stalled = calloc(found.count, sizeof *listed.stalled) };
     if (!listed.stalled)
         return 0;
-    take_census(loop, patience, &listed);
+    take_metrics_segment(loop, patience, &listed);
     drop_oldest(loop, &listed, needed);
     free(listed.stalled);
     return SIZE_MAX;

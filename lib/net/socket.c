@@ -49,10 +49,10 @@ static void on_close(fk_ctx *head)
     fk__channel_flush_later(head->channel);
 }
 
-static void report_closed(const fk__adoption *adoption)
+static void report_closed(const fk__listener_config *listener_config)
 {
-    if (adoption->on_closed)
-        adoption->on_closed(adoption->arg);
+    if (listener_config->on_closed)
+        listener_config->on_closed(listener_config->arg);
 }
 
 /* A plain close would tell the peer that it has had all the output. */
@@ -73,7 +73,7 @@ static void on_removed(fk_ctx *head)
     socket->watch.fd = -1;
     fk__outbound_clear(&socket->output);
     if (socket->adopted)
-        report_closed(fk__socket_adoption(head));
+        report_closed(fk__socket_listener_config(head));
     else if (socket->accepted)
         fk__config_drop((const char *)head->cfg - offsetof(fk_listener, socket));
     else
@@ -197,18 +197,19 @@ int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener)
     return serve(channel, fd, listener->pipeline, (fk_bytes){ 0 });
 }
 
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__adoption *adoption, fk_bytes state)
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener_config,
+                     fk_bytes state)
 {
     fk__channel *channel;
-    int err = new_channel(&channel, loop, &adoption->options);
+    int err = new_channel(&channel, loop, &listener_config->options);
 
     if (err) {
         close(fd);
-        report_closed(adoption);
+        report_closed(listener_config);
         return err;
     }
     fk__socket_of(&channel->head)->adopted = true;
-    return serve(channel, fd, adoption->pipeline, state);
+    return serve(channel, fd, listener_config->pipeline, state);
 }
 
 fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)

@@ -15,7 +15,7 @@ typedef struct {
     fk__receive_size receive_size;
     uint8_t seconds_lingered;
     bool accepted : 1;
-    bool adopted : 1; /* its options are those of a fk__adoption */
+    bool adopted : 1; /* its options are those of a fk__listener_config */
     bool draining : 1;
     bool staying : 1;     /* it was to move, and cannot */
     bool settling : 1;    /* it is paused so that it can move */
@@ -43,14 +43,15 @@ static inline const fk_socket_options *fk__socket_options(const fk_ctx *head)
 }
 
 /* For a socket that is `adopted`. */
-static inline const fk__adoption *fk__socket_adoption(const fk_ctx *head)
+static inline const fk__listener_config *fk__socket_listener_config(const fk_ctx *head)
 {
-    return (const fk__adoption *)((const char *)head->cfg - offsetof(fk__adoption, options));
+    return (const fk__listener_config *)((const char *)head->cfg -
+                                         offsetof(fk__listener_config, options));
 }
 
 static inline bool fk__socket_is_metered(const fk_ctx *head)
 {
-    return fk__socket_of(head)->adopted && fk__socket_adoption(head)->received;
+    return fk__socket_of(head)->adopted && fk__socket_listener_config(head)->received;
 }
 
 /* Then a client is read in sips, and any output that it leaves unread makes it unwritable. */
@@ -85,7 +86,7 @@ static inline void fk__socket_watch(fk_ctx *head)
 int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options);
 void fk__socket_start(fk__channel *channel, int fd);
 
-/* The head of the accepted channel in a slot below fk__resident_slots(), or NULL. */
+/* The head of the accepted channel in a slot below fk__loop_registry_size(), or NULL. */
 fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
 
 /* Like fk__socket_adopt(), for a listener on this loop, which is from fk__config_keep(). */

@@ -56,7 +56,7 @@ static void end(fk__channel *channel)
 
     fk_task_cancel(&channel->task);
     fk_timer_cancel(channel->loop, &channel->timer);
-    fk__resident_leave(channel->loop, &channel->resident);
+    fk__loop_unregister(channel->loop, &channel->resident);
     free_removed(channel);
     free(channel);
 }
@@ -110,7 +110,7 @@ static void meet_deadlines(void *arg)
     }
 }
 
-static void evict(fk__resident *resident, bool at_once)
+static void evict(fk__registration *resident, bool at_once)
 {
     fk__channel *channel = (fk__channel *)resident;
 
@@ -132,7 +132,7 @@ int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *trans
     };
     fk__context_init_head(channel, transport, cfg);
 
-    int err = fk__resident_join(loop, &channel->resident);
+    int err = fk__loop_register(loop, &channel->resident);
     if (err)
         free(channel);
     else

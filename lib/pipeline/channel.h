@@ -2,7 +2,7 @@
 #ifndef LIB_PIPELINE_CHANNEL_H
 #define LIB_PIPELINE_CHANNEL_H
 
-#include "lib/loop/host.h"
+#include "lib/loop/internal.h"
 
 #include <fyke/pipeline.h>
 
@@ -75,7 +75,7 @@ typedef struct {
 } fk__transport;
 
 struct fk__channel {
-    fk__resident resident;
+    fk__registration resident;
     fk_loop *loop;
     struct fk__attribute *attributes;
     int error; /* to fire before it ends */
@@ -147,10 +147,10 @@ void fk__channel_wake(fk__channel *channel);
 /* Takes back one of `pauses`. */
 void fk__channel_end_pause(fk__channel *channel);
 
-/* The channel in a slot below fk__resident_slots(), or NULL. */
+/* The channel in a slot below fk__loop_registry_size(), or NULL. */
 static inline fk__channel *fk__channel_at(const fk_loop *loop, uint32_t slot)
 {
-    return (fk__channel *)fk__resident_at(loop, slot);
+    return (fk__channel *)fk__loop_registered_at(loop, slot);
 }
 
 #endif

@@ -111,7 +111,7 @@ fk_future *fk_when_written(fk_ctx *ctx)
         return NULL;
     }
 
-    fk__receipt receipt = fk__resident_new_generation(fk_loop_of(ctx));
+    fk__receipt receipt = fk__loop_new_generation(fk_loop_of(ctx));
     *write = (struct write){ .receipt = receipt, .promise = promise };
     STAILQ_INSERT_TAIL(&all->writes, write, link);
     fk_write(ctx, FK_MSG(fk__receipt, &receipt));

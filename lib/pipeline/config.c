@@ -5,7 +5,7 @@
  */
 #include "lib/pipeline/config.h"
 
-#include "lib/loop/host.h"
+#include "lib/loop/internal.h"
 
 #include <bsd/sys/queue.h>
 #include <dlfcn.h>

@@ -17,7 +17,7 @@ static fk_ctx context_for(fk__channel *channel, const fk_handler *handler, const
         .handler = handler,
         .cfg = cfg,
         .deadline = FK_NEVER,
-        .generation = fk__resident_new_generation(channel->loop),
+        .generation = fk__loop_new_generation(channel->loop),
         .mask = (uint16_t)fk__event_mask(handler),
     };
 }

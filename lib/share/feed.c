@@ -221,7 +221,7 @@ int fk__feed_listen(fk__feed *feed)
     fk__sharing *sharing = feed->sharing;
     if (sharing->reader)
         return 0;
-    if (fk__peers_back_board(&sharing->peers, 0) < 0)
+    if (fk__peers_back_shared_header(&sharing->peers, 0) < 0)
         return -ENOMEM;
 
     fk__ring_listen(&sharing->peers, true);
@@ -255,7 +255,7 @@ int fk__feed_restore(fk__feed *feed, fk__subscriber *subscriber, fk_saved *saved
     if (err)
         return err;
 
-    if (feed->sharing->roster < 0) { /* the position is of another loop's ring */
+    if (feed->sharing->peer_table < 0) { /* the position is of another loop's ring */
         drop_position(subscriber);
         return 0;
     }

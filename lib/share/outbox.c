@@ -65,10 +65,10 @@ static void push_waiting(fk__outbox *outbox, uint64_t expendable)
         (has_room(outbox) ? push : pop)(outbox);
 }
 
-static void ring_bell(fk__outbox *outbox)
+static void ring_wakeup(fk__outbox *outbox)
 {
     if (outbox->rung != head_of(outbox))
-        fk__sharing_ring_bell(outbox->sharing);
+        fk__sharing_ring_wakeup(outbox->sharing);
     outbox->rung = head_of(outbox);
 }
 
@@ -83,7 +83,7 @@ static void advance(fk__outbox *outbox)
     while (tail_of(outbox) < needs.by_any)
         pop(outbox);
     push_waiting(outbox, needs.by_awaited);
-    ring_bell(outbox);
+    ring_wakeup(outbox);
     if (outbox->rung != rung || tail_of(outbox) != tail || needs.pulses != outbox->pulses)
         outbox->last_progress = fk_clock_now();
     else if (outbox->waiting && fk_clock_now() - outbox->last_progress >= PATIENCE)
@@ -150,7 +150,7 @@ void fk__outbox_close(fk__outbox *outbox)
          advance(outbox))
         poll(NULL, 0, 1);
     push_waiting(outbox, UINT64_MAX);
-    ring_bell(outbox);
+    ring_wakeup(outbox);
     while (!STAILQ_EMPTY(&outbox->postings))
         free_oldest(outbox);
     fk_task_cancel(&outbox->settle);

@@ -13,7 +13,7 @@
 /* What stands for a budget on a loop with no pool. */
 enum { NOMINAL_BUDGET = 1 << 30 };
 
-static int meet(void *peers, const fk__roster_notice *notice, fk__roster_entry entry)
+static int meet(void *peers, const fk__peer_table_header *notice, fk__peer_table_entry entry)
 {
     return fk__peers_meet(peers, notice->generation, entry.number, entry.arena_fd);
 }
@@ -32,14 +32,14 @@ static void meet_requests(fk__sharing *sharing)
         fk_task_queue_tail(sharing->loop, &sharing->reclaim);
 }
 
-static int apply_roster(fk__sharing *sharing)
+static int apply_peer_table(fk__sharing *sharing)
 {
-    fk__roster_notice notice;
-    int err = fk__peers_back_board(&sharing->peers, 0);
+    fk__peer_table_header notice;
+    int err = fk__peers_back_shared_header(&sharing->peers, 0);
     if (!err)
-        err = fk_watch_set(sharing->loop, &sharing->bell, FK_READABLE | FK__EDGE);
+        err = fk_watch_set(sharing->loop, &sharing->wakeup, FK_READABLE | FK__EDGE);
     if (!err)
-        err = fk__roster_read(sharing->roster, &notice, meet, &sharing->peers);
+        err = fk__peer_table_read(sharing->peer_table, &notice, meet, &sharing->peers);
     if (err)
         return err;
 
@@ -53,7 +53,7 @@ static int apply_roster(fk__sharing *sharing)
 
 int fk__sharing_refresh(fk__sharing *sharing)
 {
-    int err = fk__peers_are_current(&sharing->peers) ? 0 : apply_roster(sharing);
+    int err = fk__peers_are_current(&sharing->peers) ? 0 : apply_peer_table(sharing);
 
     if (err && !sharing->failing)
         fk_log(FK_LOG_ERROR, "cannot map the other workers' memory: %s%s", strerror(-err),
@@ -68,7 +68,7 @@ static void wake_reader(fk__sharing *sharing)
         fk__timer_hasten(sharing->loop, sharing->reader, fk_loop_now(sharing->loop));
 }
 
-static void hear_bell(void *arg, unsigned events)
+static void hear_wakeup(void *arg, unsigned events)
 {
     (void)events;
     fk__sharing *sharing = arg;
@@ -79,10 +79,10 @@ static void hear_bell(void *arg, unsigned events)
     wake_reader(sharing);
 }
 
-void fk__sharing_ring_bell(fk__sharing *sharing)
+void fk__sharing_ring_wakeup(fk__sharing *sharing)
 {
-    if (sharing->bell.fd >= 0)
-        eventfd_write(sharing->bell.fd, 1);
+    if (sharing->wakeup.fd >= 0)
+        eventfd_write(sharing->wakeup.fd, 1);
     wake_reader(sharing);
 }
 
@@ -100,13 +100,13 @@ static void reclaim(void *arg)
     bool is_requesting = fk__exports_show_requests(&sharing->exports);
 
     if (is_requesting)
-        fk__sharing_ring_bell(sharing);
+        fk__sharing_ring_wakeup(sharing);
     if (fk__exports_reclaim(&sharing->exports, release) || is_requesting || err)
         fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
 }
 
 /* Pins that are left are a leak, which the pool reports. Dropping one later must not crash. */
-static void close_sharing(fk__guest *guest)
+static void close_sharing(fk__loop_extension *guest)
 {
     fk__sharing *sharing = (fk__sharing *)guest;
 
@@ -114,7 +114,7 @@ static void close_sharing(fk__guest *guest)
         sharing->topics->close(sharing->topics);
     fk_task_cancel(&sharing->reclaim);
     fk_timer_cancel(sharing->loop, &sharing->reclaim_again);
-    fk_watch_set(sharing->loop, &sharing->bell, 0);
+    fk_watch_set(sharing->loop, &sharing->wakeup, 0);
     fk__exports_close(&sharing->exports, release);
     if (!fk__loop_pool(sharing->loop))
         free(sharing->peers.own);
@@ -122,15 +122,15 @@ static void close_sharing(fk__guest *guest)
         free(sharing);
 }
 
-static fk__board *board_for(fk_loop *loop)
+static fk__shared_header *shared_header_for(fk_loop *loop)
 {
     if (fk__loop_pool(loop))
-        return (fk__board *)fk__loop_arena(loop);
+        return (fk__shared_header *)fk__loop_arena(loop);
 
-    fk__board *board = calloc(1, sizeof *board);
-    if (board)
-        board->header.current_budget = NOMINAL_BUDGET;
-    return board;
+    fk__shared_header *shared_header = calloc(1, sizeof *shared_header);
+    if (shared_header)
+        shared_header->header.current_budget = NOMINAL_BUDGET;
+    return shared_header;
 }
 
 /* Field by field, since most of its pages are never touched. */
@@ -138,38 +138,38 @@ static fk__sharing *new_sharing(fk_loop *loop)
 {
     const fk__pool *pool = fk__loop_pool(loop);
     fk__sharing *sharing = calloc(1, sizeof *sharing);
-    fk__board *board = sharing ? board_for(loop) : NULL;
-    if (!board) {
+    fk__shared_header *shared_header = sharing ? shared_header_for(loop) : NULL;
+    if (!shared_header) {
         free(sharing);
         return NULL;
     }
 
     sharing->guest.close = close_sharing;
     sharing->loop = loop;
-    sharing->roster = -1;
-    sharing->bell = (fk_watch){ .ready = hear_bell, .arg = sharing, .fd = -1 };
+    sharing->peer_table = -1;
+    sharing->wakeup = (fk_watch){ .ready = hear_wakeup, .arg = sharing, .fd = -1 };
     sharing->reclaim = (fk_task){ .run = reclaim, .arg = sharing };
     sharing->reclaim_again = (fk_timer){ .run = reclaim, .arg = sharing };
     sharing->exports.peers = &sharing->peers;
-    fk__peers_init(&sharing->peers, board, pool ? fk__pool_arena(pool) : NULL);
+    fk__peers_init(&sharing->peers, shared_header, pool ? fk__pool_arena(pool) : NULL);
     return sharing;
 }
 
 fk__sharing *fk__sharing_of(fk_loop *loop)
 {
-    fk__guest **guest = fk__loop_guest(loop);
+    fk__loop_extension **guest = fk__loop_extension_of(loop);
 
     if (!*guest)
-        *guest = (fk__guest *)new_sharing(loop);
+        *guest = (fk__loop_extension *)new_sharing(loop);
     return (fk__sharing *)*guest;
 }
 
-int fk__sharing_enlist(fk_loop *loop, int roster, int bell)
+int fk__sharing_enlist(fk_loop *loop, int peer_table, int wakeup)
 {
     fk__sharing *sharing = fk__sharing_of(loop);
     if (!sharing)
         return -ENOMEM;
-    sharing->roster = roster;
-    sharing->bell.fd = bell;
+    sharing->peer_table = peer_table;
+    sharing->wakeup.fd = wakeup;
     return 0;
 }

@@ -2,8 +2,8 @@
 #ifndef LIB_SHARE_SHARING_H
 #define LIB_SHARE_SHARING_H
 
-#include "lib/ipc/roster.h"
-#include "lib/loop/host.h"
+#include "lib/ipc/peer_table.h"
+#include "lib/loop/internal.h"
 #include "shm/export.h"
 
 #include <fyke/bytes.h>
@@ -14,19 +14,19 @@
 enum { FK__RECENT_PINS = 256 };
 
 typedef struct {
-    fk__guest guest;
+    fk__loop_extension guest;
     fk_loop *loop;
 
     /* Both are -1 outside a worker. Any process rings the bell, an eventfd, and none reads it. */
-    int roster;
-    fk_watch bell;
-    fk__roster_notice notice; /* the one that `peers` has applied */
-    bool failing;             /* to apply the next, which has been logged */
+    int peer_table;
+    fk_watch wakeup;
+    fk__peer_table_header notice; /* the one that `peers` has applied */
+    bool failing;                 /* to apply the next, which has been logged */
 
     fk_task reclaim;
     fk_timer reclaim_again;
 
-    fk__guest *topics;
+    fk__loop_extension *topics;
     fk_timer *reader; /* of the rings, if any. It forgets the dead, once it has read theirs. */
 
     fk_block *recent[FK__RECENT_PINS]; /* by slot, so that one pin serves many callers */
@@ -38,12 +38,12 @@ typedef struct {
 fk__sharing *fk__sharing_of(fk_loop *loop);
 
 /* Makes a new loop a worker's. The descriptors stay the caller's. Returns 0 or -ENOMEM. */
-int fk__sharing_enlist(fk_loop *loop, int roster, int bell);
+int fk__sharing_enlist(fk_loop *loop, int peer_table, int wakeup);
 
 /* Applies the master's latest roster, if that is new. Returns 0 or -errno. */
 int fk__sharing_refresh(fk__sharing *sharing);
 
 /* Has the readers of this loop and of its peers look at the rings. */
-void fk__sharing_ring_bell(fk__sharing *sharing);
+void fk__sharing_ring_wakeup(fk__sharing *sharing);
 
 #endif

@@ -14,7 +14,7 @@ enum { STATE_VERSION = 1 };
 
 /* One for each loop that uses topics. */
 struct hub {
-    fk__guest guest;
+    fk__loop_extension guest;
     fk__outbox outbox;
     fk__feed feed;
     LIST_HEAD(, stage) paused;
@@ -52,7 +52,7 @@ static void resume_all(void *arg)
         set_paused(LIST_FIRST(&hub->paused), false);
 }
 
-static void close_hub(fk__guest *guest)
+static void close_hub(fk__loop_extension *guest)
 {
     struct hub *hub = (struct hub *)guest;
 

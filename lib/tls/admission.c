@@ -2,7 +2,7 @@
 #include "lib/tls/admission.h"
 
 #include "lib/loop/arena.h"
-#include "lib/loop/host.h"
+#include "lib/loop/internal.h"
 
 #include <fyke/integer.h>
 #include <fyke/socket.h>

@@ -1,6 +1,6 @@
 #include "master/cli/allow.h"
 
-#include "worker/gateway/commands/rules.h"
+#include "worker/gateway/redis/rules.h"
 
 #include <fyke/spelling.h>
 

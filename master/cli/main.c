@@ -5,9 +5,9 @@
 #include "master/cli/settings.h"
 #include "master/cli/token.h"
 #include "master/cli/token_sections.h"
-#include "worker/gateway/handler.h"
-#include "worker/gateway/label.h"
-#include "worker/gateway/meters/meters.h"
+#include "worker/gateway/http/access_log.h"
+#include "worker/gateway/http/handler.h"
+#include "worker/gateway/redis/metrics.h"
 
 /* What the server provides for itself, where the user has not. */
 struct provisions {
@@ -27,7 +27,7 @@ static int on_configure(fk_master *master, void *arg)
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
     settings.http.log_target = log_target;
-    settings.http.on_status = meters_count_response;
+    settings.http.on_status = metrics_count_response;
     gateway_configure_http(&settings.gateway, &settings.http);
 
     int err = gateway_register_metrics(&settings.gateway);

@@ -16,7 +16,8 @@ static void judge_cluster(struct asking *asking, const struct cluster *cluster)
     const char *url;
 
     if (unserved)
-        refuse(&asking->probe.failure, 503, "%zu of its slots have no master", unserved);
+        error_set(&asking->probe.failure, ERROR_UNAVAILABLE, "%zu of its slots have no master",
+                  unserved);
     for (size_t i = 0; (url = cluster_node_url(cluster, i)); i++)
         fwrite(url, strlen(url) + 1, 1, asking->nodes);
 }
@@ -26,7 +27,7 @@ static void on_table(void *arg, int err, fk_bytes reply)
 {
     struct asking *asking = arg;
     const struct backend *backend = &asking->backend;
-    const struct ailment *ailment = node_ailment(backend->node);
+    const struct outage *outage = node_outage(backend->node);
     struct probe *probe = &asking->probe;
 
     (void)reply;
@@ -35,26 +36,26 @@ static void on_table(void *arg, int err, fk_bytes reply)
     probe->is_replica = backend->node->role == ROLE_REPLICA && !probe->is_cluster;
     if (err) {
         backend_explain(backend, err, &probe->failure);
-    } else if (backend->obstacle.status) {
-        probe->failure = backend->obstacle;
-        ailment = backend->unfit;
-    } else if (ailment) {
-        refuse(&probe->failure, 503, "%s", ailment->text);
+    } else if (backend->error.kind) {
+        probe->failure = backend->error;
+        outage = backend->unfit;
+    } else if (outage) {
+        error_set(&probe->failure, ERROR_UNAVAILABLE, "%s", outage->text);
     }
-    probe->is_lasting = ailment && ailment->is_lasting;
-    if (!probe->failure.status && backend->cluster && asking->nodes)
+    probe->is_lasting = outage && outage->is_lasting;
+    if (!probe->failure.kind && backend->cluster && asking->nodes)
         judge_cluster(asking, backend->cluster);
 }
 
 static struct probe ask(const struct backend_options *redis, FILE *nodes)
 {
-    static struct memo no_memo;
+    static struct slot_cache no_slot_cache;
     struct backend_options options = *redis;
     struct asking asking = { .nodes = nodes };
     fk_loop *loop = NULL;
 
-    options.memo = &no_memo;
-    memo_forget(&no_memo);
+    options.slot_cache = &no_slot_cache;
+    slot_cache_forget(&no_slot_cache);
     int err = fk_loop_new(&loop, &(fk_loop_options){ .memory = 16 * 1024 * 1024 });
     if (!err)
         err = backend_open(&asking.backend, loop, &options);
@@ -63,7 +64,7 @@ static struct probe ask(const struct backend_options *redis, FILE *nodes)
     while (!err && !asking.done)
         fk_loop_turn(loop, FK_NEVER);
     if (err)
-        refuse(&asking.probe.failure, 503, "%s", strerror(-err));
+        error_set(&asking.probe.failure, ERROR_UNAVAILABLE, "%s", strerror(-err));
     if (loop) {
         backend_close(&asking.backend);
         fk_loop_free(loop);
@@ -87,15 +88,16 @@ struct probe probe_every_node(const struct backend_options *redis)
     if (nodes)
         probe = ask(redis, nodes);
     if (!nodes || fclose(nodes) != 0)
-        refuse_for_memory(&probe.failure);
-    for (size_t at = 0; at < size && !probe.failure.status; at += strlen(urls + at) + 1) {
+        error_no_memory(&probe.failure);
+    for (size_t at = 0; at < size && !probe.failure.kind; at += strlen(urls + at) + 1) {
         fk_redis_endpoint endpoint = { 0 };
 
         node.url = urls + at;
-        struct refusal failure = probe_redis(&node).failure;
+        struct error failure = probe_redis(&node).failure;
         fk_redis_url_endpoint(&endpoint, node.url);
-        if (failure.status)
-            refuse(&probe.failure, 503, "its node at %s: %s", endpoint.address, failure.text);
+        if (failure.kind)
+            error_set(&probe.failure, ERROR_UNAVAILABLE, "its node at %s: %s", endpoint.address,
+                      failure.text);
     }
     free(urls);
     return probe;

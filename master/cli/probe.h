@@ -2,13 +2,13 @@
 #ifndef MASTER_CLI_PROBE_H
 #define MASTER_CLI_PROBE_H
 
-#include "worker/gateway/links/backend.h"
+#include "worker/gateway/redis/backend.h"
 
 struct probe {
     bool is_cluster;
     bool is_replica;
-    struct refusal failure; /* its status is 0 if Redis would serve the gateway */
-    bool is_lasting;        /* the failure is a refusal, which waiting will not end */
+    struct error failure; /* its status is 0 if Redis would serve the gateway */
+    bool is_lasting;      /* the failure is a refusal, which waiting will not end */
 };
 
 /* Tries the server that the URL names. */

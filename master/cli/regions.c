@@ -1,6 +1,6 @@
 #include "master/cli/regions.h"
 
-#include "worker/gateway/commands/scripts.h"
+#include "worker/gateway/core/scripts.h"
 
 static void *share(fk_master *master, const char *name, size_t size, int *err)
 {
@@ -18,7 +18,7 @@ int regions_share(fk_master *master, struct gateway *gateway)
     int err = 0;
 
     gateway->scripts = share(master, "scripts", scripts_size(), &err);
-    gateway->memos = share(master, "clusters", redis_count * sizeof(struct memo), &err);
+    gateway->slot_caches = share(master, "clusters", redis_count * sizeof(struct slot_cache), &err);
     cache->redis_count = redis_count;
     cache->start = fk_clock_now();
     cache->peer_list = share(master, "cache-peers", sizeof(struct peer_list), &err);

@@ -2,7 +2,7 @@
 #ifndef MASTER_CLI_REGIONS_H
 #define MASTER_CLI_REGIONS_H
 
-#include "worker/gateway/gateway.h"
+#include "worker/gateway/core/gateway.h"
 
 #include <fyke/server.h>
 

@@ -200,7 +200,7 @@ struct redis_place settings_redis_place(const char *url)
 static bool report_on_redis(const struct backend_options *redis, const char *section, bool is_check)
 {
     struct probe probe = is_check ? probe_every_node(redis) : probe_redis(redis);
-    bool fails = probe.failure.status && (is_check || probe.is_lasting);
+    bool fails = probe.failure.kind && (is_check || probe.is_lasting);
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",

@@ -58,9 +58,9 @@ static void put_row(fk_buf *out, fk__row row)
 
 void fk__figures_write(fk_buf *out, const fk__snapshot *snapshot, const char *activity)
 {
-    const char *ailment = snapshot->ailment ? snapshot->ailment : "";
-    fk_buf_printf(out, "%s, %s%.*s\n", activity, *ailment ? "unhealthy: " : "healthy",
-                  (int)strcspn(ailment, "\n"), ailment);
+    const char *health_problem = snapshot->health_problem ? snapshot->health_problem : "";
+    fk_buf_printf(out, "%s, %s%.*s\n", activity, *health_problem ? "unhealthy: " : "healthy",
+                  (int)strcspn(health_problem, "\n"), health_problem);
 
     const fk__worker_snapshot *workers = snapshot->workers;
     fk_time worst_lag = 0;
@@ -70,7 +70,7 @@ void fk__figures_write(fk_buf *out, const fk__snapshot *snapshot, const char *ac
 
     for (const fk__worker_snapshot *at = workers; at < workers + snapshot->worker_count; at++) {
         fk__row row = row_of(at->pid, at->uptime, at->report.lag, at->cells);
-        row.of[FK__FIGURE_SEAT] = (uint64_t)at->seat;
+        row.of[FK__FIGURE_SLOT] = (uint64_t)at->slot;
         row.of[FK__FIGURE_STATE] = at->state;
         put_row(out, row);
     }

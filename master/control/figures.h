@@ -12,7 +12,7 @@
 /* Times are in microseconds. */
 typedef enum {
     FK__FIGURE_PID,
-    FK__FIGURE_SEAT,
+    FK__FIGURE_SLOT,
     FK__FIGURE_STATE,
     FK__FIGURE_UPTIME,
     FK__FIGURE_CONNECTIONS,

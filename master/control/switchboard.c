@@ -18,39 +18,39 @@
 
 static void ring(void *arg, unsigned events)
 {
-    fk__switchboard *board = arg;
+    fk__switchboard *shared_header = arg;
     (void)events;
-    board->is_ringing = true;
+    shared_header->is_ringing = true;
 }
 
-static int plug_in(fk__switchboard *board, fk__line *line, fk__record *record)
+static int plug_in(fk__switchboard *shared_header, fk__line *line, fk__record *record)
 {
     record->claimed = true;
-    *line = (fk__line){ { .ready = ring, .arg = board, .fd = record->fds.at[0] }, record };
-    return fk_watch_set(board->loop, &line->watch, FK_READABLE);
+    *line = (fk__line){ { .ready = ring, .arg = shared_header, .fd = record->fds.at[0] }, record };
+    return fk_watch_set(shared_header->loop, &line->watch, FK_READABLE);
 }
 
-static void unplug(fk__switchboard *board, fk__line *line)
+static void unplug(fk__switchboard *shared_header, fk__line *line)
 {
-    fk_watch_set(board->loop, &line->watch, 0);
-    fk__estate_remove(board->estate, line->record);
+    fk_watch_set(shared_header->loop, &line->watch, 0);
+    fk__estate_remove(shared_header->estate, line->record);
     line->record = NULL;
 }
 
-static void hang_up(fk__switchboard *board, fk__line *line)
+static void hang_up(fk__switchboard *shared_header, fk__line *line)
 {
-    unplug(board, line);
-    board->busy_lines--;
+    unplug(shared_header, line);
+    shared_header->busy_lines--;
 }
 
-static void put_through(fk__switchboard *board, fk__record *record)
+static void put_through(fk__switchboard *shared_header, fk__record *record)
 {
-    fk__line *line = board->lines;
+    fk__line *line = shared_header->lines;
     while (line->record)
         line++;
-    board->busy_lines++;
-    if (plug_in(board, line, record) < 0)
-        hang_up(board, line);
+    shared_header->busy_lines++;
+    if (plug_in(shared_header, line, record) < 0)
+        hang_up(shared_header, line);
 }
 
 static int folder_of(const fk__record *door)
@@ -93,14 +93,14 @@ static bool is_in_place(const fk__record *door)
            0;
 }
 
-int fk__switchboard_open(fk__switchboard *board, fk_loop *loop, fk__estate *estate,
+int fk__switchboard_open(fk__switchboard *shared_header, fk_loop *loop, fk__estate *estate,
                          const char *program)
 {
-    *board = (fk__switchboard){ .loop = loop, .estate = estate };
+    *shared_header = (fk__switchboard){ .loop = loop, .estate = estate };
     fk__record *record, *next;
     TAILQ_FOREACH_SAFE (record, estate, link, next)
-        if (record->kind == FK__RECORD_CALLER && board->busy_lines < FK__MAX_CALLERS)
-            put_through(board, record);
+        if (record->kind == FK__RECORD_CALLER && shared_header->busy_lines < FK__MAX_CALLERS)
+            put_through(shared_header, record);
 
     fk__record *door = fk__estate_first(estate, FK__RECORD_CONTROL);
     if (door && !is_in_place(door)) {
@@ -109,12 +109,12 @@ int fk__switchboard_open(fk__switchboard *board, fk_loop *loop, fk__estate *esta
         door = NULL;
     }
     int err = door ? 0 : make_door(estate, program, &door);
-    return door ? plug_in(board, &board->door, door) : err;
+    return door ? plug_in(shared_header, &shared_header->door, door) : err;
 }
 
-int fk__switchboard_publish(const fk__switchboard *board, fk_bytes card)
+int fk__switchboard_publish(const fk__switchboard *shared_header, fk_bytes card)
 {
-    const fk__record *door = board->door.record;
+    const fk__record *door = shared_header->door.record;
     if (!door)
         return 0;
     int folder = folder_of(door);
@@ -134,25 +134,26 @@ int fk__switchboard_publish(const fk__switchboard *board, fk_bytes card)
 }
 
 /* Returns whether nobody is left waiting. */
-static bool accept_callers(fk__switchboard *board, fk_time now)
+static bool accept_callers(fk__switchboard *shared_header, fk_time now)
 {
-    while (board->busy_lines < FK__MAX_CALLERS) {
-        int fd = accept4(board->door.watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    while (shared_header->busy_lines < FK__MAX_CALLERS) {
+        int fd = accept4(shared_header->door.watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0)
             return errno == EAGAIN;
-        fk__record *record = fk__estate_add(board->estate, FK__RECORD_CALLER, "", FK__ONE_FD(fd),
-                                            &(fk__caller){ .since = now }, sizeof(fk__caller));
+        fk__record *record =
+            fk__estate_add(shared_header->estate, FK__RECORD_CALLER, "", FK__ONE_FD(fd),
+                           &(fk__caller){ .since = now }, sizeof(fk__caller));
         if (!record) {
             close(fd);
             return false;
         }
-        put_through(board, record);
+        put_through(shared_header, record);
     }
     return false;
 }
 
 /* After its request, a caller has nothing to say but that it is gone. */
-static void hear(fk__switchboard *board, fk__line *line, bool is_overdue)
+static void hear(fk__switchboard *shared_header, fk__line *line, bool is_overdue)
 {
     fk__caller *caller = fk__line_caller(line);
     char request[FK__REQUEST_SIZE] = "";
@@ -162,39 +163,42 @@ static void hear(fk__switchboard *board, fk__line *line, bool is_overdue)
         memcpy(caller->request, request, sizeof request);
         caller->stage = FK__CALLER_ASKING;
     } else if (len >= 0 || errno != EAGAIN || (is_silent && is_overdue)) {
-        hang_up(board, line);
+        hang_up(shared_header, line);
     }
 }
 
-fk_time fk__switchboard_listen(fk__switchboard *board, fk_time now)
+fk_time fk__switchboard_listen(fk__switchboard *shared_header, fk_time now)
 {
-    if (!board->is_ringing)
+    if (!shared_header->is_ringing)
         return FK_NEVER;
-    bool is_crowded = board->door.record && !accept_callers(board, now);
-    for (fk__line *line = board->lines; line < board->lines + FK__MAX_CALLERS; line++)
+    bool is_crowded = shared_header->door.record && !accept_callers(shared_header, now);
+    for (fk__line *line = shared_header->lines; line < shared_header->lines + FK__MAX_CALLERS;
+         line++)
         if (line->record)
-            hear(board, line, is_crowded && now - fk__line_caller(line)->since > PATIENCE);
+            hear(shared_header, line, is_crowded && now - fk__line_caller(line)->since > PATIENCE);
 
-    board->is_ringing = is_crowded;
-    if (board->door.record)
-        fk_watch_set(board->loop, &board->door.watch, is_crowded ? 0 : FK_READABLE);
+    shared_header->is_ringing = is_crowded;
+    if (shared_header->door.record)
+        fk_watch_set(shared_header->loop, &shared_header->door.watch, is_crowded ? 0 : FK_READABLE);
     return is_crowded ? now + RETRY_INTERVAL : FK_NEVER;
 }
 
-void fk__switchboard_answer(fk__switchboard *board, fk__line *line, int status, fk_bytes text)
+void fk__switchboard_answer(fk__switchboard *shared_header, fk__line *line, int status,
+                            fk_bytes text)
 {
     fk__wire_answer(line->watch.fd, status, text);
-    hang_up(board, line);
+    hang_up(shared_header, line);
 }
 
-void fk__switchboard_close(fk__switchboard *board)
+void fk__switchboard_close(fk__switchboard *shared_header)
 {
-    for (fk__line *line = board->lines; line < board->lines + FK__MAX_CALLERS; line++)
+    for (fk__line *line = shared_header->lines; line < shared_header->lines + FK__MAX_CALLERS;
+         line++)
         if (line->record)
-            hang_up(board, line);
-    if (board->door.record) {
-        fk__wire_remove(folder_of(board->door.record), board->door.record->name);
-        unplug(board, &board->door);
+            hang_up(shared_header, line);
+    if (shared_header->door.record) {
+        fk__wire_remove(folder_of(shared_header->door.record), shared_header->door.record->name);
+        unplug(shared_header, &shared_header->door);
     }
 }
 

@@ -47,14 +47,14 @@ typedef struct {
 } fk__switchboard;
 
 /* Takes over the estate's socket and callers, or makes a socket. Returns 0 or -errno. */
-int fk__switchboard_open(fk__switchboard *board, fk_loop *loop, fk__estate *estate,
+int fk__switchboard_open(fk__switchboard *shared_header, fk_loop *loop, fk__estate *estate,
                          const char *program);
 
 /* Writes the card, without which no command finds the socket. Returns 0 or -errno. */
-int fk__switchboard_publish(const fk__switchboard *board, fk_bytes card);
+int fk__switchboard_publish(const fk__switchboard *shared_header, fk_bytes card);
 
 /* Between turns: accepts callers, and reads requests. Returns when to call again, or FK_NEVER. */
-fk_time fk__switchboard_listen(fk__switchboard *board, fk_time now);
+fk_time fk__switchboard_listen(fk__switchboard *shared_header, fk_time now);
 
 /* The caller on a line, or NULL. */
 static inline fk__caller *fk__line_caller(const fk__line *line)
@@ -63,10 +63,11 @@ static inline fk__caller *fk__line_caller(const fk__line *line)
 }
 
 /* Answers, and frees the line. */
-void fk__switchboard_answer(fk__switchboard *board, fk__line *line, int status, fk_bytes text);
+void fk__switchboard_answer(fk__switchboard *shared_header, fk__line *line, int status,
+                            fk_bytes text);
 
 /* Removes the socket and the card, and hangs up on whoever is left. */
-void fk__switchboard_close(fk__switchboard *board);
+void fk__switchboard_close(fk__switchboard *shared_header);
 
 /* The news of a reload, which needs no open switchboard. `failure` is NULL for a success. */
 void fk__callers_note_reload_start(fk__estate *estate);

@@ -20,7 +20,7 @@ static const struct column {
     int width;
     int rank; /* the highest is the first to be left out */
 } columns[] = {
-    { "#", NULL, FK__FIGURE_SEAT, PLAIN, 4, 0 },
+    { "#", NULL, FK__FIGURE_SLOT, PLAIN, 4, 0 },
     { "PID", NULL, FK__FIGURE_PID, PLAIN, 8, 6 },
     { "STATE", NULL, FK__FIGURE_STATE, STATE, 9, 4 },
     { "CONNS", NULL, FK__FIGURE_CONNECTIONS, COUNT, 6, 1 },
@@ -76,7 +76,7 @@ static struct cell format(const struct column *column, double amount)
 
     if (column->form == STATE)
         snprintf(cell.text, sizeof cell.text, "%s",
-                 fk__sheet_state_name((fk__sheet_state)MIN(amount, FK__SHEET_DRAINING)));
+                 fk__worker_state_name((fk__worker_state)MIN(amount, FK__WORKER_DRAINING)));
     else if (column->form == PERCENT)
         snprintf(cell.text, sizeof cell.text, "%.0f%%", 100 * amount / SECOND);
     else
@@ -99,7 +99,7 @@ static double rate(const fk__row *row, const fk__figures *earlier, fk__figure fi
 static struct cell cell_of(const struct column *column, const fk__row *row, bool is_total,
                            const fk__figures *earlier)
 {
-    if (is_total && column->figure == FK__FIGURE_SEAT)
+    if (is_total && column->figure == FK__FIGURE_SLOT)
         return (struct cell){ "all" };
     if (is_total && (column->figure == FK__FIGURE_STATE || column->figure == FK__FIGURE_PID))
         return (struct cell){ "" };

@@ -36,7 +36,7 @@ typedef enum {
     FK__RECORD_WORKER,
     FK__RECORD_COMPANION,
     FK__RECORD_WAITING, /* a connection that no worker had room for */
-    FK__RECORD_ROSTER,
+    FK__RECORD_PEER_TABLE,
     FK__RECORD_FORMATS, /* a digest of the versions of state that the program reads */
 } fk__record_kind;
 

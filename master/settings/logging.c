@@ -15,12 +15,12 @@
 int fk__logging_add_options(fk__logging *self, fk__options *options)
 {
     static const char *const levels[] = { "error", "warn", "info", "debug", NULL };
-    static const char *const formats[] = { "text", "json", NULL };
+    static const char *const state_versions[] = { "text", "json", NULL };
     const fk_option rows[] = {
         { "log-level", "The least that is logged.", "LEVEL", "info", .choice = &self->level,
           .choices = levels },
         { "log-format", "The form of each line.", "FORMAT", "text", .choice = &self->format,
-          .choices = formats },
+          .choices = state_versions },
         { "access-log", "Log each HTTP request.", .on = &self->access },
         { .name = NULL },
     };

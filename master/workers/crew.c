@@ -10,11 +10,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count)
+void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int slot_count)
 {
-    *crew = (fk__crew){ .loop = loop, .blueprint = blueprint, .seat_count = seat_count };
+    *crew = (fk__crew){ .loop = loop, .blueprint = blueprint, .slot_count = slot_count };
     TAILQ_INIT(&crew->members);
-    crew->roster.members = &crew->members;
+    crew->peer_table.members = &crew->members;
 }
 
 void fk__crew_free(fk__crew *crew)
@@ -22,50 +22,50 @@ void fk__crew_free(fk__crew *crew)
     fk__member *member, *next;
     TAILQ_FOREACH_SAFE (member, &crew->members, link, next)
         fk__member_free(member);
-    fk__roster_close(&crew->roster);
+    fk__peer_table_close(&crew->peer_table);
 }
 
 int fk__crew_save(const fk__crew *crew, fk__estate *estate)
 {
     const fk__member *member;
-    uint64_t digest = fk__formats_digest(&crew->blueprint->worker.formats);
+    uint64_t digest = fk__state_versions_digest(&crew->blueprint->worker.state_versions);
     if (!fk__estate_add(estate, FK__RECORD_FORMATS, "", FK__NO_FDS, &digest, sizeof digest))
         return -ENOMEM;
 
-    int err = fk__roster_save(&crew->roster, estate);
+    int err = fk__peer_table_save(&crew->peer_table, estate);
     TAILQ_FOREACH (member, &crew->members, link)
         err = err ? err : fk__member_save(member, estate);
     return err;
 }
 
 /* Of two that serve in one seat, the later has only just got ready. */
-static void seat_again(fk__crew *crew, fk__member *member)
+static void slot_again(fk__crew *crew, fk__member *member)
 {
-    fk__seat *seat = &crew->seats[member->seat];
+    fk__worker_slot *slot = &crew->slots[member->slot];
     if (member->state == FK__STARTING ||
-        (seat->holder && seat->holder->ready_at < member->ready_at)) {
-        seat->successor = member;
+        (slot->holder && slot->holder->ready_at < member->ready_at)) {
+        slot->successor = member;
         return;
     }
-    if (seat->holder)
-        seat->successor = seat->holder;
-    seat->holder = member;
+    if (slot->holder)
+        slot->successor = slot->holder;
+    slot->holder = member;
 }
 
 /* Whether this program reads all the states that the one before the exec did. */
 static bool has_same_formats(const fk__crew *crew, const fk__estate *estate)
 {
-    const fk__formats *formats = &crew->blueprint->worker.formats;
+    const fk__state_versions *state_versions = &crew->blueprint->worker.state_versions;
     const fk__record *record = fk__estate_first(estate, FK__RECORD_FORMATS);
-    uint64_t digest = fk__formats_digest(formats);
+    uint64_t digest = fk__state_versions_digest(state_versions);
     return record ? memcmp(record->data, &digest, sizeof digest) == 0
-                  : fk__formats_read_first_versions(formats);
+                  : fk__state_versions_read_first_versions(state_versions);
 }
 
 /* A worker that was retired before the exec compared its versions with another program's. */
 int fk__crew_restore(fk__crew *crew, const fk__estate *estate)
 {
-    fk__roster_restore(&crew->roster, estate);
+    fk__peer_table_restore(&crew->peer_table, estate);
     FK__EACH_RECORD (record, estate, FK__RECORD_WORKER) {
         fk__member *member;
         int err = fk__member_restore(&member, crew->loop, record);
@@ -75,7 +75,7 @@ int fk__crew_restore(fk__crew *crew, const fk__estate *estate)
             return err;
         member->former = member->generation != crew->blueprint->generation;
         if (member->state < FK__DISMISSED)
-            seat_again(crew, member);
+            slot_again(crew, member);
         else if (member->former && !has_same_formats(crew, estate))
             fk__queue_refuse_returns(&member->queue);
     }
@@ -91,8 +91,8 @@ void fk__crew_renew(fk__crew *crew)
 
 bool fk__crew_is_renewed(const fk__crew *crew)
 {
-    for (int i = 0; i < crew->seat_count; i++)
-        if (!crew->seats[i].holder || crew->seats[i].holder->former)
+    for (int i = 0; i < crew->slot_count; i++)
+        if (!crew->slots[i].holder || crew->slots[i].holder->former)
             return false;
     return true;
 }
@@ -109,65 +109,65 @@ bool fk__crew_has_former_workers(const fk__crew *crew)
 void fk__crew_resize(fk__crew *crew)
 {
     const fk__settings *settings = crew->blueprint->settings;
-    crew->unbalanced |= settings->workers > crew->seat_count;
-    crew->seat_count = settings->workers;
-    for (int i = crew->seat_count; i < FK__MAX_WORKERS; i++)
-        crew->seats[i] = (fk__seat){ 0 };
+    crew->unbalanced |= settings->workers > crew->slot_count;
+    crew->slot_count = settings->workers;
+    for (int i = crew->slot_count; i < FK__MAX_WORKERS; i++)
+        crew->slots[i] = (fk__worker_slot){ 0 };
 
     fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link) {
-        if (member->seat >= crew->seat_count)
+        if (member->slot >= crew->slot_count)
             fk__member_retire(member, &crew->blueprint->worker);
         else if (member->state < FK__DISMISSED)
             fk__member_set_budget(member, fk__settings_worker_memory(settings));
     }
 }
 
-static void promote_successor(const fk__crew *crew, fk__seat *seat)
+static void promote_successor(const fk__crew *crew, fk__worker_slot *slot)
 {
-    fk__member *old = seat->holder;
+    fk__member *old = slot->holder;
     if (old) {
-        fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->seat, old->pid,
-               seat->successor->pid);
+        fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->slot, old->pid,
+               slot->successor->pid);
         fk__member_retire(old, &crew->blueprint->worker);
     }
-    seat->holder = seat->successor;
-    seat->successor = NULL;
+    slot->holder = slot->successor;
+    slot->successor = NULL;
 }
 
 static bool is_replacing(const fk__crew *crew)
 {
-    for (int i = 0; i < crew->seat_count; i++)
-        if (crew->seats[i].holder && crew->seats[i].successor)
+    for (int i = 0; i < crew->slot_count; i++)
+        if (crew->slots[i].holder && crew->slots[i].successor)
             return true;
     return false;
 }
 
-static fk_time fill_seat(fk__crew *crew, int index)
+static fk_time fill_slot(fk__crew *crew, int index)
 {
-    fk__seat *seat = &crew->seats[index];
-    if (seat->successor || (seat->holder && (!seat->holder->outdated || is_replacing(crew))))
+    fk__worker_slot *slot = &crew->slots[index];
+    if (slot->successor || (slot->holder && (!slot->holder->outdated || is_replacing(crew))))
         return FK_NEVER;
 
     fk_time now = fk_loop_now(crew->loop);
-    if (now < seat->backoff.not_before)
-        return seat->backoff.not_before;
-    seat->successor = fk__spawn(crew->blueprint, crew->loop, &crew->roster, index);
-    if (seat->successor) {
-        TAILQ_INSERT_TAIL(&crew->members, seat->successor, link);
+    if (now < slot->backoff.not_before)
+        return slot->backoff.not_before;
+    slot->successor = fk__spawn(crew->blueprint, crew->loop, &crew->peer_table, index);
+    if (slot->successor) {
+        TAILQ_INSERT_TAIL(&crew->members, slot->successor, link);
         return FK_NEVER;
     }
     crew->failures++;
     crew->failed_starts++;
-    fk__backoff_note(&seat->backoff, now, 0);
-    return seat->backoff.not_before;
+    fk__backoff_note(&slot->backoff, now, 0);
+    return slot->backoff.not_before;
 }
 
-fk_time fk__crew_fill_seats(fk__crew *crew)
+fk_time fk__crew_fill_slots(fk__crew *crew)
 {
-    for (int i = 0; i < crew->seat_count; i++)
-        if (crew->seats[i].successor && crew->seats[i].successor->state == FK__SERVING)
-            promote_successor(crew, &crew->seats[i]);
+    for (int i = 0; i < crew->slot_count; i++)
+        if (crew->slots[i].successor && crew->slots[i].successor->state == FK__SERVING)
+            promote_successor(crew, &crew->slots[i]);
     if (crew->unbalanced && fk__crew_is_renewed(crew)) {
         fk__dispatch_rebalance(&crew->members, crew->blueprint->settings->dispatch);
         crew->unbalanced = false;
@@ -175,8 +175,8 @@ fk_time fk__crew_fill_seats(fk__crew *crew)
 
     fk_time next = FK_NEVER;
     unsigned failures = crew->failures;
-    for (int i = 0; i < crew->seat_count; i++) {
-        fk_time due = fill_seat(crew, i);
+    for (int i = 0; i < crew->slot_count; i++) {
+        fk_time due = fill_slot(crew, i);
         next = MIN(next, due);
         if (crew->failures != failures) /* The others would fail alike: they get the next turn. */
             return 0;
@@ -186,8 +186,8 @@ fk_time fk__crew_fill_seats(fk__crew *crew)
 
 bool fk__crew_is_complete(const fk__crew *crew)
 {
-    for (int i = 0; i < crew->seat_count; i++)
-        if (!crew->seats[i].holder)
+    for (int i = 0; i < crew->slot_count; i++)
+        if (!crew->slots[i].holder)
             return false;
     return true;
 }
@@ -196,7 +196,7 @@ bool fk__crew_has_extras(const fk__crew *crew)
 {
     const fk__member *member;
     TAILQ_FOREACH (member, &crew->members, link)
-        if (member->state != FK__DEAD && member->seat >= crew->seat_count)
+        if (member->state != FK__DEAD && member->slot >= crew->slot_count)
             return true;
     return false;
 }
@@ -205,26 +205,26 @@ static void log_end(const fk__member *member, int status)
 {
     char fate[FK__FATE_SIZE];
     if (member->why_killed)
-        fk__log_always(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->seat,
+        fk__log_always(FK_LOG_ERROR, "worker %d (pid %d) was killed because %s", member->slot,
                        member->pid, member->why_killed);
     else
         fk__log_always(member->draining && status == 0 ? FK_LOG_DEBUG : FK_LOG_ERROR,
-                       "worker %d (pid %d) %s", member->seat, member->pid,
+                       "worker %d (pid %d) %s", member->slot, member->pid,
                        fk__child_fate(status, fate));
 }
 
 static void vacate(fk__crew *crew, const fk__member *member)
 {
-    fk__seat *seat = &crew->seats[member->seat];
-    if (seat->holder == member)
-        seat->holder = NULL;
-    else if (seat->successor == member)
-        seat->successor = NULL;
+    fk__worker_slot *slot = &crew->slots[member->slot];
+    if (slot->holder == member)
+        slot->holder = NULL;
+    else if (slot->successor == member)
+        slot->successor = NULL;
     else
         return;
 
     fk_time now = fk_loop_now(crew->loop);
-    fk__backoff_note(&seat->backoff, now, member->ready_at ? now - member->ready_at : 0);
+    fk__backoff_note(&slot->backoff, now, member->ready_at ? now - member->ready_at : 0);
     fk_counter_add(&fk__standard[FK__RESTARTS], !member->draining);
     crew->failures++;
     crew->failed_starts += !member->ready_at && !member->former;
@@ -237,16 +237,16 @@ void fk__crew_reap(fk__crew *crew, pid_t pid, int status)
         if (member->pid == pid && member->state != FK__DEAD) {
             log_end(member, status);
             vacate(crew, member);
-            fk__roster_strike(&crew->roster, member);
+            fk__peer_table_strike(&crew->peer_table, member);
             fk__member_bury(member);
-            fk__roster_update(&crew->roster);
+            fk__peer_table_update(&crew->peer_table);
         }
     }
 }
 
 void fk__crew_sweep(fk__crew *crew)
 {
-    fk__roster_update(&crew->roster);
+    fk__peer_table_update(&crew->peer_table);
 
     fk__member *member, *next;
     TAILQ_FOREACH_SAFE (member, &crew->members, link, next) {

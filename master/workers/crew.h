@@ -12,22 +12,22 @@ typedef struct {
     fk__member *holder;
     fk__member *successor; /* starting; it becomes the holder when it is ready */
     fk__backoff backoff;
-} fk__seat;
+} fk__worker_slot;
 
 typedef struct {
     fk_loop *loop;
     fk__blueprint *blueprint;
     fk__members members; /* those that have left their seats too */
-    fk__roster roster;
-    fk__seat seats[FK__MAX_WORKERS];
-    int seat_count;         /* workers beyond it stay until fk__crew_resize() */
+    fk__peer_table peer_table;
+    fk__worker_slot slots[FK__MAX_WORKERS];
+    int slot_count;         /* workers beyond it stay until fk__crew_resize() */
     bool unbalanced;        /* connections are to be spread, once every seat is filled */
     unsigned failures;      /* deaths and failed starts so far */
     unsigned failed_starts; /* of this generation's workers */
 } fk__crew;
 
 /* A zeroed crew may be freed too. */
-void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int seat_count);
+void fk__crew_init(fk__crew *crew, fk_loop *loop, fk__blueprint *blueprint, int slot_count);
 void fk__crew_free(fk__crew *crew);
 
 /* Across an exec. Return 0 or -errno. */
@@ -45,7 +45,7 @@ bool fk__crew_has_former_workers(const fk__crew *crew);
 void fk__crew_resize(fk__crew *crew);
 
 /* Starts and replaces workers, between turns. Returns when it next has to, or FK_NEVER. */
-fk_time fk__crew_fill_seats(fk__crew *crew);
+fk_time fk__crew_fill_slots(fk__crew *crew);
 
 /* Whether every seat has a worker that has started. */
 bool fk__crew_is_complete(const fk__crew *crew);

@@ -123,7 +123,7 @@ int fk__member_new(fk__member **out, fk_loop *loop, size_t memory, int *worker_c
 enum { NEAR_END, FAR_END, CONTROL, ARENA, DESCRIPTORS };
 
 struct saved {
-    int seat;
+    int slot;
     pid_t pid;
     uint32_t generation;
     fk__member_state state;
@@ -134,7 +134,7 @@ struct saved {
 
 int fk__member_save(const fk__member *member, fk__estate *estate)
 {
-    struct saved saved = { .seat = member->seat,
+    struct saved saved = { .slot = member->slot,
                            .pid = member->pid,
                            .generation = member->generation,
                            .state = member->state,
@@ -172,7 +172,7 @@ int fk__member_restore(fk__member **out, fk_loop *loop, const fk__record *record
     fk__member *member = *out = allocate(loop);
     if (!member)
         return -ENOMEM;
-    member->seat = saved->seat;
+    member->slot = saved->slot;
     member->pid = saved->pid;
     member->generation = saved->generation;
     member->state = saved->state;
@@ -262,8 +262,8 @@ void fk__member_dismiss(fk__member *member)
 void fk__member_retire(fk__member *member, const fk__worker_config *heirs)
 {
     if (member->state < FK__DISMISSED)
-        fk__formats_send(&heirs->formats, heirs->listeners, heirs->listener_count, !member->former,
-                         member->control.fd);
+        fk__state_versions_send(&heirs->state_versions, heirs->listeners, heirs->listener_count,
+                                !member->former, member->control.fd);
     send_away(member, FK__CONTROL_MIGRATE, heirs->drain_timeout);
     fk__member_dismiss(member);
 }

@@ -23,7 +23,7 @@ typedef enum {
 typedef struct fk__member {
     TAILQ_ENTRY(fk__member) link;
     fk_loop *loop;
-    int seat;
+    int slot;
     pid_t pid;
     uint32_t generation;
     fk__member_state state;

@@ -30,7 +30,7 @@ uint64_t fk__source_of(const fk_address *peer)
 static uint64_t score(int policy, const fk__member *member, uint64_t source)
 {
     if (policy == FK__SOURCE_HASH)
-        return mix(source + (uint64_t)member->seat);
+        return mix(source + (uint64_t)member->slot);
     return policy == FK__LEAST_LOADED ? fk__member_load(member) : 0;
 }
 

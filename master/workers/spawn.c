@@ -3,7 +3,7 @@
 
 #include "master/process/machine.h"
 #include "master/process/title.h"
-#include "master/workers/census.h"
+#include "master/workers/metrics_segment.h"
 
 #include <fyke/log.h>
 
@@ -27,8 +27,8 @@ const char *fk__spawn_failure(int err)
 static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
 {
     if (fk__fd_set_add(kept, fds.control) < 0 || fk__fd_set_add(kept, fds.queue) < 0 ||
-        fk__fd_set_add(kept, fds.arena) < 0 || fk__fd_set_add(kept, fds.roster) < 0 ||
-        fk__fd_set_add(kept, fds.bell) < 0) {
+        fk__fd_set_add(kept, fds.arena) < 0 || fk__fd_set_add(kept, fds.peer_table) < 0 ||
+        fk__fd_set_add(kept, fds.wakeup) < 0) {
         fk_log(FK_LOG_ERROR, "a worker has no memory to start with");
         return -ENOMEM;
     }
@@ -36,9 +36,9 @@ static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
     return 0;
 }
 
-static int schedule(const fk__settings *settings, int seat)
+static int schedule(const fk__settings *settings, int slot)
 {
-    int err = settings->pin_cpus ? fk__machine_pin(seat) : 0;
+    int err = settings->pin_cpus ? fk__machine_pin(slot) : 0;
     if (err) {
         fk_log(FK_LOG_ERROR, "cannot apply --pin-cpus: %s", strerror(-err));
     } else if (settings->priority != FK__INHERITED_PRIORITY &&
@@ -68,53 +68,54 @@ static void unblock_signals(void)
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-static int become_worker(fk__blueprint *blueprint, int seat, fk__worker_fds fds)
+static int become_worker(fk__blueprint *blueprint, int slot, fk__worker_fds fds)
 {
     char number[16];
-    snprintf(number, sizeof number, "%d", seat);
+    snprintf(number, sizeof number, "%d", slot);
     fk__title_set(blueprint->name, "worker", number);
     unblock_signals();
     if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
-        schedule(blueprint->settings, seat) < 0 || fk__user_become(&blueprint->settings->user) < 0)
+        schedule(blueprint->settings, slot) < 0 || fk__user_become(&blueprint->settings->user) < 0)
         return EXIT_FAILURE;
     return fk__worker_run(&blueprint->worker, fds);
 }
 
-static int fork_worker(fk__blueprint *blueprint, fk__roster *roster, fk__member *member,
+static int fork_worker(fk__blueprint *blueprint, fk__peer_table *peer_table, fk__member *member,
                        int control)
 {
-    int err = fk__roster_admit(roster, member);
+    int err = fk__peer_table_admit(peer_table, member);
     if (err)
         return err;
 
     fflush(NULL); /* or the child's exit() would write it again */
-    pid_t pid = fk__census_fork(blueprint->census_fd, member->seat, blueprint->generation);
+    pid_t pid = fk__metrics_segment_fork(blueprint->metrics_segment_fd, member->slot,
+                                         blueprint->generation);
     if (pid == 0)
-        exit(become_worker(blueprint, member->seat,
+        exit(become_worker(blueprint, member->slot,
                            (fk__worker_fds){ control, member->queue.far_end, member->arena_fd,
-                                             roster->workers_end, roster->bell }));
+                                             peer_table->workers_end, peer_table->wakeup }));
     if (pid < 0)
         return pid;
     fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
     return 0;
 }
 
-fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, fk__roster *roster, int seat)
+fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, fk__peer_table *peer_table, int slot)
 {
     fk__member *member;
     int control;
     int err =
         fk__member_new(&member, loop, fk__settings_worker_memory(blueprint->settings), &control);
     if (!err) {
-        member->seat = seat;
+        member->slot = slot;
         member->generation = blueprint->generation;
-        err = fork_worker(blueprint, roster, member, control);
+        err = fork_worker(blueprint, peer_table, member, control);
         close(control);
         if (!err)
             return member;
-        fk__roster_strike(roster, member);
+        fk__peer_table_strike(peer_table, member);
         fk__member_free(member);
     }
-    fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", seat, fk__spawn_failure(err));
+    fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", slot, fk__spawn_failure(err));
     return NULL;
 }

@@ -30,8 +30,8 @@ FORMATS = {
             "lib/ipc/control.h": ["fk__control_type"],
             "lib/ipc/control.c": ["packet"],
             "lib/ipc/handoff.c": ["packet"],
-            "lib/ipc/roster.h": ["fk__roster_notice"],
-            "lib/ipc/roster.c": ["page"],
+            "lib/ipc/peer_table.h": ["fk__peer_table_header"],
+            "lib/ipc/peer_table.c": ["page"],
         },
     ),
     "HTTP_STATE_VERSION": (
@@ -42,8 +42,8 @@ FORMATS = {
 
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
-    "FK__ESTATE_VERSION": (1, "5eb1a34b817b"),
-    "FK__IPC_VERSION": (1, "ccda6b46a4e0"),
+    "FK__ESTATE_VERSION": (1, "3e28242ff934"),
+    "FK__IPC_VERSION": (1, "e809e8a25b04"),
     "HTTP_STATE_VERSION": (1, "6771480be368"),
 }
 

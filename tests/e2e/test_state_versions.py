@@ -135,7 +135,7 @@ def test_a_worker_that_is_still_moving_drains_at_the_next_upgrade(start, config)
 
 
 def test_each_handler_of_the_project_that_has_a_state_declares_its_version_and_is_listed():
-    listed = (ROOT / "worker/formats.c").read_text()
+    listed = (ROOT / "worker/state_versions.c").read_text()
     paths = [*ROOT.glob("lib/*/*.c"), *ROOT.glob("worker/**/*.c")]
     texts = [path.read_text() for path in paths if path.name != "embedded.c"]
     stateful = [text for text in texts if ".on_restore =" in text]

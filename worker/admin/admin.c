@@ -44,7 +44,8 @@ static void show_metrics(struct answer *answer, const fk__snapshot *snapshot)
 
 static void show_health(struct answer *answer, const fk__snapshot *snapshot)
 {
-    say(answer, snapshot->ailment ? 503 : 200, snapshot->ailment ? snapshot->ailment : "ok");
+    say(answer, snapshot->health_problem ? 503 : 200,
+        snapshot->health_problem ? snapshot->health_problem : "ok");
 }
 
 static void show(struct answer *answer, void (*write)(struct answer *, const fk__snapshot *))

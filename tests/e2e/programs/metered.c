@@ -31,7 +31,7 @@ static fk_metric metrics[] = {
 
 static fk_option_list extra_names;
 static fk_metric extras[MAX_EXTRAS];
-static char ailment[256];
+static char health_problem[256];
 static void *held;
 
 static void obey(const char *line)
@@ -43,7 +43,7 @@ static void obey(const char *line)
         fk_free(held);
         held = *rest ? fk_alloc(strtoull(rest, NULL, 10)) : NULL;
     } else if (strncmp(line, "ail", 3) == 0 || strcmp(line, "heal") == 0) {
-        snprintf(ailment, sizeof ailment, "%s", rest);
+        snprintf(health_problem, sizeof health_problem, "%s", rest);
     }
 }
 
@@ -86,7 +86,7 @@ static void on_worker_stop(fk_loop *loop, void *arg)
 static const char *check_health(void *arg)
 {
     (void)arg;
-    return *ailment ? ailment : NULL;
+    return *health_problem ? health_problem : NULL;
 }
 
 int main(int argc, char **argv)

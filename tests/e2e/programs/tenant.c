@@ -41,12 +41,12 @@ static const char *on_guest(fk_section *section, const char *label, void *arg)
 {
     (void)arg;
     const char *key = NULL;
-    int seats = 0;
+    int slots = 0;
     if (fk_section_read(section,
                         FK_OPTIONS({ "key", .text = &key, .secret = true },
-                                   { "seats", .preset = "1", .integer = &seats, .min = 1 })) < 0)
+                                   { "seats", .preset = "1", .integer = &slots, .min = 1 })) < 0)
         return NULL;
-    printf("guest <%s> <%s> %d\n", label, key ? key : "", seats);
+    printf("guest <%s> <%s> %d\n", label, key ? key : "", slots);
     return key ? NULL : "needs a key";
 }
 

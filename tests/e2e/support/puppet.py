@@ -4,7 +4,7 @@ import socket
 
 PUPPET = "tests/e2e/programs/puppet"
 
-# What a worker has beside its connections: control, its queue and the roster.
+# What a worker has beside its connections: control, its queue and the peer table.
 OWN_SOCKETS = 3
 
 

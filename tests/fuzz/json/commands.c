@@ -2,7 +2,7 @@
 
 #include "lib/redis/scanner.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/gateway/protocol/json_commands.h"
+#include "worker/gateway/http/json_commands.h"
 
 #include <fyke/resp.h>
 
@@ -82,7 +82,7 @@ static void check_reading(fk_bytes body, bool is_batch)
     json_error_t error;
     json_t *value = json_loadb(text.ptr, text.len, FLAGS, &error);
     bool has_nul = memchr(body.ptr, '\0', body.len); /* which Jansson skips after a number */
-    struct refusal why;
+    struct error why;
     fk_buf out = { 0 };
 
     if ((is_batch ? json_read_batch : json_read_command)(body, &out, &why)) {
@@ -91,7 +91,7 @@ static void check_reading(fk_bytes body, bool is_batch)
         if (value)
             check_frames(fk_buf_bytes(&out), value, is_batch);
     } else {
-        CHECK(why.status == 400);
+        CHECK(why.kind == ERROR_INVALID);
         CHECK(!value || has_nul || (is_batch && !json_is_array(value)) ||
               (contains(fk_text(why.text), "nests") && may_nest_too_deep(body)));
     }

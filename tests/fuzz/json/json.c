@@ -5,8 +5,8 @@
 #include "lib/redis/scanner.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/json/commands.h"
-#include "worker/gateway/protocol/json_string.h"
-#include "worker/gateway/protocol/outcome.h"
+#include "worker/gateway/http/json_string.h"
+#include "worker/gateway/http/result.h"
 
 #include <fyke/resp.h>
 #include <fyke/utf8.h>

@@ -6,9 +6,9 @@
  */
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/resp/cutting.h"
-#include "worker/gateway/cluster/endpoint.h"
-#include "worker/gateway/cluster/topology.h"
-#include "worker/gateway/commands/table.h"
+#include "worker/gateway/redis/cluster/endpoint.h"
+#include "worker/gateway/redis/cluster/topology.h"
+#include "worker/gateway/redis/command_table.h"
 
 #include "lib/redis/url.h"
 
@@ -66,17 +66,17 @@ static void check_command(const struct command *command, const struct frame *fra
 
 static void read_as_commands(fk_bytes reply)
 {
-    struct table *table = table_new(reply, (fk_option_list){ 0 });
+    struct command_table *table = command_table_new(reply, (fk_option_list){ 0 });
     struct frame frame = { .count = 4, .args = FK_LIT("$4\r\nload\r\n$1\r\n1\r\n$1\r\nk\r\n") };
 
     for (fk_bytes entries = elements(reply); entries.len;) {
         frame.name = element(fk_resp_next_value(&entries), 0).text;
-        const struct command *command = table ? table_find(table, &frame) : NULL;
+        const struct command *command = table ? command_table_find(table, &frame) : NULL;
         CHECK(!command == !is_plain_name(frame.name));
         if (command)
             check_command(command, &frame);
     }
-    table_free(table);
+    command_table_free(table);
 }
 
 /* A server chooses a node's host and port, and nothing else in its URL. */
@@ -119,7 +119,7 @@ static void check_slot(const struct topology *topology, fk_bytes reply, int64_t 
 static void read_as_slots(fk_bytes reply)
 {
     static struct topology topology; /* too large for the stack */
-    static struct memo memo;
+    static struct slot_cache slot_cache;
     fk_embedded *channel;
     const struct node *node;
     size_t masters = 0;
@@ -127,8 +127,8 @@ static void read_as_slots(fk_bytes reply)
     memset(&topology, 0, sizeof topology);
     CHECK(fk_embedded_new(&channel, NULL) == 0);
     fk_loop *loop = fk_loop_of(fk_embedded_head(channel));
-    CHECK(topology_open(&topology, loop, &(fk_redis_options){ .url = seed_url }, &memo, reply) ==
-          0);
+    CHECK(topology_open(&topology, loop, &(fk_redis_options){ .url = seed_url }, &slot_cache,
+                        reply) == 0);
 
     TAILQ_FOREACH (node, &topology.nodes, in_cluster) {
         check_node_url(node->url);

@@ -1,7 +1,7 @@
 /* The packets go through a real socket pair. */
 #include "lib/ipc/control.h"
 #include "lib/ipc/handoff.h"
-#include "lib/ipc/roster.h"
+#include "lib/ipc/peer_table.h"
 #include "tests/fuzz/server/parts.h"
 
 #include <errno.h>
@@ -115,7 +115,7 @@ void fuzz_handoff(fk_bytes input)
     close_line(&line);
 }
 
-static int on_entry(void *arg, const fk__roster_notice *notice, fk__roster_entry entry)
+static int on_entry(void *arg, const fk__peer_table_header *notice, fk__peer_table_entry entry)
 {
     fk_bytes *numbers = arg;
 
@@ -125,12 +125,12 @@ static int on_entry(void *arg, const fk__roster_notice *notice, fk__roster_entry
     return 0;
 }
 
-void fuzz_roster(fk_bytes input)
+void fuzz_peer_table(fk_bytes input)
 {
     size_t descriptors = choose(&input, MAX_DESCRIPTORS);
     struct header header = header_of(input);
     struct line line = open_line();
-    fk__roster_notice notice;
+    fk__peer_table_header notice;
     fk_bytes numbers = input;
 
     take(&numbers, offsetof(struct header, first));
@@ -138,7 +138,7 @@ void fuzz_roster(fk_bytes input)
     size_t room = numbers.len;
 
     send_packet(&line, input, descriptors);
-    if (fk__roster_read(line.receiver, &notice, on_entry, &numbers) == 0) {
+    if (fk__peer_table_read(line.receiver, &notice, on_entry, &numbers) == 0) {
         CHECK(header.version == FK__IPC_VERSION && header.small == descriptors);
         CHECK(room - numbers.len == descriptors * sizeof(uint64_t));
         CHECK_SAME(fk_view(&notice, sizeof notice), stated);

@@ -7,7 +7,7 @@
 /* A packet is taken exactly if it is well formed, means what it says, and leaks no descriptor. */
 void fuzz_control(fk_bytes input);
 void fuzz_handoff(fk_bytes input);
-void fuzz_roster(fk_bytes input);
+void fuzz_peer_table(fk_bytes input);
 
 /* A saved channel that is damaged is refused, or else works on and comes to an end. */
 void fuzz_saved_channel(fk_bytes input);

@@ -7,7 +7,7 @@
 void fuzz(fk_bytes input)
 {
     static void (*const parts[])(fk_bytes) = {
-        fuzz_control, fuzz_handoff, fuzz_roster, fuzz_saved_channel, fuzz_config,
+        fuzz_control, fuzz_handoff, fuzz_peer_table, fuzz_saved_channel, fuzz_config,
     };
     unsigned part = choose(&input, COUNT(parts));
 

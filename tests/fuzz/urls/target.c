@@ -1,7 +1,7 @@
 #include "tests/fuzz/urls/target.h"
 
 #include "tests/fuzz/fuzz.h"
-#include "worker/gateway/protocol/url.h"
+#include "worker/gateway/http/url.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -64,7 +64,7 @@ static void check_command(const fk_http_request *request, const fk_bytes *body)
 {
     struct model model = { 0 };
     fk_buf expected = { 0 }, out = { 0 };
-    struct refusal why;
+    struct error why;
 
     add_path(&model, request->path);
     CHECK(url_segment_count(request) == model.count);
@@ -78,7 +78,7 @@ static void check_command(const fk_http_request *request, const fk_bytes *body)
         CHECK(!model.is_malformed);
         CHECK_SAME(fk_buf_bytes(&out), fk_buf_bytes(&expected));
     } else {
-        CHECK(model.is_malformed && why.status == 400);
+        CHECK(model.is_malformed && why.kind == ERROR_INVALID);
     }
     fk_buf_clear(&model.words);
     fk_buf_clear(&expected);

@@ -7,7 +7,7 @@
 #include "lib/redis/url.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/urls/target.h"
-#include "worker/gateway/cluster/endpoint.h"
+#include "worker/gateway/redis/cluster/endpoint.h"
 
 #include <fyke/address.h>
 

@@ -1,5 +1,5 @@
 #include "tests/support/unit.h"
-#include "worker/gateway/protocol/base64.h"
+#include "worker/gateway/http/base64.h"
 
 #include <openssl/evp.h>
 

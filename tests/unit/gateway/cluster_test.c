@@ -1,6 +1,6 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/cluster/endpoint.h"
-#include "worker/gateway/cluster/plan.h"
+#include "worker/gateway/redis/cluster/endpoint.h"
+#include "worker/gateway/redis/cluster/plan.h"
 
 /* All but LMPOP are as Redis 6 lists them, with no key specifications. */
 static const fk_bytes commands =
@@ -49,7 +49,7 @@ static void only_the_first_braces_make_a_tag(void **state)
                          slot_checksum(0, fk_text(hashed[i][1])) % SLOT_COUNT);
 }
 
-static void assert_plan(struct table *table, const char *line, enum reach reach, int slot)
+static void assert_plan(struct command_table *table, const char *line, enum reach reach, int slot)
 {
     fk_bytes words[16];
     fk_bytes rest = fk_text(line);
@@ -67,7 +67,7 @@ static void assert_plan(struct table *table, const char *line, enum reach reach,
 
 static void first_key_is_found_wherever_it_is(void **state)
 {
-    struct table *table = table_new(commands, (fk_option_list){ 0 });
+    struct command_table *table = command_table_new(commands, (fk_option_list){ 0 });
     int slot = slot_of("k");
 
     (void)state;
@@ -83,7 +83,7 @@ static void first_key_is_found_wherever_it_is(void **state)
     assert_plan(table, "LMPOP", REACH_ANY_NODE, NO_SLOT);
     assert_plan(table, "MGET", REACH_ANY_NODE, NO_SLOT);
     assert_plan(table, "FT.SEARCH index *", REACH_REFUSED, NO_SLOT);
-    table_free(table);
+    command_table_free(table);
 }
 
 static void redirect_keeps_the_scheme_credentials_and_database(void **state)

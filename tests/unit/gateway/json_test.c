@@ -1,14 +1,14 @@
 #include "tests/support/allocation.h"
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/protocol/json_commands.h"
-#include "worker/gateway/protocol/json_string.h"
+#include "worker/gateway/http/json_commands.h"
+#include "worker/gateway/http/json_string.h"
 
 #include <fyke/resp.h>
 #include <fyke/utf8.h>
 
 enum { MAX_WORDS = 12 };
 
-static bool is_accepted(fk_bytes body, struct refusal *why)
+static bool is_accepted(fk_bytes body, struct error *why)
 {
     fk_buf out = { 0 };
     bool accepted = json_read_batch(body, &out, why);
@@ -56,14 +56,14 @@ static void any_text_comes_through_and_no_prefix_of_a_body_is_accepted(void **st
     (void)state;
     for (uint64_t round = 0; round < 200; round++) {
         fk_buf json = { 0 }, expected = { 0 }, out = { 0 };
-        struct refusal why;
+        struct error why;
 
         put_random_batch(&json, &expected, &(uint64_t){ round });
         assert_true(json_read_batch(fk_buf_bytes(&json), &out, &why));
         assert_holds(&out, fk_buf_bytes(&expected));
         for (size_t len = 0; len < fk_buf_len(&json); len += 1 + round % 7) {
             assert_false(is_accepted(fk_view(json.start, len), &why));
-            assert_int_equal(why.status, 400);
+            assert_int_equal(why.kind, ERROR_INVALID);
         }
         fk_buf_clear(&json);
         fk_buf_clear(&expected);
@@ -83,7 +83,7 @@ static void damaged_body_is_refused_or_gives_whole_entries(void **state)
         put_random_batch(&json, &unused, &seed);
         json.start[random_below(&seed, fk_buf_len(&json))] =
             damage[random_below(&seed, sizeof damage)];
-        accepted += is_accepted(fk_buf_bytes(&json), &(struct refusal){ 0 });
+        accepted += is_accepted(fk_buf_bytes(&json), &(struct error){ 0 });
         fk_buf_clear(&json);
         fk_buf_clear(&unused);
     }
@@ -99,7 +99,7 @@ static void values_that_are_no_arguments_must_still_be_json(void **state)
         "[{]",     "[{\"a\"}]", "[{\"a\":}]", "[{\"a\":1,}]", "[{1:2}]",  "[[[1,]]]",
         "[[[1}]]", "[[[][]]]",  "[[[[] 1]]]", "[[nul]]",      "[[[,1]]]", "[{\"a\":1 2}]",
     };
-    struct refusal why;
+    struct error why;
 
     (void)state;
     for (size_t i = 0; i < sizeof good / sizeof *good; i++)
@@ -110,7 +110,7 @@ static void values_that_are_no_arguments_must_still_be_json(void **state)
 
 static void error_names_the_byte(void **state)
 {
-    struct refusal why;
+    struct error why;
 
     (void)state;
     assert_false(is_accepted(FK_LIT("[[\"a\" \"b\"]]"), &why));
@@ -120,7 +120,7 @@ static void error_names_the_byte(void **state)
 static void command_may_have_as_many_words_as_the_limit_and_no_more(void **state)
 {
     fk_buf json = { 0 };
-    struct refusal why;
+    struct error why;
 
     (void)state;
     fk_buf_put(&json, FK_LIT("[[1"));
@@ -132,7 +132,7 @@ static void command_may_have_as_many_words_as_the_limit_and_no_more(void **state
     fk_buf_truncate(&json, fk_buf_len(&json) - 2);
     fk_buf_put(&json, FK_LIT(",1]]"));
     assert_false(is_accepted(fk_buf_bytes(&json), &why));
-    assert_int_equal(why.status, 413);
+    assert_int_equal(why.kind, ERROR_TOO_LARGE);
     fk_buf_clear(&json);
 }
 
@@ -162,10 +162,10 @@ static void any_bytes_are_written_as_a_valid_string(void **state)
 static void read_whole_or_not_at_all(void *arg)
 {
     const fk_buf *json = arg;
-    struct refusal why;
+    struct error why;
 
     if (!is_accepted(fk_buf_bytes(json), &why))
-        assert_true(why.status == 503 && allocation_has_failed());
+        assert_true(why.kind == ERROR_UNAVAILABLE && allocation_has_failed());
 }
 
 static void lack_of_memory_is_a_refusal(void **state)

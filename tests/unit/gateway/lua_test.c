@@ -1,6 +1,6 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/commands/lua.h"
-#include "worker/gateway/commands/scope.h"
+#include "worker/gateway/core/lua.h"
+#include "worker/gateway/core/scope.h"
 
 #include <ctype.h>
 

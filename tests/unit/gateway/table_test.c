@@ -1,5 +1,5 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/commands/table.h"
+#include "worker/gateway/redis/command_table.h"
 
 /* As Redis 6 lists them: no subcommands, no flag for blocking, and POST among the commands. */
 static const fk_bytes old_reply = FK_LIT_INIT("*5\r\n"
@@ -9,14 +9,15 @@ static const fk_bytes old_reply = FK_LIT_INIT("*5\r\n"
                                               "*3\r\n$4\r\npost\r\n:-1\r\n*1\r\n+readonly\r\n"
                                               "*3\r\n$7\r\nslowlog\r\n:-2\r\n*1\r\n+admin\r\n");
 
-static const struct command *find(struct table *table, const char *name, const char *args)
+static const struct command *find(struct command_table *table, const char *name, const char *args)
 {
-    return table_find(table, &(struct frame){ .name = fk_text(name), .args = fk_text(args) });
+    return command_table_find(table,
+                              &(struct frame){ .name = fk_text(name), .args = fk_text(args) });
 }
 
 static void rules_hold_for_a_server_that_tells_less(void **state)
 {
-    struct table *table = table_new(old_reply, (fk_option_list){ 0 });
+    struct command_table *table = command_table_new(old_reply, (fk_option_list){ 0 });
 
     (void)state;
     assert_true(find(table, "GET", "")->for_readers);
@@ -28,7 +29,7 @@ static void rules_hold_for_a_server_that_tells_less(void **state)
     assert_int_equal(find(table, "script", "$5\r\nflush\r\n")->kind, COMMAND_ORDINARY);
     assert_null(find(table, "script|load", ""));
     assert_null(find(table, "set", ""));
-    table_free(table);
+    command_table_free(table);
 }
 
 static void reply_of_another_shape_gives_no_table(void **state)
@@ -39,7 +40,7 @@ static void reply_of_another_shape_gives_no_table(void **state)
 
     (void)state;
     for (size_t i = 0; i < sizeof replies / sizeof *replies; i++)
-        assert_null(table_new(fk_text(replies[i]), (fk_option_list){ 0 }));
+        assert_null(command_table_new(fk_text(replies[i]), (fk_option_list){ 0 }));
 }
 
 static void place_that_no_key_could_have_is_ignored(void **state)
@@ -48,11 +49,11 @@ static void place_that_no_key_could_have_is_ignored(void **state)
         "*1\r\n*9\r\n+x\r\n:-3\r\n*0\r\n:0\r\n:0\r\n:0\r\n*0\r\n*0\r\n*1\r\n*4\r\n"
         "+begin_search\r\n*2\r\n+spec\r\n*2\r\n+index\r\n:2\r\n"
         "+find_keys\r\n*2\r\n+spec\r\n*2\r\n+keynumidx\r\n:2147483647\r\n";
-    struct table *table = table_new(fk_text(reply), (fk_option_list){ 0 });
+    struct command_table *table = command_table_new(fk_text(reply), (fk_option_list){ 0 });
 
     (void)state;
     assert_int_equal(find(table, "x", "")->key.start, 2);
-    table_free(table);
+    command_table_free(table);
 }
 
 int main(void)

@@ -1,5 +1,5 @@
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/protocol/url.h"
+#include "worker/gateway/http/url.h"
 
 #include <fyke/resp.h>
 
@@ -41,7 +41,7 @@ static void any_words_come_through_path_body_and_query(void **state)
         put_encoded(&query, '=', words[5], &seed);
 
         fk_http_request request = { .path = fk_buf_bytes(&path), .query = fk_buf_bytes(&query) };
-        assert_true(url_read_command(&request, &words[3], &out, &(struct refusal){ 0 }));
+        assert_true(url_read_command(&request, &words[3], &out, &(struct error){ 0 }));
         assert_int_equal(url_segment_count(&request), 3);
         fk_resp_put_command(&expected, words, WORDS);
         assert_holds(&out, fk_buf_bytes(&expected));
@@ -58,11 +58,11 @@ static void target_without_a_path_is_no_empty_command(void **state)
 {
     fk_http_request request = { .path = FK_LIT("*") };
     fk_buf out = { 0 };
-    struct refusal why;
+    struct error why;
 
     (void)state;
     assert_false(url_read_command(&request, NULL, &out, &why));
-    assert_int_equal(why.status, 400);
+    assert_int_equal(why.kind, ERROR_INVALID);
 }
 
 int main(void)

@@ -40,8 +40,8 @@ static eventfd_t rings(const fk_loop *loop)
 {
     eventfd_t total = 0;
 
-    if (eventfd_read(loop->inbox.bell.fd, &total) == 0)
-        eventfd_write(loop->inbox.bell.fd, total);
+    if (eventfd_read(loop->inbox.wakeup.fd, &total) == 0)
+        eventfd_write(loop->inbox.wakeup.fd, total);
     return total;
 }
 
@@ -65,7 +65,7 @@ static void a_thousand_tasks_in_one_sleep_ring_once_and_keep_their_order(void **
         assert_int_equal(senders[i].in_order, LETTERS);
 }
 
-static void a_task_that_comes_before_the_sleep_rings_no_bell_but_prevents_it(void **state)
+static void a_task_that_comes_before_the_sleep_rings_no_wakeup_but_prevents_it(void **state)
 {
     fk_loop *loop = *state;
     fk_task task = TELLS("t");
@@ -146,7 +146,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MANUAL_TEST(a_thousand_tasks_in_one_sleep_ring_once_and_keep_their_order),
-        MANUAL_TEST(a_task_that_comes_before_the_sleep_rings_no_bell_but_prevents_it),
+        MANUAL_TEST(a_task_that_comes_before_the_sleep_rings_no_wakeup_but_prevents_it),
         MANUAL_TEST(no_wake_up_is_lost_while_the_loop_falls_asleep),
         LOOP_TEST(misuse_names_the_rule),
     };

@@ -126,7 +126,7 @@ static void use_everything(void *unused)
 {
     int calls = 0;
     fk_job job = { .work = count, .done = count, .arg = &calls };
-    fk__resident resident = { 0 };
+    fk__registration resident = { 0 };
     fk_loop *loop = NULL;
     int err = fk_loop_new(&loop, NULL);
 
@@ -134,9 +134,9 @@ static void use_everything(void *unused)
     if (!err)
         err = fk_loop_on_signal(loop, SIGUSR1, ignore_signal, NULL);
     if (!err)
-        err = fk__resident_join(loop, &resident);
+        err = fk__loop_register(loop, &resident);
     if (!err) {
-        fk__resident_leave(loop, &resident);
+        fk__loop_unregister(loop, &resident);
         run_task(loop, allocate);
         err = fk_executor_run(NULL, loop, &job);
     }

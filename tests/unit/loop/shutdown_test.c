@@ -3,7 +3,7 @@
 
 /* Stands for a channel, which needs `linger` to close gently. */
 typedef struct {
-    fk__resident resident;
+    fk__registration resident;
     fk_loop *loop;
     fk_time linger;
     fk_timer timer;
@@ -14,10 +14,10 @@ static void leave(void *arg)
     tenant *self = arg;
 
     fk_timer_cancel(self->loop, &self->timer);
-    fk__resident_leave(self->loop, &self->resident);
+    fk__loop_unregister(self->loop, &self->resident);
 }
 
-static void evict(fk__resident *resident, bool at_once)
+static void evict(fk__registration *resident, bool at_once)
 {
     tenant *self = (tenant *)resident;
 
@@ -31,7 +31,7 @@ static void evict(fk__resident *resident, bool at_once)
 static int move_in(tenant *self, fk_loop *loop, fk_time linger)
 {
     *self = (tenant){ { .evict = evict }, loop, linger, { .run = leave, .arg = self } };
-    return fk__resident_join(loop, &self->resident);
+    return fk__loop_register(loop, &self->resident);
 }
 
 static fk_time time_to_shut_down(fk_loop *loop, fk_time quiet, fk_time timeout)
@@ -162,14 +162,14 @@ static void residents_keep_their_slots_and_reuse_vacant_ones(void **state)
         assert_int_equal(move_in(&all[i], *state, 0), 0);
     for (size_t i = 0; i < 200; i += 2) {
         leave(&all[i]);
-        assert_null(fk__resident_at(*state, all[i].resident.slot));
+        assert_null(fk__loop_registered_at(*state, all[i].resident.slot));
     }
     for (size_t i = 0; i < 200; i += 2)
         assert_int_equal(move_in(&all[i], *state, 0), 0);
-    assert_int_equal(fk__resident_slots(*state), 200);
-    assert_null(fk__resident_at(*state, 200));
+    assert_int_equal(fk__loop_registry_size(*state), 200);
+    assert_null(fk__loop_registered_at(*state, 200));
     for (size_t i = 0; i < 200; i++) {
-        assert_ptr_equal(fk__resident_at(*state, all[i].resident.slot), &all[i]);
+        assert_ptr_equal(fk__loop_registered_at(*state, all[i].resident.slot), &all[i]);
         leave(&all[i]);
     }
 }

@@ -26,7 +26,7 @@ static void a_region_pushes_back_but_is_not_held_to_the_cap(void **state)
     (void)state;
     int file = open_pattern(FILE_SIZE);
 
-    adoption.options.max_queued = 8192;
+    listener_config.options.max_queued = 8192;
     SERVE(APP, PLAIN("a"));
     write_region(file, 0, FILE_SIZE - 1);
     close(file);

@@ -15,7 +15,7 @@ static fk_loop *loop;
 static int peer;
 static fk_buf received; /* by the peer */
 static fk_ref served;   /* the last stage, if it is APP */
-static fk__adoption adoption;
+static fk__listener_config listener_config;
 
 static inline int open_loop(void **state)
 {
@@ -23,7 +23,7 @@ static inline int open_loop(void **state)
     peer = -1;
     journal[0] = '\0';
     served = (fk_ref){ 0 };
-    adoption = (fk__adoption){ 0 };
+    listener_config = (fk__listener_config){ 0 };
     return fk_loop_new(&loop, NULL);
 }
 
@@ -82,8 +82,8 @@ static inline int serve_pair(const fk_stage *pipeline)
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     peer = ends[1];
-    adoption.pipeline = pipeline;
-    int err = fk__socket_adopt(loop, ends[0], &adoption, (fk_bytes){ 0 });
+    listener_config.pipeline = pipeline;
+    int err = fk__socket_adopt(loop, ends[0], &listener_config, (fk_bytes){ 0 });
     journal[0] = '\0';
     return err;
 }

@@ -173,7 +173,7 @@ static void an_adopted_channel_is_drained_once_and_its_close_reported_once(void 
     (void)state;
     int closes = 0;
 
-    adoption = (fk__adoption){ .on_closed = count_close, .arg = &closes };
+    listener_config = (fk__listener_config){ .on_closed = count_close, .arg = &closes };
     SERVE(PLAIN("a"), APP);
     fk__socket_drain_all(loop);
     fk__socket_drain_all(loop);

@@ -56,7 +56,7 @@ static void an_echo_to_a_peer_that_never_reads_stops_reading(void **state)
 static void a_full_duplex_channel_reads_while_unwritable(void **state)
 {
     (void)state;
-    adoption.options.full_duplex = true;
+    listener_config.options.full_duplex = true;
     SERVE(APP, PLAIN("a"));
     fk_write_bytes(app(), pattern(0, LARGE));
     peer_sends("x");
@@ -117,8 +117,8 @@ static void write_futures_do_not_split_a_send(void **state)
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends), 0);
     peer = ends[1]; /* each read is one send */
-    adoption.pipeline = FK_PIPELINE(APP);
-    assert_int_equal(fk__socket_adopt(loop, ends[0], &adoption, (fk_bytes){ 0 }), 0);
+    listener_config.pipeline = FK_PIPELINE(APP);
+    assert_int_equal(fk__socket_adopt(loop, ends[0], &listener_config, (fk_bytes){ 0 }), 0);
     for (size_t i = 0; i < 5; i++) {
         fk_write_bytes(app(), pattern(i, 1));
         assert_non_null(fk_when_written(app()));
@@ -145,7 +145,7 @@ static void a_send_error_fails_the_channel_and_its_write_futures(void **state)
 static void a_write_past_the_cap_fails_the_channel(void **state)
 {
     (void)state;
-    adoption.options.max_queued = 10;
+    listener_config.options.max_queued = 10;
     SERVE(APP, PLAIN("a"));
     fk_write_bytes(app(), pattern(0, 11));
     assert_true(fk_is_open(app()));
@@ -168,7 +168,7 @@ static void a_message_that_nobody_encoded_fails_the_channel(void **state)
 static void output_that_does_not_move_times_out_even_while_closing(void **state)
 {
     (void)state;
-    adoption.options.write_timeout = FK_MS(10);
+    listener_config.options.write_timeout = FK_MS(10);
     SERVE(APP, PLAIN("a"));
     fk_write_bytes(app(), pattern(0, LARGE));
     fk_close(app());

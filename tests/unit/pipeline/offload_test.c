@@ -189,7 +189,7 @@ static void a_producer_off_the_loop_is_told_when_to_stop_and_go(void **state)
                                          .on_active = start_producing,
                                          .on_writability = produce };
 
-    adoption.options = (fk_socket_options){ .high_water = 100000, .max_queued = 300000 };
+    listener_config.options = (fk_socket_options){ .high_water = 100000, .max_queued = 300000 };
     SERVE(FK_OFFLOAD(NULL, .handler = &producer));
     TURN_UNTIL(loop_is_idle());
     TURN_UNTIL(peer_is_at_end());

@@ -108,7 +108,7 @@ static void a_slot_that_points_outside_the_arena_misses(void **state)
     (void)state;
     fk_loop *owner = new_worker(), *reader = new_worker();
     fk_export_id id = export(owner, FK_LIT("text"));
-    fk__slot *slot = &fk__sharing_of(owner)->peers.own->slots[fk__slot_of(id)];
+    fk__export_slot *slot = &fk__sharing_of(owner)->peers.own->slots[fk__slot_of(id)];
 
     slot->len = UINT64_MAX;
     assert_misses(reader, id);
@@ -180,7 +180,7 @@ static void a_dead_owners_ids_miss_even_under_its_index(void **state)
     fk_bytes pinned = pin(reader, id);
 
     reap(&server.workers[0]);
-    server.roster.notice.newest = FK__INDEXES - 1;
+    server.peer_table.notice.newest = FK__INDEXES - 1;
     fk_loop *heir = new_worker();
     assert_int_equal(fk_worker_index(heir), fk_worker_index(owner));
     assert_pins_as(reader, export(heir, FK_LIT("other")), FK_LIT("other"));
@@ -310,7 +310,7 @@ static void two_workers_overwrite_one_value_in_turn_without_running_out(void **s
     TURN_ALL_UNTIL(in_use(workers[0]) == 0 && in_use(workers[1]) == 0);
 }
 
-static void more_withdrawals_than_a_board_shows_all_reach_the_owner(void **state)
+static void more_withdrawals_than_a_shared_header_shows_all_reach_the_owner(void **state)
 {
     (void)state;
     fk_loop *owner = new_worker(), *other = new_worker();
@@ -344,7 +344,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SERVER_TEST(every_worker_pins_what_any_exported),
         SERVER_TEST(two_workers_overwrite_one_value_in_turn_without_running_out),
-        SERVER_TEST(more_withdrawals_than_a_board_shows_all_reach_the_owner),
+        SERVER_TEST(more_withdrawals_than_a_shared_header_shows_all_reach_the_owner),
         SERVER_TEST(a_withdrawal_outlasts_the_worker_that_asked_and_spares_pinned_bytes),
         SERVER_TEST(withdrawn_bytes_last_as_long_as_anything_keeps_them),
         SERVER_TEST(stale_foreign_and_random_ids_miss),

@@ -4,7 +4,7 @@
 
 #include "lib/loop/arena.h"
 #include "lib/share/sharing.h"
-#include "master/workers/roster.h"
+#include "master/workers/peer_table.h"
 #include "tests/support/unit.h"
 
 #include <fyke/export.h>
@@ -16,7 +16,7 @@ enum { MAX_WORKERS = 32, BUDGET = FK__MIN_BUDGET };
 
 static struct {
     fk__members members;
-    fk__roster roster;
+    fk__peer_table peer_table;
     fk__member workers[MAX_WORKERS];
     size_t count;
 } server;
@@ -26,7 +26,7 @@ static inline int start_server(void **state)
     (void)state;
     memset(&server, 0, sizeof server);
     TAILQ_INIT(&server.members);
-    server.roster.members = &server.members;
+    server.peer_table.members = &server.members;
     return 0;
 }
 
@@ -37,7 +37,7 @@ static inline fk__member *admit(void)
     fk__member *worker = &server.workers[server.count++];
     assert_int_equal(fk__arena_create(BUDGET, &worker->arena_fd), 0);
     assert_int_equal(fk__arena_view(worker->arena_fd, &worker->arena), 0);
-    assert_int_equal(fk__roster_admit(&server.roster, worker), 0);
+    assert_int_equal(fk__peer_table_admit(&server.peer_table, worker), 0);
     TAILQ_INSERT_TAIL(&server.members, worker, link);
     return worker;
 }
@@ -47,7 +47,8 @@ static inline fk_loop *run_worker(fk__member *worker)
 {
     assert_int_equal(fk__loop_new_in(&worker->loop, NULL, dup(worker->arena_fd)), 0);
     assert_int_equal(
-        fk__sharing_enlist(worker->loop, server.roster.workers_end, server.roster.bell), 0);
+        fk__sharing_enlist(worker->loop, server.peer_table.workers_end, server.peer_table.wakeup),
+        0);
     return worker->loop;
 }
 
@@ -59,9 +60,9 @@ static inline fk_loop *new_worker(void)
 /* A loop that takes no more turns is as good as killed. */
 static inline void reap(fk__member *worker)
 {
-    fk__roster_strike(&server.roster, worker);
+    fk__peer_table_strike(&server.peer_table, worker);
     worker->state = FK__DEAD;
-    fk__roster_update(&server.roster);
+    fk__peer_table_update(&server.peer_table);
 }
 
 static inline void turn_all(void)
@@ -87,13 +88,14 @@ static inline int stop_server(void **state)
     (void)state;
     for (size_t i = 0; i < server.count; i++)
         if (server.workers[i].loop)
-            FK__STORE(((fk__board *)fk__loop_arena(server.workers[i].loop))->listening, false);
+            FK__STORE(((fk__shared_header *)fk__loop_arena(server.workers[i].loop))->listening,
+                      false);
     for (size_t i = 0; i < server.count; i++) {
         fk_loop_free(server.workers[i].loop);
         fk__arena_unview(server.workers[i].arena);
         close(server.workers[i].arena_fd);
     }
-    fk__roster_close(&server.roster);
+    fk__peer_table_close(&server.peer_table);
     return 0;
 }
 

@@ -1,0 +1,94 @@
+/* The master's part in the census: giving out cells and sheets. */
+#include "shm/metrics_segment.h"
+
+#include <bsd/string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+int fk__metrics_segment_create(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && sizeof(fk__metrics_segment) > limit.rlim_cur)
+        return -EFBIG;
+    int fd = memfd_create("fyke-census", MFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    if (ftruncate(fd, sizeof(fk__metrics_segment)) == 0)
+        return fd;
+
+    int err = -errno;
+    close(fd);
+    return err;
+}
+
+int fk__metrics_segment_map(int fd, fk__metrics_segment **out)
+{
+    void *memory = mmap(NULL, sizeof **out, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return -errno;
+    madvise(memory, sizeof **out, MADV_DONTDUMP); /* a dump would fill the holes */
+    *out = memory;
+    return 0;
+}
+
+int fk__metrics_segment_place(fk__metrics_segment *segment, const char *key, bool is_gauge,
+                              unsigned count)
+{
+    uint32_t entries = MIN(segment->entry_count, FK__CELLS);
+    uint64_t end = is_gauge ? FK__GAUGE_CELLS : FK__CELLS;
+    for (uint32_t i = 0; i < entries; i++) {
+        uint64_t index = segment->entries[i].index;
+        if (strncmp(segment->entries[i].key, key, FK__KEY_SIZE) == 0 && index + count <= end)
+            return (int)index;
+    }
+
+    uint32_t *used = is_gauge ? &segment->gauge_cells : &segment->other_cells;
+    uint64_t index = (uint64_t)*used + (is_gauge ? 0 : FK__GAUGE_CELLS);
+    if (index + count > end || entries == FK__CELLS)
+        return -ENOSPC;
+    *used += count;
+    segment->entries[entries].index = (uint32_t)index;
+    strlcpy(segment->entries[entries].key, key, FK__KEY_SIZE);
+    segment->entry_count++;
+    return (int)index;
+}
+
+void fk__counters_reuse(fk__counters *counters)
+{
+    memset(counters->cells, 0, FK__GAUGE_CELLS * sizeof *counters->cells);
+    memcpy(counters->inherited, counters->cells, sizeof counters->cells);
+    counters->report = (fk__report){ 0 };
+    FK__STORE(counters->state, FK__WORKER_STARTING);
+}
+
+/* A new sheet is committed first, so that touching it cannot raise SIGBUS. */
+int fk__metrics_segment_claim(fk__metrics_segment *segment, int fd, fk__counters **out)
+{
+    uint32_t used = fk__metrics_segment_used(segment), index = 0;
+    while (index < used && FK__LOAD(segment->processes[index].pid))
+        index++;
+    if (index == FK__MAX_PROCESSES)
+        return -EUSERS;
+
+    fk__counters *counters = &segment->processes[index];
+    if (index == used) {
+        int err = posix_fallocate(fd, (char *)counters - (char *)segment, sizeof *counters);
+        if (err)
+            return -err;
+        FK__STORE(segment->processes_used, used + 1);
+    }
+    fk__counters_reuse(counters);
+    *out = counters;
+    return 0;
+}
+
+void fk__metrics_segment_release(fk__metrics_segment *segment, pid_t pid)
+{
+    for (uint32_t i = 1; i < fk__metrics_segment_used(segment); i++)
+        if (FK__LOAD(segment->processes[i].pid) == pid)
+            FK__STORE(segment->processes[i].pid, 0);
+}

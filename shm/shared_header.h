@@ -1,0 +1,76 @@
+/* The board: what a worker shows its peers, in its arena's header. It alone writes there. */
+#ifndef SHM_SHARED_HEADER_H
+#define SHM_SHARED_HEADER_H
+
+#include "shm/arena.h"
+
+#include <assert.h>
+
+/*
+ * An export's id is, from the top: the low bits of its owner's number, its slot's generation, which
+ * is never 0, and the slot. No two living workers' numbers are the same modulo FK__INDEXES.
+ */
+enum {
+    FK__SLOT_BITS = 17,
+    FK__OWNER_SHIFT = 40,
+    FK__SLOTS = 1 << FK__SLOT_BITS,
+    FK__GENERATIONS = 1 << (FK__OWNER_SHIFT - FK__SLOT_BITS),
+    FK__INDEXES = 1 << 12,
+    FK__PINS = 1 << 14,
+    FK__RING = 1 << 13,
+    FK__REQUESTS = 1 << 12,
+    FK__CACHE_LINE = 64,
+};
+
+typedef struct {
+    _Atomic uint64_t id;          /* 0 unless it is exported */
+    _Atomic uint64_t offset, len; /* in the arena; fixed until the slot is reclaimed */
+} fk__export_slot;
+
+typedef struct {
+    _Atomic uint64_t id;
+    _Atomic int64_t time; /* of the monotonic clock, by which readers merge the rings */
+} fk__ring_entry;
+
+/* A reader's word to one publisher. */
+typedef struct {
+    _Atomic uint64_t number;  /* the publisher's: an index passes from the dead to the living */
+    _Atomic uint64_t needed;  /* the first of its messages that it must still keep */
+    _Atomic uint64_t adopted; /* how many members that left it have caught up here */
+} fk__cursor;
+
+typedef struct {
+    fk__arena_header header;
+    _Atomic uint64_t tail;          /* the oldest message in the ring */
+    _Atomic uint64_t listening;     /* whether the cursors count */
+    _Atomic uint64_t backed_slots;  /* nobody touches later ones; while 0, nor any of the arrays */
+    _Atomic uint64_t request_count; /* nobody touches later requests */
+    char gap[FK__CACHE_LINE -
+             sizeof(uint64_t)];      /* pins change often, and peers read the words above */
+    _Atomic uint64_t pulse;          /* counts the turns that left deliveries for the next */
+    _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
+    _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */
+    fk__cursor cursors[FK__INDEXES];
+    fk__ring_entry ring[FK__RING];
+    fk__export_slot slots[FK__SLOTS];
+    _Atomic uint64_t requests[FK__REQUESTS]; /* ids that their owners are asked to withdraw */
+} fk__shared_header;
+
+static_assert(sizeof(fk__shared_header) <= FK__HEADER_SPAN, "the board ends before the body");
+
+static inline uint32_t fk__slot_of(uint64_t id)
+{
+    return (uint32_t)(id % FK__SLOTS);
+}
+
+static inline unsigned fk__index_of(uint64_t number)
+{
+    return (unsigned)(number % FK__INDEXES);
+}
+
+/* Every store publishes what came before it. The few places that need more have a fence. */
+#define FK__LOAD(word) atomic_load_explicit(&(word), memory_order_acquire)
+#define FK__STORE(word, value) atomic_store_explicit(&(word), value, memory_order_release)
+#define FK__FENCE() atomic_thread_fence(memory_order_seq_cst)
+
+#endif

@@ -1,0 +1,177 @@
+#include "worker/gateway/core/gateway.h"
+
+#include "worker/gateway/redis/blocking.h"
+#include "worker/gateway/redis/metrics.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+/* Redis allows its own subscribers as much. */
+enum { MAX_BACKLOG = 32 * 1024 * 1024 };
+
+/* Every kind of link to one Redis. */
+struct upstream {
+    const char *url;
+    struct backend backend;
+    struct link_pool links;
+    struct pubsub pubsub;
+    struct tracker tracker;
+};
+
+static struct upstream *find_upstream(const struct gateway *gateway, const char *url)
+{
+    for (size_t i = 0; i < gateway->upstream_count; i++)
+        if (gateway->upstreams[i].url && strcmp(gateway->upstreams[i].url, url) == 0)
+            return &gateway->upstreams[i];
+    return NULL;
+}
+
+static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
+{
+    size_t index = gateway->upstream_count++;
+    struct upstream *upstream = &gateway->upstreams[index];
+    struct backend_options options = gateway->redis;
+    bool has_one_token = !gateway->read_only_token && gateway->more_count == 0;
+
+    upstream->url = options.url = url;
+    options.slot_cache = &gateway->slot_caches[index];
+    /* A wait may take two graces, and on a reload half of the drain can pass before they begin. */
+    upstream->links =
+        (struct link_pool){ .backend = &upstream->backend,
+                            .limit = gateway->max_blocking,
+                            .max_held = has_one_token ? SIZE_MAX : gateway->worker_memory / 4,
+                            .grace = gateway->drain_timeout / 5 };
+    pubsub_init(&upstream->pubsub, &upstream->backend,
+                MIN(MAX_BACKLOG, gateway->worker_memory / 4));
+
+    int err = backend_open(&upstream->backend, loop, &options);
+    if (gateway->cache.directory)
+        tracker_start(&upstream->tracker, &gateway->store, &upstream->backend, index);
+    return err;
+}
+
+static int database_of(const char *url)
+{
+    fk_redis_endpoint endpoint;
+
+    return fk_redis_url_endpoint(&endpoint, url) == 0 ? endpoint.database : 0;
+}
+
+/*
+ * Only the numbers are compared. Two addresses never prove that there are two servers: they may be
+ * a name and its IP address, a socket and a port, a proxy, or two nodes of one cluster.
+ */
+static bool has_several_databases(const struct gateway *gateway)
+{
+    for (size_t i = 0; i < gateway->more_count; i++) {
+        const char *url = gateway->more_tokens[i].url;
+        if (url && database_of(url) != database_of(gateway->redis.url))
+            return true;
+    }
+    return false;
+}
+
+static int add_principal(struct gateway *gateway, fk_loop *loop, struct gateway_token token)
+{
+    const char *url = token.url ? token.url : gateway->redis.url;
+    int err = find_upstream(gateway, url) ? 0 : add_upstream(gateway, loop, url);
+    struct upstream *upstream = find_upstream(gateway, url);
+
+    upstream->links.tokens++;
+    gateway->principals[gateway->principal_count++] = (struct principal){
+        .token = fk_text(token.token),
+        .read_only = token.read_only,
+        .is_fenced = has_several_databases(gateway),
+        .database = database_of(url),
+        .backend = &upstream->backend,
+        .links = &upstream->links,
+        .pubsub = &upstream->pubsub,
+        .tracker = gateway->cache.directory ? &upstream->tracker : NULL,
+        .scripts = { gateway->scripts, scripts_hash(fk_text(token.token)) },
+    };
+    return err;
+}
+
+/* Jobs and streams may outlast gateway_stop() by a few turns, so this memory is never freed. */
+int gateway_start(struct gateway *gateway, fk_loop *loop)
+{
+    gateway->principals = calloc(2 + gateway->more_count, sizeof *gateway->principals);
+    gateway->upstreams = calloc(1 + gateway->more_count, sizeof *gateway->upstreams);
+    if (!gateway->principals || !gateway->upstreams)
+        return -ENOMEM;
+
+    int err = store_open(&gateway->store, loop, &gateway->cache, gateway->worker_memory / 4);
+    if (!err)
+        err = add_principal(gateway, loop, (struct gateway_token){ .token = gateway->token });
+    if (!err && gateway->read_only_token)
+        err = add_principal(
+            gateway, loop,
+            (struct gateway_token){ .token = gateway->read_only_token, .read_only = true });
+    for (size_t i = 0; !err && i < gateway->more_count; i++)
+        err = add_principal(gateway, loop, gateway->more_tokens[i]);
+    if (err)
+        gateway_stop(gateway);
+    return err;
+}
+
+void gateway_stop(struct gateway *gateway)
+{
+    if (gateway->stopped)
+        return;
+    gateway->stopped = true;
+    for (size_t i = 0; i < gateway->upstream_count; i++) {
+        backend_close(&gateway->upstreams[i].backend);
+        wait_cancel_all(&gateway->upstreams[i].links);
+        link_pool_close_idle(&gateway->upstreams[i].links);
+        pubsub_close(&gateway->upstreams[i].pubsub);
+        if (gateway->cache.directory)
+            tracker_stop(&gateway->upstreams[i].tracker);
+    }
+    store_close(&gateway->store);
+}
+
+const char *gateway_check_health(const struct gateway *gateway)
+{
+    return backend_health(gateway->principals[0].backend);
+}
+
+static int64_t count_links(const struct gateway *gateway, bool up)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < gateway->upstream_count; i++)
+        count += backend_count_links(&gateway->upstreams[i].backend, up);
+    return (int64_t)count;
+}
+
+static int64_t count_links_up(void *gateway)
+{
+    return count_links(gateway, true);
+}
+
+static int64_t count_links_down(void *gateway)
+{
+    return count_links(gateway, false);
+}
+
+int gateway_register_metrics(struct gateway *gateway)
+{
+    static fk_metric links[] = {
+        { .name = "fyke_gateway_redis_links",
+          .help = "The workers' shared links to Redis, by their state.",
+          .kind = FK_GAUGE,
+          .label = "state",
+          .value = "up",
+          .sample = count_links_up },
+        { .name = "fyke_gateway_redis_links",
+          .kind = FK_GAUGE,
+          .label = "state",
+          .value = "down",
+          .sample = count_links_down },
+    };
+
+    links[0].arg = links[1].arg = gateway;
+    int err = metrics_register();
+    return err ? err : fk_metrics_register(links, 2);
+}

@@ -1,0 +1,48 @@
+/* The Redis gateway: its configuration, and each worker's grants and links to Redis. */
+#ifndef WORKER_GATEWAY_CORE_GATEWAY_H
+#define WORKER_GATEWAY_CORE_GATEWAY_H
+
+#include "worker/gateway/core/principal.h"
+
+struct gateway_token {
+    const char *name;
+    const char *token;
+    bool read_only;
+    const char *url; /* of its own Redis, or NULL */
+};
+
+/* The caller sets the first group of fields before the workers start, and zeroes the rest. */
+struct gateway {
+    struct backend_options redis;
+    const char *token;
+    const char *read_only_token; /* may be NULL */
+    struct gateway_token *more_tokens;
+    size_t more_count;
+    fk_option_list origins;
+    int max_blocking;
+    fk_time drain_timeout;
+    size_t worker_memory;
+    struct scripts *scripts;        /* in memory that the workers share */
+    struct slot_cache *slot_caches; /* likewise, one for each URL */
+    struct store_options cache;
+
+    struct store store;
+    struct principal *principals; /* one for each token */
+    size_t principal_count;
+    struct upstream *upstreams; /* one for each URL */
+    size_t upstream_count;
+    bool stopped;
+};
+
+/* Before the workers start. Returns 0, or -errno having said why. */
+int gateway_register_metrics(struct gateway *gateway);
+
+/* In each worker. Starting returns 0 or -errno. Stopping fails the requests under way and all
+ * later ones, and may be repeated. */
+int gateway_start(struct gateway *gateway, fk_loop *loop);
+void gateway_stop(struct gateway *gateway);
+
+/* As fk_server's hook. A token's own Redis has no say: the other tokens can still be served. */
+const char *gateway_check_health(const struct gateway *gateway);
+
+#endif

@@ -1,0 +1,115 @@
+#include "worker/gateway/http/url.h"
+
+#include "worker/gateway/http/hex.h"
+#include "worker/gateway/redis/frame.h"
+
+bool url_decode(fk_bytes text, fk_buf *out, struct error *why)
+{
+    fk_bytes plain;
+
+    while (fk_split(&text, '%', &plain)) {
+        int value = hex_value(text, 2);
+        if (value < 0)
+            return error_set(why, ERROR_INVALID,
+                             "a %% in the URL is not followed by two hexadecimal digits");
+
+        unsigned char byte = (unsigned char)value;
+        fk_buf_put(out, plain);
+        fk_buf_put(out, fk_view(&byte, 1));
+        text = fk_skip(text, 2);
+    }
+    fk_buf_put(out, plain);
+    return !out->failed || error_no_memory(why);
+}
+
+bool url_next_parameter(fk_bytes *query, struct url_parameter *out)
+{
+    while (query->len) {
+        fk_split(query, '&', &out->value);
+        if (out->value.len) {
+            out->has_value = fk_split(&out->value, '=', &out->name);
+            return true;
+        }
+    }
+    return false;
+}
+
+struct writer {
+    fk_buf *out;
+    struct error *why;
+    size_t count;
+};
+
+static bool put_decoded(struct writer *writer, fk_bytes text)
+{
+    size_t start = fk_buf_len(writer->out);
+
+    writer->count++;
+    if (text.len == 0 || !memchr(text.ptr, '%', text.len)) {
+        frame_put_argument(writer->out, text);
+        return true;
+    }
+    if (!url_decode(text, writer->out, writer->why))
+        return false;
+    frame_end_argument(writer->out, start);
+    return true;
+}
+
+static bool put_path(struct writer *writer, fk_bytes path)
+{
+    fk_bytes segment;
+
+    for (bool more = fk_split(&path, '/', &segment); more;) {
+        more = fk_split(&path, '/', &segment);
+        if (!put_decoded(writer, segment))
+            return false;
+    }
+    return writer->count > 0 || error_set(writer->why, ERROR_INVALID, "the path names no command");
+}
+
+static void put_body(struct writer *writer, fk_bytes body, size_t room_after)
+{
+    fk_buf_reserve(writer->out, body.len + room_after);
+    frame_put_argument(writer->out, body);
+    writer->count++;
+}
+
+static bool put_query(struct writer *writer, fk_bytes query)
+{
+    struct url_parameter parameter;
+
+    while (url_next_parameter(&query, &parameter)) {
+        if (fk_equal(parameter.name, FK_LIT("_token")))
+            continue;
+        if (!put_decoded(writer, parameter.name) ||
+            (parameter.has_value && !put_decoded(writer, parameter.value)))
+            return false;
+    }
+    return true;
+}
+
+bool url_read_command(const fk_http_request *request, const fk_bytes *body, fk_buf *out,
+                      struct error *why)
+{
+    struct writer writer = { .out = out, .why = why };
+    size_t start = fk_buf_len(out);
+
+    if (!put_path(&writer, request->path))
+        return false;
+    /* With room for what follows it, so that a large body does not double the buffer. */
+    if (body)
+        put_body(&writer, *body, 8 * request->query.len + 64);
+    if (!put_query(&writer, request->query))
+        return false;
+    frame_end_command(out, start, writer.count);
+    return !out->failed || error_no_memory(why);
+}
+
+size_t url_segment_count(const fk_http_request *request)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < request->path.len; i++)
+        count += request->path.ptr[i] == '/';
+    return count;
+}

@@ -1,0 +1,33 @@
+/* The parts of a request's URL, and the command that they spell. */
+#ifndef WORKER_GATEWAY_HTTP_URL_H
+#define WORKER_GATEWAY_HTTP_URL_H
+
+#include "worker/gateway/redis/error.h"
+
+#include <fyke/buf.h>
+#include <fyke/http.h>
+
+/* Appends `text` with its percent escapes decoded; a plus stays a plus. */
+bool url_decode(fk_bytes text, fk_buf *out, struct error *why);
+
+/* Both are still encoded. */
+struct url_parameter {
+    fk_bytes name;
+    fk_bytes value;
+    bool has_value;
+};
+
+/* Takes the next parameter from a query. Returns false at its end. */
+bool url_next_parameter(fk_bytes *query, struct url_parameter *out);
+
+/*
+ * Appends a command in RESP: the path's segments, then `body` unless it is NULL, then the names and
+ * values in the query, but for the token.
+ */
+bool url_read_command(const fk_http_request *request, const fk_bytes *body, fk_buf *out,
+                      struct error *why);
+
+/* How many words of that command come from the path. */
+size_t url_segment_count(const fk_http_request *request);
+
+#endif

@@ -1,0 +1,55 @@
+#include "worker/gateway/redis/channel.h"
+
+#include <ctype.h>
+
+enum { MAX_DATABASE_DIGITS = 9 };
+
+/* Those for subkeys, which name a hash's fields too, came with Redis 8.8. */
+static const char *const keyspace_prefixes[] = {
+    "__keyspace@",         "__keyevent@", "__subkeyspace@", "__subkeyevent@", "__subkeyspaceitem@",
+    "__subkeyspaceevent@", NULL
+};
+
+/* Reads the number in "0__:expired". */
+static int database_of(fk_bytes text)
+{
+    int number = 0;
+    size_t len = 0;
+
+    for (; len < text.len && len < MAX_DATABASE_DIGITS && isdigit((unsigned char)text.ptr[len]);
+         len++)
+        number = number * 10 + (text.ptr[len] - '0');
+    return len > 0 && fk_starts_with(fk_skip(text, len), FK_LIT("_")) ? number : UNKNOWN_DATABASE;
+}
+
+struct channel channel_classify(fk_bytes name)
+{
+    if (!fk_starts_with(name, FK_LIT("__")))
+        return (struct channel){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
+    if (fk_starts_with(name, FK_LIT(PRIVATE_CHANNEL)))
+        return (struct channel){ CHANNEL_PRIVATE, UNKNOWN_DATABASE };
+    if (fk_equal(name, FK_LIT("__redis__:invalidate")))
+        return (struct channel){ CHANNEL_INVALIDATIONS, UNKNOWN_DATABASE };
+    for (const char *const *each = keyspace_prefixes; *each; each++)
+        if (fk_starts_with(name, fk_text(*each)))
+            return (struct channel){ CHANNEL_KEYSPACE, database_of(fk_skip(name, strlen(*each))) };
+    return (struct channel){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
+}
+
+static bool is_glob(char letter)
+{
+    return letter == '*' || letter == '?' || letter == '[' || letter == '\\';
+}
+
+bool channel_may_be_keyspace(fk_bytes name, bool is_pattern)
+{
+    size_t literal = 0;
+
+    while (literal < name.len && !is_glob(name.ptr[literal]))
+        literal++;
+    if (is_pattern && literal < name.len)
+        for (const char *const *each = keyspace_prefixes; *each; each++)
+            if (fk_starts_with(fk_text(*each), fk_slice(name, 0, literal)))
+                return true;
+    return channel_classify(name).kind == CHANNEL_KEYSPACE;
+}

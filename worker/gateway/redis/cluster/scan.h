@@ -1,0 +1,30 @@
+/*
+ * SCAN over one master after another. The client's cursor is a decimal number that holds
+ * the whole position, so any worker on any machine can go on from it.
+ */
+#ifndef WORKER_GATEWAY_REDIS_CLUSTER_SCAN_H
+#define WORKER_GATEWAY_REDIS_CLUSTER_SCAN_H
+
+#include "worker/gateway/redis/cluster/topology.h"
+
+struct scan {
+    uint64_t cursor; /* the master's own */
+    size_t master;
+    size_t master_count;
+    unsigned fingerprint; /* of the map on which the scan began */
+};
+
+/* Reads the cursor of a SCAN command. Returns false if it is not one. */
+bool scan_read(struct scan *scan, fk_bytes command);
+
+/* Whether the map must be fetched before the next step. */
+bool scan_needs_map(const struct scan *scan, const struct topology *topology);
+
+/* Writes the command for the master, and returns that; or NULL if the cluster has changed. */
+struct node *scan_step(struct scan *scan, const struct topology *topology, fk_bytes command,
+                       fk_buf *out);
+
+/* Writes the master's reply with the client's next cursor. */
+void scan_put_reply(struct scan scan, fk_bytes reply, fk_buf *out);
+
+#endif

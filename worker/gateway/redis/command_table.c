@@ -1,0 +1,235 @@
+#include "worker/gateway/redis/command_table.h"
+
+#include <fyke/log.h>
+
+#include <ctype.h>
+#include <search.h>
+#include <stdlib.h>
+
+/* Places in an entry of the reply. */
+enum {
+    FIELD_NAME,
+    FIELD_ARITY,
+    FIELD_FLAGS,
+    FIELD_FIRST_KEY,
+    FIELD_CATEGORIES = 6,
+    FIELD_KEY_SPECS = 8,
+    FIELD_SUBCOMMANDS,
+    FIELD_COUNT
+};
+
+struct command_table {
+    struct hsearch_data by_name;
+    const struct command
+        *last; /* that was found, and has no subcommands: clients repeat themselves */
+    size_t last_len;
+    struct command commands[];
+};
+
+/* The entries so far, while the reply is read. */
+struct draft {
+    fk_buf commands;
+    fk_option_list allowed;
+};
+
+static bool copy_in_lower_case(char *out, size_t size, fk_bytes word)
+{
+    if (word.len >= size)
+        return false;
+    for (size_t i = 0; i < word.len; i++) {
+        if (word.ptr[i] == '\0')
+            return false;
+        out[i] = (char)tolower((unsigned char)word.ptr[i]);
+    }
+    out[word.len] = '\0';
+    return true;
+}
+
+/* An array's elements, or nothing for another kind of value. */
+static fk_bytes elements_of(fk_bytes value)
+{
+    return fk_resp_next(&value).kind == FK_RESP_ARRAY ? value : FK_LIT("");
+}
+
+fk_bytes frame_map_get(fk_bytes map, const char *name)
+{
+    for (fk_bytes rest = elements_of(map); rest.len;) {
+        bool found = fk_equal(frame_next(&rest), fk_text(name));
+        fk_bytes value = fk_resp_next_value(&rest);
+        if (found)
+            return value;
+    }
+    return FK_LIT("");
+}
+
+static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
+{
+    fk_bytes rest = elements_of(entry);
+
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        fields[i] = fk_resp_next_value(&rest);
+}
+
+/* A count or a place of words. One that no command could have is 0, so that sums cannot overflow.
+ */
+static int number_of(fk_bytes value)
+{
+    int64_t number = fk_resp_next(&value).number;
+
+    return number >= INT16_MIN && number <= INT16_MAX ? (int)number : 0;
+}
+
+static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
+{
+    struct key_place key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
+    if (key.start > 0)
+        return key;
+
+    fk_bytes specs = elements_of(fields[FIELD_KEY_SPECS]);
+    fk_bytes spec = fk_resp_next_value(&specs);
+    fk_bytes search = frame_map_get(frame_map_get(spec, "begin_search"), "spec");
+    fk_bytes keys = frame_map_get(frame_map_get(spec, "find_keys"), "spec");
+    fk_bytes keyword = frame_map_get(search, "keyword");
+
+    key.start = number_of(frame_map_get(search, keyword.len ? "startfrom" : "index"));
+    if (key.start <= 0 ||
+        !copy_in_lower_case(key.keyword, sizeof key.keyword, frame_next(&keyword)))
+        return (struct key_place){ 0 };
+
+    int count_at = number_of(frame_map_get(keys, "keynumidx"));
+    key.start += count_at;
+    key.count_gap = number_of(frame_map_get(keys, "firstkey")) - count_at;
+    return key;
+}
+
+static void add(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT],
+                bool has_subcommands)
+{
+    struct command command = {
+        .arity = number_of(fields[FIELD_ARITY]),
+        .key = find_key_place(fields),
+        .has_subcommands = has_subcommands,
+        .predates_shebang = fields[FIELD_KEY_SPECS].len == 0, /* Redis 7 brought both */
+    };
+    struct traits traits = { fields[FIELD_FLAGS], fields[FIELD_CATEGORIES] };
+
+    if (name.len == 0 || !copy_in_lower_case(command.name, sizeof command.name, name))
+        return;
+    rules_classify(&command, traits, draft->allowed);
+    fk_buf_put(&draft->commands, fk_view(&command, sizeof command));
+}
+
+/* Adds the subcommands that the rules tell apart, with their parent's fields. Returns if any. */
+static bool add_unlisted(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT])
+{
+    char parent[COMMAND_NAME_SIZE];
+    char subcommand[COMMAND_NAME_SIZE];
+    size_t cursor = 0;
+    bool any = false;
+
+    if (!copy_in_lower_case(parent, sizeof parent, name))
+        return false;
+    for (; rules_next_subcommand(parent, draft->allowed, &cursor, subcommand); any = true)
+        add(draft, fk_text(subcommand), fields, false);
+    return any;
+}
+
+static void add_with_subcommands(struct draft *draft, fk_bytes entry)
+{
+    fk_bytes fields[FIELD_COUNT];
+
+    split_entry(entry, fields);
+    fk_bytes name = fk_resp_next(&fields[FIELD_NAME]).text;
+    fk_bytes subcommands = elements_of(fields[FIELD_SUBCOMMANDS]);
+
+    add(draft, name, fields, subcommands.len > 0 || add_unlisted(draft, name, fields));
+    while (subcommands.len) {
+        split_entry(fk_resp_next_value(&subcommands), fields);
+        add(draft, fk_resp_next(&fields[FIELD_NAME]).text, fields, false);
+    }
+}
+
+static struct command_table *index_commands(fk_bytes commands)
+{
+    size_t count = commands.len / sizeof(struct command);
+    struct command_table *table = count ? calloc(1, sizeof *table + commands.len) : NULL;
+
+    if (!table || !hcreate_r(4 * count, &table->by_name)) {
+        free(table);
+        return NULL;
+    }
+    memcpy(table->commands, commands.ptr, commands.len);
+    for (struct command *command = table->commands; command < table->commands + count; command++) {
+        ENTRY *entry;
+        hsearch_r((ENTRY){ command->name, command }, ENTER, &entry, &table->by_name);
+    }
+    return table;
+}
+
+static const struct command *find(struct command_table *table, char *name)
+{
+    ENTRY *entry;
+
+    return hsearch_r((ENTRY){ .key = name }, FIND, &entry, &table->by_name) ? entry->data : NULL;
+}
+
+/* Once in each worker, though tables are made again and again. */
+static void log_unknown(struct command_table *table, fk_option_list allowed)
+{
+    static bool has_logged;
+    char name[COMMAND_NAME_SIZE];
+
+    if (has_logged)
+        return;
+    for (size_t i = 0; i < allowed.count; i++) {
+        if (rules_read_name(name, allowed.items[i]) && find(table, name))
+            continue;
+        fk_log(FK_LOG_WARN, "--allow names '%s', but Redis has no such command", allowed.items[i]);
+        has_logged = true;
+    }
+}
+
+struct command_table *command_table_new(fk_bytes reply, fk_option_list allowed)
+{
+    struct draft draft = { .allowed = allowed };
+
+    for (fk_bytes entries = elements_of(reply); entries.len;)
+        add_with_subcommands(&draft, fk_resp_next_value(&entries));
+
+    struct command_table *table =
+        draft.commands.failed ? NULL : index_commands(fk_buf_bytes(&draft.commands));
+    fk_buf_clear(&draft.commands);
+    if (table)
+        log_unknown(table, allowed);
+    return table;
+}
+
+void command_table_free(struct command_table *table)
+{
+    if (table)
+        hdestroy_r(&table->by_name);
+    free(table);
+}
+
+const struct command *command_table_find(struct command_table *table, const struct frame *frame)
+{
+    char name[COMMAND_NAME_SIZE];
+
+    if (table->last && fk_equal_nocase(frame->name, fk_view(table->last->name, table->last_len)))
+        return table->last;
+    if (!copy_in_lower_case(name, sizeof name, frame->name) || strchr(name, '|'))
+        return NULL;
+    const struct command *command = find(table, name);
+    if (!command || !command->has_subcommands) {
+        table->last = command;
+        table->last_len = frame->name.len;
+        return command;
+    }
+
+    fk_bytes args = frame->args;
+    size_t len = frame->name.len;
+    name[len++] = '|';
+    bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next_keyword(&args));
+    const struct command *subcommand = fits ? find(table, name) : NULL;
+    return subcommand ? subcommand : command;
+}

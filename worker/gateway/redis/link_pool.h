@@ -1,0 +1,50 @@
+/* Links to Redis that blocking commands borrow, one each. */
+#ifndef WORKER_GATEWAY_REDIS_LINK_POOL_H
+#define WORKER_GATEWAY_REDIS_LINK_POOL_H
+
+#include "worker/gateway/redis/backend.h"
+
+#include <sys/queue.h>
+
+/* Its client has no timeout: that is the borrower's to keep. */
+struct link {
+    fk_redis *redis;
+    struct link_pool *pool;
+    LIST_ENTRY(link) among_idle;
+    fk_timer expiry;
+    char url[];
+};
+
+/* The caller sets the first five fields and zeroes the rest. */
+struct link_pool {
+    struct backend *backend;
+    int limit;
+    int tokens;        /* how many share it */
+    size_t max_held;   /* bytes that one token's requests may hold while they block */
+    fk_time grace;     /* how long commands may go on blocking in a drain */
+    fk_time grace_end; /* 0 until a drain meets one */
+    int count;         /* borrowed and idle */
+    int idle_count;
+    bool cannot_unblock; /* Redis refused the last CLIENT UNBLOCK */
+    LIST_HEAD(, link) idle;
+    LIST_HEAD(, blocking_call) waits;
+};
+
+/* Whether as many links are borrowed as the limit allows. */
+static inline bool link_pool_is_full(const struct link_pool *pool)
+{
+    return pool->count - pool->idle_count >= pool->limit;
+}
+
+/* A link to the server at `url`, even from a full pool, or NULL without memory. */
+struct link *link_borrow(struct link_pool *pool, const char *url);
+
+/* Gives back a link that is owed no reply. */
+void link_give_back(struct link *link);
+
+/* Closes a link, which ends its command. */
+void link_close(struct link *link);
+
+void link_pool_close_idle(struct link_pool *pool);
+
+#endif
