@@ -9,7 +9,7 @@
 enum { MAX_PUBLISHED = 12 * 1024 * 1024 };
 
 /* Why the token has no business on the channel, or NULL. */
-static const char *objection(const struct principal *principal, struct channel channel)
+static const char *objection(const struct principal *principal, struct channel_info channel)
 {
     bool is_elsewhere =
         channel.kind == CHANNEL_INVALIDATIONS ||
@@ -26,12 +26,12 @@ static const char *objection(const struct principal *principal, struct channel c
     return NULL;
 }
 
-bool channel_may_hear(const struct principal *principal, struct channel channel)
+bool channel_may_receive(const struct principal *principal, struct channel_info channel)
 {
     return !objection(principal, channel);
 }
 
-bool channel_admit_subscription(const struct principal *principal, fk_bytes name, struct error *why)
+bool channel_check_subscription(const struct principal *principal, fk_bytes name, struct error *why)
 {
     const char *reason = objection(principal, channel_classify(name));
 
@@ -64,7 +64,7 @@ static bool admit_size(const struct principal *principal, size_t size, struct er
 bool channel_admit_publish(const struct principal *principal, struct frame frame, struct error *why)
 {
     fk_bytes args = frame.args;
-    struct channel channel = channel_classify(frame_next(&args));
+    struct channel_info channel = channel_classify(frame_next(&args));
     const char *reason = objection(principal, channel);
 
     if (!reason && channel.kind == CHANNEL_KEYSPACE && principal->backend->cluster)

@@ -5,10 +5,10 @@
 #include "worker/gateway/core/principal.h"
 
 /* For each message, since a pattern may match any channel. */
-bool channel_may_hear(const struct principal *principal, struct channel channel);
+bool channel_may_receive(const struct principal *principal, struct channel_info channel);
 
 /* Refuses a channel, or a pattern, from which the token would hear nothing. */
-bool channel_admit_subscription(const struct principal *principal, fk_bytes name,
+bool channel_check_subscription(const struct principal *principal, fk_bytes name,
                                 struct error *why);
 
 /* Decides on PUBLISH or SPUBLISH. */

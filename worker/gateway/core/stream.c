@@ -3,11 +3,13 @@
 #include "worker/gateway/core/channel_rules.h"
 #include "worker/gateway/core/session.h"
 #include "worker/gateway/http/cors.h"
+#include "worker/gateway/http/event.h"
 #include "worker/gateway/http/saved.h"
 #include "worker/gateway/http/sse.h"
 #include "worker/gateway/http/subscribe.h"
 #include "worker/gateway/redis/handover.h"
 #include "worker/gateway/redis/metrics.h"
+#include "worker/gateway/redis/pubsub.h"
 
 #include <fyke/socket.h>
 
@@ -105,7 +107,7 @@ static void emit(struct stream *stream, fk_bytes event)
 
 static void emit_about(const struct subscription *subscription, const char *kind, const char *text)
 {
-    const struct input *input = subscription->owner;
+    const struct input *input = subscription->arg;
     fk_buf event = { 0 };
 
     event_put(&event, kind, subscription_name(subscription), text);
@@ -179,7 +181,7 @@ static void report_gaps(void *arg)
 
 static void on_confirmed(struct subscription *subscription)
 {
-    struct input *input = subscription->owner;
+    struct input *input = subscription->arg;
 
     if (input->stream->phase == OPENING)
         open_if_ready(input->stream);
@@ -191,7 +193,7 @@ static void on_confirmed(struct subscription *subscription)
 
 static void on_failed(struct subscription *subscription, const struct error *why)
 {
-    struct input *input = subscription->owner;
+    struct input *input = subscription->arg;
     struct stream *stream = input->stream;
 
     if (why->kind < ERROR_UNAVAILABLE || (stream->phase == OPENING && input == stream->inputs)) {
@@ -204,11 +206,11 @@ static void on_failed(struct subscription *subscription, const struct error *why
 
 static void on_message(struct subscription *subscription, struct message *message)
 {
-    struct input *input = subscription->owner;
+    struct input *input = subscription->arg;
     struct stream *stream = input->stream;
 
-    if (!channel_may_hear(stream->principal, message->about) ||
-        !claim_admits(input->claim, message))
+    if (!channel_may_receive(stream->principal, message->channel_info) ||
+        !claim_should_deliver(input->claim, message))
         return;
     if (input->ticket && !open_client(stream))
         ticket_record(input->ticket, message);
@@ -218,7 +220,7 @@ static void on_message(struct subscription *subscription, struct message *messag
 
 static void on_masters_changed(struct subscription *subscription)
 {
-    const struct input *input = subscription->owner;
+    const struct input *input = subscription->arg;
 
     if (!input->stream->wants_keyspace)
         return;
@@ -226,8 +228,8 @@ static void on_masters_changed(struct subscription *subscription)
     wake(input->stream);
 }
 
-static const struct subscription_events events = { on_confirmed, on_failed, on_message,
-                                                   on_masters_changed };
+static const struct subscription_callbacks callbacks = { on_confirmed, on_failed, on_message,
+                                                         on_masters_changed };
 
 /* Adds one with room for `count` names, at the end of the list. Takes a NULL subscriber too. */
 static struct input *add_input(struct stream *stream, struct subscriber *subscriber, size_t count)
@@ -260,12 +262,12 @@ static bool subscribe(struct input *input, fk_bytes name)
 {
     struct subscription *subscription = &input->subscriptions[input->count];
 
-    *subscription = (struct subscription){ .events = &events, .owner = input };
+    *subscription = (struct subscription){ .callbacks = &callbacks, .arg = input };
     if (!subscriber_add(input->subscriber, subscription, name, input->stream->by_pattern))
         return false;
 
-    const struct subscription *previous = LIST_NEXT(subscription, among_topic);
-    if (previous && previous->owner == input)
+    const struct subscription *previous = LIST_NEXT(subscription, in_topic);
+    if (previous && previous->arg == input)
         subscription_remove(subscription); /* it was named twice */
     else
         input->count++;
@@ -317,7 +319,7 @@ static void follow_masters(struct stream *stream)
         remove_input(place);
     }
     LIST_FOREACH (subscriber, &pubsub->subscribers, in_pubsub) {
-        if (subscriber->role != FOR_KEYSPACE || !subscriber->is_at_master ||
+        if (subscriber->role != SUBSCRIBER_KEYSPACE || !subscriber->is_at_master ||
             has_input_at(stream, subscriber))
             continue;
 
@@ -343,11 +345,11 @@ static bool tidy_relays(struct stream *stream)
     bool is_awaited = false;
 
     for (struct input *input = stream->inputs; input; input = input->next) {
-        if (input->claim && claim_is_over(input->claim)) {
+        if (input->claim && claim_is_done(input->claim)) {
             claim_free(input->claim);
             input->claim = NULL;
         }
-        if (input->ticket && ticket_state(input->ticket) == TICKET_SPENT) {
+        if (input->ticket && ticket_state(input->ticket) == TICKET_DONE) {
             ticket_free(input->ticket);
             input->ticket = NULL;
         }
@@ -473,8 +475,8 @@ static struct stream *new_stream(const struct principal *principal, const struct
     fk_gauge_add(&gateway_metrics[METRIC_STREAMS], 1);
 
     copy_text(address, sizeof address, node);
-    bool is_whole = add_input(stream, pubsub_subscriber(principal->pubsub, FOR_MESSAGES, address),
-                              interest.count);
+    bool is_whole = add_input(
+        stream, pubsub_subscriber(principal->pubsub, SUBSCRIBER_MESSAGES, address), interest.count);
     for (size_t i = 0; is_whole && i < interest.count; i++) {
         fk_bytes name = fk_restore_bytes(&interest.names);
         stream->wants_keyspace |=
@@ -494,7 +496,7 @@ static struct stream *new_stream(const struct principal *principal, const struct
 static bool admit(const struct principal *principal, struct interest interest, struct error *why)
 {
     for (size_t i = 0; i < interest.count; i++)
-        if (!channel_admit_subscription(principal, fk_restore_bytes(&interest.names), why))
+        if (!channel_check_subscription(principal, fk_restore_bytes(&interest.names), why))
             return false;
     return true;
 }
@@ -537,8 +539,8 @@ static void restore_masters(struct stream *stream, fk_saved inputs)
     while (inputs.rest.len && !inputs.failed && stream->wants_keyspace) {
         copy_text(address, sizeof address, fk_restore_bytes(&inputs));
 
-        struct input *input =
-            add_master(stream, pubsub_subscriber(stream->principal->pubsub, FOR_KEYSPACE, address));
+        struct input *input = add_master(
+            stream, pubsub_subscriber(stream->principal->pubsub, SUBSCRIBER_KEYSPACE, address));
         if (!input)
             return;
         claim_place(input, fk_restore_bytes(&inputs));

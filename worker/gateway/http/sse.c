@@ -1,7 +1,7 @@
 #include "worker/gateway/http/sse.h"
 
 #include "worker/gateway/http/cors.h"
-#include "worker/gateway/redis/event.h"
+#include "worker/gateway/http/event.h"
 
 void feed_begin(fk_ctx *ctx, uint32_t id, const char *origin)
 {

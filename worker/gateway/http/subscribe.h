@@ -2,8 +2,8 @@
 #ifndef WORKER_GATEWAY_HTTP_SUBSCRIBE_H
 #define WORKER_GATEWAY_HTTP_SUBSCRIBE_H
 
+#include "worker/gateway/http/event.h"
 #include "worker/gateway/redis/error.h"
-#include "worker/gateway/redis/event.h"
 
 #include <fyke/http.h>
 #include <fyke/migration.h>

@@ -121,7 +121,7 @@ static void retire(void *arg)
 
     if (is_listed(ticket))
         TAILQ_REMOVE(&ticket->journal->tickets, ticket, in_journal);
-    ticket->state = ticket->state == TICKET_PENDING ? TICKET_REFUSED : TICKET_SPENT;
+    ticket->state = ticket->state == TICKET_PENDING ? TICKET_REFUSED : TICKET_DONE;
     if (ticket->state == TICKET_REFUSED)
         renew(ticket);
     fk_task_queue(ticket->journal->subscriber->backend->loop, ticket->wake);
@@ -138,7 +138,7 @@ static void abandon_journal(struct journal *journal)
 
 static void on_journal_confirmed(struct subscription *markers)
 {
-    struct journal *journal = markers->owner;
+    struct journal *journal = markers->arg;
     struct ticket *ticket;
 
     if (journal->is_confirmed)
@@ -151,7 +151,7 @@ static void on_journal_confirmed(struct subscription *markers)
 static void on_journal_failed(struct subscription *markers, const struct error *why)
 {
     (void)why;
-    abandon_journal(markers->owner);
+    abandon_journal(markers->arg);
 }
 
 /* Returns its position. Tickets are claimed nearly in order, so the search is short. */
@@ -174,7 +174,7 @@ static uint64_t redeem(struct journal *journal, uint64_t number)
  */
 static void answer_marker(struct subscription *markers, struct message *message)
 {
-    struct journal *journal = markers->owner;
+    struct journal *journal = markers->arg;
     fk_saved marker = { .rest = message->payload };
     uint64_t least = end_of(journal);
     fk_buf reply = { 0 };
@@ -199,9 +199,10 @@ static void answer_marker(struct subscription *markers, struct message *message)
     trim(journal);
 }
 
-static const struct subscription_events journal_events = { .on_confirmed = on_journal_confirmed,
-                                                           .on_failed = on_journal_failed,
-                                                           .on_message = answer_marker };
+static const struct subscription_callbacks journal_callbacks = { .on_confirmed =
+                                                                     on_journal_confirmed,
+                                                                 .on_failed = on_journal_failed,
+                                                                 .on_message = answer_marker };
 
 static struct journal *journal_of(struct subscriber *subscriber)
 {
@@ -211,7 +212,7 @@ static struct journal *journal_of(struct subscriber *subscriber)
     struct journal *journal = fk_alloc(sizeof *journal);
     if (!journal)
         return NULL;
-    *journal = (struct journal){ .markers = { .events = &journal_events, .owner = journal },
+    *journal = (struct journal){ .markers = { .callbacks = &journal_callbacks, .arg = journal },
                                  .subscriber = subscriber };
     TAILQ_INIT(&journal->tickets);
     arc4random_buf(journal->secret, SECRET_SIZE);
@@ -308,7 +309,7 @@ void ticket_free(struct ticket *ticket)
 /* The new worker. It has one marker under way for each journal, and later claims wait their turn.
  */
 
-enum claim_state { CLAIM_UNSTARTED, CLAIM_WAITING, CLAIM_IN_MARKER, CLAIM_OVER };
+enum claim_state { CLAIM_UNSTARTED, CLAIM_WAITING, CLAIM_IN_MARKER, CLAIM_DONE };
 
 struct claim {
     TAILQ_ENTRY(claim) in_pickup;
@@ -346,7 +347,7 @@ static fk_loop *loop_of(const struct pickup *pickup)
 
 static void conclude(struct claim *claim)
 {
-    claim->state = CLAIM_OVER;
+    claim->state = CLAIM_DONE;
     fk_task_queue(loop_of(claim->pickup), claim->wake);
 }
 
@@ -354,7 +355,7 @@ static void give_up(void *arg)
 {
     struct claim *claim = arg;
 
-    if (claim->state == CLAIM_OVER)
+    if (claim->state == CLAIM_DONE)
         return;
     conclude(claim);
     claim->on_gap(claim->arg);
@@ -466,7 +467,7 @@ static void take_reply(struct pickup *pickup, fk_saved reply)
 
 static void on_pickup_message(struct subscription *subscription, struct message *message)
 {
-    struct pickup *pickup = subscription->owner;
+    struct pickup *pickup = subscription->arg;
     fk_saved payload = { .rest = message->payload };
 
     if (!has_secret(&payload, pickup->secret))
@@ -481,7 +482,7 @@ static void on_pickup_message(struct subscription *subscription, struct message 
 /* With a marker under way, a confirmation means that the link was lost. */
 static void on_pickup_confirmed(struct subscription *subscription)
 {
-    struct pickup *pickup = subscription->owner;
+    struct pickup *pickup = subscription->arg;
 
     if (pickup->state == PICKUP_IDLE)
         fk_task_queue(loop_of(pickup), &pickup->advance);
@@ -492,12 +493,12 @@ static void on_pickup_confirmed(struct subscription *subscription)
 static void on_pickup_failed(struct subscription *subscription, const struct error *why)
 {
     (void)why;
-    fail(subscription->owner);
+    fail(subscription->arg);
 }
 
-static const struct subscription_events pickup_events = { .on_confirmed = on_pickup_confirmed,
-                                                          .on_failed = on_pickup_failed,
-                                                          .on_message = on_pickup_message };
+static const struct subscription_callbacks pickup_callbacks = { .on_confirmed = on_pickup_confirmed,
+                                                                .on_failed = on_pickup_failed,
+                                                                .on_message = on_pickup_message };
 
 static void free_pickup(struct pickup *pickup)
 {
@@ -528,8 +529,8 @@ static struct pickup *pickup_for(struct subscriber *subscriber, fk_saved *ticket
         return NULL;
 
     *pickup = (struct pickup){ .subscriber = subscriber,
-                               .markers = { .events = &pickup_events, .owner = pickup },
-                               .replies = { .events = &pickup_events, .owner = pickup },
+                               .markers = { .callbacks = &pickup_callbacks, .arg = pickup },
+                               .replies = { .callbacks = &pickup_callbacks, .arg = pickup },
                                .advance = { .run = send_marker, .arg = pickup } };
     TAILQ_INIT(&pickup->claims);
     LIST_INSERT_HEAD(&subscriber->pickups, pickup, in_subscriber);
@@ -576,14 +577,14 @@ bool claim_has_started(const struct claim *claim)
     return claim->state != CLAIM_UNSTARTED;
 }
 
-bool claim_is_over(const struct claim *claim)
+bool claim_is_done(const struct claim *claim)
 {
-    return claim->state == CLAIM_OVER;
+    return claim->state == CLAIM_DONE;
 }
 
-bool claim_admits(struct claim *claim, const struct message *message)
+bool claim_should_deliver(struct claim *claim, const struct message *message)
 {
-    if (!claim || claim->state == CLAIM_OVER)
+    if (!claim || claim->state == CLAIM_DONE)
         return !message->replay;
     if (claim->state != CLAIM_IN_MARKER)
         return false;

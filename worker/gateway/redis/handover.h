@@ -22,7 +22,7 @@ enum ticket_state {
     TICKET_PENDING, /* Redis is yet to confirm the journal's channel */
     TICKET_VALID,
     TICKET_REFUSED, /* the stream has to move without one */
-    TICKET_SPENT,   /* it was claimed, or has expired */
+    TICKET_DONE,    /* it was claimed, or has expired */
 };
 
 /* Queues `wake` whenever the state changes. NULL without memory. */
@@ -51,13 +51,13 @@ struct claim *claim_new(struct subscriber *subscriber, fk_bytes ticket, fk_task 
 /* Says that Redis has confirmed all of the stream's subscriptions. */
 void claim_start(struct claim *claim);
 bool claim_has_started(const struct claim *claim);
-bool claim_is_over(const struct claim *claim);
+bool claim_is_done(const struct claim *claim);
 
 /*
  * Whether a message is the stream's next. If not, it is replayed later, or was not meant for this
  * stream. `claim` is NULL for a stream that has none.
  */
-bool claim_admits(struct claim *claim, const struct message *message);
+bool claim_should_deliver(struct claim *claim, const struct message *message);
 
 /* Takes NULL too. */
 void claim_free(struct claim *claim);

@@ -27,7 +27,7 @@ static struct subscriber *find_or_add(struct pubsub *pubsub, enum subscriber_rol
 
 static void note_probe(struct subscription *probe)
 {
-    struct subscriber *subscriber = probe->owner;
+    struct subscriber *subscriber = probe->arg;
 
     subscriber->probe_heard_at = fk_loop_now(subscriber->backend->loop);
 }
@@ -44,15 +44,15 @@ static void on_probe(struct subscription *probe, struct message *message)
     note_probe(probe);
 }
 
-static const struct subscription_events probe_events = { .on_confirmed = note_probe,
-                                                         .on_failed = on_probe_failed,
-                                                         .on_message = on_probe };
+static const struct subscription_callbacks probe_callbacks = { .on_confirmed = note_probe,
+                                                               .on_failed = on_probe_failed,
+                                                               .on_message = on_probe };
 
 static void stop_probing(struct subscriber *subscriber)
 {
     if (subscriber->probe.topic)
         subscription_remove(&subscriber->probe);
-    subscriber->probe = (struct subscription){ .events = &probe_events, .owner = subscriber };
+    subscriber->probe = (struct subscription){ .callbacks = &probe_callbacks, .arg = subscriber };
 }
 
 /*
@@ -99,12 +99,12 @@ static bool follow_masters(struct pubsub *pubsub)
 
     for (size_t i = 0; (url = backend_master_url(pubsub->backend, i)); i++)
         if (fk_redis_url_endpoint(&master, url) == 0)
-            find_or_add(pubsub, FOR_KEYSPACE, master.address);
+            find_or_add(pubsub, SUBSCRIBER_KEYSPACE, master.address);
     LIST_FOREACH (subscriber, &pubsub->subscribers, in_pubsub) {
         bool was_at_master = subscriber->is_at_master;
 
         subscriber->is_at_master = is_master(pubsub->backend, subscriber->address);
-        if (subscriber->role == FOR_KEYSPACE)
+        if (subscriber->role == SUBSCRIBER_KEYSPACE)
             changed |= subscriber->is_at_master != was_at_master;
         else
             probe(subscriber);
@@ -142,7 +142,8 @@ static void free_unused(struct pubsub *pubsub)
         users += each->users;
     for (each = LIST_FIRST(&pubsub->subscribers); each; each = next) {
         next = LIST_NEXT(each, in_pubsub);
-        if (each->users > 0 || (users > 0 && each->role == FOR_KEYSPACE && each->is_at_master) ||
+        if (each->users > 0 ||
+            (users > 0 && each->role == SUBSCRIBER_KEYSPACE && each->is_at_master) ||
             each->locating)
             continue;
         stop_probing(each);

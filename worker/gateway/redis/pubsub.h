@@ -13,7 +13,8 @@ struct pubsub {
     struct backend *backend;
     size_t max_backlog; /* of a stream that is read too slowly */
     LIST_HEAD(, subscriber) subscribers;
-    bool knows_masters; /* each has a subscriber FOR_KEYSPACE, unless Redis is a single server */
+    bool knows_masters; /* each has a subscriber SUBSCRIBER_KEYSPACE, unless Redis is a single
+                           server */
     fk_timer survey;
 };
 

@@ -55,8 +55,8 @@ static void report_failure(const struct topic *topic, const struct error *why)
 {
     struct subscription *subscription;
 
-    LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
-        subscription->events->on_failed(subscription, why);
+    LIST_FOREACH (subscription, &topic->subscriptions, in_topic)
+        subscription->callbacks->on_failed(subscription, why);
 }
 
 static void explain(const struct subscriber *subscriber, int err, fk_resp_item reply,
@@ -83,8 +83,8 @@ static void on_answer(void *arg, int err, fk_bytes reply)
     topic->asking = false;
     topic->confirmed = item.kind == FK_RESP_ARRAY;
     if (topic->confirmed) {
-        LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
-            subscription->events->on_confirmed(subscription);
+        LIST_FOREACH (subscription, &topic->subscriptions, in_topic)
+            subscription->callbacks->on_confirmed(subscription);
     } else {
         topic->subscriber->may_relocate |= err == -ENOTCONN || err == -ETIMEDOUT;
         explain(topic->subscriber, err, item, &why);
@@ -200,11 +200,11 @@ static void on_link(void *arg, bool up)
 /* Whether the message is this link's to pass on, and not another's. */
 static bool is_in_role(const struct subscriber *subscriber, const struct message *message)
 {
-    if (message->about.kind == CHANNEL_PRIVATE)
+    if (message->channel_info.kind == CHANNEL_PRIVATE)
         return !message->by_pattern;
-    if (subscriber->role == FOR_KEYSPACE)
-        return message->about.kind == CHANNEL_KEYSPACE;
-    return message->about.kind != CHANNEL_KEYSPACE || !subscriber->backend->cluster;
+    if (subscriber->role == SUBSCRIBER_KEYSPACE)
+        return message->channel_info.kind == CHANNEL_KEYSPACE;
+    return message->channel_info.kind != CHANNEL_KEYSPACE || !subscriber->backend->cluster;
 }
 
 void subscriber_deliver(struct subscriber *subscriber, struct message *message)
@@ -213,12 +213,13 @@ void subscriber_deliver(struct subscriber *subscriber, struct message *message)
         subscriber, message->by_pattern ? message->pattern : message->channel, message->by_pattern);
     struct subscription *subscription;
 
-    message->about = channel_classify(message->channel);
+    message->channel_info = channel_classify(message->channel);
     if (!topic || !topic->confirmed || !is_in_role(subscriber, message))
         return;
-    LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
-        subscription->events->on_message(subscription, message);
-    message_clear(message);
+    LIST_FOREACH (subscription, &topic->subscriptions, in_topic)
+        subscription->callbacks->on_message(subscription, message);
+    for (size_t i = 0; i < MESSAGE_ENCODINGS; i++)
+        fk_buf_clear(&message->encoded[i]);
 }
 
 static void on_message(void *arg, fk_bytes frame)
@@ -257,7 +258,7 @@ static bool choose_server(struct subscriber *subscriber, char url[NODE_URL_SIZE]
 {
     struct backend *backend = subscriber->backend;
     bool stays = backend->cluster && subscriber->address[0] &&
-                 (subscriber->role == FOR_KEYSPACE || !subscriber->may_relocate);
+                 (subscriber->role == SUBSCRIBER_KEYSPACE || !subscriber->may_relocate);
 
     if (stays && fk_redis_url_with_address(url, backend->options.url, subscriber->address) < 0)
         return error_set(&subscriber->error, ERROR_UNAVAILABLE,
@@ -351,9 +352,9 @@ static void announce_masters(struct topic *topic)
 {
     struct subscription *subscription;
 
-    LIST_FOREACH (subscription, &topic->subscriptions, among_topic)
-        if (subscription->events->on_masters_changed)
-            subscription->events->on_masters_changed(subscription);
+    LIST_FOREACH (subscription, &topic->subscriptions, in_topic)
+        if (subscription->callbacks->on_masters_changed)
+            subscription->callbacks->on_masters_changed(subscription);
 }
 
 void subscriber_announce_masters(struct subscriber *subscriber)
@@ -406,7 +407,7 @@ bool subscriber_add(struct subscriber *subscriber, struct subscription *subscrip
     subscription->topic = topic ? topic : add_topic(subscriber, name, is_pattern);
     if (!subscription->topic)
         return false;
-    LIST_INSERT_HEAD(&subscription->topic->subscriptions, subscription, among_topic);
+    LIST_INSERT_HEAD(&subscription->topic->subscriptions, subscription, in_topic);
     ask(subscription->topic);
     return true;
 }
@@ -415,7 +416,7 @@ void subscription_remove(struct subscription *subscription)
 {
     struct topic *topic = subscription->topic;
 
-    LIST_REMOVE(subscription, among_topic);
+    LIST_REMOVE(subscription, in_topic);
     if (!LIST_EMPTY(&topic->subscriptions))
         return;
     tell_redis(topic, topic->is_pattern ? "PUNSUBSCRIBE" : "UNSUBSCRIBE", NULL);

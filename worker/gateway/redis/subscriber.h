@@ -6,7 +6,7 @@
 #define WORKER_GATEWAY_REDIS_SUBSCRIBER_H
 
 #include "worker/gateway/redis/backend.h"
-#include "worker/gateway/redis/event.h"
+#include "worker/gateway/redis/message.h"
 
 #include <sys/queue.h>
 
@@ -14,14 +14,14 @@ enum { ADDRESS_SIZE = sizeof((fk_redis_endpoint){ 0 }.address), RUN_ID_SIZE = 41
 
 /* Every node of a cluster has every published message, but only its own keyspace notifications. */
 enum subscriber_role {
-    FOR_MESSAGES, /* at any node; on a single Redis it passes on notifications too */
-    FOR_KEYSPACE, /* at one master of a cluster */
+    SUBSCRIBER_MESSAGES, /* at any node; on a single Redis it passes on notifications too */
+    SUBSCRIBER_KEYSPACE, /* at one master of a cluster */
 };
 
 struct subscription;
 
 /* None of these may subscribe or unsubscribe. */
-struct subscription_events {
+struct subscription_callbacks {
     /* Redis has confirmed it. If not for the first time, messages may have been missed. */
     void (*on_confirmed)(struct subscription *);
     /* Redis has refused it, with a status of 4xx; or cannot say now, and will be asked again. */
@@ -33,10 +33,10 @@ struct subscription_events {
 
 /* The caller sets the first two fields. */
 struct subscription {
-    const struct subscription_events *events;
-    void *owner;
+    const struct subscription_callbacks *callbacks;
+    void *arg;
     struct topic *topic;
-    LIST_ENTRY(subscription) among_topic;
+    LIST_ENTRY(subscription) in_topic;
 };
 
 /* Others only read the first group of fields. */

@@ -1,9 +1,11 @@
-#include "worker/gateway/redis/event.h"
+#include "worker/gateway/http/event.h"
 
 #include "worker/gateway/http/json_string.h"
 
 /* The SDK stops reading, and says nothing, at a longer line. */
 enum { SDK_LONGEST_LINE = 1024 * 1024, FRAMING_SIZE = sizeof "data: pmessage,,,\n\n" };
+
+static_assert(DIALECT_SDK + 1 == MESSAGE_ENCODINGS, "a message has a buffer for each format");
 
 static bool contains(fk_bytes text, char byte)
 {
@@ -99,10 +101,4 @@ fk_bytes message_event(struct message *message, enum dialect dialect)
     if (fk_buf_len(event) == 0 && !event->failed)
         encode(event, message, dialect);
     return event->failed ? FK_LIT("") : fk_buf_bytes(event);
-}
-
-void message_clear(struct message *message)
-{
-    fk_buf_clear(&message->encoded[DIALECT_BROWSER]);
-    fk_buf_clear(&message->encoded[DIALECT_SDK]);
 }

@@ -1,4 +1,4 @@
-#include "worker/gateway/redis/channel.h"
+#include "worker/gateway/redis/message.h"
 
 #include <ctype.h>
 
@@ -22,18 +22,19 @@ static int database_of(fk_bytes text)
     return len > 0 && fk_starts_with(fk_skip(text, len), FK_LIT("_")) ? number : UNKNOWN_DATABASE;
 }
 
-struct channel channel_classify(fk_bytes name)
+struct channel_info channel_classify(fk_bytes name)
 {
     if (!fk_starts_with(name, FK_LIT("__")))
-        return (struct channel){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
+        return (struct channel_info){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
     if (fk_starts_with(name, FK_LIT(PRIVATE_CHANNEL)))
-        return (struct channel){ CHANNEL_PRIVATE, UNKNOWN_DATABASE };
+        return (struct channel_info){ CHANNEL_PRIVATE, UNKNOWN_DATABASE };
     if (fk_equal(name, FK_LIT("__redis__:invalidate")))
-        return (struct channel){ CHANNEL_INVALIDATIONS, UNKNOWN_DATABASE };
+        return (struct channel_info){ CHANNEL_INVALIDATIONS, UNKNOWN_DATABASE };
     for (const char *const *each = keyspace_prefixes; *each; each++)
         if (fk_starts_with(name, fk_text(*each)))
-            return (struct channel){ CHANNEL_KEYSPACE, database_of(fk_skip(name, strlen(*each))) };
-    return (struct channel){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
+            return (struct channel_info){ CHANNEL_KEYSPACE,
+                                          database_of(fk_skip(name, strlen(*each))) };
+    return (struct channel_info){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
 }
 
 static bool is_glob(char letter)
