@@ -2,7 +2,7 @@
 
 #include "lib/redis/scanner.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/gateway/http/json_commands.h"
+#include "worker/gateway/http/json.h"
 
 #include <fyke/resp.h>
 

@@ -2,12 +2,13 @@
  * The gateway's JSON, with Jansson as a second opinion. Each input is tried as a request's body, as
  * a reply from Redis, and as the text of a string and of an error.
  */
+#include "worker/gateway/http/json.h"
 #include "lib/redis/scanner.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/json/commands.h"
-#include "worker/gateway/http/json_string.h"
 #include "worker/gateway/http/result.h"
 
+#include <fyke/json.h>
 #include <fyke/resp.h>
 #include <fyke/utf8.h>
 
@@ -105,7 +106,7 @@ static void check_round_trip(fk_bytes text)
 {
     fk_buf json = { 0 }, again = { 0 };
 
-    json_put_string(&json, text);
+    fk_json_put_string(&json, text);
     fk_bytes rest = fk_skip(fk_buf_bytes(&json), 1);
     CHECK(!json_take_string(&rest, &again) && rest.len == 0);
     check_repaired(fk_buf_bytes(&again), text);

@@ -1,8 +1,8 @@
 #include "tests/support/allocation.h"
 #include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/http/json_commands.h"
-#include "worker/gateway/http/json_string.h"
+#include "worker/gateway/http/json.h"
 
+#include <fyke/json.h>
 #include <fyke/resp.h>
 #include <fyke/utf8.h>
 
@@ -32,7 +32,7 @@ static void put_random_command(fk_buf *json, fk_buf *resp, uint64_t *seed)
         put_random_text(&texts[i], seed);
         words[i] = fk_buf_bytes(&texts[i]);
         fk_buf_put(json, i ? FK_LIT(" ,\n") : FK_LIT("["));
-        json_put_string(json, words[i]);
+        fk_json_put_string(json, words[i]);
     }
     fk_buf_put(json, FK_LIT("]"));
     fk_resp_put_command(resp, words, count);
@@ -148,7 +148,7 @@ static void any_bytes_are_written_as_a_valid_string(void **state)
 
         for (size_t i = 0; i < len; i++)
             bytes[i] = (unsigned char)random_next(&seed);
-        json_put_string(&json, fk_view(bytes, len));
+        fk_json_put_string(&json, fk_view(bytes, len));
 
         fk_bytes rest = fk_skip(fk_buf_bytes(&json), 1);
         assert_true(fk_utf8_is_valid(rest));

@@ -1,6 +1,6 @@
 #include "worker/gateway/core/script_markers.h"
 
-#include "worker/gateway/http/hex.h"
+#include <openssl/crypto.h>
 
 #include <errno.h>
 #include <stdio.h>
@@ -37,7 +37,7 @@ static fk_bytes format_marker(char text[MARKER_SIZE], const union script_hash *n
 
 static bool has_bit(const union script_hash *hash, int bit)
 {
-    return hex_value(fk_view(&hash->text[bit / 4], 1), 1) & (1 << bit % 4);
+    return OPENSSL_hexchar2int((unsigned char)hash->text[bit / 4]) & (1 << bit % 4);
 }
 
 static void ignore_reply(void *arg, int err, fk_bytes reply)

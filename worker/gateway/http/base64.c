@@ -1,3 +1,4 @@
+/* Encodes 24 bytes at a time with AVX2 where the CPU has it. OpenSSL encodes the rest. */
 #include "worker/gateway/http/base64.h"
 
 #include <openssl/evp.h>
@@ -12,11 +13,10 @@ static void encode_portably(char *out, fk_bytes bytes)
 
 #define WITH_AVX2 __attribute__((target("avx2")))
 
-/* A block takes 24 bytes, twelve in each half of a vector, and so looks at four more. */
-enum { BLOCK = 24, BLOCK_REACH = 28, BLOCK_LETTERS = 32 };
+/* Each half of a vector loads 16 bytes and uses 12, so a block reads 4 bytes past its end. */
+enum { BLOCK = 24, BLOCK_READ = 28, BLOCK_LETTERS = 32 };
 
-/* Each three bytes become a 24-bit number, whose four parts of six bits then move to a byte each.
- */
+/* Splits each group of three bytes into four numbers of six bits, one to a byte. */
 WITH_AVX2 static inline __m256i to_sextets(const char *block)
 {
     __m128i order = _mm_setr_epi8(2, 1, 0, -1, 5, 4, 3, -1, 8, 7, 6, -1, 11, 10, 9, -1);
@@ -29,7 +29,7 @@ WITH_AVX2 static inline __m256i to_sextets(const char *block)
            (_mm256_slli_epi32(groups, 24) & _mm256_set1_epi32(0x3f000000));
 }
 
-/* The alphabet is five runs. Counting the runs that start at or below a number finds its own. */
+/* The alphabet is five ranges. Finds the range of each number, and adds that range's offset. */
 WITH_AVX2 static inline __m256i to_letters(__m256i sextets)
 {
     __m128i offsets =
@@ -48,7 +48,7 @@ WITH_AVX2 static size_t encode_blocks(char *out, fk_bytes bytes)
 {
     size_t done = 0;
 
-    for (; bytes.len - done >= BLOCK_REACH; done += BLOCK, out += BLOCK_LETTERS)
+    for (; bytes.len - done >= BLOCK_READ; done += BLOCK, out += BLOCK_LETTERS)
         _mm256_storeu_si256((void *)out, to_letters(to_sextets(bytes.ptr + done)));
     return done;
 }

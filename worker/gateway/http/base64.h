@@ -1,4 +1,4 @@
-/* Base64, of which OpenSSL's encoder alone costs more for a short value than Redis's GET. */
+/* Base64 for replies, which the SDK asks for by default. OpenSSL's encoder alone is too slow. */
 #ifndef WORKER_GATEWAY_HTTP_BASE64_H
 #define WORKER_GATEWAY_HTTP_BASE64_H
 

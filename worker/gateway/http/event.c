@@ -1,6 +1,6 @@
 #include "worker/gateway/http/event.h"
 
-#include "worker/gateway/http/json_string.h"
+#include <fyke/json.h>
 
 /* The SDK stops reading, and says nothing, at a longer line. */
 enum { SDK_LONGEST_LINE = 1024 * 1024, FRAMING_SIZE = sizeof "data: pmessage,,,\n\n" };
@@ -70,7 +70,7 @@ static void put_message(fk_buf *out, const struct message *message, enum dialect
     if (!has_line_break(message->payload))
         fk_buf_put(out, message->payload);
     else if (dialect == DIALECT_SDK)
-        json_put_string(out, message->payload);
+        fk_json_put_string(out, message->payload);
     else
         put_lines(out, message->payload);
     fk_buf_put(out, FK_LIT("\n\n"));

@@ -1,6 +1,6 @@
 #include "worker/gateway/http/request.h"
 
-#include "worker/gateway/http/json_commands.h"
+#include "worker/gateway/http/json.h"
 #include "worker/gateway/http/url.h"
 
 #include <fyke/resp.h>

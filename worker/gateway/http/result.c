@@ -1,8 +1,8 @@
 #include "worker/gateway/http/result.h"
 
 #include "worker/gateway/http/base64.h"
-#include "worker/gateway/http/json_string.h"
 
+#include <fyke/json.h>
 #include <fyke/resp.h>
 
 #include <limits.h>
@@ -30,7 +30,7 @@ static void put_scalar(fk_buf *out, enum format format, fk_resp_item item)
         put_base64(out, item.text);
     } else {
         fk_buf_reserve(out, item.text.len + sizeof "\"\"}]");
-        json_put_string(out, item.text);
+        fk_json_put_string(out, item.text);
     }
 }
 
@@ -83,7 +83,7 @@ static void put_array(fk_buf *out, enum format format, int64_t left, fk_bytes el
 static void put_json_error(fk_buf *out, fk_bytes text)
 {
     fk_buf_put(out, FK_LIT("{\"error\":"));
-    json_put_string(out, text);
+    fk_json_put_string(out, text);
     fk_buf_put(out, FK_LIT("}"));
 }
 

@@ -1,25 +1,28 @@
+/* Splits and percent-decodes a URL. A command is written straight into RESP. */
 #include "worker/gateway/http/url.h"
 
-#include "worker/gateway/http/hex.h"
 #include "worker/gateway/redis/frame.h"
 
-bool url_decode(fk_bytes text, fk_buf *out, struct error *why)
+#include <openssl/crypto.h>
+
+bool url_decode(fk_bytes text, fk_buf *out, struct error *error)
 {
     fk_bytes plain;
 
     while (fk_split(&text, '%', &plain)) {
-        int value = hex_value(text, 2);
-        if (value < 0)
-            return error_set(why, ERROR_INVALID,
+        int high = text.len < 2 ? -1 : OPENSSL_hexchar2int((unsigned char)text.ptr[0]);
+        int low = high < 0 ? -1 : OPENSSL_hexchar2int((unsigned char)text.ptr[1]);
+        if (low < 0)
+            return error_set(error, ERROR_INVALID,
                              "a %% in the URL is not followed by two hexadecimal digits");
 
-        unsigned char byte = (unsigned char)value;
+        unsigned char byte = (unsigned char)(high * 16 + low);
         fk_buf_put(out, plain);
         fk_buf_put(out, fk_view(&byte, 1));
         text = fk_skip(text, 2);
     }
     fk_buf_put(out, plain);
-    return !out->failed || error_no_memory(why);
+    return !out->failed || error_no_memory(error);
 }
 
 bool url_next_parameter(fk_bytes *query, struct url_parameter *out)
@@ -36,7 +39,7 @@ bool url_next_parameter(fk_bytes *query, struct url_parameter *out)
 
 struct writer {
     fk_buf *out;
-    struct error *why;
+    struct error *error;
     size_t count;
 };
 
@@ -49,7 +52,7 @@ static bool put_decoded(struct writer *writer, fk_bytes text)
         frame_put_argument(writer->out, text);
         return true;
     }
-    if (!url_decode(text, writer->out, writer->why))
+    if (!url_decode(text, writer->out, writer->error))
         return false;
     frame_end_argument(writer->out, start);
     return true;
@@ -64,7 +67,8 @@ static bool put_path(struct writer *writer, fk_bytes path)
         if (!put_decoded(writer, segment))
             return false;
     }
-    return writer->count > 0 || error_set(writer->why, ERROR_INVALID, "the path names no command");
+    return writer->count > 0 ||
+           error_set(writer->error, ERROR_INVALID, "the path names no command");
 }
 
 static void put_body(struct writer *writer, fk_bytes body, size_t room_after)
@@ -89,20 +93,20 @@ static bool put_query(struct writer *writer, fk_bytes query)
 }
 
 bool url_read_command(const fk_http_request *request, const fk_bytes *body, fk_buf *out,
-                      struct error *why)
+                      struct error *error)
 {
-    struct writer writer = { .out = out, .why = why };
+    struct writer writer = { .out = out, .error = error };
     size_t start = fk_buf_len(out);
 
     if (!put_path(&writer, request->path))
         return false;
-    /* With room for what follows it, so that a large body does not double the buffer. */
+    /* Reserve room for the query too, or a large body would double the buffer. */
     if (body)
         put_body(&writer, *body, 8 * request->query.len + 64);
     if (!put_query(&writer, request->query))
         return false;
     frame_end_command(out, start, writer.count);
-    return !out->failed || error_no_memory(why);
+    return !out->failed || error_no_memory(error);
 }
 
 size_t url_segment_count(const fk_http_request *request)

@@ -1,4 +1,4 @@
-/* The parts of a request's URL, and the command that they spell. */
+/* The parts of a request's URL, and the command that they form. */
 #ifndef WORKER_GATEWAY_HTTP_URL_H
 #define WORKER_GATEWAY_HTTP_URL_H
 
@@ -8,9 +8,9 @@
 #include <fyke/http.h>
 
 /* Appends `text` with its percent escapes decoded; a plus stays a plus. */
-bool url_decode(fk_bytes text, fk_buf *out, struct error *why);
+bool url_decode(fk_bytes text, fk_buf *out, struct error *error);
 
-/* Both are still encoded. */
+/* The name and the value are still percent-encoded. */
 struct url_parameter {
     fk_bytes name;
     fk_bytes value;
@@ -22,10 +22,10 @@ bool url_next_parameter(fk_bytes *query, struct url_parameter *out);
 
 /*
  * Appends a command in RESP: the path's segments, then `body` unless it is NULL, then the names and
- * values in the query, but for the token.
+ * values in the query, except for _token.
  */
 bool url_read_command(const fk_http_request *request, const fk_bytes *body, fk_buf *out,
-                      struct error *why);
+                      struct error *error);
 
 /* How many words of that command come from the path. */
 size_t url_segment_count(const fk_http_request *request);

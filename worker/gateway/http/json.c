@@ -1,26 +1,134 @@
-#include "worker/gateway/http/json_commands.h"
+/*
+ * A strict JSON parser that writes RESP as it reads. It makes one pass and builds no tree, so a
+ * request needs no memory beyond its output buffer.
+ */
+#include "worker/gateway/http/json.h"
 
-#include "worker/gateway/http/json_string.h"
 #include "worker/gateway/redis/frame.h"
 
-enum { MAX_DEPTH = 64 };
+#include <fyke/json.h>
+#include <fyke/utf8.h>
+
+#include <openssl/crypto.h>
+
+enum { MAX_DEPTH = 64, REPLACEMENT = 0xfffd, UNICODE_ESCAPE_LEN = sizeof "\\u0000" - 1 };
+
+static fk_bytes non_ascii_prefix(fk_bytes text)
+{
+    size_t len = 0;
+
+    while (len < text.len && (unsigned char)text.ptr[len] >= 0x80)
+        len++;
+    return fk_slice(text, 0, len);
+}
+
+static void put_code_point(fk_buf *out, int code)
+{
+    static const int lead_bits[] = { 0x00, 0xc0, 0xe0, 0xf0 };
+    size_t trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    unsigned char bytes[4];
+
+    for (size_t i = trailing; i > 0; i--, code >>= 6)
+        bytes[i] = (unsigned char)(0x80 | (code & 0x3f));
+    bytes[0] = (unsigned char)(lead_bits[trailing] | code);
+    fk_buf_put(out, fk_view(bytes, trailing + 1));
+}
+
+/* The UTF-16 unit of the \u escape that `text` starts with, or -1. */
+static int escaped_unit(fk_bytes text)
+{
+    int unit = 0;
+
+    if (text.len < UNICODE_ESCAPE_LEN || !fk_starts_with(text, FK_LIT("\\u")))
+        return -1;
+    for (size_t i = 2; i < UNICODE_ESCAPE_LEN; i++) {
+        int digit = OPENSSL_hexchar2int((unsigned char)text.ptr[i]);
+        if (digit < 0)
+            return -1;
+        unit = unit * 16 + digit;
+    }
+    return unit;
+}
+
+static bool take_unicode_escape(fk_bytes *in, fk_buf *out)
+{
+    int code = escaped_unit(*in);
+    if (code < 0)
+        return false;
+    *in = fk_skip(*in, UNICODE_ESCAPE_LEN);
+
+    int low = escaped_unit(*in);
+    if (code >= 0xd800 && code <= 0xdbff && low >= 0xdc00 && low <= 0xdfff) {
+        code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
+        *in = fk_skip(*in, UNICODE_ESCAPE_LEN);
+    }
+    put_code_point(out, code >= 0xd800 && code <= 0xdfff ? REPLACEMENT : code);
+    return true;
+}
+
+static bool take_escape(fk_bytes *in, fk_buf *out)
+{
+    static const char escaped_bytes[] = "\"\\\b\f\n\r\t/";
+    static const char escape_letters[] = "\"\\bfnrt/";
+    const char *letter =
+        in->len < 2 ? NULL : memchr(escape_letters, in->ptr[1], sizeof escape_letters - 1);
+    if (!letter)
+        return take_unicode_escape(in, out);
+    fk_buf_put(out, fk_view(&escaped_bytes[letter - escape_letters], 1));
+    *in = fk_skip(*in, 2);
+    return true;
+}
+
+static bool take_utf8(fk_bytes *in, fk_buf *out)
+{
+    fk_bytes run = non_ascii_prefix(*in);
+    size_t valid = fk_utf8_scan(run).len;
+
+    fk_buf_put(out, run);
+    *in = fk_skip(*in, valid);
+    return valid == run.len;
+}
+
+const char *json_take_string(fk_bytes *in, fk_buf *out)
+{
+    for (;;) {
+        fk_bytes plain = fk_json_plain_prefix(*in);
+
+        fk_buf_put(out, plain);
+        *in = fk_skip(*in, plain.len);
+        if (in->len == 0)
+            return "a string has no closing quote";
+
+        unsigned char byte = (unsigned char)in->ptr[0];
+        if (byte == '"') {
+            *in = fk_skip(*in, 1);
+            return NULL;
+        }
+        if (byte < ' ')
+            return "a control character in a string is not escaped";
+        if (byte == '\\' && !take_escape(in, out))
+            return "a string has a bad escape";
+        if (byte >= 0x80 && !take_utf8(in, out))
+            return "a string is not valid UTF-8";
+    }
+}
 
 struct reader {
     fk_bytes body;
     fk_bytes in; /* what is left of it */
     fk_buf *out;
-    struct error *why;
+    struct error *error;
 };
 
 static bool reject(struct reader *reader, const char *problem)
 {
-    return error_set(reader->why, ERROR_INVALID, "the body is not valid JSON at byte %zu: %s",
+    return error_set(reader->error, ERROR_INVALID, "the body is not valid JSON at byte %zu: %s",
                      reader->body.len - reader->in.len + 1, problem);
 }
 
 static bool reject_length(struct reader *reader)
 {
-    return error_set(reader->why, ERROR_TOO_LARGE, "an array has more than %d elements",
+    return error_set(reader->error, ERROR_TOO_LARGE, "an array has more than %d elements",
                      JSON_MAX_ELEMENTS);
 }
 
@@ -45,7 +153,7 @@ static bool take_word(struct reader *reader, fk_bytes word)
     return true;
 }
 
-/* The first byte of the next token. */
+/* Skips white space, and returns the first byte of the next token. */
 static inline char peek(struct reader *reader)
 {
     for (;; reader->in = fk_skip(reader->in, 1)) {
@@ -109,7 +217,7 @@ static bool read_member_name(struct reader *reader)
     return read_scalar(reader) && (take_token(reader, ':') || reject(reader, "expected ':'"));
 }
 
-/* Checks a value of any kind. What it appends is of no use. */
+/* Validates a value of any type, without recursion. The caller discards what it appends. */
 static bool skip_value(struct reader *reader)
 {
     char closers[MAX_DEPTH];
@@ -120,7 +228,7 @@ static bool skip_value(struct reader *reader)
         bool opens = first == '[' || first == '{';
 
         if (opens && depth == MAX_DEPTH)
-            return error_set(reader->why, ERROR_INVALID, "the body nests more than %d deep",
+            return error_set(reader->error, ERROR_INVALID, "the body nests more than %d deep",
                              MAX_DEPTH);
         if (opens && take_byte(reader, first))
             closers[depth++] = first == '[' ? ']' : '}';
@@ -144,8 +252,8 @@ static bool end_array(struct reader *reader)
     return take_token(reader, ']') || reject(reader, "expected ',' or ']'");
 }
 
-/* What to call a value that starts so, if it cannot be an argument. */
-static const char *unfit_kind(char first)
+/* Names the type of a value that cannot be an argument, from its first byte. NULL if it can. */
+static const char *non_scalar_name(char first)
 {
     return first == 'n' ? "null" : first == '[' ? "an array" : first == '{' ? "an object" : NULL;
 }
@@ -157,7 +265,7 @@ __attribute__((flatten)) static bool take_plain_string(struct reader *reader)
         return false;
 
     fk_bytes rest = fk_skip(reader->in, 1);
-    fk_bytes plain = json_plain_prefix(rest);
+    fk_bytes plain = fk_json_plain_prefix(rest);
     if (plain.len == rest.len || rest.ptr[plain.len] != '"')
         return false;
     frame_put_argument(reader->out, plain);
@@ -177,11 +285,11 @@ static bool read_argument(struct reader *reader)
     return true;
 }
 
-/* Takes back the output from `start` on. Running out of memory stays a failure. */
+/* Truncating would clear the buffer's `failed` flag, so that is checked first. */
 static bool discard_from(struct reader *reader, size_t start)
 {
     if (reader->out->failed)
-        return error_no_memory(reader->why);
+        return error_no_memory(reader->error);
     fk_buf_truncate(reader->out, start);
     return true;
 }
@@ -189,28 +297,28 @@ static bool discard_from(struct reader *reader, size_t start)
 static bool read_words(struct reader *reader, size_t start)
 {
     size_t count = 0;
-    size_t unfit_position = 0;
-    const char *unfit = NULL;
+    size_t bad_index = 0;
+    const char *bad_kind = NULL;
 
     do {
-        const char *kind = unfit_kind(peek(reader));
+        const char *kind = non_scalar_name(peek(reader));
         if (count == JSON_MAX_ELEMENTS)
             return reject_length(reader);
         if (!(kind ? skip_value(reader) : read_argument(reader)))
             return false;
-        if (kind && !unfit) {
-            unfit = kind;
-            unfit_position = count;
+        if (kind && !bad_kind) {
+            bad_kind = kind;
+            bad_index = count;
         }
         count++;
     } while (take_token(reader, ','));
 
-    if (!end_array(reader) || (unfit && !discard_from(reader, start)))
+    if (!end_array(reader) || (bad_kind && !discard_from(reader, start)))
         return false;
-    if (unfit)
+    if (bad_kind)
         fk_buf_printf(reader->out,
                       "-ERR index %zu of the command is %s, not a string, number or boolean\r\n",
-                      unfit_position, unfit);
+                      bad_index, bad_kind);
     else
         frame_end_command(reader->out, start, count);
     return true;
@@ -238,7 +346,7 @@ static bool read_batch(struct reader *reader)
     size_t count = 0;
 
     if (!take_token(reader, '['))
-        return error_set(reader->why, ERROR_INVALID, "the body must be a JSON array of commands");
+        return error_set(reader->error, ERROR_INVALID, "the body must be a JSON array of commands");
     if (take_token(reader, ']'))
         return true;
     do {
@@ -250,27 +358,28 @@ static bool read_batch(struct reader *reader)
     return end_array(reader);
 }
 
-static bool read_body(fk_bytes body, fk_buf *out, struct error *why, bool (*read)(struct reader *))
+static bool read_body(fk_bytes body, fk_buf *out, struct error *error,
+                      bool (*read)(struct reader *))
 {
-    struct reader reader = { .body = body, .in = body, .out = out, .why = why };
+    struct reader reader = { .body = body, .in = body, .out = out, .error = error };
 
     /* Room for the framing too, or a large value would double the buffer at its very end. */
     if (!fk_buf_reserve(out, body.len + 128))
-        return error_no_memory(why);
-    take_word(&reader, FK_LIT("\xef\xbb\xbf"));
+        return error_no_memory(error);
+    take_word(&reader, FK_LIT("\xef\xbb\xbf")); /* a byte order mark */
     if (!read(&reader))
         return false;
     if (peek(&reader) || reader.in.len)
         return reject(&reader, "expected the end of the body");
-    return !out->failed || error_no_memory(why);
+    return !out->failed || error_no_memory(error);
 }
 
-bool json_read_command(fk_bytes body, fk_buf *out, struct error *why)
+bool json_read_command(fk_bytes body, fk_buf *out, struct error *error)
 {
-    return read_body(body, out, why, read_command);
+    return read_body(body, out, error, read_command);
 }
 
-bool json_read_batch(fk_bytes body, fk_buf *out, struct error *why)
+bool json_read_batch(fk_bytes body, fk_buf *out, struct error *error)
 {
-    return read_body(body, out, why, read_batch);
+    return read_body(body, out, error, read_batch);
 }
