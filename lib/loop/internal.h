@@ -47,6 +47,9 @@ fk__loop_extension **fk__loop_extension_of(fk_loop *loop);
 /* Bytes from malloc() that fk_loop_spare_memory() counts as if they were the pool's. */
 size_t *fk__loop_heap_charge(fk_loop *loop);
 
+/* Likewise for channels and their handlers' states, which have a limit of their own. */
+size_t *fk__loop_channel_memory(fk_loop *loop);
+
 /* The copies of options that the loop's channels share. */
 typedef LIST_HEAD(fk__configs, fk__config) fk__configs;
 fk__configs *fk__loop_configs(fk_loop *loop);

@@ -151,11 +151,17 @@ size_t *fk__loop_heap_charge(fk_loop *loop)
     return &loop->heap_charge;
 }
 
+size_t *fk__loop_channel_memory(fk_loop *loop)
+{
+    return &loop->channel_memory;
+}
+
 size_t fk_loop_spare_memory(const fk_loop *loop)
 {
     if (!loop->pool)
         return SIZE_MAX;
 
     size_t spare = fk__pool_spare(loop->pool);
-    return spare > loop->heap_charge ? spare - loop->heap_charge : 0;
+    size_t heap = loop->heap_charge + loop->channel_memory;
+    return spare > heap ? spare - heap : 0;
 }

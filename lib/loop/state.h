@@ -48,7 +48,7 @@ struct fk_loop {
     uint64_t timers_started;
 
     fk__pool *pool;
-    size_t heap_charge;
+    size_t heap_charge, channel_memory;
     fk_timer trim;
     fk__loop_extension *guest;
     fk__configs configs;
