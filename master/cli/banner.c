@@ -1,3 +1,7 @@
+/*
+ * Prints the URL, the token and a curl command to try, once the server is ready. The token itself
+ * goes only to a terminal, since redirected output is often stored.
+ */
 #include "master/cli/banner.h"
 
 #include <fyke/log.h>
@@ -8,10 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Nobody watches the journal, a log in JSON would be spoilt, and a full pipe would block. */
-static bool has_audience(void)
+/* Not to the journal, into a JSON log, or to a full pipe, which would block the master. */
+static bool should_print(void)
 {
-    struct pollfd room = { .fd = STDOUT_FILENO, .events = POLLOUT };
+    struct pollfd output = { .fd = STDOUT_FILENO, .events = POLLOUT };
     struct stat out, log;
 
     if (fstat(STDOUT_FILENO, &out) < 0 || fstat(STDERR_FILENO, &log) < 0)
@@ -19,9 +23,10 @@ static bool has_audience(void)
     bool is_journal = S_ISSOCK(out.st_mode) && getenv("JOURNAL_STREAM");
     bool is_log = out.st_dev == log.st_dev && out.st_ino == log.st_ino;
     return !is_journal && !(is_log && fk_log_get_options().format == FK_LOG_JSON) &&
-           poll(&room, 1, 0) > 0;
+           poll(&output, 1, 0) > 0;
 }
 
+/* Prints the prefix and the text as one word in single quotes. */
 static void print_for_shell(const char *prefix, const char *text)
 {
     printf("'%s", prefix);
@@ -71,7 +76,7 @@ void banner_print(const fk_address *address, bool tls, const char *token, const 
     char url[sizeof "https://" + sizeof text];
     bool is_local = address->any.sa_family == AF_UNIX;
 
-    if (!has_audience())
+    if (!should_print())
         return;
     fk_address_format(address, text);
     snprintf(url, sizeof url, "%s://%s", tls ? "https" : "http", text);

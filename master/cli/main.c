@@ -1,17 +1,18 @@
-/* The fyke command: the gateway, as a program on fk_serve(). */
+/*
+ * The fyke command: the Redis gateway, as an ordinary program on fk_serve(). These hooks join the
+ * settings, the private Redis and the gateway to the life of the master and its workers.
+ */
 #include "master/cli/banner.h"
 #include "master/cli/private_redis.h"
-#include "master/cli/regions.h"
 #include "master/cli/settings.h"
-#include "master/cli/token.h"
-#include "master/cli/token_sections.h"
+#include "worker/gateway/core/scripts.h"
 #include "worker/gateway/http/access_log.h"
 #include "worker/gateway/http/handler.h"
 #include "worker/gateway/redis/metrics.h"
 
-/* What the server provides for itself, where the user has not. */
-struct provisions {
-    struct folder folder;
+/* What the server sets up itself if the user gives no --redis or no --token. */
+struct defaults {
+    struct data_dir dir;
     struct private_redis redis;
     char token[TOKEN_SIZE];
 };
@@ -34,57 +35,88 @@ static int on_configure(fk_master *master, void *arg)
     if (!err)
         err = settings_check(master);
     if (!err && fk_master_is_trial(master))
-        err = settings_ask_each_redis(fk_master_is_check(master));
+        err = settings_probe_each_redis(fk_master_is_check(master));
     return err;
 }
 
-static void log_each_redis(const struct provisions *own)
+static void log_each_redis(const struct defaults *defaults)
 {
     const struct gateway *gateway = &settings.gateway;
 
-    if (own->redis.url[0])
-        fk_log(FK_LOG_INFO, "using a private Redis, with its data in %s", own->folder.path);
+    if (defaults->redis.url[0])
+        fk_log(FK_LOG_INFO, "using a private Redis, with its data in %s", defaults->dir.path);
     else
-        fk_log(FK_LOG_INFO, "using Redis at %s", settings_redis_place(gateway->redis.url).text);
+        fk_log(FK_LOG_INFO, "using Redis at %s", settings_redis_location(gateway->redis.url).text);
     for (size_t i = 0; i < gateway->more_count; i++) {
         const struct gateway_token *token = &gateway->more_tokens[i];
         if (token->url)
             fk_log(FK_LOG_INFO, "using Redis at %s for [token %s]",
-                   settings_redis_place(token->url).text, token->name);
+                   settings_redis_location(token->url).text, token->name);
     }
 }
 
-static int add_notes(fk_master *master, const struct provisions *own)
+static int add_notes(fk_master *master, const struct defaults *defaults)
 {
-    const char *folder = own->folder.path;
-    int err = own->redis.url[0]
+    const char *folder = defaults->dir.path;
+    int err = defaults->redis.url[0]
                   ? fk_master_add_note(master, "Redis", "private: %s -s %s/redis.sock",
-                                       private_redis_cli(&own->redis), folder)
+                                       private_redis_cli(&defaults->redis), folder)
                   : fk_master_add_note(master, "Redis", "%s",
-                                       settings_redis_place(settings.gateway.redis.url).text);
+                                       settings_redis_location(settings.gateway.redis.url).text);
 
-    return err || !own->token[0] ? err : fk_master_add_note(master, "Token", "in %s/token", folder);
+    if (err || !defaults->token[0])
+        return err;
+    if (data_dir_has_token(&defaults->dir, defaults->token))
+        return fk_master_add_note(master, "Token", "in %s/token", folder);
+    return fk_master_add_note(master, "Token",
+                              "unchanged since the start; a restart reads %s/token", folder);
+}
+
+static void *share(fk_master *master, const char *name, size_t size, int *err)
+{
+    void *memory = NULL;
+
+    if (!*err)
+        *err = fk_master_shared_region(master, name, size, &memory);
+    return memory;
+}
+
+/* Sets up the memory that the gateway's workers share. */
+static int share_regions(fk_master *master, struct gateway *gateway)
+{
+    struct store_options *cache = &gateway->cache;
+    size_t redis_count = 1 + gateway->more_count;
+    int err = 0;
+
+    gateway->scripts = share(master, "scripts", scripts_size(), &err);
+    gateway->slot_caches = share(master, "clusters", redis_count * sizeof(struct slot_cache), &err);
+    cache->redis_count = redis_count;
+    cache->start = fk_clock_now();
+    cache->peer_list = share(master, "cache-peers", sizeof(struct peer_list), &err);
+    if (cache->prefixes.count)
+        cache->directory = share(master, "cache", directory_size(redis_count), &err);
+    return err;
 }
 
 static int on_bound(fk_master *master, void *arg)
 {
-    struct provisions *own = arg;
+    struct defaults *defaults = arg;
     struct gateway *gateway = &settings.gateway;
-    int err = regions_share(master, gateway);
+    int err = share_regions(master, gateway);
 
     if (!err && (!gateway->redis.url || !gateway->token))
-        err = folder_open(&own->folder, master, settings.data_dir);
+        err = data_dir_open(&defaults->dir, master, settings.data_dir);
     if (!err && !gateway->redis.url) {
-        err = private_redis_add(&own->redis, master, &own->folder);
-        gateway->redis.url = own->redis.url;
+        err = private_redis_add(&defaults->redis, master, &defaults->dir);
+        gateway->redis.url = defaults->redis.url;
     }
     if (!err && !gateway->token) {
-        err = token_load(own->token, master, &own->folder);
-        gateway->token = own->token;
+        err = data_dir_load_token(&defaults->dir, master, defaults->token);
+        gateway->token = defaults->token;
     }
     if (!err)
-        log_each_redis(own);
-    return err ? err : add_notes(master, own);
+        log_each_redis(defaults);
+    return err ? err : add_notes(master, defaults);
 }
 
 static int on_worker_start(fk_loop *loop, void *arg)
@@ -95,11 +127,11 @@ static int on_worker_start(fk_loop *loop, void *arg)
 
 static void on_ready(fk_master *master, void *arg)
 {
-    const struct provisions *own = arg;
+    const struct defaults *defaults = arg;
 
     banner_print(fk_master_address(master, 0), fk_master_has_tls(master),
-                 own->token[0] ? own->token : NULL, own->folder.path, own->redis.url[0],
-                 fk_master_admin_address(master));
+                 defaults->token[0] ? defaults->token : NULL, defaults->dir.path,
+                 defaults->redis.url[0], fk_master_admin_address(master));
 }
 
 static void on_worker_stop(fk_loop *loop, void *arg)
@@ -124,7 +156,7 @@ static const char *check_health(void *arg)
 
 int main(int argc, char **argv)
 {
-    static struct provisions own;
+    static struct defaults defaults;
     const fk_server server = {
         .name = "fyke",
         .command = "serve",
@@ -135,12 +167,12 @@ int main(int argc, char **argv)
         .listen = "127.0.0.1:8079",
         .pipeline = FK_PIPELINE(fk_http_server(&settings.http),
                                 { &gateway_handler, &settings.gateway, NULL }),
-        /* A job's rounds bound what is queued, and a reply may be as large as memory allows. */
+        /* A job's window bounds what is queued, and a reply may be as large as memory allows. */
         .socket = { .max_queued = SIZE_MAX },
         .protocols = (const char *const[]){ "http/1.1", "http/1.0", NULL },
         .options = settings_table,
-        .sections = token_sections,
-        .arg = &own,
+        .sections = settings_sections,
+        .arg = &defaults,
         .on_configure = on_configure,
         .on_bound = on_bound,
         .on_worker_start = on_worker_start,
@@ -153,6 +185,6 @@ int main(int argc, char **argv)
 
     int status = fk_serve(argc, argv, &server);
 
-    private_redis_finish(&own.redis);
+    private_redis_finish(&defaults.redis);
     return status;
 }

@@ -1,11 +1,15 @@
+/*
+ * Runs the private Redis as the master's companion process. It listens only on a Unix socket in the
+ * data folder, and keeps running through reloads. Two locks keep a folder to one master and one
+ * Redis.
+ */
 #include "master/cli/private_redis.h"
 
-#include "master/cli/ownership.h"
 #include "master/cli/redis_data.h"
-#include "master/cli/redis_output.h"
 
 #include <fyke/log.h>
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
@@ -17,14 +21,12 @@
 #include <unistd.h>
 
 #define SOCKET_NAME "redis.sock"
-#define MASTER_LOCK "fyke.lock"
-#define REDIS_LOCK "redis.lock"
 
 /*
- * How Redis was started in a folder. It is kept across reloads, which must recognise that Redis
- * even if the folder has been renamed or another program installed since.
+ * How Redis was started in a folder. It is kept in a memfd, so that a reload recognises the running
+ * Redis even if the folder has been renamed or another program has been installed.
  */
-struct launch {
+struct launch_record {
     char path[PATH_MAX];
     bool is_valkey;
 };
@@ -60,42 +62,42 @@ static int choose_program(bool *is_valkey)
     return -ENOENT;
 }
 
-static int open_lock(const struct folder *folder)
+static int open_lock(const struct data_dir *dir)
 {
-    return openat(folder->fd, MASTER_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+    return openat(dir->fd, MASTER_LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
                   0600);
 }
 
 /*
- * Unlike flock(), this lock is the master's alone: workers that outlive it are not in the way.
- * Returns its descriptor, or -errno having logged why.
+ * A lockf() lock is not inherited, so workers that outlive the master do not hold it. Returns its
+ * descriptor, or -errno having logged why.
  */
-static int lock(const struct folder *folder)
+static int lock(const struct data_dir *dir)
 {
-    int fd = open_lock(folder);
+    int fd = open_lock(dir);
     int err = fd < 0 || lockf(fd, F_TLOCK, 0) < 0 ? -errno : 0;
 
     if (err && fd >= 0) {
         fk_log(FK_LOG_ERROR, "another fyke keeps its data in %s; choose another with --data-dir",
-               folder->path);
+               dir->path);
         close(fd);
     } else if (err) {
-        fk_log(FK_LOG_ERROR, "cannot write in %s: %s", folder->path, strerror(-err));
+        fk_log(FK_LOG_ERROR, "cannot write in %s: %s", dir->path, strerror(-err));
     }
     return err ? err : fd;
 }
 
-static bool is_lock_of(int fd, const struct folder *folder)
+static bool is_lock_of(int fd, const struct data_dir *dir)
 {
     struct stat held, there;
 
-    return fstat(fd, &held) == 0 && fstatat(folder->fd, MASTER_LOCK, &there, 0) == 0 &&
+    return fstat(fd, &held) == 0 && fstatat(dir->fd, MASTER_LOCK, &there, 0) == 0 &&
            held.st_dev == there.st_dev && held.st_ino == there.st_ino;
 }
 
-static bool has_running_redis(const struct folder *folder)
+static bool has_running_redis(const struct data_dir *dir)
 {
-    int fd = openat(folder->fd, REDIS_LOCK, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int fd = data_dir_open_file(dir, REDIS_LOCK);
     bool is_locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
 
     if (fd >= 0)
@@ -103,77 +105,80 @@ static bool has_running_redis(const struct folder *folder)
     return is_locked;
 }
 
-static int refuse_reload(const struct folder *folder)
+static int refuse_reload(const struct data_dir *dir)
 {
     fk_log(FK_LOG_ERROR,
            "cannot take over %s: it has been moved or replaced, or another Redis runs in it; "
            "restart fyke",
-           folder->path);
+           dir->path);
     return -EBUSY;
 }
 
-static int claim_anew(struct launch *launch, fk_master *master, const struct folder *folder,
-                      const char *name)
+static int lock_and_prepare(struct launch_record *record, fk_master *master,
+                            const struct data_dir *dir, const char *name)
 {
-    struct owner owner = { (uid_t)-1, (gid_t)-1 };
-    int err = choose_program(&launch->is_valkey);
-    int fd = err ? err : lock(folder);
+    struct owner owner;
+    int err = choose_program(&record->is_valkey);
+    int fd = err ? err : lock(dir);
 
     err = fd < 0 ? fd : fk_master_keep_descriptor(master, name, fd);
     if (err)
         return err;
 
-    /* An old Redis must not pass for the new one. */
-    unlinkat(folder->fd, SOCKET_NAME, 0);
-    if (fk_master_user(master, &owner.uid, &owner.gid))
-        err = ownership_give(folder, owner);
-    return err ? err : redis_data_prepare(folder, fd, program(launch->is_valkey), owner);
+    /* A Redis left by a killed master must not answer the readiness check. */
+    unlinkat(dir->fd, SOCKET_NAME, 0);
+    if (!fk_master_user(master, &owner.uid, &owner.gid))
+        owner = (struct owner){ (uid_t)-1, (gid_t)-1 };
+    return redis_data_prepare(dir, fd, program(record->is_valkey), owner);
 }
 
 /* After a reload the master has the lock already, and the socket is that of its own Redis. */
-static int claim(struct launch *launch, bool is_known, fk_master *master,
-                 const struct folder *folder)
+static int acquire_dir(struct launch_record *record, bool has_record, fk_master *master,
+                       const struct data_dir *dir)
 {
     char name[sizeof "lock " + PATH_MAX];
     bool is_trial = fk_master_is_trial(master);
 
-    snprintf(name, sizeof name, "lock %s", launch->path);
+    snprintf(name, sizeof name, "lock %s", record->path);
     int fd = fk_master_kept_descriptor(master, name);
     if (fd >= 0)
-        return is_known || is_lock_of(fd, folder) ? 0 : refuse_reload(folder);
-    if ((is_trial || fk_master_is_reloading(master)) && has_running_redis(folder))
-        return refuse_reload(folder);
-    return is_trial ? choose_program(&launch->is_valkey) : claim_anew(launch, master, folder, name);
+        return has_record || is_lock_of(fd, dir) ? 0 : refuse_reload(dir);
+    if ((is_trial || fk_master_is_reloading(master)) && has_running_redis(dir))
+        return refuse_reload(dir);
+    return is_trial ? choose_program(&record->is_valkey)
+                    : lock_and_prepare(record, master, dir, name);
 }
 
-static int keep_launch(const struct launch *launch, fk_master *master, const char *name)
+static int keep_record(const struct launch_record *record, fk_master *master, const char *name)
 {
     int fd = memfd_create("fyke-redis", MFD_CLOEXEC);
-    int err = fd < 0 || write(fd, launch, sizeof *launch) < 0
+    int err = fd < 0 || write(fd, record, sizeof *record) < 0
                   ? -errno
                   : fk_master_keep_descriptor(master, name, fd);
 
     if (err)
-        fk_log(FK_LOG_ERROR, "cannot note how Redis is started: %s", strerror(-err));
+        fk_log(FK_LOG_ERROR, "cannot record how Redis is started: %s", strerror(-err));
     if (err && fd >= 0)
         close(fd);
     return err;
 }
 
-static int recall_or_claim(struct launch *launch, fk_master *master, const struct folder *folder)
+static int restore_and_acquire(struct launch_record *record, fk_master *master,
+                               const struct data_dir *dir)
 {
     struct stat status = { 0 };
     char name[64];
 
-    fstat(folder->fd, &status);
+    fstat(dir->fd, &status);
     snprintf(name, sizeof name, "launch %ju:%ju", (uintmax_t)status.st_dev,
              (uintmax_t)status.st_ino);
-    snprintf(launch->path, sizeof launch->path, "%s", folder->path);
+    snprintf(record->path, sizeof record->path, "%s", dir->path);
     int fd = fk_master_kept_descriptor(master, name);
-    bool is_known = fd >= 0 && pread(fd, launch, sizeof *launch, 0) == sizeof *launch;
+    bool has_record = fd >= 0 && pread(fd, record, sizeof *record, 0) == sizeof *record;
 
-    int err = claim(launch, is_known, master, folder);
-    return err || is_known || fk_master_is_trial(master) ? err : keep_launch(launch, master, name);
+    int err = acquire_dir(record, has_record, master, dir);
+    return err || has_record || fk_master_is_trial(master) ? err
+                                                           : keep_record(record, master, name);
 }
 
 static int send_ping(const char *url)
@@ -196,13 +201,51 @@ static bool is_ready(void *arg)
     struct private_redis *redis = arg;
     char first = '\0';
 
-    if (redis->probe < 0)
-        redis->probe = send_ping(redis->url);
-    if (redis->probe < 0 || (recv(redis->probe, &first, 1, 0) < 0 && errno == EAGAIN))
+    if (redis->ping_fd < 0)
+        redis->ping_fd = send_ping(redis->url);
+    if (redis->ping_fd < 0 || (recv(redis->ping_fd, &first, 1, 0) < 0 && errno == EAGAIN))
         return false;
-    close(redis->probe);
-    redis->probe = -1;
+    close(redis->ping_fd);
+    redis->ping_fd = -1;
     return first == '+';
+}
+
+/*
+ * Redis logs these as warnings at every start or stop. Its advice on kernel settings is included: a
+ * fork that does fail for lack of memory gets a warning of its own.
+ */
+static const char *const routine[] = {
+    "oO0OoO0OoO0Oo",
+    "Redis version=",
+    "Configuration loaded",
+    "Server initialized",
+    "Done loading RDB",
+    "WARNING Memory overcommit",
+    "WARNING overcommit_memory",
+    "WARNING you have Transparent Huge Pages",
+    "WARNING: The TCP backlog",
+    "WARNING: Redis does not require authentication",
+    "Received SIGTERM",
+    "User requested shutdown",
+    "Redis is now ready to exit",
+    "Valkey is now ready to exit",
+};
+
+/* Skips "7:M 01 Jan 2026 10:00:00.000 # " or "7:signal-handler (1767261600) ". */
+static const char *after_prefix(const char *line)
+{
+    const char *mark = isdigit((unsigned char)*line) ? strpbrk(line, "#)") : NULL;
+
+    return mark && mark[1] == ' ' ? mark + 2 : line;
+}
+
+static fk_log_level classify_output(const char **line)
+{
+    *line = after_prefix(*line);
+    for (size_t i = 0; i < sizeof routine / sizeof *routine; i++)
+        if (strncmp(*line, routine[i], strlen(routine[i])) == 0)
+            return FK_LOG_DEBUG;
+    return FK_LOG_WARN;
 }
 
 /* Redis 7.2 and later exit if the environment names a locale that is not installed. */
@@ -217,9 +260,11 @@ static void replace_missing_locale(void)
 }
 
 /*
- * flock waits for the Redis of a master that was killed, which may still be writing. Each write is
- * on disk before it is acknowledged. Redis keeps scripts from all administration but the two below.
- * A reload recognises the running Redis by these words, so changing one takes a restart.
+ * flock(1) waits for the Redis of a killed master, which may still be writing. Each write is on
+ * disk before it is acknowledged. MIGRATE and SWAPDB are the only administrative commands that a
+ * script could run, so the ACL removes them.
+ *
+ * A reload recognises the running Redis by these arguments, so changing one needs a restart.
  */
 enum { PROGRAM = 3 };
 /* clang-format off */
@@ -238,33 +283,47 @@ static const char *command[] = {
 };
 /* clang-format on */
 
-int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder)
+/* For a trial in a folder that the running server, if there is one, does not have. */
+static int check_unopened_dir(struct private_redis *redis, const struct data_dir *unopened)
 {
-    static struct launch launch;
+    struct data_dir dir = *unopened;
+    int err = choose_program(&redis->is_valkey);
+
+    if (err || (dir.fd = open(dir.path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return err;
+    if (!has_running_redis(&dir))
+        err = redis_data_check(&dir, program(redis->is_valkey));
+    close(dir.fd);
+    return err;
+}
+
+int private_redis_add(struct private_redis *redis, fk_master *master, const struct data_dir *dir)
+{
+    static struct launch_record record;
     static char by_descriptor[32];
 
     /* A socket's path has room for only 107 bytes, and the folder may be renamed. */
-    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", folder->fd);
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", dir->fd);
     snprintf(redis->url, sizeof redis->url, "unix:%s/" SOCKET_NAME, by_descriptor);
-    if (folder->fd < 0)
-        return choose_program(&redis->is_valkey);
-    int err = recall_or_claim(&launch, master, folder);
+    if (dir->fd < 0)
+        return check_unopened_dir(redis, dir);
+    int err = restore_and_acquire(&record, master, dir);
     if (err || fk_master_is_trial(master))
         return err;
 
     replace_missing_locale();
-    command[PROGRAM] = program(launch.is_valkey);
-    redis->is_valkey = launch.is_valkey;
-    redis->claimed = *folder;
-    redis->claimed.fd = fcntl(folder->fd, F_DUPFD_CLOEXEC, 0);
-    redis->probe = -1;
+    command[PROGRAM] = program(record.is_valkey);
+    redis->is_valkey = record.is_valkey;
+    redis->dir = *dir;
+    redis->dir.fd = fcntl(dir->fd, F_DUPFD_CLOEXEC, 0);
+    redis->ping_fd = -1;
     return fk_master_add_companion(master, &(fk_companion){ .name = command[PROGRAM],
                                                             .argv = command,
                                                             .folder = by_descriptor,
-                                                            .folder_id = launch.path,
+                                                            .folder_id = record.path,
                                                             .is_ready = is_ready,
                                                             .arg = redis,
-                                                            .triage = redis_output_triage });
+                                                            .triage = classify_output });
 }
 
 const char *private_redis_cli(const struct private_redis *redis)
@@ -274,13 +333,13 @@ const char *private_redis_cli(const struct private_redis *redis)
 
 void private_redis_finish(struct private_redis *redis)
 {
-    if (!redis->claimed.path[0])
+    if (!redis->dir.path[0])
         return;
-    int fd = open_lock(&redis->claimed);
+    int fd = open_lock(&redis->dir);
 
-    if (fd >= 0 && lockf(fd, F_TLOCK, 0) == 0 && !has_running_redis(&redis->claimed))
-        redis_data_note_stop(&redis->claimed, fd);
+    if (fd >= 0 && lockf(fd, F_TLOCK, 0) == 0 && !has_running_redis(&redis->dir))
+        redis_data_record_dump(&redis->dir, fd);
     if (fd >= 0)
         close(fd);
-    close(redis->claimed.fd);
+    close(redis->dir.fd);
 }

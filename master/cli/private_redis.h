@@ -2,22 +2,22 @@
 #ifndef MASTER_CLI_PRIVATE_REDIS_H
 #define MASTER_CLI_PRIVATE_REDIS_H
 
-#include "master/cli/folder.h"
+#include "master/cli/data_dir.h"
 
 #include <fyke/server.h>
 
 struct private_redis {
     char url[FK_ADDRESS_TEXT_SIZE];
     bool is_valkey;
-    struct folder claimed; /* with a descriptor of its own; the path is empty in a trial */
-    int probe;             /* a connection that awaits its PONG, or -1 */
+    struct data_dir dir; /* a copy, with its own descriptor; the path is empty in a trial */
+    int ping_fd;         /* a connection that awaits its PONG, or -1 */
 };
 
 /*
- * Claims the folder and has the master run Redis in it. Both structs must outlive the server. A
- * trial only gets the URL. Returns 0, or -errno having logged why.
+ * Locks the folder and has the master run Redis in it. Both structs must outlive the server. A
+ * trial only checks the data and sets the URL. Returns 0, or -errno having logged why.
  */
-int private_redis_add(struct private_redis *redis, fk_master *master, const struct folder *folder);
+int private_redis_add(struct private_redis *redis, fk_master *master, const struct data_dir *dir);
 
 /* The command-line client that comes with its program. */
 const char *private_redis_cli(const struct private_redis *redis);

@@ -1,3 +1,9 @@
+/*
+ * Makes the data folder ready for the private Redis. With `appendonly yes`, Redis loads its
+ * append-only file (AOF) and nothing else. If it finds none it starts empty, and a later SAVE
+ * overwrites dump.rdb. So any data that Redis would pass over is imported, set aside or refused
+ * first.
+ */
 #include "master/cli/redis_data.h"
 
 #include <fyke/log.h>
@@ -26,9 +32,16 @@
 
 enum { MAGIC_LEN = 6 };
 
+/* What must be done with dump.rdb before Redis starts. */
+enum dump_action {
+    DUMP_IGNORE,    /* there is none, or Redis itself wrote it */
+    DUMP_IMPORT,    /* there is no AOF, so it becomes the AOF */
+    DUMP_SET_ASIDE, /* its origin is unknown, so it must outlast the next SAVE */
+};
+
 struct version {
     long major;
-    bool is_redis; /* and not Valkey under its name */
+    bool is_redis; /* false for Valkey, even if it is installed as redis-server */
 };
 
 /* The size of a dump and its last eight bytes, which are its checksum. */
@@ -36,87 +49,95 @@ struct fingerprint {
     char text[64];
 };
 
-static bool has_content(const struct folder *folder, const char *name)
+static bool has_content(const struct data_dir *dir, const char *name)
 {
     struct stat status;
 
-    return fstatat(folder->fd, name, &status, 0) == 0 && status.st_size > 0;
+    return fstatat(dir->fd, name, &status, 0) == 0 && status.st_size > 0;
 }
 
-static bool has_dump(const struct folder *folder)
+static const char *aof_name(const struct data_dir *dir)
 {
-    return faccessat(folder->fd, DUMP, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return has_content(dir, MANIFEST) ? AOF_FOLDER : SINGLE_AOF;
 }
 
-/* A link is not followed: the master may be root, and the folder somebody else's. */
-static int open_file(const struct folder *folder, const char *name)
+static bool has_dump(const struct data_dir *dir)
 {
-    return openat(folder->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return faccessat(dir->fd, DUMP, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static struct fingerprint take_fingerprint(const struct folder *folder)
+static int log_write_error(const struct data_dir *dir)
 {
-    struct fingerprint print = { "no " DUMP "\n" };
+    int err = -errno;
+
+    fk_log(FK_LOG_ERROR, "cannot write in %s: %s", dir->path, strerror(-err));
+    return err;
+}
+
+static struct fingerprint take_fingerprint(const struct data_dir *dir)
+{
+    struct fingerprint current = { "no " DUMP "\n" };
     uint64_t checksum;
-    int fd = open_file(folder, DUMP);
+    int fd = data_dir_open_file(dir, DUMP);
     if (fd < 0)
-        return print;
+        return current;
 
     off_t size = lseek(fd, 0, SEEK_END);
     if (pread(fd, &checksum, sizeof checksum, size - (off_t)sizeof checksum) != sizeof checksum)
         checksum = 0;
-    snprintf(print.text, sizeof print.text, DUMP " %jd %016" PRIx64 "\n", (intmax_t)size, checksum);
+    snprintf(current.text, sizeof current.text, DUMP " %jd %016" PRIx64 "\n", (intmax_t)size,
+             checksum);
     close(fd);
-    return print;
+    return current;
 }
 
-void redis_data_note_stop(const struct folder *folder, int note)
+void redis_data_record_dump(const struct data_dir *dir, int lock_fd)
 {
-    struct fingerprint print = take_fingerprint(folder);
+    struct fingerprint current = take_fingerprint(dir);
 
-    if (ftruncate(note, 0) < 0 || pwrite(note, print.text, strlen(print.text), 0) < 0)
-        fk_log(FK_LOG_WARN, "cannot write in %s: %s", folder->path, strerror(errno));
+    if (ftruncate(lock_fd, 0) < 0 || pwrite(lock_fd, current.text, strlen(current.text), 0) < 0)
+        fk_log(FK_LOG_WARN, "cannot write in %s: %s", dir->path, strerror(errno));
 }
 
-/* SAVE replaces the dump by a rename, so a second name keeps it, and takes no space until then. */
-static int keep_unloaded_dump(const struct folder *folder, const char *aof)
+/* SAVE replaces the dump by a rename, so a hard link keeps it without using more space. */
+static int set_dump_aside(const struct data_dir *dir)
 {
     struct stat status = { 0 };
     char kept[64];
 
-    fstatat(folder->fd, DUMP, &status, 0);
+    fstatat(dir->fd, DUMP, &status, 0);
     snprintf(kept, sizeof kept, "unloaded-%jd.%09ld.rdb.old", (intmax_t)status.st_mtime,
              status.st_mtim.tv_nsec);
-    if (linkat(folder->fd, DUMP, folder->fd, kept, 0) < 0 && errno != EEXIST &&
-        renameat(folder->fd, DUMP, folder->fd, kept) < 0) {
-        int err = -errno;
-        fk_log(FK_LOG_ERROR, "cannot write in %s: %s", folder->path, strerror(-err));
-        return err;
-    }
+    if (linkat(dir->fd, DUMP, dir->fd, kept, 0) < 0 && errno != EEXIST &&
+        renameat(dir->fd, DUMP, dir->fd, kept) < 0)
+        return log_write_error(dir);
     fk_log(FK_LOG_WARN, "%s/" DUMP " is not loaded, since the data is in %s; it is kept as %s",
-           folder->path, aof, kept);
+           dir->path, aof_name(dir), kept);
     return 0;
 }
 
-/* A dump beside an AOF may be Redis's own, from SAVE. After a crash there is no note to tell. */
-static int check_unloaded_dump(const struct folder *folder, int note, const char *aof)
+/*
+ * A dump beside an AOF is either Redis's own, from SAVE, or a backup that the user expects to be
+ * loaded. The recorded fingerprint tells which. After a crash there is none.
+ */
+static int inspect_dump_beside_aof(const struct data_dir *dir, int lock_fd)
 {
-    struct fingerprint left = { "" };
+    struct fingerprint recorded = { "" };
+    const char *aof = aof_name(dir);
 
-    if (pread(note, left.text, sizeof left.text - 1, 0) <= 0)
-        return keep_unloaded_dump(folder, aof);
-    if (strcmp(left.text, take_fingerprint(folder).text) == 0)
-        return 0;
+    if (pread(lock_fd, recorded.text, sizeof recorded.text - 1, 0) <= 0)
+        return DUMP_SET_ASIDE;
+    if (strcmp(recorded.text, take_fingerprint(dir).text) == 0)
+        return DUMP_IGNORE;
     fk_log(FK_LOG_ERROR,
            "%s has a new " DUMP ", and earlier data in %s: to load the dump, run "
            "'mv %s %s.old' there; to keep the earlier data, move " DUMP " away",
-           folder->path, aof, aof, aof);
+           dir->path, aof, aof, aof);
     return -EEXIST;
 }
 
-/* Runs `program`, which prints "Redis server v=6.2.6 ...". The major version is 0 if it does not.
- */
-static struct version ask_version(const char *program)
+/* Parses "Redis server v=6.2.6 ...". The major version is 0 if the output is anything else. */
+static struct version query_version(const char *program)
 {
     char command[64], line[256] = "";
 
@@ -124,9 +145,9 @@ static struct version ask_version(const char *program)
     FILE *output = popen(command, "re"); // NOLINT(cert-env33-c): no user's text is in the command
     if (!output)
         return (struct version){ 0 };
-    const char *mark = fgets(line, sizeof line, output) ? strstr(line, " v=") : NULL;
+    const char *number = fgets(line, sizeof line, output) ? strstr(line, " v=") : NULL;
     pclose(output);
-    return (struct version){ .major = mark ? strtol(mark + strlen(" v="), NULL, 10) : 0,
+    return (struct version){ .major = number ? strtol(number + strlen(" v="), NULL, 10) : 0,
                              .is_redis = strncmp(line, "Redis ", strlen("Redis ")) == 0 };
 }
 
@@ -138,48 +159,48 @@ static bool starts_with(int fd, const char magic[MAGIC_LEN])
 }
 
 /* Redis takes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it. */
-static int check_format(const struct folder *folder, const char *name, struct version version)
+static int check_format(const struct data_dir *dir, const char *name, struct version version)
 {
-    int fd = open_file(folder, name);
+    int fd = data_dir_open_file(dir, name);
     bool is_foreign = fd >= 0 && version.is_redis && starts_with(fd, VALKEY_MAGIC);
 
     if (fd >= 0)
         close(fd);
     if (is_foreign)
         fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but PATH leads to Redis %ld",
-               folder->path, name, version.major);
+               dir->path, name, version.major);
     return is_foreign ? -ENOTSUP : 0;
 }
 
 /* The manifest starts with "file NAME", which is the snapshot if the AOF has one. */
-static int check_first_part(const struct folder *folder, struct version version)
+static int check_first_part(const struct data_dir *dir, struct version version)
 {
     char line[NAME_MAX] = "", name[sizeof AOF_FOLDER "/" + sizeof line];
-    int fd = open_file(folder, MANIFEST);
+    int fd = data_dir_open_file(dir, MANIFEST);
     if (fd < 0)
         return 0;
     ssize_t len = pread(fd, line, sizeof line - 1, strlen("file "));
     close(fd);
 
     snprintf(name, sizeof name, AOF_FOLDER "/%.*s", (int)strcspn(line, " /"), line);
-    return len > 0 ? check_format(folder, name, version) : 0;
+    return len > 0 ? check_format(dir, name, version) : 0;
 }
 
-static int check_aof_folder(const struct folder *folder, const char *program)
+static int check_aof_folder(const struct data_dir *dir, const char *program)
 {
-    if (has_content(folder, SINGLE_AOF)) {
+    if (has_content(dir, SINGLE_AOF)) {
         fk_log(FK_LOG_ERROR,
                "%s has data in both " SINGLE_AOF " and " AOF_FOLDER
                ", and Redis loads only one: move the other away",
-               folder->path);
+               dir->path);
         return -EEXIST;
     }
-    struct version version = ask_version(program);
+    struct version version = query_version(program);
     if (version.major == 0 || version.major >= 7)
-        return check_first_part(folder, version);
+        return check_first_part(dir, version);
     fk_log(FK_LOG_ERROR,
            "%s/" AOF_FOLDER " needs Redis 7.0 or later, but the %s in PATH is version %ld",
-           folder->path, program, version.major);
+           dir->path, program, version.major);
     return -ENOTSUP;
 }
 
@@ -192,19 +213,66 @@ static int is_data_file(const struct dirent *entry)
            fnmatch("*.old", name, 0) != 0 && strcmp(name, SINGLE_AOF) != 0;
 }
 
-/* Refuses the first file in `place` that is named like Redis's data. */
-static int refuse_stray_file(const struct folder *folder, const char *place, const char *advice)
+/* Fails if `subfolder` has a file that is named like Redis's data. */
+static int refuse_stray_file(const struct data_dir *dir, const char *subfolder, const char *advice)
 {
     struct dirent **entries = NULL;
-    int count = scandirat(folder->fd, place, &entries, is_data_file, alphasort);
+    int count = scandirat(dir->fd, subfolder, &entries, is_data_file, alphasort);
 
     if (count > 0)
-        fk_log(FK_LOG_ERROR, "Redis would start empty in %s, and not load %s: %s", folder->path,
+        fk_log(FK_LOG_ERROR, "Redis would start empty in %s, and not load %s: %s", dir->path,
                entries[0]->d_name, advice);
     for (int i = 0; i < count; i++)
         free(entries[i]);
     free(entries);
     return count > 0 ? -EEXIST : 0;
+}
+
+static int check_dump(const struct data_dir *dir, const char *program)
+{
+    int fd = data_dir_open_file(dir, DUMP);
+    const char *problem = fd >= 0          ? NULL
+                          : errno == ELOOP ? "it is a symbolic link; copy the file there"
+                                           : strerror(errno);
+
+    if (fd >= 0) {
+        if (!starts_with(fd, REDIS_MAGIC) && !starts_with(fd, VALKEY_MAGIC))
+            problem = "it is not an RDB file";
+        close(fd);
+    }
+    if (!problem)
+        return check_format(dir, DUMP, query_version(program));
+    fk_log(FK_LOG_ERROR, "cannot load %s/" DUMP ": %s", dir->path, problem);
+    return -EILSEQ;
+}
+
+/* Changes nothing. Returns a dump_action, or -errno having logged why. */
+static int inspect(const struct data_dir *dir, int lock_fd, const char *program)
+{
+    bool has_manifest = has_content(dir, MANIFEST);
+    int err = has_manifest ? check_aof_folder(dir, program)
+                           : refuse_stray_file(dir, AOF_FOLDER,
+                                               "restore " MANIFEST ", or move " AOF_FOLDER " away");
+    if (err)
+        return err;
+
+    if (has_manifest || has_content(dir, SINGLE_AOF))
+        return has_dump(dir) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
+    if (has_dump(dir))
+        return (err = check_dump(dir, program)) ? err : DUMP_IMPORT;
+    return refuse_stray_file(dir, ".",
+                             "name it " DUMP " or " SINGLE_AOF
+                             ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+}
+
+int redis_data_check(const struct data_dir *dir, const char *program)
+{
+    int lock_fd = data_dir_open_file(dir, MASTER_LOCK);
+    int action = inspect(dir, lock_fd, program);
+
+    if (lock_fd >= 0)
+        close(lock_fd);
+    return action < 0 ? action : 0;
 }
 
 static int copy_bytes(int to, int from)
@@ -218,80 +286,129 @@ static int copy_bytes(int to, int from)
 }
 
 /* The copy gets its name only once it is whole. */
-static int copy_as(const struct folder *folder, int from, const char *name, struct owner owner)
+static int copy_as(const struct data_dir *dir, int from, const char *name, struct owner owner)
 {
-    unlinkat(folder->fd, PARTIAL_COPY, 0);
-    int to = openat(folder->fd, PARTIAL_COPY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    unlinkat(dir->fd, PARTIAL_COPY, 0);
+    int to = openat(dir->fd, PARTIAL_COPY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (to < 0)
         return -errno;
 
     int err = fchown(to, owner.uid, owner.gid) < 0 ? -errno : copy_bytes(to, from);
     close(to);
-    if (!err && (renameat(folder->fd, PARTIAL_COPY, folder->fd, name) < 0 || fsync(folder->fd) < 0))
+    if (!err && (renameat(dir->fd, PARTIAL_COPY, dir->fd, name) < 0 || fsync(dir->fd) < 0))
         err = -errno;
     if (err)
-        unlinkat(folder->fd, PARTIAL_COPY, 0);
+        unlinkat(dir->fd, PARTIAL_COPY, 0);
     return err;
 }
 
-static bool is_rdb(int fd)
-{
-    return starts_with(fd, REDIS_MAGIC) || starts_with(fd, VALKEY_MAGIC);
-}
-
-/* An AOF may begin with a dump. A second copy is kept, since SAVE replaces the original. */
-static int import_dump(const struct folder *folder, struct owner owner)
+/*
+ * An AOF may begin with an RDB snapshot, so a copy of the dump is a valid AOF. A second copy is
+ * kept, since SAVE replaces the original.
+ */
+static int import_dump(const struct data_dir *dir, struct owner owner)
 {
     char kept[64];
-    int fd = open_file(folder, DUMP);
-    int err = fd < 0 ? -errno : is_rdb(fd) ? 0 : -EILSEQ;
+    int fd = data_dir_open_file(dir, DUMP);
+    int err = fd < 0 ? -errno : 0;
 
     snprintf(kept, sizeof kept, "imported-%jd.rdb", (intmax_t)time(NULL));
     if (!err)
-        err = copy_as(folder, fd, kept, owner);
-    if (!err && (err = copy_as(folder, fd, SINGLE_AOF, owner)))
-        unlinkat(folder->fd, kept, 0);
+        err = copy_as(dir, fd, kept, owner);
+    if (!err && (err = copy_as(dir, fd, SINGLE_AOF, owner)))
+        unlinkat(dir->fd, kept, 0);
     if (fd >= 0)
         close(fd);
 
     if (err)
-        fk_log(FK_LOG_ERROR, "cannot load %s/" DUMP ": %s", folder->path,
-               err == -EILSEQ  ? "it is not an RDB file"
-               : err == -ELOOP ? "it is a symbolic link; copy the file there"
-                               : strerror(-err));
+        fk_log(FK_LOG_ERROR, "cannot load %s/" DUMP ": %s", dir->path, strerror(-err));
     else
-        fk_log(FK_LOG_INFO, "loading %s/" DUMP "; a copy stays in %s", folder->path, kept);
+        fk_log(FK_LOG_INFO, "loading %s/" DUMP "; a copy stays in %s", dir->path, kept);
     return err;
 }
 
-static int prepare_without_aof(const struct folder *folder, const char *program, struct owner owner)
+typedef int visitor(int parent, const char *name, struct owner owner);
+
+static int visit_entries(int parent, const char *name, visitor *visit, struct owner owner)
 {
-    if (has_dump(folder)) {
-        int err = check_format(folder, DUMP, ask_version(program));
-        return err ? err : import_dump(folder, owner);
-    }
-    return refuse_stray_file(folder, ".",
-                             "name it " DUMP " or " SINGLE_AOF
-                             ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    int err = entries || errno == ENOENT ? 0 : -errno;
+
+    for (const struct dirent *entry; entries && !err && (entry = readdir(entries));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            err = visit(fd, entry->d_name, owner);
+    if (entries)
+        closedir(entries);
+    else if (fd >= 0)
+        close(fd);
+    return err;
 }
 
-int redis_data_prepare(const struct folder *folder, int note, const char *program,
+static int require_known_name(int parent, const char *name, struct owner owner)
+{
+    static const char *const known[] = {
+        MASTER_LOCK,       "token",      REDIS_LOCK,       AOF_FOLDER,
+        SINGLE_AOF,        DUMP,         "imported-*.rdb", "unloaded-*.rdb.old",
+        "appendonly*.old", PARTIAL_COPY, "lost+found",
+    };
+
+    (void)parent;
+    (void)owner;
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (fnmatch(known[i], name, 0) == 0)
+            return 0;
+    return -ENOTEMPTY;
+}
+
+static int chown_entry(int parent, const char *name, struct owner owner)
+{
+    return fchownat(parent, name, owner.uid, owner.gid, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT
+               ? -errno
+               : 0;
+}
+
+/* The folder itself goes last, so that the user cannot swap anything meanwhile. */
+static int chown_all(int dir, struct owner owner)
+{
+    static const char *const names[] = { AOF_FOLDER, SINGLE_AOF, REDIS_LOCK, DUMP, "." };
+    int err = visit_entries(dir, ".", require_known_name, owner);
+
+    if (!err)
+        err = visit_entries(dir, AOF_FOLDER, chown_entry, owner);
+    for (size_t i = 0; i < sizeof names / sizeof *names && !err; i++)
+        err = chown_entry(dir, names[i], owner);
+    return err;
+}
+
+/* A folder with other files is refused: --data-dir /var must not give away /var. */
+static int give_to_user(const struct data_dir *dir, struct owner owner)
+{
+    struct stat status;
+
+    if (owner.uid == (uid_t)-1 || (fstat(dir->fd, &status) == 0 && status.st_uid == owner.uid))
+        return 0;
+    int err = chown_all(dir->fd, owner);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot give %s to --user: %s; choose another with --data-dir",
+               dir->path, err == -ENOTEMPTY ? "it holds other files" : strerror(-err));
+    return err;
+}
+
+int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *program,
                        struct owner owner)
 {
-    bool has_manifest = has_content(folder, MANIFEST);
-    int err = has_manifest ? check_aof_folder(folder, program)
-                           : refuse_stray_file(folder, AOF_FOLDER,
-                                               "restore " MANIFEST ", or move " AOF_FOLDER " away");
+    int err = give_to_user(dir, owner);
+    int action = err ? err : inspect(dir, lock_fd, program);
+
+    if (action < 0)
+        return action;
+    if (action == DUMP_IMPORT)
+        err = import_dump(dir, owner);
+    else if (action == DUMP_SET_ASIDE)
+        err = set_dump_aside(dir);
     if (err)
         return err;
-
-    if (!has_manifest && !has_content(folder, SINGLE_AOF))
-        err = prepare_without_aof(folder, program, owner);
-    else if (has_dump(folder))
-        err = check_unloaded_dump(folder, note, has_manifest ? AOF_FOLDER : SINGLE_AOF);
-    if (!err && ftruncate(note, 0) < 0) {
-        err = -errno;
-        fk_log(FK_LOG_ERROR, "cannot write in %s: %s", folder->path, strerror(-err));
-    }
-    return err;
+    /* The running Redis may replace the dump, so the fingerprint stops being true here. */
+    return ftruncate(lock_fd, 0) < 0 ? log_write_error(dir) : 0;
 }

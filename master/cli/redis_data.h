@@ -1,23 +1,33 @@
-/*
- * The files of the private Redis. With `appendonly yes`, Redis loads its append-only file (AOF) and
- * nothing else, and starts empty if it finds none. These functions see that no data is passed over.
- */
+/* The private Redis's files in the data folder. */
 #ifndef MASTER_CLI_REDIS_DATA_H
 #define MASTER_CLI_REDIS_DATA_H
 
-#include "master/cli/ownership.h"
+#include "master/cli/data_dir.h"
+
+/* The master locks this file. Between runs it holds the fingerprint of dump.rdb. */
+#define MASTER_LOCK "fyke.lock"
+
+/* flock(1) holds this one for as long as Redis runs. */
+#define REDIS_LOCK "redis.lock"
+
+/* Both are -1 without --user. */
+struct owner {
+    uid_t uid;
+    gid_t gid;
+};
 
 /*
- * Call it before `program` starts in a folder. A dump.rdb with no AOF beside it becomes the AOF,
- * and data that would not be loaded is refused. `note` is the file of redis_data_note_stop(), which
- * this empties. New files go to `owner`, whose ids may be -1. Returns 0, or -errno having logged
- * why.
+ * Call it before `program` starts in a folder, with MASTER_LOCK open and locked. It gives the files
+ * to `owner`, makes an AOF of a lone dump.rdb, and refuses data that Redis would not load. Returns
+ * 0, or -errno having logged why.
  */
-int redis_data_prepare(const struct folder *folder, int note, const char *program,
+int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *program,
                        struct owner owner);
 
-/* Notes which dump.rdb Redis has left, so that the next start can tell it from a restored backup.
- */
-void redis_data_note_stop(const struct folder *folder, int note);
+/* Refuses the same data as redis_data_prepare(), but changes nothing. */
+int redis_data_check(const struct data_dir *dir, const char *program);
+
+/* Call it after Redis has stopped. The next start can then tell its dump from a restored backup. */
+void redis_data_record_dump(const struct data_dir *dir, int lock_fd);
 
 #endif

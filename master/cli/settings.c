@@ -1,18 +1,18 @@
+/* The gateway's options and [token] sections, and the checks that involve more than one value. */
 #include "master/cli/settings.h"
 
-#include "master/cli/allow.h"
-#include "master/cli/origins.h"
 #include "master/cli/probe.h"
-#include "master/cli/token.h"
+#include "master/cli/validate.h"
 
 #include <fyke/log.h>
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 /* How long a silent Redis can hold up a reload. */
-#define RELOAD_PATIENCE FK_SECONDS(2)
+#define RELOAD_PROBE_TIMEOUT FK_SECONDS(2)
 
 /* Redis closes a link that sends a longer value. */
 enum { LARGEST_VALUE = 512 * 1024 * 1024 };
@@ -60,13 +60,13 @@ const fk_option settings_table[] = {
       .text = &settings.gateway.token,
       .secret = true,
       .refuse_empty = true,
-      .check = token_check },
+      .check = validate_token },
     { .name = "read-only-token",
       .value = "TOKEN",
       .help = "A second token, for commands that only read.",
       .text = &settings.gateway.read_only_token,
       .secret = true,
-      .check = token_check },
+      .check = validate_token },
     { .name = "redis-timeout",
       .help = "How long Redis may take to answer.",
       .preset = "5s",
@@ -88,12 +88,12 @@ const fk_option settings_table[] = {
       .help = "Lets full tokens send this administrative command, such as 'CONFIG GET', or "
               "read-only ones a module's read that fyke does not know.",
       .list = &settings.gateway.redis.allowed,
-      .check = allow_check },
+      .check = validate_allowed_command },
     { .name = "cors",
       .value = "ORIGIN",
       .help = "Lets pages from this origin call the gateway; * is any.",
       .list = &settings.gateway.origins,
-      .check = origins_check },
+      .check = validate_origin },
     { .name = "cache",
       .value = "PREFIX",
       .help = "Answers GET and MGET of keys that start so from shared memory; * is every key.",
@@ -101,9 +101,46 @@ const fk_option settings_table[] = {
     { .name = NULL },
 };
 
-static int usage_error(const char *objection)
+enum { NO_ROLE = -1, ROLE_FULL, ROLE_READ_ONLY };
+
+/* Reads one [token NAME] section of the configuration file. */
+static const char *add_token(fk_section *section, const char *label, void *arg)
 {
-    fk_log(FK_LOG_ERROR, "%s", objection);
+    struct gateway *gateway = &settings.gateway;
+    struct gateway_token token = { .name = label };
+    int role = NO_ROLE;
+    const fk_option *keys = FK_OPTIONS(
+        { .name = "token", .text = &token.token, .secret = true, .check = validate_token },
+        { .name = "role",
+          .choice = &role,
+          .choices = (const char *[]){ "full", "read-only", NULL } },
+        { .name = "redis",
+          .text = &token.url,
+          .path = FK_SOCKET_PATH,
+          .secret = true,
+          .check = fk_redis_check_url });
+
+    (void)arg;
+    if (fk_section_read(section, keys) < 0 || !token.token)
+        return "needs a token";
+    if (role == NO_ROLE)
+        return "needs a role: full or read-only";
+    token.read_only = role == ROLE_READ_ONLY;
+
+    struct gateway_token *tokens =
+        reallocarray(gateway->more_tokens, gateway->more_count + 1, sizeof *tokens);
+    if (!tokens)
+        return "does not fit in memory";
+    tokens[gateway->more_count++] = token;
+    gateway->more_tokens = tokens;
+    return NULL;
+}
+
+const fk_section_kind settings_sections[] = { { "token", add_token }, { NULL, NULL } };
+
+static int usage_error(const char *message)
+{
+    fk_log(FK_LOG_ERROR, "%s", message);
     return -EINVAL;
 }
 
@@ -167,7 +204,8 @@ static int check_tokens(const struct gateway *gateway)
     return 0;
 }
 
-/* A Redis that does not answer soon is no obstacle: the workers find out later, and do not cache.
+/*
+ * If Redis does not answer soon, the workers find out later that it is a cluster, and do not cache.
  */
 static int check_cache(const struct gateway *gateway)
 {
@@ -182,29 +220,30 @@ static int check_cache(const struct gateway *gateway)
     return 0;
 }
 
-struct redis_place settings_redis_place(const char *url)
+struct redis_location settings_redis_location(const char *url)
 {
-    struct redis_place place;
+    struct redis_location location;
     fk_redis_endpoint endpoint = { 0 };
 
     fk_redis_url_endpoint(&endpoint, url);
     bool is_local = strncmp(endpoint.address, "unix:", strlen("unix:")) == 0;
     if (endpoint.database)
-        snprintf(place.text, sizeof place.text, "%s%s%d", endpoint.address, is_local ? "?db=" : "/",
-                 endpoint.database);
+        snprintf(location.text, sizeof location.text, "%s%s%d", endpoint.address,
+                 is_local ? "?db=" : "/", endpoint.database);
     else
-        snprintf(place.text, sizeof place.text, "%s", endpoint.address);
-    return place;
+        snprintf(location.text, sizeof location.text, "%s", endpoint.address);
+    return location;
 }
 
-static bool report_on_redis(const struct backend_options *redis, const char *section, bool is_check)
+static bool probe_and_report(const struct backend_options *redis, const char *section,
+                             bool is_check)
 {
     struct probe probe = is_check ? probe_every_node(redis) : probe_redis(redis);
     bool fails = probe.failure.kind && (is_check || probe.is_lasting);
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",
-             settings_redis_place(redis->url).text, section ? " for [token " : "",
+             settings_redis_location(redis->url).text, section ? " for [token " : "",
              section ? section : "", section ? "]" : "");
     if (fails)
         fk_log(FK_LOG_ERROR, "%s cannot be used: %s", name, probe.failure.text);
@@ -214,19 +253,19 @@ static bool report_on_redis(const struct backend_options *redis, const char *sec
     return !fails;
 }
 
-int settings_ask_each_redis(bool is_check)
+int settings_probe_each_redis(bool is_check)
 {
     const struct gateway *gateway = &settings.gateway;
     struct backend_options redis = gateway->redis;
     bool all_pass = true;
 
     if (!is_check)
-        redis.timeout = MIN(redis.timeout, RELOAD_PATIENCE);
+        redis.timeout = MIN(redis.timeout, RELOAD_PROBE_TIMEOUT);
     for (size_t i = 0; i <= gateway->more_count; i++) {
         const char *section = i ? gateway->more_tokens[i - 1].name : NULL;
         redis.url = redis_url(gateway, i);
         if (redis.url)
-            all_pass &= report_on_redis(&redis, section, is_check);
+            all_pass &= probe_and_report(&redis, section, is_check);
     }
     return all_pass ? 0 : -EHOSTDOWN;
 }
@@ -235,7 +274,7 @@ int settings_check(fk_master *master)
 {
     int err = check_tokens(&settings.gateway);
 
-    if (!err && (err = origins_normalize(&settings.gateway.origins)))
+    if (!err && (err = normalize_origins(&settings.gateway.origins)))
         fk_log(FK_LOG_ERROR, "there is no memory for --cors");
     if (!err)
         err = load_redis_tls(master, &settings.gateway);

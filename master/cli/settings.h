@@ -4,6 +4,7 @@
 
 #include "worker/gateway/core/gateway.h"
 
+#include <fyke/section.h>
 #include <fyke/server.h>
 
 struct settings {
@@ -12,26 +13,29 @@ struct settings {
     const char *data_dir;
 };
 
-/* Where the table puts its values. */
+/* The table and the sections store their values here. */
 extern struct settings settings;
 extern const fk_option settings_table[];
+extern const fk_section_kind settings_sections[];
 
-/* Checks the options against each other, and reads their files. Returns 0, or -errno having logged
- * why. */
+/*
+ * Checks the options against each other, and reads their files. Returns 0, or -errno having logged
+ * why.
+ */
 int settings_check(fk_master *master);
 
 /*
- * Tries each Redis that the settings name. For `fyke check`, every node must be able to serve. For
- * a reload, only a refusal that waiting will not end counts. Returns 0, or -EHOSTDOWN having logged
- * why.
+ * Connects to each Redis that the settings name. For `fyke check`, every node must be able to
+ * serve. A reload fails only on a permanent error, such as a wrong password. Returns 0, or
+ * -EHOSTDOWN having logged why.
  */
-int settings_ask_each_redis(bool is_check);
+int settings_probe_each_redis(bool is_check);
 
-struct redis_place {
+struct redis_location {
     char text[sizeof(fk_redis_endpoint) + sizeof "?db=2147483647"];
 };
 
 /* The address and database of a valid URL, without its credentials. */
-struct redis_place settings_redis_place(const char *url);
+struct redis_location settings_redis_location(const char *url);
 
 #endif
