@@ -94,8 +94,7 @@ static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
     size_t id = (size_t)(listener_config - migration->intake->adoptions);
 
     if (migration->wanted == FK__EVERY_CONNECTION &&
-        !fk__state_versions_fit_channel(migration->state_versions, &migration->heirs, id,
-                                        listener_config->pipeline, head))
+        !fk__state_versions_cover_channel(&migration->heirs, id, listener_config->pipeline, head))
         return -ENOTSUP;
     if (fk_queued_output(head) > migration->allowance)
         return -EAGAIN;
@@ -220,8 +219,7 @@ int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
     return err == -ECONNRESET ? -EPIPE : MIN(err, 0);
 }
 
-int fk__migration_open(fk__migration *migration, const fk__intake *intake,
-                       const fk__state_versions *state_versions)
+int fk__migration_open(fk__migration *migration, const fk__intake *intake)
 {
     /* A descriptor has one watch, and the intake's is on the original. */
     int queue = fcntl(intake->queue.fd, F_DUPFD_CLOEXEC, 0);
@@ -229,7 +227,6 @@ int fk__migration_open(fk__migration *migration, const fk__intake *intake,
         return -errno;
     *migration = (fk__migration){
         .intake = intake,
-        .state_versions = state_versions,
         .queue = { .ready = go_on, .arg = migration, .fd = queue },
         .next_pass = { .run = begin_pass, .arg = migration },
     };

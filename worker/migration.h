@@ -12,7 +12,6 @@ typedef struct {
     const fk__intake *intake;
     fk_watch queue; /* watched during a pass over the channels */
     fk_timer next_pass;
-    const fk__state_versions *state_versions;
     fk__state_versions heirs; /* what the master has said that they read */
 
     uint64_t wanted; /* how many are still to go; 0 while it rests */
@@ -28,8 +27,7 @@ typedef struct {
 } fk__migration;
 
 /* Returns 0 or -errno. A zeroed one may be closed too. */
-int fk__migration_open(fk__migration *migration, const fk__intake *intake,
-                       const fk__state_versions *state_versions);
+int fk__migration_open(fk__migration *migration, const fk__intake *intake);
 void fk__migration_close(fk__migration *migration);
 
 /* Moves up to `count` connections, in place of any earlier order, and gives up after `patience`. */

@@ -1,34 +1,34 @@
 /*
- * Version 0 is that of a handler with no state. A program that sends WELCOME and no VERSIONS cannot
- * compare them, and reads the first version of everything.
+ * Builds, sends and compares lists of state versions.
+ *
+ * The other side of an upgrade may be a release that knows no VERSIONS message. It reads and writes
+ * version 1 of everything, and compares only pipeline hashes, which PIPELINE messages carry.
  */
 #include "worker/state_versions.h"
 
 #include "lib/net/socket.h"
 #include "lib/pipeline/migration.h"
 
-#include <fyke/embedded.h>
 #include <fyke/frame.h>
 #include <fyke/idle.h>
 #include <fyke/log.h>
-#include <fyke/migration.h>
 #include <fyke/timeout.h>
 #include <fyke/topic.h>
 #include <fyke/websocket.h>
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#define HASH_START 0xcbf29ce484222325
-
-/* The key that says that the heirs are this very program. */
+/* This key is sent alone, in place of a list, to a worker that runs the master's own program. */
 enum { SAME_PROGRAM = 0 };
 
-/* FNV-1a. */
+/*
+ * FNV-1a. Old and new programs compare these hashes, so the function can never change. Its input
+ * comes from the program and never from a client, so it needs no key.
+ */
+#define HASH_START 0xcbf29ce484222325
+
 static uint64_t hash_number(uint64_t hash, uint64_t number)
 {
     return (hash ^ number) * 0x100000001b3;
@@ -41,17 +41,18 @@ static uint64_t hash_name(uint64_t hash, const char *name)
     return hash;
 }
 
-static uint64_t listener_key(size_t id, const fk_stage *stages)
+static uint64_t pipeline_hash(size_t id, const fk_stage *stages)
 {
-    uint64_t key = HASH_START + id;
+    uint64_t hash = HASH_START + id;
     for (const fk_stage *stage = stages; stage->handler; stage++)
-        key = hash_name(key, stage->name ? stage->name : stage->handler->name);
-    return key;
+        hash = hash_name(hash, stage->name ? stage->name : stage->handler->name);
+    return hash;
 }
 
-static uint64_t stage_key(uint64_t listener, size_t position)
+/* A listener's stages are keyed by position, since they need not have names. */
+static uint64_t stage_key(uint64_t pipeline, size_t position)
 {
-    return hash_number(listener, position + 1);
+    return hash_number(pipeline, position + 1);
 }
 
 static uint64_t handler_key(const fk_handler *handler)
@@ -59,86 +60,38 @@ static uint64_t handler_key(const fk_handler *handler)
     return hash_name(hash_name(HASH_START, "handler"), handler->name);
 }
 
-static const fk__version_range *find(const fk__state_versions *state_versions, uint64_t key)
+static const fk__version_range *find(const fk__state_versions *list, uint64_t key)
 {
-    for (size_t i = 0; i < state_versions->count; i++)
-        if (state_versions->items[i].key == key)
-            return &state_versions->items[i].reads;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].key == key)
+            return &list->items[i].reads;
     return NULL;
 }
 
-static int add(fk__state_versions *state_versions, uint64_t key, fk__version_range reads)
+static int add(fk__state_versions *list, uint64_t key, fk__version_range reads)
 {
-    fk__state_version *items =
-        reallocarray(state_versions->items, state_versions->count + 1, sizeof *items);
+    fk__state_version *items = reallocarray(list->items, list->count + 1, sizeof *items);
     if (!items)
         return -ENOMEM;
-    items[state_versions->count++] = (fk__state_version){ key, reads };
-    state_versions->items = items;
+    items[list->count++] = (fk__state_version){ key, reads };
+    list->items = items;
     return 0;
 }
 
-static bool has_state(const fk_handler *handler)
+/* The default is 1, or 0 for a handler that has no state to save. */
+static uint32_t version_written(const fk_handler *handler)
 {
+    if (handler->state_version)
+        return handler->state_version;
     return handler->on_restore && handler->on_save != fk_save_nothing;
 }
 
-static fk_buf sample;
-
-static void exit_with_first_number(int signal_number)
+static fk__version_range versions_read(const fk_handler *handler)
 {
-    (void)signal_number;
-    uint64_t number = fk_restore_number(&(fk_saved){ .rest = fk_buf_bytes(&sample) });
-    _exit(number <= UINT8_MAX ? (int)number : 0);
-}
-
-static _Noreturn void save_sample(fk_stage stage)
-{
-    static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM };
-    sigset_t signals;
-    setsid(); /* out of reach of what is sent to the server's group */
-    sigemptyset(&signals);
-    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
-        sigaction(faults[i], &(struct sigaction){ .sa_handler = exit_with_first_number }, NULL);
-        sigaddset(&signals, faults[i]);
-    }
-    sigprocmask(SIG_UNBLOCK, &signals, NULL);
-    alarm(1);
-    closefrom(STDIN_FILENO);
-
-    const fk_handler blank = { .state_size = stage.handler->state_size };
-    fk_embedded *channel;
-    if (fk_embedded_new(&channel, FK_PIPELINE({ &blank, stage.cfg, "sample" })) == 0)
-        stage.handler->on_save(fk__after(fk_embedded_head(channel)), &sample);
-    exit_with_first_number(0);
-    abort();
-}
-
-/*
- * A handler that declares no version may begin its state with one. So it saves a zeroed state, in a
- * child, where it does no harm if it expects more than that and crashes.
- */
-static uint32_t discover_version(fk_stage stage)
-{
-    int status = 0;
-    pid_t child = fork();
-    if (child == 0)
-        save_sample(stage);
-    if (child > 0)
-        waitpid(child, &status, 0);
-    return WIFEXITED(status) && WEXITSTATUS(status) > 0 ? (uint32_t)WEXITSTATUS(status) : 1;
-}
-
-static fk__version_range versions_of(fk_stage stage)
-{
-    const fk_handler *handler = stage.handler;
     if (!handler->on_save)
-        return (fk__version_range){ .oldest = 1, .newest = 0 }; /* none at all */
+        return (fk__version_range){ .oldest = 1, .newest = 0 }; /* an empty range */
 
-    uint32_t newest = handler->state_version;
-    if (newest == 0 && has_state(handler))
-        newest = discover_version(stage);
-    uint32_t oldest = handler->oldest_state_version;
+    uint32_t newest = version_written(handler), oldest = handler->oldest_state_version;
     return (fk__version_range){ oldest ? oldest : newest, newest };
 }
 
@@ -146,17 +99,17 @@ static int add_by_name(fk__state_versions *own, const fk_stage *stages)
 {
     int err = 0;
     for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = add(own, handler_key(stage->handler), versions_of(*stage));
+        err = add(own, handler_key(stage->handler), versions_read(stage->handler));
     return err;
 }
 
 static int add_listener(fk__state_versions *own, size_t id, const fk_stage *stages)
 {
-    uint64_t key = listener_key(id, stages);
-    int err =
-        add(own, key, (fk__version_range){ FK__CHANNEL_STATE_VERSION, FK__CHANNEL_STATE_VERSION });
+    uint64_t pipeline = pipeline_hash(id, stages);
+    int err = add(own, pipeline,
+                  (fk__version_range){ FK__CHANNEL_STATE_VERSION, FK__CHANNEL_STATE_VERSION });
     for (size_t i = 0; stages[i].handler && !err; i++)
-        err = add(own, stage_key(key, i), versions_of(stages[i]));
+        err = add(own, stage_key(pipeline, i), versions_read(stages[i].handler));
     return err;
 }
 
@@ -195,92 +148,98 @@ bool fk__state_versions_read_first_versions(const fk__state_versions *own)
 void fk__state_versions_send(const fk__state_versions *own, const fk_listener *listeners,
                              size_t listener_count, bool same_program, int control)
 {
-    fk__control message = { .type = FK__CONTROL_VERSIONS, .count = SAME_PROGRAM };
     if (same_program) {
-        fk__control_send(control, message);
+        fk__control_send(control,
+                         (fk__control){ .type = FK__CONTROL_VERSIONS, .count = SAME_PROGRAM });
         return;
     }
-    for (size_t i = 0; i < own->count; i++) {
-        message.count = own->items[i].key;
-        message.versions = own->items[i].reads;
-        fk__control_send(control, message);
-    }
+    for (size_t i = 0; i < own->count; i++)
+        fk__control_send(control, (fk__control){ .type = FK__CONTROL_VERSIONS,
+                                                 .versions = own->items[i].reads,
+                                                 .count = own->items[i].key });
+
+    /* A worker that knows no VERSIONS moves every channel of a pipeline that is named here. */
     for (size_t id = 0; id < listener_count && fk__state_versions_read_first_versions(own); id++) {
         const fk_stage *stages = listeners[id].pipeline;
         if (stages)
             fk__control_send(control, (fk__control){ .type = FK__CONTROL_PIPELINE,
-                                                     .count = listener_key(id, stages) });
+                                                     .count = pipeline_hash(id, stages) });
     }
 }
 
-void fk__state_versions_hear(fk__state_versions *heirs, fk__control message)
+void fk__state_versions_receive(fk__state_versions *next, fk__control message)
 {
-    add(heirs, message.count,
+    add(next, message.count,
         message.type == FK__CONTROL_VERSIONS ? message.versions : (fk__version_range){ 1, 1 });
 }
 
-static bool covers(const fk__version_range *reads, uint32_t version)
+static bool reads(const fk__state_versions *next, uint64_t key, uint32_t version)
 {
-    return reads && reads->oldest <= version && version <= reads->newest;
+    const fk__version_range *range = find(next, key);
+    return range && range->oldest <= version && version <= range->newest;
 }
 
-static uint64_t key_of(const fk_handler *handler, uint64_t listener, const fk_stage *stages)
+/* Every list has the socket's handler, so without that entry no VERSIONS were sent. */
+static bool has_versions(const fk__state_versions *next)
 {
-    for (size_t i = 0; stages[i].handler; i++)
-        if (stages[i].handler == handler)
-            return stage_key(listener, i);
-    return handler_key(handler);
+    return find(next, handler_key(fk__socket_handler()));
 }
 
-static bool fits(const fk__state_versions *own, const fk__state_versions *heirs,
-                 const fk_handler *handler, uint64_t key)
+static bool covers_handler(const fk__state_versions *next, uint64_t pipeline,
+                           const fk_stage *stages, const fk_handler *handler)
 {
-    const fk__version_range *listed = find(own, key), *reads = find(heirs, key);
-    bool heirs_compare = find(heirs, handler_key(fk__socket_handler()));
-    uint32_t version = handler->state_version;
-    if (version == 0)
-        version = listed ? listed->newest : has_state(handler);
+    if (!has_versions(next))
+        return version_written(handler) <= 1;
 
-    if (!handler->on_save || covers(reads, version))
-        return true;
-    if (!reads && (heirs_compare ? handler->state_version == 0 : version <= 1))
-        return true;
+    size_t i = 0;
+    while (stages[i].handler && stages[i].handler != handler)
+        i++;
+    uint64_t key = stages[i].handler ? stage_key(pipeline, i) : handler_key(handler);
 
+    /* A handler that neither declares a version nor is listed moves unchecked. */
+    return find(next, key) ? reads(next, key, version_written(handler)) : !handler->state_version;
+}
+
+static void log_mismatch_once(const fk_handler *handler)
+{
     static bool logged;
     if (!logged)
         fk_log(FK_LOG_INFO,
                "the program that takes over does not read version %u of the state of handler '%s', "
                "so connections that have it drain",
-               version, handler->name ? handler->name : "");
+               version_written(handler), handler->name ? handler->name : "");
     logged = true;
-    return false;
 }
 
-bool fk__state_versions_fit_channel(const fk__state_versions *own, const fk__state_versions *heirs,
-                                    size_t id, const fk_stage *stages, const fk_ctx *head)
+bool fk__state_versions_cover_channel(const fk__state_versions *next, size_t id,
+                                      const fk_stage *stages, const fk_ctx *head)
 {
-    if (find(heirs, SAME_PROGRAM))
+    if (find(next, SAME_PROGRAM))
         return true;
 
-    uint64_t listener = listener_key(id, stages);
-    bool fit = covers(find(heirs, listener), FK__CHANNEL_STATE_VERSION);
-    for (const fk_ctx *ctx = head; ctx && fit; ctx = fk__after(ctx))
-        fit =
-            ctx->removed || fits(own, heirs, ctx->handler, key_of(ctx->handler, listener, stages));
-    return fit;
-}
-
-bool fk__state_versions_fit_stages(const fk__state_versions *own, const fk__state_versions *heirs,
-                                   size_t id, const fk_stage *stages)
-{
-    if (find(heirs, SAME_PROGRAM))
-        return true;
-
-    uint64_t listener = listener_key(id, stages);
-    for (size_t i = 0; stages[i].handler; i++) {
-        uint64_t key = stage_key(listener, i);
-        if (stages[i].handler->on_save && !covers(find(heirs, key), find(own, key)->newest))
+    uint64_t pipeline = pipeline_hash(id, stages);
+    if (!reads(next, pipeline, FK__CHANNEL_STATE_VERSION))
+        return false;
+    for (const fk_ctx *ctx = head; ctx; ctx = fk__after(ctx)) {
+        if (!ctx->removed && ctx->handler->on_save &&
+            !covers_handler(next, pipeline, stages, ctx->handler)) {
+            log_mismatch_once(ctx->handler);
             return false;
+        }
     }
     return true;
+}
+
+bool fk__state_versions_cover_listener(const fk__state_versions *next, size_t id,
+                                       const fk_stage *stages)
+{
+    if (find(next, SAME_PROGRAM))
+        return true;
+
+    uint64_t pipeline = pipeline_hash(id, stages);
+    for (size_t i = 0; stages[i].handler; i++)
+        if (stages[i].handler->on_save &&
+            !covers_handler(next, pipeline, stages, stages[i].handler))
+            return false;
+    return has_versions(next) && find(next, pipeline);
 }

@@ -1,6 +1,8 @@
 /*
- * The versions of saved state that a program reads. The master sends its program's list to a worker
- * that it retires, and the worker moves only the channels whose state the list covers.
+ * Decides whether a connection's saved state can be restored by the program that takes over.
+ *
+ * The master lists the state versions that its program reads, and sends the list to each worker
+ * that it retires. The worker moves only the channels that the list covers. The others drain.
  */
 #ifndef WORKER_STATE_VERSIONS_H
 #define WORKER_STATE_VERSIONS_H
@@ -9,41 +11,45 @@
 
 #include <fyke/listener.h>
 
-/* Of a listener's channels, one of its stages, or a handler that is added later. */
+/* One entry: for a listener's pipeline, one of its stages, or a handler that is added later. */
 typedef struct {
-    uint64_t key;            /* a hash of names and positions, so the same in any program */
-    fk__version_range reads; /* the newest is also the one that it writes */
+    uint64_t key; /* a hash of names and positions, so the same in any program */
+    fk__version_range reads;
 } fk__state_version;
 
-/* A zeroed one is empty. Free `items`. */
+/* A zeroed list is empty. Free `items`. */
 typedef struct {
     fk__state_version *items;
     size_t count;
 } fk__state_versions;
 
-/* Lists this program's, in the master. `listeners` is by id. Returns 0 or -ENOMEM. */
+/* In the master. */
+
+/* Lists this program's versions. `listeners` is indexed by id. Returns 0 or -ENOMEM. */
 int fk__state_versions_list(fk__state_versions *own, const fk_listener *listeners,
                             size_t listener_count, const fk_stage *later_stages);
 
 /* Differs between programs whose lists differ. */
 uint64_t fk__state_versions_digest(const fk__state_versions *own);
 
-/* Whether a worker that cannot compare versions, and writes only the first, may move channels. */
+/* Whether this program reads version 1 of every state. */
 bool fk__state_versions_read_first_versions(const fk__state_versions *own);
 
-/* Tells a worker, on its control socket. `same_program` covers unlisted handlers too. */
+/* Sends the list on a worker's control socket, or just says that it runs the `same_program`. */
 void fk__state_versions_send(const fk__state_versions *own, const fk_listener *listeners,
                              size_t listener_count, bool same_program, int control);
 
-/* Takes a WELCOME or VERSIONS message. Without memory it is dropped, and fewer channels move. */
-void fk__state_versions_hear(fk__state_versions *heirs, fk__control message);
+/* In a worker. `next` is the list of the program that takes over, and `id` a listener's. */
 
-/* Whether the heirs can restore this channel, of the listener with this id and these stages. */
-bool fk__state_versions_fit_channel(const fk__state_versions *own, const fk__state_versions *heirs,
-                                    size_t id, const fk_stage *stages, const fk_ctx *head);
+/* Adds a PIPELINE or VERSIONS message. Without memory it is dropped, and fewer channels move. */
+void fk__state_versions_receive(fk__state_versions *next, fk__control message);
 
-/* Whether they have that listener, and have said that they read the state of each of its stages. */
-bool fk__state_versions_fit_stages(const fk__state_versions *own, const fk__state_versions *heirs,
-                                   size_t id, const fk_stage *stages);
+/* Whether that program can restore this channel, which was made from the listener's `stages`. */
+bool fk__state_versions_cover_channel(const fk__state_versions *next, size_t id,
+                                      const fk_stage *stages, const fk_ctx *head);
+
+/* Whether it has the same listener, and has said that it reads the state of each of its stages. */
+bool fk__state_versions_cover_listener(const fk__state_versions *next, size_t id,
+                                       const fk_stage *stages);
 
 #endif

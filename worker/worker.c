@@ -141,8 +141,8 @@ static bool may_shed(const struct worker *worker)
 /* A state without a connection goes by the versions of the main listener's stages. */
 static bool may_hand_over(const struct worker *worker)
 {
-    return fk__state_versions_fit_stages(&worker->config->state_versions, &worker->migration.heirs,
-                                         0, worker->config->listeners[0].pipeline);
+    return fk__state_versions_cover_listener(&worker->migration.heirs, 0,
+                                             worker->config->listeners[0].pipeline);
 }
 
 /* What has not moved in half the time has the other half to finish in. */
@@ -155,7 +155,7 @@ static void obey(struct worker *worker, fk__control message)
     } else if (message.type == FK__CONTROL_SHED && may_shed(worker)) {
         fk__migration_start(&worker->migration, message.count, SHED_PATIENCE);
     } else if (message.type == FK__CONTROL_PIPELINE || message.type == FK__CONTROL_VERSIONS) {
-        fk__state_versions_hear(&worker->migration.heirs, message);
+        fk__state_versions_receive(&worker->migration.heirs, message);
     } else if (message.type == FK__CONTROL_MIGRATE) {
         successors = may_hand_over(worker) ? &worker->migration : NULL;
         fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
@@ -230,8 +230,7 @@ static int serve(struct worker *worker, int queue)
     worker->intake.on_take_over = worker->config->on_take_over;
     worker->intake.arg = worker->config->arg;
     if (err == 0)
-        err = fk__migration_open(&worker->migration, &worker->intake,
-                                 &worker->config->state_versions);
+        err = fk__migration_open(&worker->migration, &worker->intake);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)

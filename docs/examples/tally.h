@@ -81,6 +81,7 @@ static const fk_handler tally_handler = {
     .on_drain = tally_leave,
     .on_save = tally_save,
     .on_restore = tally_restore,
+    .state_version = 1,
 };
 
 static const fk_line_options tally_lines = { .max_length = 100 };

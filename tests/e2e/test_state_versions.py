@@ -44,9 +44,10 @@ def wait_for_drain(connection):
     assert connection.at_end()
 
 
-@pytest.mark.parametrize("how", [[], ["--undeclared"]], ids=["declared", "only in the state"])
-def test_a_raised_version_drains(start, config, how):
-    server = start(*how)
+@pytest.mark.parametrize("first", ["", "undeclared = on"], ids=["declared", "1 by default"])
+def test_a_raised_version_drains(start, config, first):
+    config.write_text(first)
+    server = start()
     busy, idle = server.http(), server.http()
     (old,) = {owner(busy), owner(idle)}
     begin_request(busy)
@@ -62,8 +63,9 @@ def test_a_raised_version_drains(start, config, how):
 @pytest.mark.parametrize(
     "before, after",
     [
-        ("state = 2\nundeclared = on", "state = 2\nundeclared = on"),
-        ("state = 2\nundeclared = on", "state = 2"),
+        ("undeclared = on", "undeclared = on"),
+        ("undeclared = on", "state = 1"),
+        ("state = 2", "state = 2"),
         ("state = 1", "state = 2\noldest = 1"),
     ],
 )
@@ -79,9 +81,10 @@ def test_a_version_that_is_read_moves(start, config, before, after):
     assert finish_request(connection) != old
 
 
-@pytest.mark.parametrize("how", [[], ["--undeclared"]], ids=["declared", "only in the state"])
-def test_a_handler_that_was_added_later_keeps_only_its_own_connections(start, config, how):
-    server = start(*how)
+@pytest.mark.parametrize("first", ["", "undeclared = on"], ids=["declared", "1 by default"])
+def test_a_handler_that_was_added_later_keeps_only_its_own_connections(start, config, first):
+    config.write_text(first)
+    server = start()
     busy, idle, plain = server.http(), server.http(), server.http()
     (old,) = {owner(plain), *(worker_of(each.request("GET", "/add")) for each in (busy, idle))}
     begin_request(busy)
@@ -123,7 +126,7 @@ def test_undoing_a_reload_sends_no_new_state_to_the_former_program(start, config
 def test_a_worker_that_is_still_moving_drains_at_the_next_upgrade(start, config):
     server = start()
     connection = server.http()
-    old = worker_of(connection.request("GET", "/restless"))
+    old = worker_of(connection.request("GET", "/busy"))
     assert server.reload() == "finished"
     config.write_text("state = 2")
     assert server.reload() == "finished"

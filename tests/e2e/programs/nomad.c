@@ -149,6 +149,7 @@ int main(int argc, char **argv)
         .on_deadline = on_deadline,
         .on_save = on_save,
         .on_restore = on_restore,
+        .state_version = 1,
     };
     fk_stage pipeline[] = { fk_http_server(NULL), { .handler = &nomad }, { 0 } };
     fk_server server = {

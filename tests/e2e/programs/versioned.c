@@ -8,7 +8,6 @@
 #include <fyke/worker.h>
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,8 +17,7 @@ static bool undeclared;
 static const char *crash_file;
 
 struct session {
-    const char *name; /* so that saving a zeroed session crashes */
-    bool has_added, restless;
+    bool has_added, busy;
 };
 
 static int later_save(fk_ctx *ctx, fk_buf *state)
@@ -43,13 +41,6 @@ static int add_later(fk_ctx *ctx)
     return fk_pipeline_add_last(ctx, (fk_stage){ .handler = &later });
 }
 
-static int on_added(fk_ctx *ctx, const void *cfg)
-{
-    (void)cfg;
-    ((struct session *)fk_state(ctx))->name = "guest";
-    return 0;
-}
-
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
     const fk_http_request *request = FK_AS(fk_http_request, msg);
@@ -57,7 +48,7 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
 
     if (fk_equal(request->path, FK_LIT("/add")))
         add_later(ctx);
-    ((struct session *)fk_state(ctx))->restless = fk_equal(request->path, FK_LIT("/restless"));
+    ((struct session *)fk_state(ctx))->busy = fk_equal(request->path, FK_LIT("/busy"));
     snprintf(pid, sizeof pid, "%d", getpid());
     fk_http_header worker = { FK_LIT("Worker"), fk_text(pid) };
     fk_http_respond(
@@ -77,9 +68,7 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
 
     fk_save_number(state, (uint64_t)version);
     fk_save_number(state, session->has_added);
-    if (!session->name)
-        raise(SIGSEGV);
-    return session->restless ? -EAGAIN : 0;
+    return session->busy ? -EAGAIN : 0;
 }
 
 static int on_restore(fk_ctx *ctx, fk_bytes state)
@@ -94,7 +83,6 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
 
 static fk_handler handler = { .name = "session",
                               .state_size = sizeof(struct session),
-                              .on_added = on_added,
                               .on_read = on_read,
                               .on_drain = on_drain,
                               .on_save = on_save,
@@ -111,8 +99,7 @@ static int on_configure(fk_master *master, void *arg)
     return 0;
 }
 
-/* With --crash-file, the first worker makes the file. Others wait for text in it, and fail.
- */
+/* With --crash-file, the first worker makes the file. Others wait for text in it, and fail. */
 static int on_worker_start(fk_loop *loop, void *arg)
 {
     (void)loop, (void)arg;
