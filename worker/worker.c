@@ -184,7 +184,8 @@ static void read_control(void *arg, unsigned events)
     } else if (err == -EPIPE) {
         fk_watch_set(worker->loop, &worker->control, 0);
         worker->dismissed = true;
-        start_drain(worker, worker->config->drain_timeout);
+        if (!fk_timer_is_pending(&worker->drain_tick))
+            start_drain(worker, worker->config->drain_timeout);
     }
 }
 
