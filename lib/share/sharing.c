@@ -99,6 +99,9 @@ static void reclaim(void *arg)
     int err = fk__sharing_refresh(sharing);
     bool is_requesting = fk__exports_show_requests(&sharing->exports);
 
+    if (is_requesting != sharing->is_requesting)
+        (is_requesting ? fk_loop_hold : fk_loop_release)(sharing->loop);
+    sharing->is_requesting = is_requesting;
     if (is_requesting)
         fk__sharing_ring_wakeup(sharing);
     if (fk__exports_reclaim(&sharing->exports, release) || is_requesting || err)

@@ -25,6 +25,7 @@ typedef struct {
 
     fk_task reclaim;
     fk_timer reclaim_again;
+    bool is_requesting; /* withdrawals from other workers, which holds the loop */
 
     fk__loop_extension *topics;
     fk_timer *reader; /* of the rings, if any. It forgets the dead, once it has read theirs. */

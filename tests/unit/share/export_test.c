@@ -321,6 +321,19 @@ static void more_withdrawals_than_a_shared_header_shows_all_reach_the_owner(void
     TURN_ALL_UNTIL(fk__sharing_of(other)->exports.request_count == 0);
 }
 
+static void a_worker_stays_until_the_owner_has_seen_its_withdrawal(void **state)
+{
+    (void)state;
+    fk_loop *owner = new_worker(), *other = new_worker();
+    fk_export_id id = export(owner, FK_LIT("value"));
+
+    fk_withdraw(other, id);
+    fk_loop_turn(other, 0);
+    assert_int_equal(fk__loop_holds(other), 1);
+    TURN_ALL_UNTIL(fk__loop_holds(other) == 0);
+    assert_misses(other, id);
+}
+
 static void a_withdrawal_outlasts_the_worker_that_asked_and_spares_pinned_bytes(void **state)
 {
     (void)state;
@@ -345,6 +358,7 @@ int main(void)
         SERVER_TEST(every_worker_pins_what_any_exported),
         SERVER_TEST(two_workers_overwrite_one_value_in_turn_without_running_out),
         SERVER_TEST(more_withdrawals_than_a_shared_header_shows_all_reach_the_owner),
+        SERVER_TEST(a_worker_stays_until_the_owner_has_seen_its_withdrawal),
         SERVER_TEST(a_withdrawal_outlasts_the_worker_that_asked_and_spares_pinned_bytes),
         SERVER_TEST(withdrawn_bytes_last_as_long_as_anything_keeps_them),
         SERVER_TEST(stale_foreign_and_random_ids_miss),
