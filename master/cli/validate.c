@@ -1,7 +1,7 @@
 /* Checks single option values, so that one which could never work stops the start. */
 #include "master/cli/validate.h"
 
-#include "worker/gateway/redis/rules.h"
+#include "worker/gateway/core/policy.h"
 
 #include <fyke/spelling.h>
 
@@ -85,7 +85,7 @@ const char *validate_allowed_command(const char *text)
         name[i] = (char)(text[i] == '|' ? ' ' : toupper((unsigned char)text[i]));
     if (!has_one_or_two_words(name))
         return shape;
-    if (!rules_can_allow(name))
+    if (!policy_can_allow(name))
         return "a command that leaves the shared link as it is";
 
     const char *suggestion = suggest_command(name);

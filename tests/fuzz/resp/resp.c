@@ -6,6 +6,7 @@
  */
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/resp/cutting.h"
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/redis/cluster/endpoint.h"
 #include "worker/gateway/redis/cluster/topology.h"
 #include "worker/gateway/redis/command_table.h"
@@ -61,7 +62,8 @@ static void check_command(const struct command *command, const struct frame *fra
     CHECK(fk_equal_nocase(parent, frame->name));
     CHECK(slot == NO_SLOT || (slot >= 0 && slot < SLOT_COUNT));
     for (size_t i = 0; i < COUNT(takeovers); i++)
-        CHECK(!fk_equal(parent, fk_text(takeovers[i])) || command->kind == COMMAND_CHANGES_LINK);
+        CHECK(!fk_equal(parent, fk_text(takeovers[i])) ||
+              policy_rule(command, false, (fk_option_list){ 0 }) == RULE_CHANGES_LINK);
 }
 
 static void read_as_commands(fk_bytes reply)

@@ -1,6 +1,7 @@
+/* Seeded property tests of the edits that are made in place: to Lua text, and to FLUSHALL. */
 #include "tests/unit/gateway/fixture.h"
 #include "worker/gateway/core/lua.h"
-#include "worker/gateway/core/scope.h"
+#include "worker/gateway/core/policy.h"
 
 #include <ctype.h>
 
@@ -39,7 +40,7 @@ static fk_bytes random_source(uint64_t *seed)
     return fk_view(memcpy(copy, text, len), len);
 }
 
-static void shebang_is_mended_in_the_first_line_alone(void **state)
+static void shebang_is_patched_in_the_first_line_alone(void **state)
 {
     uint64_t seed = 1;
     char before[512];
@@ -51,7 +52,7 @@ static void shebang_is_mended_in_the_first_line_alone(void **state)
         size_t line = line_end ? (size_t)(line_end - text.ptr) : text.len;
 
         memcpy(before, text.ptr, text.len);
-        bool changed = lua_mend_shebang(text, round % 2);
+        bool changed = lua_patch_shebang(text, round % 2);
         assert_int_equal(changed, memcmp(before, text.ptr, text.len) != 0);
         assert_int_equal(memcmp(before + line, text.ptr + line, text.len - line), 0);
         test_free((char *)text.ptr);
@@ -70,7 +71,7 @@ static void library_loses_only_whole_flags_and_no_line(void **state)
         size_t letters = 0;
 
         memcpy(before, text.ptr, text.len);
-        lua_mend_library(text);
+        lua_patch_library(text);
         for (size_t i = 0; i < text.len; i++) {
             bool differs = text.ptr[i] != before[i];
             assert_true(!differs || (text.ptr[i] == ' ' && before[i] != '\n'));
@@ -119,7 +120,7 @@ static void only_the_name_of_a_flushall_is_narrowed(void **state)
                 command[0] = FK_LIT("FLUSHDB");
             fk_resp_put_command(&expected, command, len);
         }
-        scope_narrow_flushes(&entries);
+        policy_narrow_flushes(&entries);
         assert_holds(&entries, fk_buf_bytes(&expected));
         fk_buf_clear(&expected);
     }
@@ -128,7 +129,7 @@ static void only_the_name_of_a_flushall_is_narrowed(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(shebang_is_mended_in_the_first_line_alone),
+        cmocka_unit_test(shebang_is_patched_in_the_first_line_alone),
         cmocka_unit_test(library_loses_only_whole_flags_and_no_line),
         cmocka_unit_test(each_call_that_is_found_is_a_quoted_word),
         cmocka_unit_test(only_the_name_of_a_flushall_is_narrowed),

@@ -1,4 +1,6 @@
+/* The command table, and the rules that follow from its entries. */
 #include "tests/unit/gateway/fixture.h"
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/redis/command_table.h"
 
 /* As Redis 6 lists them: no subcommands, no flag for blocking, and POST among the commands. */
@@ -15,18 +17,23 @@ static const struct command *find(struct command_table *table, const char *name,
                               &(struct frame){ .name = fk_text(name), .args = fk_text(args) });
 }
 
+static enum rule rule_of(const struct command *command)
+{
+    return policy_rule(command, false, (fk_option_list){ 0 });
+}
+
 static void rules_hold_for_a_server_that_tells_less(void **state)
 {
     struct command_table *table = command_table_new(old_reply, (fk_option_list){ 0 });
 
     (void)state;
-    assert_true(find(table, "GET", "")->for_readers);
-    assert_int_equal(find(table, "blpop", "")->kind, COMMAND_BLOCKING);
-    assert_int_equal(find(table, "post", "")->kind, COMMAND_FORBIDDEN_NAME);
-    assert_int_equal(find(table, "slowlog", "$3\r\nget\r\n")->kind, COMMAND_ADMINISTRATIVE);
-    assert_int_equal(find(table, "script", "$5\r\nDebug\r\n")->kind, COMMAND_CHANGES_LINK);
+    assert_int_equal(policy_rule(find(table, "GET", ""), true, (fk_option_list){ 0 }), RULE_ACCEPT);
+    assert_true(find(table, "blpop", "")->may_block);
+    assert_int_equal(rule_of(find(table, "post", "")), RULE_FORBIDDEN_NAME);
+    assert_int_equal(rule_of(find(table, "slowlog", "$3\r\nget\r\n")), RULE_ADMINISTRATIVE);
+    assert_int_equal(rule_of(find(table, "script", "$5\r\nDebug\r\n")), RULE_CHANGES_LINK);
     assert_int_equal(find(table, "script", "$4\r\nLOAD\r\n")->script, SCRIPT_LOAD);
-    assert_int_equal(find(table, "script", "$5\r\nflush\r\n")->kind, COMMAND_ORDINARY);
+    assert_int_equal(rule_of(find(table, "script", "$5\r\nflush\r\n")), RULE_ACCEPT);
     assert_null(find(table, "script|load", ""));
     assert_null(find(table, "set", ""));
     command_table_free(table);

@@ -1,6 +1,6 @@
 #include "worker/gateway/core/job.h"
 
-#include "worker/gateway/core/scope.h"
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/core/window.h"
 #include "worker/gateway/http/saved.h"
 #include "worker/gateway/redis/blocking.h"
@@ -337,7 +337,7 @@ static bool start(const struct principal *principal, const struct order *order,
         .heard = answer->has_outcomes,
     };
     if (principal->is_fenced)
-        scope_narrow_flushes(&job->order.entries);
+        policy_narrow_flushes(&job->order.entries);
     fk_loop_hold(principal->backend->loop);
     advance(job);
     return true;

@@ -1,3 +1,7 @@
+/*
+ * This searches text, and does not parse Lua. It finds the forms that clients and their libraries
+ * really write, in time that is linear in the text.
+ */
 #include "worker/gateway/core/lua.h"
 
 #include "worker/gateway/redis/frame.h"
@@ -124,7 +128,7 @@ static bool remove_name(fk_bytes line)
     return true;
 }
 
-/* A flag that is left, such as no-writes, would go unheeded. So that line stays a syntax error. */
+/* Redis 6 would ignore a remaining flag such as no-writes, so such a line stays a syntax error. */
 static bool comment_out(fk_bytes line)
 {
     fk_bytes rest = fk_skip(line, strlen("#!lua"));
@@ -143,7 +147,7 @@ bool lua_has_shebang(fk_bytes script)
     return fk_starts_with(script, FK_LIT("#!lua"));
 }
 
-bool lua_mend_shebang(fk_bytes script, bool predates_shebang)
+bool lua_patch_shebang(fk_bytes script, bool predates_shebang)
 {
     fk_bytes line;
 
@@ -157,9 +161,8 @@ bool lua_mend_shebang(fk_bytes script, bool predates_shebang)
     return changed;
 }
 
-/* Lua allows a separator before the closing brace, so the flag goes with the one that follows it.
- */
-static void mend_flags(fk_bytes *list)
+/* Removes the flag with the separator after it. Lua allows one before the closing brace. */
+static void patch_flags(fk_bytes *list)
 {
     const char *start = list->ptr;
     fk_bytes flag;
@@ -171,12 +174,12 @@ static void mend_flags(fk_bytes *list)
     }
 }
 
-void lua_mend_library(fk_bytes library)
+void lua_patch_library(fk_bytes library)
 {
     while (skip_past(&library, FK_LIT("flags"))) {
         if (take_one_of(&library, "'\""))
             take_one_of(&library, "]"); /* as in ['flags'] = */
         if (take_one_of(&library, "=") && take_one_of(&library, "{"))
-            mend_flags(&library);
+            patch_flags(&library);
     }
 }

@@ -29,11 +29,4 @@ const struct principal *principal_match(const struct principal *principals, size
 const struct principal *principal_find(const struct principal *principals, size_t count,
                                        const fk_http_request *request, struct error *why);
 
-/*
- * Decides on one entry of a translated request: a command, or an error in its place. Returns the
- * command's description, having filled in `frame`, or NULL. The backend must have its table.
- */
-const struct command *principal_admit(const struct principal *principal, fk_bytes entry,
-                                      struct frame *frame, struct error *why);
-
 #endif

@@ -1,12 +1,14 @@
 /*
- * Upstash's clients start scripts with a line that Redis rejects. Mending it changes the script's
- * hash, so the two hashes are remembered as a pair, in memory that all workers share. That is only
- * a cache: see job/markers.h for how a pair is found again, and by other gateways.
+ * Upstash's clients start scripts with a shebang line that Redis rejects. Patching that line
+ * changes the script's SHA-1, so the gateway translates hashes: a client only ever sees the hash of
+ * its own text, and Redis only that of the patched text.
  */
 #ifndef WORKER_GATEWAY_CORE_SCRIPTS_H
 #define WORKER_GATEWAY_CORE_SCRIPTS_H
 
-#include "worker/gateway/redis/rules.h"
+#include "worker/gateway/redis/command.h"
+
+#include <fyke/redis.h>
 
 enum { SCRIPT_HASH_LEN = 40, SCRIPT_REPLY_LEN = sizeof "$40\r\n\r\n" - 1 + SCRIPT_HASH_LEN };
 
@@ -18,42 +20,37 @@ union script_hash {
 
 union script_hash scripts_hash(fk_bytes text);
 
-/* Zeroed memory of scripts_size() bytes is an empty one. */
+/* The hash table that all workers share. Zeroed memory of scripts_size() bytes is an empty one. */
 struct scripts;
 
 size_t scripts_size(void);
 
-/* The pairs that one token sees: those that this gateway computed, and those that it was told. */
+/* A principal's access to that table. */
 struct script_view {
     struct scripts *shared;
-    union script_hash secret; /* the token's hash */
+    union script_hash secret; /* the hash of its token */
 };
 
-/* The arguments of an EVALSHA or a SCRIPT EXISTS that are hashes. Nothing for other commands. */
-fk_bytes scripts_hashes_of(const struct command *command, fk_bytes args);
+struct principal;
 
-/* Moves past the next of those hashes that has no pair. Returns false if there is none. */
-bool scripts_next_unknown(const struct script_view *view, const struct command *command,
-                          fk_bytes *hashes, union script_hash *unknown);
-
-struct script_pair {
-    union script_hash for_client;
-    union script_hash for_redis; /* the same, for a script that needs no mending */
-};
-
-/* Adds a pair that cannot be checked against the script's text, so only this token will see it. */
-void scripts_trust(const struct script_view *view, bool predates_shebang,
-                   const struct script_pair *pair);
+/* Whether an EVALSHA or a SCRIPT EXISTS has a hash that the table cannot translate. */
+bool scripts_has_unknown_hash(const struct principal *principal, const struct command *command,
+                              fk_bytes args);
 
 /*
- * Rewrites a command's arguments for Redis, in place: they are the caller's, and keep their size.
- * Returns true, having filled in `pair`, if that changed a script's text.
+ * Asks Redis about the unknown hashes in a batch, which must have one, and adds what it finds to
+ * the table. Then calls `done` once. Returns 0 or -errno.
  */
-bool scripts_translate(const struct script_view *view, const struct command *command, fk_bytes args,
-                       struct script_pair *pair);
+int scripts_look_up(const struct principal *principal, fk_bytes entries, fk_redis_frame_fn *done,
+                    void *arg);
 
-/* Returns the reply; or, if it is the hash of a rewritten script, the client's hash in `room`. */
-fk_bytes scripts_restore(const struct script_view *view, fk_bytes reply,
+/* Rewrites a command's scripts and hashes for Redis, in place. The size of `args` stays the same.
+ */
+void scripts_rewrite(const struct principal *principal, const struct command *command,
+                     fk_bytes args);
+
+/* Returns the reply; or, if it is the hash of a patched script, the client's hash in `room`. */
+fk_bytes scripts_restore(const struct principal *principal, fk_bytes reply,
                          char room[SCRIPT_REPLY_LEN]);
 
 #endif

@@ -1,6 +1,6 @@
 #include "worker/gateway/core/stream.h"
 
-#include "worker/gateway/core/channel_rules.h"
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/core/session.h"
 #include "worker/gateway/http/cors.h"
 #include "worker/gateway/http/event.h"
@@ -209,7 +209,7 @@ static void on_message(struct subscription *subscription, struct message *messag
     struct input *input = subscription->arg;
     struct stream *stream = input->stream;
 
-    if (!channel_may_receive(stream->principal, message->channel_info) ||
+    if (!policy_may_receive(stream->principal, message->channel_info) ||
         !claim_should_deliver(input->claim, message))
         return;
     if (input->ticket && !open_client(stream))
@@ -496,7 +496,7 @@ static struct stream *new_stream(const struct principal *principal, const struct
 static bool admit(const struct principal *principal, struct interest interest, struct error *why)
 {
     for (size_t i = 0; i < interest.count; i++)
-        if (!channel_check_subscription(principal, fk_restore_bytes(&interest.names), why))
+        if (!policy_check_subscription(principal, fk_restore_bytes(&interest.names), why))
             return false;
     return true;
 }

@@ -1,7 +1,6 @@
 #include "worker/gateway/core/window.h"
 
-#include "worker/gateway/core/channel_rules.h"
-#include "worker/gateway/core/script_markers.h"
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/redis/blocking_syntax.h"
 #include "worker/gateway/redis/cache/cache.h"
 
@@ -31,7 +30,7 @@ static void add_reply(struct job *job, fk_bytes reply)
     char room[SCRIPT_REPLY_LEN];
 
     if (job->loads_script)
-        reply = scripts_restore(&job->principal->scripts, reply, room);
+        reply = scripts_restore(job->principal, reply, room);
     answer_add_reply(&job->answer, reply);
 }
 
@@ -192,20 +191,15 @@ static void on_markers(void *arg, int err, fk_bytes reply)
 void round_read_markers(struct job *job)
 {
     job->has_read_markers = true;
-    if (markers_read(job->principal, fk_buf_bytes(&job->order.entries), on_markers, job) == 0)
+    if (scripts_look_up(job->principal, fk_buf_bytes(&job->order.entries), on_markers, job) == 0)
         job_count_sent(job, 1);
 }
 
 static enum route route_script(struct job *job, const struct command *command, fk_bytes args)
 {
-    const struct script_view *view = &job->principal->scripts;
-    fk_bytes hashes = scripts_hashes_of(command, args);
-    struct script_pair pair;
-
-    if (!job->has_read_markers && scripts_next_unknown(view, command, &hashes, &pair.for_client))
+    if (!job->has_read_markers && scripts_has_unknown_hash(job->principal, command, args))
         return UNKNOWN_SCRIPT;
-    if (scripts_translate(view, command, args, &pair) && command->script == SCRIPT_LOAD)
-        markers_write(job->principal, &pair);
+    scripts_rewrite(job->principal, command, args);
     job->loads_script |= command->script == SCRIPT_LOAD;
     return SHARED_LINK;
 }
@@ -213,9 +207,9 @@ static enum route route_script(struct job *job, const struct command *command, f
 enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct error *why)
 {
     struct frame frame;
-    const struct command *command = principal_admit(job->principal, entry, &frame, why);
+    const struct command *command = policy_check_command(job->principal, entry, &frame, why);
 
-    if (!command || (command->publishes && !channel_admit_publish(job->principal, frame, why)))
+    if (!command)
         return REFUSED;
     if (cached && (*cached = cache_look_up(job->principal->tracker, command, frame)).len)
         return CACHE;
@@ -224,8 +218,7 @@ enum route round_route(struct job *job, fk_bytes entry, fk_bytes *cached, struct
     job->runs_code |= command->runs_code;
     if (command->script != SCRIPT_NONE)
         return route_script(job, command, frame.args);
-    return command->kind == COMMAND_BLOCKING && blocking_is_asked_for(entry) ? OWN_LINK
-                                                                             : SHARED_LINK;
+    return command->may_block && blocking_is_asked_for(entry) ? OWN_LINK : SHARED_LINK;
 }
 
 /* Nothing blocks in a transaction. WAIT would report on the shared link's writes, not the client's.
@@ -269,7 +262,7 @@ void round_send_transaction(struct job *job)
         }
         count++;
     }
-    if (channel_admit_transaction(job->principal, fk_buf_bytes(&job->order.entries), &why))
+    if (policy_check_transaction(job->principal, fk_buf_bytes(&job->order.entries), &why))
         send_with(job, on_transaction_reply, fk_buf_len(&job->order.entries), count);
     else
         job_halt(job, &why);

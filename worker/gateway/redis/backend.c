@@ -262,7 +262,7 @@ static void ask_again(void *arg)
 
 static bool only_reads(const struct command *command)
 {
-    return command && command->for_readers && !command->runs_code;
+    return command && command->only_reads;
 }
 
 /* A script may have written before it met READONLY, or may have made that reply up. */

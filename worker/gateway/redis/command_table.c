@@ -1,3 +1,4 @@
+/* Parses the reply to COMMAND into a hash table, and looks up the command of each request. */
 #include "worker/gateway/redis/command_table.h"
 
 #include <fyke/log.h>
@@ -6,7 +7,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* Places in an entry of the reply. */
+/* The indexes of the fields in one entry of the reply. */
 enum {
     FIELD_NAME,
     FIELD_ARITY,
@@ -20,16 +21,14 @@ enum {
 
 struct command_table {
     struct hsearch_data by_name;
-    const struct command
-        *last; /* that was found, and has no subcommands: clients repeat themselves */
+    struct command *last; /* the last hit without subcommands; clients repeat themselves */
     size_t last_len;
     struct command commands[];
 };
 
-/* The entries so far, while the reply is read. */
-struct draft {
+struct builder {
     fk_buf commands;
-    fk_option_list allowed;
+    fk_option_list named;
 };
 
 static bool copy_in_lower_case(char *out, size_t size, fk_bytes word)
@@ -70,8 +69,7 @@ static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
         fields[i] = fk_resp_next_value(&rest);
 }
 
-/* A count or a place of words. One that no command could have is 0, so that sums cannot overflow.
- */
+/* An arity or a word index. An absurd one becomes 0, so that sums cannot overflow. */
 static int number_of(fk_bytes value)
 {
     int64_t number = fk_resp_next(&value).number;
@@ -79,6 +77,7 @@ static int number_of(fk_bytes value)
     return number >= INT16_MIN && number <= INT16_MAX ? (int)number : 0;
 }
 
+/* Reads the first key specification, for a command that gives no index of its first key. */
 static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
 {
     struct key_place key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
@@ -102,25 +101,37 @@ static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
     return key;
 }
 
-static void add(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT],
+static bool has_flag(fk_bytes flags, const char *flag)
+{
+    while (flags.len)
+        if (fk_equal(fk_resp_next(&flags).text, fk_text(flag)))
+            return true;
+    return false;
+}
+
+static void add(struct builder *builder, fk_bytes name, const fk_bytes fields[FIELD_COUNT],
                 bool has_subcommands)
 {
     struct command command = {
         .arity = number_of(fields[FIELD_ARITY]),
         .key = find_key_place(fields),
+        .has_readonly_flag = has_flag(fields[FIELD_FLAGS], "readonly"),
+        .has_write_flag = has_flag(fields[FIELD_FLAGS], "write"),
+        .has_admin_flag = has_flag(fields[FIELD_FLAGS], "admin"),
+        .in_admin_category = has_flag(fields[FIELD_CATEGORIES], "@admin"),
+        .may_block = has_flag(fields[FIELD_FLAGS], "blocking"),
         .has_subcommands = has_subcommands,
         .predates_shebang = fields[FIELD_KEY_SPECS].len == 0, /* Redis 7 brought both */
     };
-    struct traits traits = { fields[FIELD_FLAGS], fields[FIELD_CATEGORIES] };
 
     if (name.len == 0 || !copy_in_lower_case(command.name, sizeof command.name, name))
         return;
-    rules_classify(&command, traits, draft->allowed);
-    fk_buf_put(&draft->commands, fk_view(&command, sizeof command));
+    command_add_facts(&command);
+    fk_buf_put(&builder->commands, fk_view(&command, sizeof command));
 }
 
-/* Adds the subcommands that the rules tell apart, with their parent's fields. Returns if any. */
-static bool add_unlisted(struct draft *draft, fk_bytes name, const fk_bytes fields[FIELD_COUNT])
+/* Adds subcommands that the server does not list, with their parent's fields. True if any. */
+static bool add_unlisted(struct builder *builder, fk_bytes name, const fk_bytes fields[FIELD_COUNT])
 {
     char parent[COMMAND_NAME_SIZE];
     char subcommand[COMMAND_NAME_SIZE];
@@ -129,12 +140,12 @@ static bool add_unlisted(struct draft *draft, fk_bytes name, const fk_bytes fiel
 
     if (!copy_in_lower_case(parent, sizeof parent, name))
         return false;
-    for (; rules_next_subcommand(parent, draft->allowed, &cursor, subcommand); any = true)
-        add(draft, fk_text(subcommand), fields, false);
+    for (; command_next_subcommand(parent, builder->named, &cursor, subcommand); any = true)
+        add(builder, fk_text(subcommand), fields, false);
     return any;
 }
 
-static void add_with_subcommands(struct draft *draft, fk_bytes entry)
+static void add_with_subcommands(struct builder *builder, fk_bytes entry)
 {
     fk_bytes fields[FIELD_COUNT];
 
@@ -142,10 +153,10 @@ static void add_with_subcommands(struct draft *draft, fk_bytes entry)
     fk_bytes name = fk_resp_next(&fields[FIELD_NAME]).text;
     fk_bytes subcommands = elements_of(fields[FIELD_SUBCOMMANDS]);
 
-    add(draft, name, fields, subcommands.len > 0 || add_unlisted(draft, name, fields));
+    add(builder, name, fields, subcommands.len > 0 || add_unlisted(builder, name, fields));
     while (subcommands.len) {
         split_entry(fk_resp_next_value(&subcommands), fields);
-        add(draft, fk_resp_next(&fields[FIELD_NAME]).text, fields, false);
+        add(builder, fk_resp_next(&fields[FIELD_NAME]).text, fields, false);
     }
 }
 
@@ -166,41 +177,41 @@ static struct command_table *index_commands(fk_bytes commands)
     return table;
 }
 
-static const struct command *find(struct command_table *table, char *name)
+static struct command *find(struct command_table *table, char *name)
 {
     ENTRY *entry;
 
     return hsearch_r((ENTRY){ .key = name }, FIND, &entry, &table->by_name) ? entry->data : NULL;
 }
 
-/* Once in each worker, though tables are made again and again. */
-static void log_unknown(struct command_table *table, fk_option_list allowed)
+/* Logs once in each worker, though each new link builds a new table. */
+static void log_unknown(struct command_table *table, fk_option_list named)
 {
     static bool has_logged;
     char name[COMMAND_NAME_SIZE];
 
     if (has_logged)
         return;
-    for (size_t i = 0; i < allowed.count; i++) {
-        if (rules_read_name(name, allowed.items[i]) && find(table, name))
+    for (size_t i = 0; i < named.count; i++) {
+        if (command_normalize_name(name, named.items[i]) && find(table, name))
             continue;
-        fk_log(FK_LOG_WARN, "--allow names '%s', but Redis has no such command", allowed.items[i]);
+        fk_log(FK_LOG_WARN, "--allow names '%s', but Redis has no such command", named.items[i]);
         has_logged = true;
     }
 }
 
-struct command_table *command_table_new(fk_bytes reply, fk_option_list allowed)
+struct command_table *command_table_new(fk_bytes reply, fk_option_list named)
 {
-    struct draft draft = { .allowed = allowed };
+    struct builder builder = { .named = named };
 
     for (fk_bytes entries = elements_of(reply); entries.len;)
-        add_with_subcommands(&draft, fk_resp_next_value(&entries));
+        add_with_subcommands(&builder, fk_resp_next_value(&entries));
 
     struct command_table *table =
-        draft.commands.failed ? NULL : index_commands(fk_buf_bytes(&draft.commands));
-    fk_buf_clear(&draft.commands);
+        builder.commands.failed ? NULL : index_commands(fk_buf_bytes(&builder.commands));
+    fk_buf_clear(&builder.commands);
     if (table)
-        log_unknown(table, allowed);
+        log_unknown(table, named);
     return table;
 }
 
@@ -211,7 +222,7 @@ void command_table_free(struct command_table *table)
     free(table);
 }
 
-const struct command *command_table_find(struct command_table *table, const struct frame *frame)
+struct command *command_table_find(struct command_table *table, const struct frame *frame)
 {
     char name[COMMAND_NAME_SIZE];
 
@@ -219,7 +230,7 @@ const struct command *command_table_find(struct command_table *table, const stru
         return table->last;
     if (!copy_in_lower_case(name, sizeof name, frame->name) || strchr(name, '|'))
         return NULL;
-    const struct command *command = find(table, name);
+    struct command *command = find(table, name);
     if (!command || !command->has_subcommands) {
         table->last = command;
         table->last_len = frame->name.len;
@@ -230,6 +241,6 @@ const struct command *command_table_find(struct command_table *table, const stru
     size_t len = frame->name.len;
     name[len++] = '|';
     bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next_keyword(&args));
-    const struct command *subcommand = fits ? find(table, name) : NULL;
+    struct command *subcommand = fits ? find(table, name) : NULL;
     return subcommand ? subcommand : command;
 }

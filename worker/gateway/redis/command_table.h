@@ -2,17 +2,20 @@
 #ifndef WORKER_GATEWAY_REDIS_COMMAND_TABLE_H
 #define WORKER_GATEWAY_REDIS_COMMAND_TABLE_H
 
+#include "worker/gateway/redis/command.h"
 #include "worker/gateway/redis/frame.h"
-#include "worker/gateway/redis/rules.h"
 
 struct command_table;
 
-/* Returns NULL if the reply lists no command, or if there is no memory. */
-struct command_table *command_table_new(fk_bytes reply, fk_option_list allowed);
+/*
+ * `named` holds the commands in --allow, each of which gets an entry of its own if the server has
+ * its parent. Returns NULL if the reply lists no command, or if there is no memory.
+ */
+struct command_table *command_table_new(fk_bytes reply, fk_option_list named);
 void command_table_free(struct command_table *table);
 
 /* The entry of the frame's subcommand, or else of its command, or NULL. Case does not matter. */
-const struct command *command_table_find(struct command_table *table, const struct frame *frame);
+struct command *command_table_find(struct command_table *table, const struct frame *frame);
 
 /* The value under a name in a RESP array of names and values, or nothing. */
 fk_bytes frame_map_get(fk_bytes map, const char *name);

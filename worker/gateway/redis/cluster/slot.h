@@ -2,8 +2,8 @@
 #ifndef WORKER_GATEWAY_REDIS_CLUSTER_SLOT_H
 #define WORKER_GATEWAY_REDIS_CLUSTER_SLOT_H
 
+#include "worker/gateway/redis/command.h"
 #include "worker/gateway/redis/frame.h"
-#include "worker/gateway/redis/rules.h"
 
 enum { SLOT_COUNT = 16384, NO_SLOT = -1 };
 

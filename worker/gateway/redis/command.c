@@ -1,38 +1,20 @@
-#include "worker/gateway/redis/rules.h"
-
-#include <fyke/resp.h>
+/*
+ * The flags in Redis's reply to COMMAND differ between versions, and say little about scripts,
+ * caching or routing on a cluster. The lists here supply the rest. They are searched only while a
+ * command table is built.
+ */
+#include "worker/gateway/redis/command.h"
 
 #include <ctype.h>
 
-static const char *const forbidden_names[] = { "post", "host:", NULL };
-
-static const char *const link_changers[] = {
-    "select",       "multi",     "exec",       "discard",    "watch",       "unwatch",
-    "auth",         "hello",     "client",     "reset",      "quit",        "readonly",
-    "readwrite",    "asking",    "monitor",    "sync",       "psync",       "replconf",
-    "script|debug", "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe",
-    "sunsubscribe", NULL
-};
-
-/* Each of these lists holds what the flags leave out, in Redis 6 if not in later ones. */
-static const char *const administrative[] = { "acl",      "config",    "module",    "migrate",
-                                              "swapdb",   "trimslots", "ft.config", "_ft.config",
-                                              "ft.debug", "_ft.debug", NULL };
+/* Redis 6 has no flag for blocking, and Redis 7.0 does not give it to WAIT. */
 static const char *const blocking[] = { "wait",       "waitaof",    "blpop",    "brpop",
                                         "brpoplpush", "blmove",     "bzpopmin", "bzpopmax",
                                         "xread",      "xreadgroup", NULL };
-static const char *const harmless[] = { "ping", "echo", "time", NULL };
 
-/* They only report, though Redis files them under administration, or Redis 6 their parent. */
-static const char *const reports[] = { "lastsave",      "role",
-                                       "cluster|info",  "cluster|keyslot",
-                                       "cluster|myid",  "cluster|nodes",
-                                       "cluster|slots", NULL };
+static const char *const stateless[] = { "ping", "echo", "time", NULL };
 
-/*
- * What a read-only token may send. The flag "readonly" is not enough: modules give it to commands
- * that write, and a new version of a server may give it to another way of listing keys.
- */
+/* The flag "readonly" is not enough, since modules give it to commands that write. */
 /* clang-format off */
 static const char *const reads[] = {
     /* Redis and Valkey */
@@ -70,11 +52,7 @@ static const char *const reads[] = {
 };
 /* clang-format on */
 
-/* They list keys, or can. Not even --allow gives them to a read-only token. */
-static const char *const revealing[] = { "keys",    "scan",       "clusterscan", "randomkey",
-                                         "eval_ro", "evalsha_ro", "fcall_ro",    NULL };
-
-/* Redis 6 and most modules list no subcommands, and these have rules of their own. */
+/* Redis 6 and most modules list no subcommands, but these must be told from their siblings. */
 static const char *const subcommands[] = { "cluster|info",  "cluster|keyslot", "cluster|myid",
                                            "cluster|nodes", "cluster|slots",   "memory|usage",
                                            "script|debug",  "script|exists",   "script|flush",
@@ -108,22 +86,24 @@ static const char *const code_runners[] = { "eval",  "eval_ro",  "evalsha", "eva
 
 static const char *const publishers[] = { "publish", "spublish", NULL };
 
-static const char *const sweeping[] = { "scan", "keys", "dbsize", "flushdb", "flushall", NULL };
+static const char *const whole_keyspace[] = {
+    "scan", "keys", "dbsize", "flushdb", "flushall", NULL
+};
 
 /* They have no key, and every node of a cluster does the same for them. */
-static const char *const placeless[] = { "ping",           "echo",
-                                         "time",           "publish",
-                                         "command",        "lolwut",
-                                         "function|list",  "function|dump",
-                                         "cluster|info",   "cluster|keyslot",
-                                         "cluster|shards", "cluster|nodes",
-                                         "cluster|slots",  NULL };
+static const char *const keyless[] = { "ping",           "echo",
+                                       "time",           "publish",
+                                       "command",        "lolwut",
+                                       "function|list",  "function|dump",
+                                       "cluster|info",   "cluster|keyslot",
+                                       "cluster|shards", "cluster|nodes",
+                                       "cluster|slots",  NULL };
 
 static const struct {
     const char *name;
     enum reach reach;
     enum merge merge;
-} spreads[] = {
+} fan_outs[] = {
     { "mget", REACH_EACH_KEY, MERGE_JOIN },
     { "del", REACH_EACH_KEY, MERGE_SUM },
     { "unlink", REACH_EACH_KEY, MERGE_SUM },
@@ -146,7 +126,7 @@ static const struct {
     { "function|kill", REACH_EACH_MASTER, MERGE_ANY_SUCCESS },
 };
 
-/* Redis 6 says of these only that their keys move. */
+/* Redis 6 flags these as "movablekeys", without saying where the keys are. */
 static const struct {
     const char *name;
     struct key_place key;
@@ -163,68 +143,22 @@ static int canonical(char letter)
     return letter == ' ' ? '|' : tolower((unsigned char)letter);
 }
 
-/* A command's name covers its subcommands. People write one as "CONFIG GET". */
-static bool covers(const char *rule, const char *name)
+bool command_matches(const char *pattern, const char *name)
 {
-    for (; *rule; rule++, name++)
-        if (canonical(*rule) != canonical(*name))
+    for (; *pattern; pattern++, name++)
+        if (canonical(*pattern) != canonical(*name))
             return false;
     return *name == '\0' || canonical(*name) == '|';
 }
 
-static bool is_listed(const char *const *rules, const char *name)
+bool command_matches_any(const char *const *patterns, const char *name)
 {
-    while (*rules && !covers(*rules, name))
-        rules++;
-    return *rules != NULL;
+    while (*patterns && !command_matches(*patterns, name))
+        patterns++;
+    return *patterns != NULL;
 }
 
-static bool is_allowed(fk_option_list allowed, const char *name)
-{
-    for (size_t i = 0; i < allowed.count; i++)
-        if (covers(allowed.items[i], name))
-            return true;
-    return false;
-}
-
-static bool has_flag(fk_bytes flags, const char *flag)
-{
-    while (flags.len)
-        if (fk_equal(fk_resp_next(&flags).text, fk_text(flag)))
-            return true;
-    return false;
-}
-
-static bool is_administrative(const char *name, struct traits traits)
-{
-    if (has_flag(traits.flags, "admin") || has_flag(traits.categories, "@admin"))
-        return !is_listed(reports, name);
-    return is_listed(administrative, name);
-}
-
-static bool is_for_readers(const char *name, struct traits traits, fk_option_list allowed)
-{
-    if (!has_flag(traits.flags, "readonly"))
-        return is_listed(harmless, name);
-    if (is_administrative(name, traits) || is_listed(revealing, name))
-        return false;
-    return is_listed(reads, name) || is_allowed(allowed, name);
-}
-
-static enum command_kind kind_of(const char *name, struct traits traits, fk_option_list allowed)
-{
-    if (is_listed(forbidden_names, name))
-        return COMMAND_FORBIDDEN_NAME;
-    if (is_listed(link_changers, name))
-        return COMMAND_CHANGES_LINK;
-    if (is_administrative(name, traits) && !is_allowed(allowed, name))
-        return COMMAND_ADMINISTRATIVE;
-    if (has_flag(traits.flags, "blocking") || is_listed(blocking, name))
-        return COMMAND_BLOCKING;
-    return COMMAND_ORDINARY;
-}
-
-static void choose_reach(struct command *command)
+static void add_routing(struct command *command)
 {
     const char *name = command->name;
 
@@ -234,44 +168,43 @@ static void choose_reach(struct command *command)
     if (command->key.start)
         command->reach = REACH_FIRST_KEY;
     else
-        command->reach = is_listed(placeless, name) ? REACH_ANY_NODE : REACH_REFUSED;
-    for (size_t i = 0; i < sizeof spreads / sizeof *spreads; i++) {
-        if (strcmp(name, spreads[i].name) == 0) {
-            command->reach = spreads[i].reach;
-            command->merge = spreads[i].merge;
+        command->reach = command_matches_any(keyless, name) ? REACH_ANY_NODE : REACH_REFUSED;
+    for (size_t i = 0; i < sizeof fan_outs / sizeof *fan_outs; i++) {
+        if (strcmp(name, fan_outs[i].name) == 0) {
+            command->reach = fan_outs[i].reach;
+            command->merge = fan_outs[i].merge;
         }
     }
 }
 
-static enum caching caching_of(const struct command *command, fk_bytes flags)
+static enum caching caching_of(const struct command *command)
 {
     if (strcmp(command->name, "get") == 0)
         return CACHING_GET;
     if (strcmp(command->name, "mget") == 0)
         return CACHING_MGET;
-    if (has_flag(flags, "readonly"))
+    if (command->has_readonly_flag)
         return CACHING_NONE;
-    if (command->runs_code || has_flag(flags, "admin"))
+    if (command->runs_code || command->has_admin_flag)
         return CACHING_WRITES_ANY;
-    if (has_flag(flags, "write"))
+    if (command->has_write_flag)
         return command->key.start ? CACHING_WRITES_NAMED : CACHING_WRITES_ANY;
     return CACHING_NONE;
 }
 
-void rules_classify(struct command *command, struct traits traits, fk_option_list allowed)
+void command_add_facts(struct command *command)
 {
     const char *name = command->name;
 
-    command->kind = kind_of(name, traits, allowed);
-    command->for_readers = is_for_readers(name, traits, allowed);
-    command->may_be_for_readers =
-        is_for_readers(name, traits, (fk_option_list){ .items = &name, .count = 1 });
-    command->runs_code = is_listed(code_runners, name);
-    command->covers_all_keys = is_listed(sweeping, name);
-    command->publishes = is_listed(publishers, name);
-    command->caching = caching_of(command, traits.flags);
-    choose_reach(command);
-    command->script = SCRIPT_NONE;
+    command->may_block |= command_matches_any(blocking, name);
+    command->only_reads = command_matches_any(stateless, name) ||
+                          (command->has_readonly_flag && !command->has_admin_flag &&
+                           !command->in_admin_category && command_matches_any(reads, name));
+    command->runs_code = command_matches_any(code_runners, name);
+    command->covers_all_keys = command_matches_any(whole_keyspace, name);
+    command->publishes = command_matches_any(publishers, name);
+    command->caching = caching_of(command);
+    add_routing(command);
     for (size_t i = 0; i < sizeof script_uses / sizeof *script_uses; i++)
         if (strcmp(name, script_uses[i].name) == 0)
             command->script = script_uses[i].use;
@@ -281,7 +214,7 @@ void rules_classify(struct command *command, struct traits traits, fk_option_lis
             command->scope = scopes[i].scope;
 }
 
-bool rules_read_name(char name[COMMAND_NAME_SIZE], const char *text)
+bool command_normalize_name(char name[COMMAND_NAME_SIZE], const char *text)
 {
     size_t len = strlen(text);
 
@@ -292,21 +225,17 @@ bool rules_read_name(char name[COMMAND_NAME_SIZE], const char *text)
     return true;
 }
 
-bool rules_next_subcommand(const char *parent, fk_option_list allowed, size_t *cursor,
-                           char name[COMMAND_NAME_SIZE])
+bool command_next_subcommand(const char *parent, fk_option_list named, size_t *cursor,
+                             char name[COMMAND_NAME_SIZE])
 {
     const size_t known = sizeof subcommands / sizeof *subcommands - 1;
 
-    while (*cursor < known + allowed.count) {
+    while (*cursor < known + named.count) {
         size_t index = (*cursor)++;
-        const char *rule = index < known ? subcommands[index] : allowed.items[index - known];
-        if (covers(parent, rule) && rule[strlen(parent)] && rules_read_name(name, rule))
+        const char *pattern = index < known ? subcommands[index] : named.items[index - known];
+        if (command_matches(parent, pattern) && pattern[strlen(parent)] &&
+            command_normalize_name(name, pattern))
             return true;
     }
     return false;
-}
-
-bool rules_can_allow(const char *name)
-{
-    return !is_listed(link_changers, name) && !is_listed(forbidden_names, name);
 }
