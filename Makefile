@@ -152,7 +152,7 @@ $(BUILD)/obj/docs/examples/web-chat.o: docs/examples/web-chat.html
 $(BUILD)/obj/docs/examples/web-chat.o: private COMPILE += -Wa,-Idocs/examples -fno-lto
 
 # So does the dashboard.
-DASHBOARD := $(call objects,worker/admin/dashboard.c) $(call pic_objects,worker/admin/dashboard.c)
+DASHBOARD := $(call objects,worker/admin/admin.c) $(call pic_objects,worker/admin/admin.c)
 $(DASHBOARD): $(addprefix worker/admin/dashboard.,html css js)
 $(DASHBOARD): private COMPILE += -fno-lto
 

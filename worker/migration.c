@@ -1,6 +1,15 @@
 /*
- * Passes over the channels, a few in each turn. A connection is the worker's until the kernel has
- * taken its message, and the master's from then on.
+ * How a worker moves its connections.
+ *
+ * It walks over its channels in passes, 5 ms apart. A pass does a limited amount of work in each
+ * turn of the loop, and only while the queue to the master is writable. For each channel it saves
+ * the handlers' states, and sends them with the descriptor. The connection is the worker's until
+ * the kernel has accepted that message, and the master's from then on.
+ *
+ * A handler that is waiting for a reply says -EAGAIN, and is asked again in the next pass. A client
+ * that pipelines requests could keep it busy for ever. So busy channels are paused, which lets
+ * their replies catch up. Some need more input to finish, so pauses alternate with shorter periods
+ * of reading. Each pause is twice as long as the one before.
  */
 #include "worker/migration.h"
 
@@ -18,21 +27,21 @@
 #include <unistd.h>
 
 #define PASS_INTERVAL FK_MS(5)
-#define WIDEN_AFTER FK_MS(250)
-#define FIRST_SPELL FK_MS(25)
-#define LONGEST_SPELL FK_SECONDS(2)
+#define ASK_ALL_AFTER FK_MS(250)
+#define FIRST_PAUSE FK_MS(25)
+#define MAX_PAUSE FK_SECONDS(2)
 
-/* A turn's work, in bytes saved; looking at a channel counts for some too. */
+/* The work of one turn is measured in bytes saved, plus a fixed cost for each channel. */
 enum { WORK_PER_TURN = 1 << 20, WORK_PER_CHANNEL = WORK_PER_TURN / 128 };
 
-static void set_settling(fk_ctx *head, bool settling)
+static void set_paused(fk_ctx *head, bool paused)
 {
     fk__socket *socket = fk__socket_of(head);
 
-    if (socket->settling == settling)
+    if (socket->settling == paused)
         return;
-    socket->settling = settling;
-    if (settling)
+    socket->settling = paused;
+    if (paused)
         head->channel->pauses++;
     else
         fk__channel_end_pause(head->channel);
@@ -41,12 +50,12 @@ static void set_settling(fk_ctx *head, bool settling)
 static void leave_in_place(fk_ctx *head)
 {
     head->channel->moving = false;
-    set_settling(head, false);
+    set_paused(head, false);
 }
 
 void fk__migration_stop(fk__migration *migration)
 {
-    fk_loop *loop = migration->intake->loop;
+    fk_loop *loop = migration->receiver->loop;
 
     migration->wanted = 0;
     fk_watch_set(loop, &migration->queue, 0);
@@ -58,19 +67,19 @@ void fk__migration_stop(fk__migration *migration)
     }
 }
 
-/* The watch goes first: it would outlive the descriptor. Returns 0 or -errno. */
-static int send_away(const fk__migration *migration, fk_ctx *head, fk_bytes state)
+/* Returns 0 or -errno. An epoll entry outlives a descriptor in flight, so it is removed first. */
+static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes state)
 {
     fk__socket *socket = fk__socket_of(head);
     fk__handoff handoff = {
         .fd = socket->watch.fd,
-        .listener = (uint32_t)(fk__socket_listener_config(head) - migration->intake->adoptions),
+        .listener = (uint32_t)(fk__socket_listener_config(head) - migration->receiver->listeners),
     };
     int err = fk__handoff_set_state(&handoff, state);
     if (err)
         return err;
 
-    fk_watch_set(migration->intake->loop, &socket->watch, 0);
+    fk_watch_set(migration->receiver->loop, &socket->watch, 0);
     int sent = fk__handoff_send(migration->queue.fd, &handoff, 1);
     if (sent < 0) {
         fk__handoff_drop_state(&handoff);
@@ -82,48 +91,51 @@ static int send_away(const fk__migration *migration, fk_ctx *head, fk_bytes stat
     return 0;
 }
 
-/* Output that many channels share here takes a copy for each in the next worker. */
-static size_t allowance_for(fk_loop *loop)
+/*
+ * A buffer that many channels share here becomes a copy for each in the next worker. This limits
+ * those copies to about what a worker has memory for.
+ */
+static size_t output_budget_for(fk_loop *loop)
 {
     return fk__pool_in_use(fk__loop_pool(loop)) + fk_loop_spare_memory(loop) / 2;
 }
 
 static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
 {
-    const fk__listener_config *listener_config = fk__socket_listener_config(head);
-    size_t id = (size_t)(listener_config - migration->intake->adoptions);
+    const fk__listener_config *config = fk__socket_listener_config(head);
+    size_t id = (size_t)(config - migration->receiver->listeners);
 
     if (migration->wanted == FK__EVERY_CONNECTION &&
-        !fk__state_versions_cover_channel(&migration->heirs, id, listener_config->pipeline, head))
+        !fk__state_versions_cover_channel(&migration->next_versions, id, config->pipeline, head))
         return -ENOTSUP;
-    if (fk_queued_output(head) > migration->allowance)
+    if (fk_queued_output(head) > migration->output_budget)
         return -EAGAIN;
-    return fk__channel_save(head->channel, listener_config->pipeline, state);
+    return fk__channel_save(head->channel, config->pipeline, state);
 }
 
-/* Returns how much was saved. A shortage of any kind is waited out, as a restless handler is. */
+/* Returns the size of the state. After a shortage of any kind, the next pass tries again. */
 static size_t try_to_move(fk__migration *migration, fk_ctx *head)
 {
     fk_buf state = { 0 };
     bool all = migration->wanted == FK__EVERY_CONNECTION;
     size_t output = fk_queued_output(head);
-    int refusal = save(migration, head, &state);
-    int err = refusal ? refusal : send_away(migration, head, fk_buf_bytes(&state));
+    int save_err = save(migration, head, &state);
+    int err = save_err ? save_err : send_to_master(migration, head, fk_buf_bytes(&state));
     size_t size = fk_buf_len(&state);
     fk_buf_clear(&state);
 
     if (!err) {
         migration->wanted -= all ? 0 : 1;
-        migration->allowance -= output;
-    } else if (refusal && refusal != -EAGAIN) {
+        migration->output_budget -= output;
+    } else if (save_err && save_err != -EAGAIN) {
         fk__socket_of(head)->staying = all;
         leave_in_place(head);
     } else if (err == -EPIPE || err == -ECONNRESET) {
         migration->wanted = 0;
     } else {
-        bool needed = ++migration->restless <= migration->wanted;
+        bool needed = ++migration->busy <= migration->wanted;
         head->channel->moving = true;
-        set_settling(head, refusal && needed && migration->pausing);
+        set_paused(head, save_err && needed && migration->pausing);
     }
     return size;
 }
@@ -134,34 +146,37 @@ static bool may_move(const fk_ctx *head)
     return socket->adopted && !socket->staying && !socket->draining && fk_is_open(head);
 }
 
-static bool has_room(const fk__migration *migration)
+static bool queue_has_room(const fk__migration *migration)
 {
     return poll(&(struct pollfd){ .fd = migration->queue.fd, .events = POLLOUT }, 1, 0) > 0;
 }
 
 static void end_pass(fk__migration *migration)
 {
-    fk_loop *loop = migration->intake->loop;
+    fk_loop *loop = migration->receiver->loop;
 
     fk_watch_set(loop, &migration->queue, 0);
     fk_timer_start(loop, &migration->next_pass, PASS_INTERVAL);
-    if (migration->restless == 0 && migration->wanted != FK__EVERY_CONNECTION)
+    if (migration->busy == 0 && migration->wanted != FK__EVERY_CONNECTION)
         migration->wanted = 0;
     migration->slot = 0;
-    migration->restless = 0;
+    migration->busy = 0;
 }
 
-/* Asking makes a channel wind down. So the others are asked only if these are slow to get quiet. */
+/*
+ * A handler that is asked to save may start to wind down, which its client can notice. So when only
+ * some channels are wanted, more are asked only if the first ones stay busy.
+ */
 static bool has_asked_enough(const fk__migration *migration)
 {
-    return migration->restless >= migration->wanted &&
-           fk_loop_now(migration->intake->loop) < migration->widen_at;
+    return migration->busy >= migration->wanted &&
+           fk_loop_now(migration->receiver->loop) < migration->ask_all_at;
 }
 
-static void go_on(void *arg, unsigned events)
+static void continue_pass(void *arg, unsigned events)
 {
     fk__migration *migration = arg;
-    const fk_loop *loop = migration->intake->loop;
+    const fk_loop *loop = migration->receiver->loop;
 
     if (events & FK_BROKEN) /* the master is stopping, or dead */
         migration->wanted = 0;
@@ -174,37 +189,39 @@ static void go_on(void *arg, unsigned events)
         if (!head || !may_move(head))
             continue;
         work += WORK_PER_CHANNEL + try_to_move(migration, head);
-        if (head->channel->moved && !has_room(migration))
+        if (head->channel->moved && !queue_has_room(migration))
             break;
     }
     if (migration->wanted == 0)
         fk__migration_stop(migration);
 }
 
-static void change_spell(fk__migration *migration, fk_time now)
+static void switch_phase(fk__migration *migration, fk_time now)
 {
     migration->pausing = !migration->pausing;
     if (migration->pausing)
-        migration->spell = MIN(2 * migration->spell, LONGEST_SPELL);
-    migration->spell_end = now + (migration->pausing ? migration->spell : migration->spell / 4);
+        migration->pause_length = MIN(2 * migration->pause_length, MAX_PAUSE);
+    migration->phase_end =
+        now + (migration->pausing ? migration->pause_length : migration->pause_length / 4);
 }
 
-/* The timer runs on during the pass, which a master that does not read could hold up for ever. */
+/* A master that does not read could stall the pass, so the timer is set for the deadline. */
 static void begin_pass(void *arg)
 {
     fk__migration *migration = arg;
-    fk_loop *loop = migration->intake->loop;
+    fk_loop *loop = migration->receiver->loop;
     fk_time now = fk_loop_now(loop);
 
     if (now >= migration->give_up_at || fk_watch_set(loop, &migration->queue, FK_WRITABLE) < 0) {
         fk__migration_stop(migration);
         return;
     }
-    if (now >= migration->spell_end)
-        change_spell(migration, now);
+    if (now >= migration->phase_end)
+        switch_phase(migration, now);
     fk_timer_start(loop, &migration->next_pass, migration->give_up_at - now);
 }
 
+/* Every message in a queue carries a descriptor, so an eventfd takes the place of a socket. */
 int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
 {
     fk__handoff handoff = { .fd = eventfd(0, EFD_CLOEXEC), .listener = FK__NO_LISTENER };
@@ -219,15 +236,15 @@ int fk__migration_hand_over(const fk__migration *migration, fk_bytes state)
     return err == -ECONNRESET ? -EPIPE : MIN(err, 0);
 }
 
-int fk__migration_open(fk__migration *migration, const fk__intake *intake)
+int fk__migration_open(fk__migration *migration, const fk__receiver *receiver)
 {
-    /* A descriptor has one watch, and the intake's is on the original. */
-    int queue = fcntl(intake->queue.fd, F_DUPFD_CLOEXEC, 0);
+    /* A descriptor can have only one watch, and the receiver has one on the original. */
+    int queue = fcntl(receiver->queue.fd, F_DUPFD_CLOEXEC, 0);
     if (queue < 0)
         return -errno;
     *migration = (fk__migration){
-        .intake = intake,
-        .queue = { .ready = go_on, .arg = migration, .fd = queue },
+        .receiver = receiver,
+        .queue = { .ready = continue_pass, .arg = migration, .fd = queue },
         .next_pass = { .run = begin_pass, .arg = migration },
     };
     return 0;
@@ -235,25 +252,25 @@ int fk__migration_open(fk__migration *migration, const fk__intake *intake)
 
 void fk__migration_close(fk__migration *migration)
 {
-    if (!migration->intake)
+    if (!migration->receiver)
         return;
     fk__migration_stop(migration);
     close(migration->queue.fd);
-    free(migration->heirs.items);
+    free(migration->next_versions.items);
 }
 
-void fk__migration_start(fk__migration *migration, uint64_t count, fk_time patience)
+void fk__migration_start(fk__migration *migration, uint64_t count, fk_time timeout)
 {
-    fk_time now = fk_loop_now(migration->intake->loop);
+    fk_time now = fk_loop_now(migration->receiver->loop);
 
     migration->wanted = count;
-    migration->give_up_at = fk_time_after(now, patience);
-    migration->widen_at = now + WIDEN_AFTER;
-    migration->allowance = allowance_for(migration->intake->loop);
+    migration->give_up_at = fk_time_after(now, timeout);
+    migration->ask_all_at = now + ASK_ALL_AFTER;
+    migration->output_budget = output_budget_for(migration->receiver->loop);
     migration->slot = 0;
-    migration->restless = 0;
+    migration->busy = 0;
     migration->pausing = false;
-    migration->spell = FIRST_SPELL / 2;
-    migration->spell_end = now + PASS_INTERVAL;
+    migration->pause_length = FIRST_PAUSE / 2;
+    migration->phase_end = now + PASS_INTERVAL;
     begin_pass(migration);
 }

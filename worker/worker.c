@@ -1,4 +1,11 @@
-/* A worker starts, serves what the master sends, drains and stops. */
+/*
+ * The main loop of a worker process, and its side of the control socket.
+ *
+ * A worker starts, serves the connections that the master sends, and then drains. The master starts
+ * the drain with DRAIN at a stop, or with MIGRATE when other workers can take the connections. It
+ * closes the control socket once it will send no more connections. The worker exits when it has
+ * none left after that, or at the drain's deadline.
+ */
 #include "worker/worker.h"
 
 #include "lib/base/log_sink.h"
@@ -7,8 +14,8 @@
 #include "lib/loop/internal.h"
 #include "lib/metrics/registry.h"
 #include "lib/share/sharing.h"
+#include "worker/health.h"
 #include "worker/migration.h"
-#include "worker/vitals.h"
 
 #include <fyke/log.h>
 #include <fyke/worker.h>
@@ -25,35 +32,34 @@
 #define FIRST_REQUEST_GRACE FK_MS(250)
 #define WARM_UP FK_MS(250)
 #define DRAIN_TICK FK_MS(10)
-#define LAST_ANSWERS_GRACE FK_SECONDS(1)
-#define SHED_PATIENCE FK_SECONDS(10)
+#define TIMEOUT_HOOK_GRACE FK_SECONDS(1)
+#define SHED_TIMEOUT FK_SECONDS(10)
 #define MEMORY_TICK FK_SECONDS(1)
 
 struct worker {
     const fk__worker_config *config;
     fk_loop *loop;
     fk_watch control;
-    fk__intake intake;
+    fk__receiver receiver;
     fk__migration migration;
     fk_timer memory_tick;
     int error;
-    bool said_full; /* what the master believes */
-    bool probed;    /* the master waits for a word */
-    bool dismissed; /* no more connections will come */
+    fk__control_type reported; /* READY or FULL, or PROBE while the master awaits either */
+    bool control_closed;       /* no more connections will come */
 
-    fk_time deadline; /* FK_NEVER until the drain */
-    fk_time warn_at;  /* when on_drain_timeout is due, or FK_NEVER */
-    bool warned;
     fk_timer drain_tick; /* pending during the drain */
-    uint64_t drained;    /* how many of the connections taken have had on_drain */
+    uint64_t drained;    /* how many of the connections received have had on_drain */
+    fk_time deadline;    /* of the drain; FK_NEVER before it */
+    fk_time hook_at;     /* when on_drain_timeout is due */
+    fk_time grace_end; /* no timeout before this: FK_NEVER until that hook has run, 0 without it */
 };
 
-/* The way to the other workers, while this one is retiring. Otherwise NULL. */
-static const fk__migration *successors;
+/* For fk_worker_hand_over(). NULL unless the worker is retiring. */
+static const fk__migration *retiring;
 
 bool fk_worker_is_retiring(void)
 {
-    return successors != NULL;
+    return retiring != NULL;
 }
 
 int fk_worker_hand_over(fk_bytes state)
@@ -61,51 +67,45 @@ int fk_worker_hand_over(fk_bytes state)
     if (state.len == 0)
         return -EINVAL;
 
-    int err = successors ? fk__migration_hand_over(successors, state) : -EPIPE;
+    int err = retiring ? fk__migration_hand_over(retiring, state) : -EPIPE;
     if (err == -EPIPE)
-        successors = NULL;
+        retiring = NULL;
     return err;
 }
 
-/* A word that the kernel has no memory for is said again after the next turn. */
-static void report_room(struct worker *worker)
+/* If the message cannot be sent (ENOMEM), it is retried after the next turn. */
+static void report_status(struct worker *worker)
 {
-    bool full = worker->intake.full;
-    if (!worker->probed && full == worker->said_full)
+    fk__control message = { .type = worker->receiver.full ? FK__CONTROL_FULL : FK__CONTROL_READY };
+    if (message.type == worker->reported)
         return;
-    fk__control message = { .type = full ? FK__CONTROL_FULL : FK__CONTROL_READY };
-    if (full)
+    if (message.type == FK__CONTROL_FULL)
         message.count = fk_loop_spare_memory(worker->loop) == 0 ? ENOMEM : EMFILE;
     int err = fk__control_send(worker->control.fd, message);
-    worker->said_full = full;
-    worker->probed = err && err != -EPIPE;
+    worker->reported = err && err != -EPIPE ? FK__CONTROL_PROBE : message.type;
 }
 
-/* The program's last answers get time to leave, however short the drain is. */
-static void warn_of_timeout(struct worker *worker)
-{
-    worker->warned = true;
-    worker->warn_at = FK_NEVER;
-    worker->config->on_drain_timeout(worker->loop, worker->config->arg);
-    fk__socket_drain_all(worker->loop);
-    worker->deadline = MAX(worker->deadline, fk_loop_now(worker->loop) + LAST_ANSWERS_GRACE);
-}
-
-/* Timers run after the turn's reads, so what had arrived by fk_loop_now() has been seen. */
+/* Timers run after the turn's reads, so any request that had arrived by `now` has been seen. */
 static void drain_connections(void *arg)
 {
     struct worker *worker = arg;
-    const fk__intake *intake = &worker->intake;
-    if (fk_loop_now(worker->loop) >= worker->warn_at)
-        warn_of_timeout(worker);
-    if (worker->drained == intake->taken ||
-        fk_loop_now(worker->loop) - intake->last_taken < FIRST_REQUEST_GRACE)
+    const fk__receiver *receiver = &worker->receiver;
+    fk_time now = fk_loop_now(worker->loop);
+
+    /* What the hook writes gets time to be sent, however short the drain is. */
+    if (worker->grace_end == FK_NEVER && now >= worker->hook_at) {
+        worker->grace_end = now + TIMEOUT_HOOK_GRACE;
+        worker->config->on_drain_timeout(worker->loop, worker->config->arg);
+        fk__socket_drain_all(worker->loop);
+    }
+    if (worker->drained == receiver->received ||
+        now - receiver->last_received < FIRST_REQUEST_GRACE)
         return;
     if (worker->migration.wanted == FK__EVERY_CONNECTION) {
         fk__socket_drain_staying(worker->loop);
         return;
     }
-    worker->drained = intake->taken;
+    worker->drained = receiver->received;
     fk__socket_drain_all(worker->loop);
 }
 
@@ -122,46 +122,46 @@ static void start_drain(struct worker *worker, fk_time timeout)
 {
     fk_time now = fk_loop_now(worker->loop);
 
-    if (worker->warned)
-        return;
     worker->deadline = MIN(worker->deadline, fk_time_after(now, timeout));
-    if (worker->config->on_drain_timeout)
-        worker->warn_at = MIN(worker->warn_at, fk_time_after(now, timeout - timeout / 10));
+    worker->hook_at = MIN(worker->hook_at, fk_time_after(now, timeout - timeout / 10));
     fk_timer_start_fixed_delay(worker->loop, &worker->drain_tick, 0, DRAIN_TICK);
-    fk__vitals_note_drain();
+    fk__worker_health_set_draining();
 }
 
-/* After a reload is undone, its workers are among others that may not read their states. */
+/* Shedding compares no state versions, so it is only for workers of the current generation. */
 static bool may_shed(const struct worker *worker)
 {
     return !fk_timer_is_pending(&worker->drain_tick) &&
            fk__metrics()->counters->generation == FK__LOAD(fk__metrics()->segment->generation);
 }
 
-/* A state without a connection goes by the versions of the main listener's stages. */
-static bool may_hand_over(const struct worker *worker)
+/* Connections that have not moved in half the time have the other half to finish. */
+static void retire(struct worker *worker, fk_time timeout)
 {
-    return fk__state_versions_cover_listener(&worker->migration.heirs, 0,
-                                             worker->config->listeners[0].pipeline);
+    /* Work without a connection has the state versions of the main listener's stages. */
+    bool may_hand_over = fk__state_versions_cover_listener(&worker->migration.next_versions, 0,
+                                                           worker->config->listeners[0].pipeline);
+    retiring = may_hand_over ? &worker->migration : NULL;
+    fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, timeout / 2);
+    start_drain(worker, timeout);
 }
 
-/* What has not moved in half the time has the other half to finish in. */
-static void obey(struct worker *worker, fk__control message)
+static void handle_control(struct worker *worker, fk__control message, int file)
 {
     if (message.type == FK__CONTROL_PROBE) {
-        worker->probed = true;
+        worker->reported = FK__CONTROL_PROBE;
     } else if (message.type == FK__CONTROL_BUDGET) {
         fk__pool_set_budget(fk__loop_pool(worker->loop), message.count);
+    } else if (message.type == FK__CONTROL_LOG && file >= 0) {
+        fk__log_sink_replace(file);
     } else if (message.type == FK__CONTROL_SHED && may_shed(worker)) {
-        fk__migration_start(&worker->migration, message.count, SHED_PATIENCE);
+        fk__migration_start(&worker->migration, message.count, SHED_TIMEOUT);
     } else if (message.type == FK__CONTROL_PIPELINE || message.type == FK__CONTROL_VERSIONS) {
-        fk__state_versions_receive(&worker->migration.heirs, message);
+        fk__state_versions_receive(&worker->migration.next_versions, message);
     } else if (message.type == FK__CONTROL_MIGRATE) {
-        successors = may_hand_over(worker) ? &worker->migration : NULL;
-        fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, message.timeout / 2);
-        start_drain(worker, message.timeout);
+        retire(worker, message.timeout);
     } else if (message.type == FK__CONTROL_DRAIN) {
-        successors = NULL;
+        retiring = NULL;
         fk__migration_stop(&worker->migration);
         start_drain(worker, message.timeout);
     }
@@ -174,19 +174,16 @@ static void read_control(void *arg, unsigned events)
     fk__control message;
     int file;
     int err = fk__control_receive_with_file(worker->control.fd, &message, &file);
-    if (file >= 0) {
-        if (err == 0 && message.type == FK__CONTROL_LOG)
-            fk__log_sink_replace(file);
-        close(file);
-    }
     if (err == 0) {
-        obey(worker, message);
+        handle_control(worker, message, file);
     } else if (err == -EPIPE) {
         fk_watch_set(worker->loop, &worker->control, 0);
-        worker->dismissed = true;
-        if (!fk_timer_is_pending(&worker->drain_tick))
+        worker->control_closed = true;
+        if (!fk_timer_is_pending(&worker->drain_tick)) /* the master has died */
             start_drain(worker, worker->config->drain_timeout);
     }
+    if (file >= 0)
+        close(file);
 }
 
 static void ask_to_retire(void *arg, int number)
@@ -198,12 +195,12 @@ static void ask_to_retire(void *arg, int number)
 
 static bool is_finished(const struct worker *worker)
 {
-    return (worker->dismissed && fk__intake_is_idle(&worker->intake) &&
+    return (worker->control_closed && fk__receiver_is_idle(&worker->receiver) &&
             !fk__loop_holds(worker->loop)) ||
-           (fk_loop_now(worker->loop) >= worker->deadline && worker->warn_at == FK_NEVER);
+           fk_loop_now(worker->loop) >= MAX(worker->deadline, worker->grace_end);
 }
 
-static void start(void *arg)
+static void call_on_start(void *arg)
 {
     struct worker *worker = arg;
     const fk__worker_config *config = worker->config;
@@ -211,8 +208,9 @@ static void start(void *arg)
         worker->error = config->on_start(worker->loop, config->arg);
 }
 
-/* So that a successor has reached its backend when it takes over. One that is down must not stop
- * it. */
+/*
+ * Lets a new worker reach its backend before it takes over. A backend that is down only delays it.
+ */
 static void warm_up(const struct worker *worker)
 {
     const fk__worker_config *config = worker->config;
@@ -226,12 +224,12 @@ static int serve(struct worker *worker, int queue)
 {
     warm_up(worker);
 
-    int err = fk__intake_open(&worker->intake, worker->loop, queue, worker->config->listeners,
-                              worker->config->listener_count);
-    worker->intake.on_take_over = worker->config->on_take_over;
-    worker->intake.arg = worker->config->arg;
+    int err = fk__receiver_open(&worker->receiver, worker->loop, queue, worker->config->listeners,
+                                worker->config->listener_count);
+    worker->receiver.on_take_over = worker->config->on_take_over;
+    worker->receiver.arg = worker->config->arg;
     if (err == 0)
-        err = fk__migration_open(&worker->migration, &worker->intake);
+        err = fk__migration_open(&worker->migration, &worker->receiver);
     if (err == 0)
         err = fk_watch_set(worker->loop, &worker->control, FK_READABLE);
     if (err == 0)
@@ -240,15 +238,15 @@ static int serve(struct worker *worker, int queue)
         fk_log(FK_LOG_ERROR, "a worker cannot take connections: %s", strerror(-err));
 
     fk_timer_start_fixed_delay(worker->loop, &worker->memory_tick, MEMORY_TICK, MEMORY_TICK);
-    fk__vitals_start(worker->loop, worker->config->check_health, worker->config->arg);
+    fk__worker_health_start(worker->loop, worker->config->check_health, worker->config->arg);
     while (err == 0 && !is_finished(worker)) {
-        report_room(worker);
+        report_status(worker);
         fk_loop_turn(worker->loop, FK_NEVER);
     }
-    fk__vitals_stop();
-    successors = NULL;
+    fk__worker_health_stop();
+    retiring = NULL;
     fk__migration_close(&worker->migration);
-    fk__intake_stop(&worker->intake);
+    fk__receiver_stop(&worker->receiver);
     fk_timer_cancel(worker->loop, &worker->memory_tick);
     fk_watch_set(worker->loop, &worker->control, 0);
     fk_timer_cancel(worker->loop, &worker->drain_tick);
@@ -259,11 +257,11 @@ static void abort_connections(void *arg)
 {
     struct worker *worker = arg;
     fk_log(FK_LOG_WARN, "the drain timed out; connections closed unfinished: %" PRIu64,
-           worker->intake.taken - worker->intake.closed);
+           worker->receiver.received - worker->receiver.closed);
     fk__socket_abort_all(worker->loop);
 }
 
-static void stop(void *arg)
+static void call_on_stop(void *arg)
 {
     struct worker *worker = arg;
     const fk__worker_config *config = worker->config;
@@ -272,7 +270,7 @@ static void stop(void *arg)
     fk_loop_shutdown(worker->loop, 0, FK__WORKER_STOP_TIMEOUT);
 }
 
-/* Only during a turn do buffers come from the loop's pool. */
+/* Buffers come from the loop's pool only during a turn. */
 static void run_in_turn(struct worker *worker, void (*step)(void *worker))
 {
     fk_task task = { .run = step, .arg = worker };
@@ -286,14 +284,15 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
         .config = config,
         .control = { .ready = read_control, .arg = &worker, .fd = fds.control },
         .memory_tick = { .run = check_memory, .arg = &worker },
-        .probed = true,
+        .reported = FK__CONTROL_PROBE,
         .deadline = FK_NEVER,
-        .warn_at = FK_NEVER,
+        .hook_at = FK_NEVER,
+        .grace_end = config->on_drain_timeout ? FK_NEVER : 0,
         .drain_tick = { .run = drain_connections, .arg = &worker },
     };
     int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);
     if (err == 0)
-        err = fk__sharing_enlist(worker.loop, fds.peer_table, fds.wakeup);
+        err = fk__sharing_attach(worker.loop, fds.peer_table, fds.wakeup);
     if (err < 0) {
         fk_loop_free(worker.loop);
         fk_log(FK_LOG_ERROR, "a worker cannot map its memory or make its loop: %s%s",
@@ -301,15 +300,15 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
         return EXIT_FAILURE;
     }
 
-    run_in_turn(&worker, start);
+    run_in_turn(&worker, call_on_start);
     if (worker.error == 0) {
         worker.error = serve(&worker, fds.queue);
-        if (worker.intake.taken > worker.intake.closed)
+        if (worker.receiver.received > worker.receiver.closed)
             run_in_turn(&worker, abort_connections);
-        run_in_turn(&worker, stop);
+        run_in_turn(&worker, call_on_stop);
         fk_loop_run(worker.loop);
     }
     fk_loop_free(worker.loop);
-    fk__intake_free(&worker.intake);
+    fk__receiver_free(&worker.receiver);
     return worker.error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

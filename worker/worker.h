@@ -1,15 +1,15 @@
-/* The life of a worker process. */
+/* Running a worker process. */
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
 #include "worker/state_versions.h"
 
-/* How long a worker goes on after its connections are gone, for on_worker_stop's sake. */
+/* How long the loop runs on after on_worker_stop, for work that the hook has started. */
 #define FK__WORKER_STOP_TIMEOUT FK_SECONDS(1)
 
 /* What all workers have in common. */
 typedef struct {
-    fk_listener *listeners; /* by the index that comes with each connection */
+    fk_listener *listeners; /* indexed by the id that comes with each connection */
     size_t listener_count;
     fk__state_versions state_versions;
     int (*on_start)(fk_loop *loop, void *arg); /* as in fk_server */
@@ -26,7 +26,7 @@ typedef struct {
     int control, queue, arena, peer_table, wakeup;
 } fk__worker_fds;
 
-/* Serves until the master dismisses it or dies. Returns an exit status. */
+/* Serves until the master closes the control socket, and then drains. Returns an exit status. */
 int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds);
 
 #endif

@@ -167,7 +167,7 @@ fk__sharing *fk__sharing_of(fk_loop *loop)
     return (fk__sharing *)*guest;
 }
 
-int fk__sharing_enlist(fk_loop *loop, int peer_table, int wakeup)
+int fk__sharing_attach(fk_loop *loop, int peer_table, int wakeup)
 {
     fk__sharing *sharing = fk__sharing_of(loop);
     if (!sharing)

@@ -39,7 +39,7 @@ typedef struct {
 fk__sharing *fk__sharing_of(fk_loop *loop);
 
 /* Makes a new loop a worker's. The descriptors stay the caller's. Returns 0 or -ENOMEM. */
-int fk__sharing_enlist(fk_loop *loop, int peer_table, int wakeup);
+int fk__sharing_attach(fk_loop *loop, int peer_table, int wakeup);
 
 /* Applies the master's latest roster, if that is new. Returns 0 or -errno. */
 int fk__sharing_refresh(fk__sharing *sharing);

@@ -5,12 +5,12 @@
 #include <fyke/listener.h>
 
 /*
- * A copy of the `further` listeners, which may be NULL, and then this one if it has an address.
- * Returns NULL without memory. Free it.
+ * Returns a copy of the `further` listeners, which may be NULL, followed by the admin listener if
+ * it has an address. Free it. Returns NULL without memory.
  */
 fk_listener *fk__admin_join(const fk_listener *further, const char *address);
 
-/* Call it before the workers start. On loopback, it will answer only to local names. */
+/* Call it before the workers start. On loopback, Host must be localhost or an IP address. */
 void fk__admin_note_address(const fk_address *address);
 
 #endif

@@ -1,6 +1,8 @@
-/* Whatever is too costly to publish at each change is sampled on a timer, whose delay is the lag.
+/*
+ * Samples on a timer what is too costly to publish at each change: CPU time, the pool's use and the
+ * program's health check. How late that timer runs is the loop's lag.
  */
-#include "worker/vitals.h"
+#include "worker/health.h"
 
 #include "lib/loop/arena.h"
 #include "lib/metrics/registry.h"
@@ -12,7 +14,7 @@
 
 #define TICK FK_MS(250)
 
-enum { TICKS_REMEMBERED = 4 };
+enum { LAG_WINDOW = 4 };
 
 static struct {
     fk_loop *loop;
@@ -20,8 +22,8 @@ static struct {
     void *arg;
     fk_timer timer;
     uint64_t ticks, cpu_microseconds;
-    fk_time lags[TICKS_REMEMBERED];
-} vitals;
+    fk_time lags[LAG_WINDOW];
+} health;
 
 static void count_cpu_time(void)
 {
@@ -29,8 +31,8 @@ static void count_cpu_time(void)
     getrusage(RUSAGE_SELF, &usage);
     uint64_t used = (uint64_t)((usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 +
                                usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
-    fk_counter_add(&fk__standard[FK__CPU_TIME], used - vitals.cpu_microseconds);
-    vitals.cpu_microseconds = used;
+    fk_counter_add(&fk__standard[FK__CPU_TIME], used - health.cpu_microseconds);
+    health.cpu_microseconds = used;
 }
 
 static void report_pool(fk__report *report, const fk__pool *pool)
@@ -41,40 +43,39 @@ static void report_pool(fk__report *report, const fk__pool *pool)
     fk__chunk_map_draw(&report->map, pool);
 }
 
-static const char *find_health_problem(void)
+static const char *find_problem(void)
 {
-    if (fk_loop_spare_memory(vitals.loop) == 0)
+    if (fk_loop_spare_memory(health.loop) == 0)
         return "the memory budget is spent";
-    return vitals.check_health ? vitals.check_health(vitals.arg) : NULL;
+    return health.check_health ? health.check_health(health.arg) : NULL;
 }
 
-/* It is kept to ASCII, so neither cutting it short nor reading it halfway breaks a character. */
+/* The text is kept to ASCII, so that a cut or a concurrent read cannot split a character. */
 static void report_health(fk__report *report)
 {
-    const char *health_problem = find_health_problem();
+    const char *problem = find_problem();
     char text[FK__HEALTH_PROBLEM_SIZE] = { 0 };
-    for (size_t i = 0; health_problem && health_problem[i] && i < sizeof text - 1; i++)
-        text[i] =
-            (char)(health_problem[i] >= ' ' && health_problem[i] <= '~' ? health_problem[i] : '?');
+    for (size_t i = 0; problem && problem[i] && i < sizeof text - 1; i++)
+        text[i] = (char)(problem[i] >= ' ' && problem[i] <= '~' ? problem[i] : '?');
     memcpy(report->health_problem, text, sizeof text);
-    report->was_healthy |= !health_problem;
+    report->was_healthy |= !problem;
 }
 
-void fk__vitals_refresh(void)
+void fk__worker_health_refresh(void)
 {
     fk__report *report = &fk__metrics()->counters->report;
     count_cpu_time();
-    report_pool(report, fk__loop_pool(vitals.loop));
+    report_pool(report, fk__loop_pool(health.loop));
     report_health(report);
     FK__EACH_METRIC (metric)
         if (metric->sample)
             fk_gauge_set(metric, metric->sample(metric->arg));
 }
 
-static void await_tick(void)
+static void schedule_tick(void)
 {
     fk__metrics()->counters->report.next_tick = fk_clock_now() + TICK;
-    fk_timer_start(vitals.loop, &vitals.timer, TICK);
+    fk_timer_start(health.loop, &health.timer, TICK);
 }
 
 static void tick(void *arg)
@@ -83,39 +84,39 @@ static void tick(void *arg)
     fk_time lag = fk_clock_now() - report->next_tick, worst = 0;
     lag = MAX(lag, 0);
     fk_histogram_add(&fk__standard[FK__LOOP_LAG], (uint64_t)lag / 1000);
-    vitals.lags[vitals.ticks++ % TICKS_REMEMBERED] = lag;
-    for (size_t i = 0; i < TICKS_REMEMBERED; i++)
-        worst = MAX(worst, vitals.lags[i]);
+    health.lags[health.ticks++ % LAG_WINDOW] = lag;
+    for (size_t i = 0; i < LAG_WINDOW; i++)
+        worst = MAX(worst, health.lags[i]);
     report->lag = worst;
 
-    fk__vitals_refresh();
-    await_tick();
+    fk__worker_health_refresh();
+    schedule_tick();
 }
 
-static void enter(fk__worker_state state)
+static void set_state(fk__worker_state state)
 {
     FK__STORE(fk__metrics()->counters->state, state);
     fk_gauge_set(&fk__standard[FK__WORKERS], state == FK__WORKER_SERVING);
 }
 
-void fk__vitals_start(fk_loop *loop, const char *(*check_health)(void *arg), void *arg)
+void fk__worker_health_start(fk_loop *loop, const char *(*check_health)(void *arg), void *arg)
 {
-    vitals.loop = loop;
-    vitals.check_health = check_health;
-    vitals.arg = arg;
-    vitals.timer = (fk_timer){ .run = tick, .arg = &fk__metrics()->counters->report };
-    fk__vitals_refresh();
-    await_tick();
-    enter(FK__WORKER_SERVING);
+    health.loop = loop;
+    health.check_health = check_health;
+    health.arg = arg;
+    health.timer = (fk_timer){ .run = tick, .arg = &fk__metrics()->counters->report };
+    fk__worker_health_refresh();
+    schedule_tick();
+    set_state(FK__WORKER_SERVING);
 }
 
-void fk__vitals_note_drain(void)
+void fk__worker_health_set_draining(void)
 {
-    enter(FK__WORKER_DRAINING);
+    set_state(FK__WORKER_DRAINING);
 }
 
-void fk__vitals_stop(void)
+void fk__worker_health_stop(void)
 {
     count_cpu_time();
-    fk_timer_cancel(vitals.loop, &vitals.timer);
+    fk_timer_cancel(health.loop, &health.timer);
 }
