@@ -10,7 +10,7 @@ typedef struct {
     void *arg;
 } caller;
 
-/* Each reply has a reader of its own, since one that has met an error is spoilt for good. */
+/* Each reply gets a new reader, since a reader that has met an error cannot be used again. */
 static int build_reply(void **out, fk_bytes frame)
 {
     redisReader *reader = redisReaderCreate();

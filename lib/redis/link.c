@@ -1,7 +1,14 @@
-/* When to connect again, and what to log about it. */
+/*
+ * The connections of a link: the channel handler that frames replies, the handshake (AUTH, SELECT,
+ * PING), and when to connect again. Only replies that are whole, valid and due reach the client.
+ */
 #include "lib/redis/link.h"
 
+#include "lib/redis/framer.h"
+
 #include <fyke/log.h>
+#include <fyke/resp.h>
+#include <fyke/socket.h>
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,175 +17,482 @@
 /* From the start of one attempt to the start of the next. */
 #define MIN_BACKOFF FK_MS(50)
 #define MAX_BACKOFF FK_SECONDS(2)
-#define MAX_PAUSE FK_MS(400)
+#define MAX_RECONNECT_DELAY FK_MS(400)
 
-static void retry_after(fk__link *link, fk_time backoff)
+#define LOADING_POLL FK_MS(50)
+#define MIN_CONNECT_TIMEOUT FK_SECONDS(2)
+
+enum {
+    SILENT_TIMEOUTS = 3,     /* so many in a row without a byte end the connection */
+    MIN_PROGRESS = 512,      /* bytes in one read; a mere trickle does not extend a timeout */
+    HIGH_WATER = 256 * 1024, /* above an ordinary turn's commands, which thus go out in one send */
+};
+
+/* In this order. Steps that the URL does not call for are skipped. */
+typedef enum {
+    STEP_START,
+    STEP_TRY_PASSWORD, /* tries the NAME of redis://NAME@host as a password */
+    STEP_AUTH,
+    STEP_SELECT,
+    STEP_PING,
+    STEP_DONE,
+} handshake_step;
+
+typedef struct {
+    fk__link *link; /* NULL once the link has detached this connection */
+    handshake_step step;
+    fk__framer framer;
+    fk_time partial_since; /* when the framer's unfinished reply began */
+    int err;               /* the first reason to end the connection */
+    char problem[FK__PROBLEM_SIZE];
+} connection;
+
+static fk_time since_last_attempt(const fk__link *link)
 {
-    fk_time elapsed = fk_loop_now(link->loop) - link->attempted;
-    fk_timer_start(link->loop, &link->retry, backoff - elapsed);
+    return fk_loop_now(link->loop) - link->attempted_at;
 }
 
-void fk__link_hurry(fk__link *link)
+static void retry_after(fk__link *link, fk_time delay)
 {
-    if (link->hurried || !fk_timer_is_pending(&link->retry))
-        return;
-    link->hurried = true;
-    retry_after(link, MIN_BACKOFF);
+    fk_timer_start(link->loop, &link->retry, delay - since_last_attempt(link));
 }
 
-/* Only a connection that lasted resets it, so a server that hangs up at once is not hammered. */
+static void log_outage(fk__link *link, const char *problem)
+{
+    snprintf(link->problem, sizeof link->problem, "%s", problem);
+    if (!link->outage_is_logged)
+        fk_log(FK_LOG_WARN, "Redis at %s is unavailable: %s", link->url.address, problem);
+    link->outage_is_logged = true;
+}
+
+/* Only a connection that lasted resets the delay, so a server that hangs up is not hammered. */
 static void back_off(fk__link *link)
 {
-    if (fk_loop_now(link->loop) - link->attempted > MAX_BACKOFF)
+    if (since_last_attempt(link) > MAX_BACKOFF)
         link->backoff = MIN_BACKOFF;
     retry_after(link, link->backoff);
-    link->backoff = link->backoff < MAX_BACKOFF / 2 ? link->backoff * 2 : MAX_BACKOFF;
+    link->backoff = MIN(2 * link->backoff, MAX_BACKOFF);
 }
 
-fk_time fk__link_pause(const fk__link *link)
+static void on_connection_end(fk__link *link, int err, const char *problem)
 {
-    bool has_lasted = fk_loop_now(link->loop) - link->attempted > MAX_BACKOFF;
+    bool was_up = link->state == FK__LINK_UP;
 
-    return has_lasted ? MIN_BACKOFF : MIN(MAX(2 * link->pause, MIN_BACKOFF), MAX_PAUSE);
-}
-
-void fk__link_reconnect(fk__link *link)
-{
-    fk__connection_abandon(link->connection);
-    link->connection = (fk_ref){ 0 };
-    link->up = false;
-    link->pause = fk__link_pause(link);
-    link->hurried = true; /* so that waiting calls do not cut the pause short */
-    retry_after(link, link->pause);
-    link->events->on_lost(link->arg);
-}
-
-static void log_outage(fk__link *link)
-{
-    if (!link->outage_logged)
-        fk_log(FK_LOG_WARN, "Redis at %s is unavailable: %s", link->owner.url.address,
-               link->problem);
-    link->outage_logged = true;
-}
-
-static void on_end(void *arg, int err, const char *problem)
-{
-    fk__link *link = arg;
-    bool was_up = link->up;
-
-    link->up = link->is_loading = false;
-    snprintf(link->problem, sizeof link->problem, "%s", problem);
+    link->state = FK__LINK_DOWN;
+    link->replies_due = 0;
     if (err == -ESHUTDOWN) {
-        retry_after(link, FK_NEVER); /* only a call may keep the loop from ending */
+        snprintf(link->problem, sizeof link->problem, "%s", problem);
+        retry_after(link, FK_NEVER); /* only a new call may keep the loop from ending */
     } else {
-        log_outage(link);
+        log_outage(link, problem);
         back_off(link);
     }
     if (was_up)
         link->events->on_lost(link->arg);
     else
-        link->events->on_failure(link->arg, err);
+        link->events->on_connect_failed(link->arg, err);
 }
 
-static void on_loading(void *arg, const char *problem)
+static void fail(fk_ctx *ctx, int err, const char *problem)
 {
-    fk__link *link = arg;
+    connection *self = fk_state(ctx);
 
-    snprintf(link->problem, sizeof link->problem, "%s", problem);
-    link->is_loading = true;
-    log_outage(link);
+    if (!self->err) {
+        self->err = err;
+        snprintf(self->problem, sizeof self->problem, "%s", problem);
+    }
+    fk_abort(ctx);
 }
 
-static void on_writable(void *arg)
+/* Copies an error from Redis, but not the arguments that it echoes: one may be the password. */
+static const char *quote_error(fk_bytes error, char problem[FK__PROBLEM_SIZE])
 {
-    fk__link *link = arg;
+    fk_bytes echo = FK_LIT(", with args");
+    const char *end = memmem(error.ptr, error.len, echo.ptr, echo.len);
+    size_t len = end ? (size_t)(end - error.ptr) : error.len;
 
-    if (link->up) {
-        link->events->on_writable(link->arg);
+    snprintf(problem, FK__PROBLEM_SIZE, "%.*s", (int)MIN(len, FK__PROBLEM_SIZE), error.ptr);
+    return problem;
+}
+
+static void restart_silence_deadline(fk_ctx *ctx, const fk__link *link)
+{
+    fk_time timeout = link->options->timeout;
+
+    fk_set_deadline(ctx,
+                    timeout < FK_NEVER / SILENT_TIMEOUTS ? timeout * SILENT_TIMEOUTS : FK_NEVER);
+}
+
+void fk__link_write(fk__link *link, fk_ctx *ctx, fk_bytes commands, size_t count)
+{
+    if (link->replies_due == 0)
+        restart_silence_deadline(ctx, link);
+    link->replies_due += count;
+    fk_write_bytes(ctx, commands);
+}
+
+static handshake_step next_step(handshake_step step, const fk__redis_url *url)
+{
+    if (step == STEP_START && url->user_may_be_password)
+        return STEP_TRY_PASSWORD;
+    if (step == STEP_START && (url->user.len || url->password.len))
+        return STEP_AUTH;
+    if (step < STEP_SELECT && url->database != 0)
+        return STEP_SELECT;
+    return step < STEP_PING ? STEP_PING : STEP_DONE;
+}
+
+static void send_step(fk_ctx *ctx, const connection *self)
+{
+    const fk__redis_url *url = &self->link->url;
+    char digits[sizeof "-2147483648"];
+    fk_bytes args[3] = { FK_LIT("AUTH") };
+    size_t count = 1;
+    fk_buf command = { 0 };
+
+    if (self->step == STEP_PING) {
+        args[0] = FK_LIT("PING");
+    } else if (self->step == STEP_SELECT) {
+        snprintf(digits, sizeof digits, "%d", url->database);
+        args[0] = FK_LIT("SELECT");
+        args[count++] = fk_text(digits);
+    } else if (url->user.len) {
+        args[count++] = fk_view(url->user.bytes, url->user.len);
+    }
+    if (self->step == STEP_AUTH)
+        args[count++] = fk_view(url->password.bytes, url->password.len);
+
+    fk_resp_put_command(&command, args, count);
+    if (command.failed)
+        fail(ctx, -ENOMEM, strerror(ENOMEM));
+    else
+        fk__link_write(self->link, ctx, fk_buf_bytes(&command), 1);
+    fk_buf_clear(&command);
+}
+
+static void advance_handshake(fk_ctx *ctx)
+{
+    connection *self = fk_state(ctx);
+    fk__link *link = self->link;
+    if (!link)
+        return;
+
+    self->step = next_step(self->step, &link->url);
+    if (self->step != STEP_DONE) {
+        send_step(ctx, self);
         return;
     }
-    if (link->outage_logged)
-        fk_log(FK_LOG_INFO, "Redis at %s is available again", link->owner.url.address);
-    link->outage_logged = false;
-    link->is_loading = false;
-    link->up = true;
+    if (link->outage_is_logged)
+        fk_log(FK_LOG_INFO, "Redis at %s is available again", link->url.address);
+    link->outage_is_logged = false;
+    link->state = FK__LINK_UP;
     link->events->on_up(link->arg);
 }
 
-static void on_reply(void *arg, int err, fk_bytes reply)
+static bool has_code(fk_resp_item reply, const char *code)
 {
-    const fk__link *link = arg;
-    link->events->on_reply(link->arg, err, reply);
+    fk_bytes first_word;
+
+    fk_split(&reply.text, ' ', &first_word);
+    return reply.kind == FK_RESP_ERROR && fk_equal(first_word, fk_text(code));
 }
 
-static void on_progress(void *arg, fk_time since)
+/* Some errors refuse PING on a working connection, where other commands may yet succeed. */
+static bool passes_step(handshake_step step, fk_resp_item reply)
 {
-    const fk__link *link = arg;
-    link->events->on_progress(link->arg, since);
+    if (reply.kind == FK_RESP_STATUS)
+        return fk_equal(reply.text, step == STEP_PING ? FK_LIT("PONG") : FK_LIT("OK"));
+    return step == STEP_PING && (has_code(reply, "NOPERM") || has_code(reply, "MISCONF") ||
+                                 has_code(reply, "BUSY") || has_code(reply, "MASTERDOWN"));
 }
 
-static void on_message(void *arg, fk_bytes message)
+__attribute__((noinline)) static void on_handshake_reply(fk_ctx *ctx, connection *self,
+                                                         fk_bytes bytes)
 {
-    const fk__link *link = arg;
-    link->events->on_message(link->arg, message);
+    fk_resp_item reply = fk_resp_next(&bytes);
+    char problem[FK__PROBLEM_SIZE];
+
+    if (passes_step(self->step, reply)) {
+        advance_handshake(ctx);
+    } else if (self->step == STEP_TRY_PASSWORD) {
+        self->step = STEP_AUTH;
+        send_step(ctx, self);
+    } else if (has_code(reply, "LOADING")) {
+        fk_set_deadline(ctx, LOADING_POLL); /* on_deadline() repeats the step */
+        self->link->state = FK__LINK_LOADING;
+        log_outage(self->link, quote_error(reply.text, problem));
+    } else if (has_code(reply, "NOAUTH")) {
+        fail(ctx, -ECONNREFUSED, "Redis wants a password, and the URL has none (NOAUTH)");
+    } else if (reply.kind == FK_RESP_ERROR) {
+        fail(ctx, -ECONNREFUSED, quote_error(reply.text, problem));
+    } else {
+        fail(ctx, -ECONNREFUSED, "the server does not answer like Redis");
+    }
 }
 
-static void attempt(void *arg)
+static void deliver_reply(fk_ctx *ctx, connection *self, int err, fk_bytes reply)
+{
+    fk__link *link = self->link;
+
+    /* Redis hangs up after this reply, so a command that was sent next would be lost. */
+    if (--link->replies_due == 0 && !err && reply.ptr[0] == '-' &&
+        fk_starts_with(reply, FK_LIT("-ERR Protocol error")))
+        fail(ctx, -ECONNRESET, "the server refused a command as too large or malformed");
+    if (self->step == STEP_DONE)
+        link->events->on_reply(link->arg, err, reply);
+    else if (err)
+        fail(ctx, err, strerror(-err));
+    else
+        on_handshake_reply(ctx, self, reply);
+}
+
+/* Redis sends an error unasked only to say why it is about to close. */
+__attribute__((noinline)) static void fail_on_unsolicited(fk_ctx *ctx, int err, fk_bytes reply)
+{
+    char problem[FK__PROBLEM_SIZE] = "the server sent a reply that nobody asked for";
+
+    if (!err && reply.ptr[0] == '-')
+        quote_error(fk_resp_next(&reply).text, problem);
+    fail(ctx, -EPROTO, problem);
+}
+
+static bool is_message(fk_bytes reply)
+{
+    if (fk_resp_next(&reply).kind != FK_RESP_ARRAY)
+        return false;
+
+    fk_bytes kind = fk_resp_next(&reply).text;
+    return fk_equal(kind, FK_LIT("message")) || fk_equal(kind, FK_LIT("pmessage"));
+}
+
+/* Takes one reply or message from `*in`. `*due` is how many replies those bytes can still hold. */
+static void read_next(fk_ctx *ctx, connection *self, fk_bytes *in, size_t *due)
+{
+    const fk_redis_options *options = self->link->options;
+    bool subscribes = options->on_message && self->step == STEP_DONE;
+    fk_bytes reply;
+    int err = fk__framer_next(&self->framer, in, &reply);
+
+    if (err == -EAGAIN && (subscribes || *due > 0))
+        return;
+    if (subscribes && err == 0 && is_message(reply)) {
+        options->on_message(options->arg, reply);
+    } else if (subscribes && err == -ENOMEM) {
+        /* What was skipped may be a message or a reply, so later replies cannot be matched. */
+        fail(ctx, err, "a message does not fit in memory");
+    } else if (*due == 0) {
+        fail_on_unsolicited(ctx, err, reply);
+    } else if (err == -EPROTO) {
+        fail(ctx, err, "the server does not speak Redis's protocol, RESP2");
+    } else {
+        --*due;
+        deliver_reply(ctx, self, err, reply);
+    }
+    fk__framer_release(&self->framer);
+}
+
+static void report_progress(fk_ctx *ctx, connection *self, size_t read_size)
+{
+    if (!self->framer.discarding && fk_buf_len(&self->framer.partial) <= read_size)
+        self->partial_since = fk_loop_now(fk_loop_of(ctx));
+    if (read_size >= MIN_PROGRESS && self->link && !self->err && self->step == STEP_DONE)
+        self->link->events->on_progress(self->link->arg, self->partial_since);
+}
+
+static void on_read(fk_ctx *ctx, fk_msg msg)
+{
+    connection *self = fk_state(ctx);
+    fk_bytes in = *FK_AS(fk_bytes, msg);
+    if (!self->link)
+        return;
+
+    /* Counted first, since these bytes cannot answer a command that a callback is yet to send. */
+    size_t due = self->link->replies_due;
+    if (self->step == STEP_DONE)
+        restart_silence_deadline(ctx, self->link);
+
+    while (in.len > 0 && self->link && !self->err)
+        read_next(ctx, self, &in, &due);
+    if (self->framer.partial.end || self->framer.discarding)
+        report_progress(ctx, self, FK_AS(fk_bytes, msg)->len);
+}
+
+static void on_deadline(fk_ctx *ctx)
+{
+    const connection *self = fk_state(ctx);
+
+    if (self->link && self->link->replies_due > 0)
+        fail(ctx, -ETIMEDOUT, "the server does not answer");
+    else if (self->link && self->step != STEP_DONE)
+        send_step(ctx, self);
+}
+
+static void on_writability(fk_ctx *ctx, bool writable)
+{
+    const connection *self = fk_state(ctx);
+
+    if (writable && self->link && self->step == STEP_DONE)
+        self->link->events->on_writable(self->link->arg);
+}
+
+static void on_input_end(fk_ctx *ctx)
+{
+    fail(ctx, -ECONNRESET, "the server closed the connection");
+}
+
+static void on_error(fk_ctx *ctx, int err)
+{
+    char problem[FK__PROBLEM_SIZE];
+
+    if (fk_tls_problem(ctx)) {
+        snprintf(problem, sizeof problem, "TLS failed: %s", fk_tls_problem(ctx));
+        fail(ctx, err, problem);
+    } else {
+        fail(ctx, err, err == -ENXIO ? "the host name is not known" : strerror(-err));
+    }
+}
+
+static int on_added(fk_ctx *ctx, const void *cfg)
+{
+    connection *self = fk_state(ctx);
+
+    self->link = (fk__link *)cfg;
+    return 0;
+}
+
+static void on_removed(fk_ctx *ctx)
+{
+    connection *self = fk_state(ctx);
+
+    fk__framer_release(&self->framer);
+    if (self->link && self->err)
+        on_connection_end(self->link, self->err, self->problem);
+    else if (self->link) /* only a loop that shuts down closes it without a reason */
+        on_connection_end(self->link, -ESHUTDOWN, strerror(ESHUTDOWN));
+}
+
+static const fk_handler handler = {
+    .name = "redis",
+    .state_size = sizeof(connection),
+    .on_added = on_added,
+    .on_removed = on_removed,
+    .on_active = advance_handshake,
+    .on_read = on_read,
+    .on_input_end = on_input_end,
+    .on_writability = on_writability,
+    .on_error = on_error,
+    .on_deadline = on_deadline,
+};
+
+static void start_connecting(void *arg)
 {
     fk__link *link = arg;
 
+    /* No caller can make the socket fail: commands wait in the client, and silence times out. */
+    fk_socket_options options = {
+        .high_water = HIGH_WATER,
+        .max_queued = SIZE_MAX,
+        .write_timeout = FK_NEVER,
+        .connect_timeout = MAX(link->options->timeout, MIN_CONNECT_TIMEOUT),
+    };
+    const fk_stage *with_tls =
+        FK_PIPELINE(fk_tls_client(&link->peer), { .handler = &handler, .cfg = link });
+
     link->attempts++;
-    link->attempted = fk_loop_now(link->loop);
-    link->hurried = false;
-    int err = fk__connection_open(&link->connection, link->loop, &link->owner);
+    link->attempted_at = fk_loop_now(link->loop);
+    link->retry_is_fixed = false;
+    int err = fk_connect(link->loop, link->url.address, link->peer.tls ? with_tls : with_tls + 1,
+                         &options, &link->connection);
     if (err)
-        on_end(link, err, strerror(-err));
+        on_connection_end(link, err, strerror(-err));
 }
 
-/* Settings with a URL that would not use them are a mistake, and not a reason to go without. */
+/* Ends the connection, if there is one, without an event. */
+static void detach_connection(fk__link *link)
+{
+    fk_ctx *ctx = fk_ref_get(link->connection);
+
+    link->connection = (fk_ref){ 0 };
+    link->replies_due = 0;
+    if (ctx) {
+        ((connection *)fk_state(ctx))->link = NULL;
+        fk_abort(ctx);
+    }
+}
+
+/* TLS settings with a URL that would not use them are an error, not a reason to go without TLS. */
 static int choose_tls(fk__link *link, const fk_tls *given)
 {
-    const char *host = link->owner.url.tls_host;
-    if (!*host)
+    if (!*link->url.tls_host)
         return given ? -EINVAL : 0;
 
     int err = given ? 0 : fk_tls_new_client(&link->own_tls, &(fk_tls_options){ 0 });
-    link->owner.peer = (fk_tls_peer){ given ? given : link->own_tls, host };
+    link->peer = (fk_tls_peer){ given ? given : link->own_tls, link->url.tls_host };
     return err;
 }
 
-int fk__link_open(fk__link *link, fk_loop *loop, const fk_redis_options *options,
-                  const fk__link_events *events, void *arg)
+int fk__link_open(fk__link *link)
 {
-    int err = fk__redis_url_parse(&link->owner.url, options->url) ? -EINVAL : 0;
-    if (!err)
-        err = choose_tls(link, options->tls);
+    const fk_redis_options *options = link->options;
+    int err =
+        fk__redis_url_parse(&link->url, options->url) ? -EINVAL : choose_tls(link, options->tls);
+
     if (err)
         return err;
-    if (options->skips_select)
-        link->owner.url.database = 0;
-    link->owner.timeout = options->timeout;
-    link->owner.arg = link;
-    link->owner.on_loading = on_loading;
-    link->owner.on_writable = on_writable;
-    link->owner.on_reply = on_reply;
-    link->owner.on_progress = on_progress;
-    link->owner.on_message = events->on_message ? on_message : NULL;
-    link->owner.on_end = on_end;
-
-    link->loop = loop;
-    link->events = events;
-    link->arg = arg;
-    link->retry = (fk_timer){ .run = attempt, .arg = link };
+    if (options->skip_select)
+        link->url.database = 0;
+    link->retry = (fk_timer){ .run = start_connecting, .arg = link };
     link->backoff = MIN_BACKOFF;
     snprintf(link->problem, sizeof link->problem, "no connection has been made yet");
-    attempt(link);
+    start_connecting(link);
     return 0;
 }
 
 void fk__link_close(fk__link *link)
 {
-    fk__connection_abandon(link->connection);
+    detach_connection(link);
     fk_timer_cancel(link->loop, &link->retry);
     fk_tls_free(link->own_tls);
+}
+
+fk_time fk__link_reconnect_delay(const fk__link *link)
+{
+    if (since_last_attempt(link) > MAX_BACKOFF)
+        return MIN_BACKOFF;
+    return MIN(MAX(2 * link->reconnect_delay, MIN_BACKOFF), MAX_RECONNECT_DELAY);
+}
+
+void fk__link_reconnect(fk__link *link)
+{
+    detach_connection(link);
+    link->state = FK__LINK_DOWN;
+    link->reconnect_delay = fk__link_reconnect_delay(link);
+    link->retry_is_fixed = true;
+    retry_after(link, link->reconnect_delay);
+    link->events->on_lost(link->arg);
+}
+
+void fk__link_retry_soon(fk__link *link)
+{
+    if (link->retry_is_fixed || !fk_timer_is_pending(&link->retry))
+        return;
+    link->retry_is_fixed = true;
+    retry_after(link, MIN_BACKOFF);
+}
+
+fk_ctx *fk__link_writable_connection(const fk__link *link)
+{
+    fk_ctx *ctx = link->state == FK__LINK_UP ? fk_ref_get(link->connection) : NULL;
+
+    return ctx && fk_is_open(ctx) && fk_is_writable(ctx) ? ctx : NULL;
+}
+
+size_t fk__link_check_output(const fk__link *link, size_t before)
+{
+    fk_ctx *ctx = fk_ref_get(link->connection);
+    size_t queued = ctx ? fk_queued_output(ctx) : 0;
+
+    if (ctx && queued < before)
+        restart_silence_deadline(ctx, link);
+    return queued;
 }

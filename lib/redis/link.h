@@ -2,45 +2,56 @@
 #ifndef LIB_REDIS_LINK_H
 #define LIB_REDIS_LINK_H
 
-#include "lib/redis/connection.h"
+#include "lib/redis/url.h"
 
 #include <fyke/redis.h>
 
-/* They are called from the loop, and each may close and free the link. */
+enum { FK__PROBLEM_SIZE = 256 };
+
+/* Each of these may close and free the link. */
 typedef struct {
-    void (*on_up)(void *arg);
-    void (*on_writable)(void *arg); /* there is room again */
-    void (*on_reply)(void *arg, int err, fk_bytes reply);
-    void (*on_progress)(void *arg, fk_time since);
-    void (*on_message)(void *arg, fk_bytes message); /* NULL unless the link subscribes */
-    void (*on_lost)(void *arg);                      /* a connection that was up has ended */
-    void (*on_failure)(void *arg, int err); /* an attempt has failed; -ETIMEDOUT is silence */
+    void (*on_up)(void *arg);                             /* the handshake has passed */
+    void (*on_writable)(void *arg);                       /* there is room for commands again */
+    void (*on_reply)(void *arg, int err, fk_bytes reply); /* one for each command; 0 or -ENOMEM */
+    void (*on_progress)(void *arg, fk_time since); /* more of a reply has come, but not its end */
+    void (*on_lost)(void *arg);                    /* a connection that was up has ended */
+    void (*on_connect_failed)(void *arg, int err); /* -ETIMEDOUT if the server was silent */
 } fk__link_events;
 
+/* DOWN -> UP, perhaps through LOADING. The end of a connection leads back to DOWN. */
+typedef enum {
+    FK__LINK_DOWN,    /* backing off, connecting, or in the handshake */
+    FK__LINK_LOADING, /* the handshake waits for Redis to load its data */
+    FK__LINK_UP,
+} fk__link_state;
+
+/* The caller sets the first group of fields and zeroes the rest, which it may read. */
 typedef struct {
     fk_loop *loop;
+    const fk_redis_options *options; /* the link calls `on_message` itself */
     const fk__link_events *events;
     void *arg;
 
-    fk__connection_owner owner;
-    fk_tls *own_tls; /* for a rediss:// URL that came without settings */
+    fk__link_state state;
     fk_ref connection;
-    bool up;
-    bool is_loading; /* the handshake waits for Redis to load its data */
-    bool outage_logged;
-    char problem[FK__PROBLEM_SIZE];
+    size_t replies_due; /* on that connection */
 
     fk_timer retry;
     uint64_t attempts;
-    fk_time attempted; /* when the last one began */
+    fk_time attempted_at; /* when the last attempt began */
     fk_time backoff;
-    fk_time pause; /* in place of the back-off, when a sound connection is replaced */
-    bool hurried;
+    fk_time reconnect_delay; /* takes the back-off's place when a working connection is replaced */
+    bool retry_is_fixed;     /* fk__link_retry_soon() leaves the timer alone */
+    bool outage_is_logged;
+    char problem[FK__PROBLEM_SIZE]; /* why the last connection failed */
+
+    fk_tls_peer peer; /* zeroed without TLS */
+    fk_tls *own_tls;  /* for a rediss:// URL that came without settings */
+    fk__redis_url url;
 } fk__link;
 
-/* Makes a zeroed link start to connect. Returns as fk_redis_open() does. */
-int fk__link_open(fk__link *link, fk_loop *loop, const fk_redis_options *options,
-                  const fk__link_events *events, void *arg);
+/* Starts to connect. Returns as fk_redis_open() does. */
+int fk__link_open(fk__link *link);
 
 /* Ends the connection. No event follows. */
 void fk__link_close(fk__link *link);
@@ -49,9 +60,21 @@ void fk__link_close(fk__link *link);
 void fk__link_reconnect(fk__link *link);
 
 /* How long after the last attempt fk__link_reconnect() would make the next. */
-fk_time fk__link_pause(const fk__link *link);
+fk_time fk__link_reconnect_delay(const fk__link *link);
 
-/* Somebody is waiting: cuts the back-off short, if the link is in one. */
-void fk__link_hurry(fk__link *link);
+/* Cuts the back-off short, if the link is in one, because a call is waiting. */
+void fk__link_retry_soon(fk__link *link);
+
+/* The connection if it can take commands now, or else NULL. */
+fk_ctx *fk__link_writable_connection(const fk__link *link);
+
+/* Writes `count` commands to that connection. */
+void fk__link_write(fk__link *link, fk_ctx *connection, fk_bytes commands, size_t count);
+
+/*
+ * How many bytes wait to be sent. If they are fewer than `before`, the server is reading, so the
+ * deadline for its silence starts again.
+ */
+size_t fk__link_check_output(const fk__link *link, size_t before);
 
 #endif

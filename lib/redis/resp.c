@@ -1,4 +1,4 @@
-/* Writing commands, and walking replies that the scanner has already checked. */
+/* Writing commands, and walking replies that the framer has already checked. */
 #include <fyke/resp.h>
 
 enum { LINE_END = 2 };
@@ -29,7 +29,7 @@ void fk_resp_put_command(fk_buf *out, const fk_bytes *args, size_t count)
 }
 
 /*
- * Reads digits up to their line end. It counts in unsigned, since INT64_MIN has no positive twin.
+ * Reads digits up to their line end. It counts in unsigned, since -INT64_MIN would overflow.
  */
 static inline int64_t take_number(const char **at)
 {

@@ -1,6 +1,6 @@
 /*
  * Reads Redis URLs, in the forms that hosting providers hand out and that other clients take. The
- * read_ functions cut up a copy of the URL, and return NULL or what they expected to find.
+ * read_ functions split a copy of the URL, and return NULL or what they expected to find.
  */
 #include "lib/redis/url.h"
 
@@ -40,13 +40,13 @@ static const char *const implied_options[] = {
 };
 
 /* What follows the prefix, in any case, or NULL. */
-static char *after(char *text, const char *prefix)
+static char *skip_prefix(char *text, const char *prefix)
 {
     return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
 /* Ends a text at `separator`, which may be NULL, and returns what follows. */
-static char *cut(char *separator)
+static char *split_at(char *separator)
 {
     if (!separator)
         return NULL;
@@ -56,9 +56,9 @@ static char *cut(char *separator)
 
 static bool read_number(int *out, const char *text, int min, int max)
 {
-    const char *complaint;
-    *out = (int)strtonum(text, min, max, &complaint);
-    return !complaint && text[strspn(text, DIGITS)] == '\0';
+    const char *error;
+    *out = (int)strtonum(text, min, max, &error);
+    return !error && text[strspn(text, DIGITS)] == '\0';
 }
 
 static bool decode(fk__credential *out, const char *text)
@@ -78,7 +78,7 @@ static const char *read_credential(fk__credential *out, const char *text)
 
 static const char *read_userinfo(fk__redis_url *url, char *text)
 {
-    const char *password = cut(strchr(text, ':'));
+    const char *password = split_at(strchr(text, ':'));
     const char *problem = read_credential(&url->user, text);
 
     url->user_may_be_password = !password && *text;
@@ -123,13 +123,13 @@ static const char *read_option(fk__redis_url *url, enum transport *transport, ch
 {
     const char *value;
 
-    if ((value = after(option, "db=")) || (value = after(option, "database=")))
+    if ((value = skip_prefix(option, "db=")) || (value = skip_prefix(option, "database=")))
         return read_database(url, value);
-    if ((value = after(option, "user=")) || (value = after(option, "username=")))
+    if ((value = skip_prefix(option, "user=")) || (value = skip_prefix(option, "username=")))
         return read_credential_option(url, &url->user, value);
-    if ((value = after(option, "pass=")) || (value = after(option, "password=")))
+    if ((value = skip_prefix(option, "pass=")) || (value = skip_prefix(option, "password=")))
         return read_credential_option(url, &url->password, value);
-    if ((value = after(option, "ssl=")) || (value = after(option, "tls="))) {
+    if ((value = skip_prefix(option, "ssl=")) || (value = skip_prefix(option, "tls="))) {
         if (*transport == TCP && strcasecmp(value, "true") == 0)
             *transport = TLS;
         bool agrees = strcasecmp(value, *transport == TLS ? "true" : "false") == 0;
@@ -172,7 +172,7 @@ static char *find_userinfo_end(char *text)
 static const char *take_userinfo(fk__redis_url *url, char **text)
 {
     char *userinfo = *text;
-    char *rest = cut(find_userinfo_end(userinfo));
+    char *rest = split_at(find_userinfo_end(userinfo));
 
     if (!rest)
         return NULL;
@@ -185,7 +185,7 @@ static const char *read_host_and_port(fk__redis_url *url, char *host)
     bool bracketed = *host == '[';
     const char *bad_host = "a host name, an IPv4 address or an [IPv6] address";
     char *host_end = bracketed ? strchr(host, ']') : host;
-    const char *digits = host_end ? cut(strchr(host_end, ':')) : NULL;
+    const char *digits = host_end ? split_at(strchr(host_end, ':')) : NULL;
     if (!host_end || (digits && strchr(digits, ':')))
         return bad_host;
     if (strcmp(host, "unix") == 0) /* with its port, it would read as the path of a socket */
@@ -219,10 +219,10 @@ static const char *read_tcp(fk__redis_url *url, enum transport transport, char *
     if (problem)
         return problem;
 
-    char *query = cut(strchr(text, '?'));
+    char *query = split_at(strchr(text, '?'));
     if (strchr(text, '#'))
         return "a URL without a #fragment";
-    char *path = cut(strchr(text, '/'));
+    char *path = split_at(strchr(text, '/'));
     if (path && *path && path[strlen(path) - 1] == '/')
         path[strlen(path) - 1] = '\0';
 
@@ -238,7 +238,7 @@ static const char *read_tcp(fk__redis_url *url, enum transport transport, char *
 
 static const char *read_unix(fk__redis_url *url, char *text)
 {
-    char *path = after(text, "//");
+    char *path = skip_prefix(text, "//");
     const char *problem = path && *path != '/' ? take_userinfo(url, &path) : NULL;
     fk_address address;
 
@@ -249,7 +249,7 @@ static const char *read_unix(fk__redis_url *url, char *text)
 
     /* A file's name may hold a ?, so only one that is followed by an = starts the options. */
     char *mark = strchr(path, '?');
-    char *query = mark && strchr(mark, '=') ? cut(mark) : NULL;
+    char *query = mark && strchr(mark, '=') ? split_at(mark) : NULL;
     snprintf(url->address, sizeof url->address, "unix:%s", path);
     if (fk_address_parse(&address, url->address) < 0)
         return "a socket path of 1 to 107 bytes";
@@ -259,7 +259,7 @@ static const char *read_unix(fk__redis_url *url, char *text)
 static const char *read_url(fk__redis_url *url, char *text)
 {
     for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++) {
-        char *rest = after(text, schemes[i].prefix);
+        char *rest = skip_prefix(text, schemes[i].prefix);
         if (rest && schemes[i].transport == UNIX)
             return read_unix(url, rest);
         if (rest)

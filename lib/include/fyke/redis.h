@@ -25,13 +25,6 @@ extern "C" {
 typedef struct fk_redis fk_redis;
 struct redisReply;
 
-/* Whether a command that Redis has answered may be sent again. */
-typedef enum {
-    FK_REDIS_FINAL,    /* no: it may have changed something */
-    FK_REDIS_HARMLESS, /* it may: it only reads */
-    FK_REDIS_REJECTED, /* it should: a replica turned it away before it began */
-} fk_redis_verdict;
-
 typedef struct {
     /* redis[s]://[[user][:password]@]host[:port][/db] or unix:PATH; NULL is redis://127.0.0.1 */
     const char *url;
@@ -55,27 +48,25 @@ typedef struct {
     void (*on_message)(void *arg, fk_bytes message);
     void *arg;
 
-    /*
-     * A link on which nothing was sent for so long gets a PING, so that no idle timer closes it; 0
-     * is never. It needs each MULTI ... EXEC to be one call.
-     */
+    /* The rest is for proxies and other programs with many clients. All may be left 0. */
+
+    /* Sends PING when nothing was sent for so long, so that no idle timer closes the link. */
     fk_time keepalive;
     /*
-     * May be NULL; needs `keepalive`. A connection that began before this time of the loop is
-     * made anew when it is owed no reply, so that many clients can follow a server that has moved.
+     * Checked at each `keepalive`: an idle connection that began before this time of the loop is
+     * replaced. Clients that share the variable all follow a server that has moved.
      */
     const fk_time *stale_before;
     /*
-     * May be NULL. Asked about a command whose reply is READONLY, perhaps twice, and about those
-     * behind it. A rejected command is sent again on a new connection, within its timeout, with all
-     * that are behind it, unless one of those is final. It needs each MULTI ... EXEC to be one
-     * call, and may not close the client. Without it, READONLY only makes the client reconnect.
+     * Lets commands be sent again on a new connection after a READONLY reply. Returns whether
+     * `command`, which got `reply`, has changed nothing. It may be asked twice, and must not close
+     * the client. See "Failover" in docs/redis-client.md.
      */
-    fk_redis_verdict (*review)(void *arg, fk_bytes command, fk_bytes reply);
-    /* May be NULL. Called again and again while one command or reply fills the link for 100 ms. */
+    bool (*may_resend)(void *arg, fk_bytes command, fk_bytes reply);
+    /* Called repeatedly once a single command or reply has occupied the link for 100 ms. */
     void (*on_congestion)(void *arg);
-    /* Leaves out the SELECT, which Redis refuses while a script runs: for SCRIPT KILL. */
-    bool skips_select;
+    /* Ignores the URL's database. SCRIPT KILL needs this: a busy Redis refuses SELECT. */
+    bool skip_select;
 } fk_redis_options;
 
 /*
@@ -140,8 +131,8 @@ typedef void fk_redis_frame_fn(void *arg, int err, fk_bytes reply);
 /*
  * Sends `count` commands, already in RESP and lent, with no other caller's between them. `done` is
  * called exactly `count` times, in order, unless it is NULL. They are not checked: a wrong count or
- * an empty command would give callers each other's replies. Returns 0, -EINVAL if there are none,
- * or -ENOMEM.
+ * an empty command would give callers each other's replies. With `keepalive` or `may_resend`, a
+ * MULTI ... EXEC must be one call. Returns 0, -EINVAL if there are no commands, or -ENOMEM.
  */
 int fk_redis_send(fk_redis *redis, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                   size_t count);

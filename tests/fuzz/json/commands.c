@@ -1,6 +1,6 @@
 #include "tests/fuzz/json/commands.h"
 
-#include "lib/redis/scanner.h"
+#include "lib/redis/framer.h"
 #include "tests/fuzz/fuzz.h"
 #include "worker/gateway/http/json.h"
 

@@ -3,7 +3,7 @@
  * a reply from Redis, and as the text of a string and of an error.
  */
 #include "worker/gateway/http/json.h"
-#include "lib/redis/scanner.h"
+#include "lib/redis/framer.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/json/commands.h"
 #include "worker/gateway/http/result.h"

@@ -1,12 +1,16 @@
 /*
  * What Redis sends. An input is a stream of replies.
  *
- * It must be cut as a simple model cuts it, however it is split. Each reply then goes to the
+ * It must be framed as a simple model frames it, however it is split. Each reply then goes to the
  * gateway's readers as if it answered COMMAND, CLUSTER SLOTS and a command that is redirected.
  */
 #include "tests/fuzz/fuzz.h"
+<<<<<<< Updated upstream
 #include "tests/fuzz/resp/cutting.h"
 #include "worker/gateway/core/policy.h"
+    =======
+#include "tests/fuzz/resp/framing.h"
+    >>>>>>> Stashed changes
 #include "worker/gateway/redis/cluster/endpoint.h"
 #include "worker/gateway/redis/cluster/topology.h"
 #include "worker/gateway/redis/command_table.h"
@@ -16,7 +20,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static const char seed_url[] = "redis://user:secret@127.0.0.1:7000";
+    static const char seed_url[] = "redis://user:secret@127.0.0.1:7000";
 
 /* The linker puts this in the place of node_send(), so that no node is ever connected to. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
@@ -172,5 +176,5 @@ static void read_every_way(fk_bytes reply)
 
 void fuzz(fk_bytes input)
 {
-    check_cutting(input, read_every_way);
+    check_framing(input, read_every_way);
 }

@@ -14,7 +14,7 @@
 
 #include "lib/loop/internal.h"
 #include "lib/loop/state.h"
-#include "lib/redis/scanner.h"
+#include "lib/redis/framer.h"
 #include "tests/support/unit.h"
 #include "worker/gateway/redis/backend.h"
 #include "worker/gateway/redis/cluster/slot_cache.h"

@@ -93,13 +93,11 @@ static void step_for(fk_time time)
         step();
 }
 
-static fk_redis_verdict review(void *arg, fk_bytes command, fk_bytes reply)
+static bool may_resend(void *arg, fk_bytes command, fk_bytes reply)
 {
     (void)arg;
     fk_resp_next(&command);
-    if (fk_starts_with(reply, FK_LIT("-READONLY")))
-        return FK_REDIS_REJECTED;
-    return fk_resp_next(&command).text.ptr[0] == 'R' ? FK_REDIS_HARMLESS : FK_REDIS_FINAL;
+    return fk_starts_with(reply, FK_LIT("-READONLY")) || fk_resp_next(&command).text.ptr[0] == 'R';
 }
 
 static void begin(fk_redis_options options, int replica_connections)
@@ -147,7 +145,7 @@ static int tear_down_model(void **state)
 }
 
 /* Notes each command's kind by its number, and returns the next number. */
-static int call_at_random(unsigned *seed, char *kinds, int number, bool with_finals)
+static int call_at_random(unsigned *seed, char *kinds, int number, bool with_publishes)
 {
     bool is_transaction = rand_r(seed) % 4 == 0;
     char script[128];
@@ -158,7 +156,7 @@ static int call_at_random(unsigned *seed, char *kinds, int number, bool with_fin
         len += sprintf(script, "MULTI\n");
     }
     for (int i = 0, count = 1 + rand_r(seed) % 3; i < count; i++, number++) {
-        kinds[number] = "WRWRP"[rand_r(seed) % (with_finals ? 5 : 4)];
+        kinds[number] = "WRWRP"[rand_r(seed) % (with_publishes ? 5 : 4)];
         if (is_transaction && i == count - 1)
             kinds[number] = 'W';
         len += sprintf(script + len, "%c %d\n", kinds[number], number);
@@ -194,24 +192,24 @@ static void commands_run_once_and_in_order_or_say_that_they_did_not(void **state
     (void)state;
     for (unsigned round = 0; round < 400; round++) {
         unsigned seed = round;
-        bool with_finals = round % 2;
+        bool with_publishes = round % 2;
         char kinds[MAX_COMMANDS];
         int count = 0;
 
-        begin((fk_redis_options){ .review = review }, 1 + rand_r(&seed) % 3);
+        begin((fk_redis_options){ .may_resend = may_resend }, 1 + rand_r(&seed) % 3);
         while (count < MAX_COMMANDS - 5) {
-            count = call_at_random(&seed, kinds, count, with_finals);
+            count = call_at_random(&seed, kinds, count, with_publishes);
             step_for(FK_MS(10) * (rand_r(&seed) % 3));
         }
         step_for(FK_SECONDS(1));
-        check_results(kinds, count, !with_finals);
+        check_results(kinds, count, !with_publishes);
     }
 }
 
 static void rejection_is_given_within_the_timeout(void **state)
 {
     (void)state;
-    begin((fk_redis_options){ .review = review }, 1000);
+    begin((fk_redis_options){ .may_resend = may_resend }, 1000);
     call("W 0");
     step_for(FK_SECONDS(5));
     assert_int_equal(the.recorded, 1);
@@ -219,7 +217,7 @@ static void rejection_is_given_within_the_timeout(void **state)
     assert_in_range(model.connections, 5, 20);
 }
 
-static void without_a_review_readonly_reconnects_seldom_and_repeats_nothing(void **state)
+static void without_may_resend_readonly_reconnects_seldom_and_repeats_nothing(void **state)
 {
     (void)state;
     begin((fk_redis_options){ 0 }, 1);
@@ -257,7 +255,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MODEL_TEST(commands_run_once_and_in_order_or_say_that_they_did_not),
         MODEL_TEST(rejection_is_given_within_the_timeout),
-        MODEL_TEST(without_a_review_readonly_reconnects_seldom_and_repeats_nothing),
+        MODEL_TEST(without_may_resend_readonly_reconnects_seldom_and_repeats_nothing),
         MODEL_TEST(idle_link_is_pinged_until_it_is_stale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
-/* Writing commands, cutting a stream into replies, and walking them. */
-#include "lib/redis/cutter.h"
+/* Writing commands, framing a stream into replies, and walking them. */
+#include "lib/redis/framer.h"
 #include "tests/support/unit.h"
 
 #include <fyke/log.h>
@@ -16,29 +16,29 @@ typedef struct {
     size_t ends[64];
     size_t count;
     int last;
-} cuts;
+} frames;
 
 /* Feeds the stream in reads of 1 to `largest` bytes. */
-static cuts cut_stream(fk_bytes stream, size_t largest, uint64_t *seed)
+static frames frame_stream(fk_bytes stream, size_t largest, uint64_t *seed)
 {
-    fk__cutter cutter = { 0 };
-    cuts found = { 0 };
+    fk__framer framer = { 0 };
+    frames found = { 0 };
     size_t start = 0;
 
     for (fk_bytes rest = stream; rest.len && found.last != -EPROTO;) {
         size_t size = seed ? 1 + random_below(seed, largest) : largest;
         fk_bytes in = fk_slice(rest, 0, size < rest.len ? size : rest.len), reply;
         rest = fk_skip(rest, in.len);
-        while (in.len && (found.last = fk__cut(&cutter, &in, &reply)) == 0) {
+        while (in.len && (found.last = fk__framer_next(&framer, &in, &reply)) == 0) {
             assert_true(fk_equal(reply, fk_slice(stream, start, reply.len)));
             assert_true(found.count < 64);
             found.ends[found.count++] = start += reply.len;
             fk_resp_next_value(&reply);
             assert_int_equal(reply.len, 0);
-            fk__cutter_release(&cutter);
+            fk__framer_release(&framer);
         }
     }
-    fk__cutter_release(&cutter);
+    fk__framer_release(&framer);
     return found;
 }
 
@@ -75,10 +75,11 @@ static void put_random_reply(fk_buf *out, uint64_t *seed)
     }
 }
 
-static void assert_same_wherever_split(fk_bytes stream, const cuts *expected, uint64_t *seed)
+static void assert_same_wherever_split(fk_bytes stream, const frames *expected, uint64_t *seed)
 {
-    const cuts found[] = { cut_stream(stream, stream.len, NULL), cut_stream(stream, 1, NULL),
-                           cut_stream(stream, 5, seed), cut_stream(stream, stream.len, seed) };
+    const frames found[] = { frame_stream(stream, stream.len, NULL), frame_stream(stream, 1, NULL),
+                             frame_stream(stream, 5, seed),
+                             frame_stream(stream, stream.len, seed) };
 
     for (size_t i = 0; i < sizeof found / sizeof *found; i++) {
         assert_memory_equal(found[i].ends, expected->ends, sizeof expected->ends);
@@ -86,7 +87,7 @@ static void assert_same_wherever_split(fk_bytes stream, const cuts *expected, ui
     }
 }
 
-static void cut_random_streams(void *arg)
+static void frame_random_streams(void *arg)
 {
     static const char damage[] = "+-:$*\r\n019x";
 
@@ -94,7 +95,7 @@ static void cut_random_streams(void *arg)
     for (uint64_t round = 0; round < 3000; round++) {
         uint64_t seed = round;
         fk_buf stream = { 0 };
-        cuts expected = { 0 };
+        frames expected = { 0 };
         while (expected.count < REPLIES) {
             put_random_reply(&stream, &seed);
             expected.ends[expected.count++] = fk_buf_len(&stream);
@@ -103,17 +104,17 @@ static void cut_random_streams(void *arg)
         assert_same_wherever_split(bytes, &expected, &seed);
 
         stream.start[random_below(&seed, bytes.len)] = damage[random_below(&seed, sizeof damage)];
-        expected = cut_stream(bytes, bytes.len, NULL);
+        expected = frame_stream(bytes, bytes.len, NULL);
         assert_same_wherever_split(bytes, &expected, &seed);
         fk_buf_clear(&stream);
     }
 }
 
 /* On a loop, as in the client: damage can announce any length, and the pool must refuse it. */
-static void random_streams_are_cut_alike_wherever_split_even_when_damaged(void **state)
+static void random_streams_are_framed_alike_wherever_split_even_when_damaged(void **state)
 {
     fk_loop *loop;
-    fk_task task = { .run = cut_random_streams };
+    fk_task task = { .run = frame_random_streams };
 
     (void)state;
     fk_log_set_level(FK_LOG_ERROR); /* the long task is no news */
@@ -149,7 +150,7 @@ static void what_is_not_resp2_is_refused(void **state)
 
     (void)state;
     for (size_t i = 0; i < sizeof garbage / sizeof *garbage; i++)
-        assert_same_wherever_split(fk_text(garbage[i]), &(cuts){ .last = -EPROTO }, NULL);
+        assert_same_wherever_split(fk_text(garbage[i]), &(frames){ .last = -EPROTO }, NULL);
 }
 
 static void depth_has_no_limit(void **state)
@@ -160,7 +161,7 @@ static void depth_has_no_limit(void **state)
     for (int i = 0; i < 200000; i++)
         fk_buf_put(&stream, FK_LIT("*1\r\n"));
     fk_buf_put(&stream, FK_LIT(":1\r\n"));
-    assert_int_equal(cut_stream(fk_buf_bytes(&stream), 1, NULL).ends[0], fk_buf_len(&stream));
+    assert_int_equal(frame_stream(fk_buf_bytes(&stream), 1, NULL).ends[0], fk_buf_len(&stream));
     fk_buf_clear(&stream);
 }
 
@@ -179,7 +180,7 @@ static void items_are_read_in_order(void **state)
                             ":9223372036854775807\r\n$2\r\n\r\n\r\n*-1\r\n*1\r\n*0\r\n$0\r\n\r\n");
 
     (void)state;
-    assert_int_equal(cut_stream(reply, 1, NULL).ends[0], reply.len);
+    assert_int_equal(frame_stream(reply, 1, NULL).ends[0], reply.len);
     assert_next(&reply, FK_RESP_ARRAY, "", 8);
     assert_next(&reply, FK_RESP_STATUS, "OK", 0);
     assert_next(&reply, FK_RESP_ERROR, "ERR a\rb\nc", 0);
@@ -207,7 +208,7 @@ static void arguments_are_written_as_they_are(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(random_streams_are_cut_alike_wherever_split_even_when_damaged),
+        cmocka_unit_test(random_streams_are_framed_alike_wherever_split_even_when_damaged),
         cmocka_unit_test(what_is_not_resp2_is_refused),
         cmocka_unit_test(depth_has_no_limit),
         cmocka_unit_test(items_are_read_in_order),

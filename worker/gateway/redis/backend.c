@@ -266,7 +266,7 @@ static bool only_reads(const struct command *command)
 }
 
 /* A script may have written before it met READONLY, or may have made that reply up. */
-static fk_redis_verdict review(void *arg, fk_bytes text, bool is_readonly_reply)
+static bool review(void *arg, fk_bytes text, bool is_readonly_reply)
 {
     const struct backend *backend = arg;
     struct frame frame = frame_open(text);
@@ -274,10 +274,8 @@ static fk_redis_verdict review(void *arg, fk_bytes text, bool is_readonly_reply)
         backend->table ? command_table_find(backend->table, &frame) : NULL;
 
     if (is_readonly_reply)
-        return command && !command->runs_code ? FK_REDIS_REJECTED : FK_REDIS_FINAL;
-    if (only_reads(command) || memmem(questions.ptr, questions.len, text.ptr, text.len))
-        return FK_REDIS_HARMLESS;
-    return FK_REDIS_FINAL;
+        return command && !command->runs_code;
+    return only_reads(command) || memmem(questions.ptr, questions.len, text.ptr, text.len);
 }
 
 int backend_open_link(const struct backend *backend, fk_redis **out, fk_redis_options options)

@@ -147,19 +147,19 @@ static bool look_for_primary(struct node *node)
     return node->is_relinking;
 }
 
-static fk_redis_verdict review(void *arg, fk_bytes command, fk_bytes reply)
+static bool review(void *arg, fk_bytes command, fk_bytes reply)
 {
     const struct node_link *link = arg;
     struct node *node = link->node;
     bool is_readonly = outage_of_reply(reply) == &outage_demoted;
-    fk_redis_verdict verdict = node->owner->review(node->owner->arg, command, is_readonly);
+    bool verdict = node->owner->review(node->owner->arg, command, is_readonly);
 
     if (memmem(REPLICA_PROBE, sizeof REPLICA_PROBE, command.ptr, command.len))
-        return FK_REDIS_HARMLESS;
-    if (verdict != FK_REDIS_REJECTED || !is_current(link))
-        return verdict == FK_REDIS_HARMLESS ? verdict : FK_REDIS_FINAL;
+        return true;
+    if (!verdict || !is_readonly || !is_current(link))
+        return verdict && !is_readonly;
     note_role(node, true);
-    return look_for_primary(node) ? FK_REDIS_REJECTED : FK_REDIS_FINAL;
+    return look_for_primary(node);
 }
 
 static void end_probe(struct node *node, int err, const struct outage *found)
@@ -261,9 +261,9 @@ static int add_link(struct node *node, struct node_link **out, bool is_shared)
     struct node_link *link = calloc(1, sizeof *link);
     fk_redis_options options = { .url = node->url,
                                  .on_link = on_link,
-                                 .review = node->owner->review ? review : NULL,
+                                 .may_resend = node->owner->review ? review : NULL,
                                  .on_congestion = on_congestion,
-                                 .skips_select = !is_shared,
+                                 .skip_select = !is_shared,
                                  .arg = link };
     int err = link ? node_open_link(node->owner, &link->redis, options) : -ENOMEM;
 

@@ -21,7 +21,7 @@ struct node_owner {
     void (*on_loss)(void *arg);  /* of a link, or of a server's role as a primary */
     void (*on_ready)(void *arg); /* there is a new link, or the server can serve again */
     /* Only for an address that follows the primary: as in fk_redis_options, by the command. */
-    fk_redis_verdict (*review)(void *arg, fk_bytes command, bool is_readonly_reply);
+    bool (*review)(void *arg, fk_bytes command, bool is_readonly_reply);
     void *arg;
 
     bool closed;

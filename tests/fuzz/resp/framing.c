@@ -1,6 +1,6 @@
-#include "tests/fuzz/resp/cutting.h"
+#include "tests/fuzz/resp/framing.h"
 
-#include "lib/redis/cutter.h"
+#include "lib/redis/framer.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fyke/resp.h>
@@ -91,16 +91,16 @@ static void check_reply(fk_bytes reply, fk_bytes *stream)
 }
 
 /* Returns whether the stream turned out to be garbage. */
-static bool cut_all(struct splitter input, void (*use)(fk_bytes reply))
+static bool frame_all(struct splitter input, void (*use)(fk_bytes reply))
 {
     fk_bytes stream = input.rest;
-    fk__cutter cutter = { 0 };
+    fk__framer framer = { 0 };
     fk_buf items = { 0 };
     bool garbage = false;
 
     while (next_piece(&input)) {
         for (fk_bytes in = input.piece, reply; in.len;) {
-            int err = fk__cut(&cutter, &in, &reply);
+            int err = fk__framer_next(&framer, &in, &reply);
             CHECK(err == -EPROTO || (!garbage && (err == 0 || (err == -EAGAIN && in.len == 0))));
             garbage = err == -EPROTO;
             if (err)
@@ -108,16 +108,16 @@ static bool cut_all(struct splitter input, void (*use)(fk_bytes reply))
             check_reply(reply, &stream);
             if (use)
                 use(reply);
-            fk__cutter_release(&cutter);
+            fk__framer_release(&framer);
         }
     }
     CHECK(!take_value(&stream, &items));
-    fk__cutter_release(&cutter);
+    fk__framer_release(&framer);
     fk_buf_clear(&items);
     return garbage;
 }
 
-/* The cutter takes room for a whole string at once, and here no budget would refuse it. */
+/* The framer takes room for a whole string at once, and here no budget would refuse it. */
 static fk_bytes without_huge_string(fk_bytes stream)
 {
     fk__scanner scanner = { 0 };
@@ -128,8 +128,8 @@ static fk_bytes without_huge_string(fk_bytes stream)
     return fk__scan_awaited(&scanner) > 1 << 16 ? take(&stream, stream.len - rest.len) : stream;
 }
 
-void check_cutting(fk_bytes stream, void (*use)(fk_bytes reply))
+void check_framing(fk_bytes stream, void (*use)(fk_bytes reply))
 {
     stream = without_huge_string(stream);
-    CHECK(cut_all(in_one_piece(stream), use) == cut_all(in_pieces(stream), NULL));
+    CHECK(frame_all(in_one_piece(stream), use) == cut_all(in_pieces(stream), NULL));
 }

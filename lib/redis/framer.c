@@ -1,5 +1,9 @@
-/* The RESP2 state machine. Each step takes input and returns the next state. */
-#include "lib/redis/scanner.h"
+/*
+ * The reply framer. The scanner is a state machine that checks RESP2 and finds where each reply
+ * ends. A reply that lies within one read is then a slice of that read, and only one that spans
+ * reads is copied.
+ */
+#include "lib/redis/framer.h"
 
 #include <errno.h>
 #include <sys/param.h>
@@ -95,7 +99,7 @@ static fk__scan_state step(fk__scanner *scanner, const char **at, const char *en
     }
 }
 
-/* The size of the commonest reply, a string that has arrived whole; 0 leaves it to the steps. */
+/* The fast path for the commonest reply, a string that has arrived whole: its size, or else 0. */
 static size_t whole_string_size(fk_bytes in)
 {
     enum { MAX_DIGITS = 9 };
@@ -118,7 +122,7 @@ int fk__scan(fk__scanner *scanner, fk_bytes in, size_t *used)
     if (scanner->state == FK__SCAN_TYPE && scanner->type == '\0' && (*used = whole_string_size(in)))
         return 0;
 
-    fk__scanner local = *scanner; /* which the input cannot alias, so it stays in registers */
+    fk__scanner local = *scanner; /* the input cannot alias a copy, so it stays in registers */
     const char *at = in.ptr;
 
     while ((size_t)(at - in.ptr) < in.len && local.state < FK__SCAN_WHOLE)
@@ -132,7 +136,8 @@ int fk__scan(fk__scanner *scanner, fk_bytes in, size_t *used)
     return local.state == FK__SCAN_GARBAGE ? -EPROTO : -EAGAIN;
 }
 
-uint64_t fk__scan_awaited(const fk__scanner *scanner)
+/* How many more bytes the string that is being read needs, with its line end, or 0. */
+static uint64_t bytes_missing(const fk__scanner *scanner)
 {
     switch (scanner->state) {
     case FK__SCAN_STRING:
@@ -144,4 +149,41 @@ uint64_t fk__scan_awaited(const fk__scanner *scanner)
     default:
         return 0;
     }
+}
+
+/* Reserves room for the whole of a long string at once, so that the buffer is never moved. */
+static void accumulate(fk__framer *framer, fk_bytes part)
+{
+    uint64_t missing = bytes_missing(&framer->scanner);
+
+    if (missing < SIZE_MAX / 4 && fk_buf_reserve(&framer->partial, part.len + (size_t)missing)) {
+        fk_buf_put(&framer->partial, part);
+    } else {
+        fk_buf_clear(&framer->partial);
+        framer->discarding = true;
+    }
+}
+
+int fk__framer_next(fk__framer *framer, fk_bytes *in, fk_bytes *reply)
+{
+    size_t used;
+    int err = fk__scan(&framer->scanner, *in, &used);
+    if (err == -EPROTO)
+        return err;
+
+    fk_bytes part = fk_slice(*in, 0, used);
+    *in = fk_skip(*in, used);
+    if (!err && !framer->discarding && fk_buf_len(&framer->partial) == 0) {
+        *reply = part;
+        return 0;
+    }
+
+    if (used && !framer->discarding)
+        accumulate(framer, part);
+    if (err)
+        return err;
+    *reply = fk_buf_bytes(&framer->partial);
+    err = framer->discarding ? -ENOMEM : 0;
+    framer->discarding = false;
+    return err;
 }
