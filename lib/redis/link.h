@@ -69,7 +69,7 @@ void fk__link_retry_soon(fk__link *link);
 fk_ctx *fk__link_writable_connection(const fk__link *link);
 
 /* Writes `count` commands to that connection. */
-void fk__link_write(fk__link *link, fk_ctx *connection, fk_bytes commands, size_t count);
+void fk__link_write(fk__link *link, fk_ctx *ctx, fk_bytes commands, size_t count);
 
 /*
  * How many bytes wait to be sent. If they are fewer than `before`, the server is reading, so the

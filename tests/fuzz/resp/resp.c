@@ -5,12 +5,8 @@
  * gateway's readers as if it answered COMMAND, CLUSTER SLOTS and a command that is redirected.
  */
 #include "tests/fuzz/fuzz.h"
-<<<<<<< Updated upstream
-#include "tests/fuzz/resp/cutting.h"
-#include "worker/gateway/core/policy.h"
-    =======
 #include "tests/fuzz/resp/framing.h"
-    >>>>>>> Stashed changes
+#include "worker/gateway/core/policy.h"
 #include "worker/gateway/redis/cluster/endpoint.h"
 #include "worker/gateway/redis/cluster/topology.h"
 #include "worker/gateway/redis/command_table.h"
