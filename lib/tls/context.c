@@ -1,11 +1,16 @@
-/* The settings that servers and clients share. */
+/*
+ * Creates an fk_tls: protocol versions, ciphers, certificates, and what a client needs to verify
+ * its server. server.c adds the settings of a server.
+ */
 #include "lib/tls/context.h"
 
-#include "lib/tls/wire.h"
+#include "lib/tls/bio.h"
 
 #include <fyke/log.h>
 
+#include <bsd/string.h>
 #include <errno.h>
+#include <openssl/x509v3.h>
 #include <stdlib.h>
 
 #define DEFAULT_HANDSHAKE_TIMEOUT FK_SECONDS(10)
@@ -16,28 +21,28 @@
 
 enum { DEFAULT_MAX_QUEUED = 64 << 20, SECURITY_OF_112_BITS = 2 };
 
-static int give_up(int err, const char *cause)
+static int log_setup_error(int err, const char *cause)
 {
     fk_log(FK_LOG_ERROR, "cannot set TLS up: %s", cause);
     return err;
 }
 
-static bool start_openssl(fk_tls *tls)
+static bool create_ssl_ctx(fk_tls *tls)
 {
-    SSL_CTX *openssl = tls->openssl = SSL_CTX_new(TLS_method());
-    tls->wire = fk__wire_method_new();
-    if (!openssl || !tls->wire)
+    SSL_CTX *ssl_ctx = tls->ssl_ctx = SSL_CTX_new(TLS_method());
+    tls->bio_method = fk__bio_method_new();
+    if (!ssl_ctx || !tls->bio_method)
         return false;
 
-    if (SSL_CTX_get_security_level(openssl) < SECURITY_OF_112_BITS)
-        SSL_CTX_set_security_level(openssl, SECURITY_OF_112_BITS);
-    SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
-    SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_OFF);
-    return SSL_CTX_set_app_data(openssl, tls) &&
-           SSL_CTX_set_min_proto_version(openssl, TLS1_2_VERSION) &&
-           SSL_CTX_set_cipher_list(openssl, CIPHERS_1_2) &&
-           SSL_CTX_set_ciphersuites(openssl, CIPHERS_1_3);
+    if (SSL_CTX_get_security_level(ssl_ctx) < SECURITY_OF_112_BITS)
+        SSL_CTX_set_security_level(ssl_ctx, SECURITY_OF_112_BITS);
+    SSL_CTX_set_options(ssl_ctx, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
+    SSL_CTX_set_mode(ssl_ctx, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    SSL_CTX_set_session_cache_mode(ssl_ctx, SSL_SESS_CACHE_OFF);
+    return SSL_CTX_set_app_data(ssl_ctx, tls) &&
+           SSL_CTX_set_min_proto_version(ssl_ctx, TLS1_2_VERSION) &&
+           SSL_CTX_set_cipher_list(ssl_ctx, CIPHERS_1_2) &&
+           SSL_CTX_set_ciphersuites(ssl_ctx, CIPHERS_1_3);
 }
 
 static int list_protocols(fk_tls *tls, const char *const *names)
@@ -45,7 +50,8 @@ static int list_protocols(fk_tls *tls, const char *const *names)
     for (; names && *names; names++) {
         size_t len = strlen(*names);
         if (len == 0 || len > UINT8_MAX || len >= sizeof tls->protocols - tls->protocols_len)
-            return give_up(-EINVAL, "a protocol's name has 1 to 255 bytes, and all fit in 512");
+            return log_setup_error(-EINVAL,
+                                   "a protocol's name has 1 to 255 bytes, and all fit in 512");
         tls->protocols[tls->protocols_len] = (unsigned char)len;
         memcpy(tls->protocols + tls->protocols_len + 1, *names, len);
         tls->protocols_len += (unsigned)len + 1;
@@ -53,10 +59,10 @@ static int list_protocols(fk_tls *tls, const char *const *names)
     return 0;
 }
 
-/* Whatever the file holds is an anchor, be it a root or not. */
-static bool trust(const fk_tls *tls, const fk__certificates *trusted)
+/* Every certificate in the file is a trust anchor, even if it is not a root. */
+static bool add_trusted(const fk_tls *tls, const fk__certificates *trusted)
 {
-    X509_STORE *store = SSL_CTX_get_cert_store(tls->openssl);
+    X509_STORE *store = SSL_CTX_get_cert_store(tls->ssl_ctx);
     bool done = X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
 
     for (int i = 0; done && i < sk_X509_num(trusted); i++)
@@ -64,19 +70,19 @@ static bool trust(const fk_tls *tls, const fk__certificates *trusted)
     return done;
 }
 
-static int set_up(fk_tls *tls, const fk_tls_options *options, fk__tls_specialize *specialize)
+static int set_up(fk_tls *tls, const fk_tls_options *options, fk__tls_configure_fn *configure)
 {
-    if (!start_openssl(tls))
-        return give_up(-ENOMEM, fk__openssl_reason());
+    if (!create_ssl_ctx(tls))
+        return log_setup_error(-ENOMEM, fk__openssl_reason());
 
     fk__certificates *trusted = NULL;
     int err = list_protocols(tls, options->protocols);
     for (size_t i = 0; !err && i < tls->identity_count; i++)
-        err = fk__identity_read(&tls->identities[i], &options->identities[i], tls->openssl);
+        err = fk__identity_read(&tls->identities[i], &options->identities[i], tls->ssl_ctx);
     if (!err && options->ca_file)
         err = fk__certificates_read(&trusted, "CA file", options->ca_file);
-    if (!err && !((!trusted || trust(tls, trusted)) && specialize(tls, options, trusted)))
-        err = give_up(-ENOMEM, fk__openssl_reason());
+    if (!err && !((!trusted || add_trusted(tls, trusted)) && configure(tls, options, trusted)))
+        err = log_setup_error(-ENOMEM, fk__openssl_reason());
     fk__certificates_free(trusted);
     return err;
 }
@@ -85,24 +91,24 @@ static void destroy(fk_tls *tls)
 {
     for (size_t i = 0; i < tls->identity_count; i++)
         fk__identity_free(&tls->identities[i]);
-    SSL_CTX_free(tls->openssl);
-    BIO_meth_free(tls->wire);
+    SSL_CTX_free(tls->ssl_ctx);
+    BIO_meth_free(tls->bio_method);
     explicit_bzero(&tls->private_keyring, sizeof tls->private_keyring);
     free(tls);
 }
 
-int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize *specialize)
+int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_configure_fn *configure)
 {
     fk_tls *tls = calloc(1, sizeof *tls + options->identity_count * sizeof(fk__identity));
     if (!tls)
-        return give_up(-ENOMEM, strerror(ENOMEM));
+        return log_setup_error(-ENOMEM, strerror(ENOMEM));
 
-    tls->holders = 1;
+    tls->refs = 1;
     tls->identity_count = options->identity_count;
     tls->max_queued = options->max_queued ? options->max_queued : DEFAULT_MAX_QUEUED;
     tls->handshake_timeout =
         options->handshake_timeout ? options->handshake_timeout : DEFAULT_HANDSHAKE_TIMEOUT;
-    int err = set_up(tls, options, specialize);
+    int err = set_up(tls, options, configure);
     if (err)
         destroy(tls);
     else
@@ -110,16 +116,65 @@ int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize 
     return err;
 }
 
-fk_tls *fk__tls_hold(const fk_tls *tls)
+fk_tls *fk__tls_retain(const fk_tls *tls)
 {
     fk_tls *held = (fk_tls *)tls;
 
-    held->holders++;
+    held->refs++;
     return held;
 }
 
 void fk_tls_free(fk_tls *tls)
 {
-    if (tls && --tls->holders == 0)
+    if (tls && --tls->refs == 0)
         destroy(tls);
+}
+
+static bool configure_client(fk_tls *tls, const fk_tls_options *options,
+                             const fk__certificates *trusted)
+{
+    SSL_CTX *ssl_ctx = tls->ssl_ctx;
+
+    if (SSL_CTX_set_alpn_protos(ssl_ctx, tls->protocols, tls->protocols_len) != 0)
+        return false;
+    if (options->skip_verification)
+        return true;
+    SSL_CTX_set_verify(ssl_ctx, SSL_VERIFY_PEER, NULL);
+    return trusted || SSL_CTX_set_default_verify_paths(ssl_ctx);
+}
+
+int fk_tls_new_client(fk_tls **out, const fk_tls_options *options)
+{
+    if (options->identity_count <= 1)
+        return fk__tls_new(out, options, configure_client);
+    fk_log(FK_LOG_ERROR, "a TLS client has at most one certificate");
+    return -EINVAL;
+}
+
+/*
+ * An IP address is not sent as SNI. A final dot is removed, since neither SNI nor a certificate has
+ * one.
+ */
+static int expect_host(SSL *ssl, const char *host)
+{
+    char name[TLSEXT_MAXLEN_host_name + 1];
+
+    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host))
+        return 0;
+    size_t len = strlcpy(name, host, sizeof name);
+    if (len == 0 || len >= sizeof name || *name == '.')
+        return -EINVAL;
+    if (name[len - 1] == '.')
+        name[len - 1] = '\0';
+    SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name) ? 0 : -ENOMEM;
+}
+
+int fk__tls_set_peer(SSL *ssl, const fk_tls_peer *peer)
+{
+    if (!peer->host)
+        return -EINVAL;
+    if (peer->tls->identity_count && !fk__identity_use(&peer->tls->identities[0], ssl))
+        return -ENOMEM;
+    return expect_host(ssl, peer->host);
 }

@@ -1,22 +1,22 @@
-/* What the channels of one server or client have in common. */
+/* fk_tls: the certificates and settings that the channels of one server or client share. */
 #ifndef LIB_TLS_CONTEXT_H
 #define LIB_TLS_CONTEXT_H
 
-#include "lib/tls/files.h"
+#include "lib/tls/pem.h"
 
 #include <stdatomic.h>
 
 enum { FK__PROTOCOLS_SIZE = 512 };
 
 struct fk_tls {
-    atomic_size_t holders; /* its maker, and each channel */
-    SSL_CTX *openssl;      /* whose application data is this; that of a connection is its fk_loop */
-    BIO_METHOD *wire;
+    atomic_size_t refs; /* its creator's, and one for each channel */
+    SSL_CTX *ssl_ctx;   /* its app data is this struct; an SSL's is its fk_loop */
+    BIO_METHOD *bio_method;
     bool is_server;
     fk_time handshake_timeout;
     size_t max_queued;
 
-    unsigned char protocols[FK__PROTOCOLS_SIZE]; /* each after its length, as ALPN sends them */
+    unsigned char protocols[FK__PROTOCOLS_SIZE]; /* ALPN's format: a length before each */
     unsigned protocols_len;
 
     fk_tls_keyring *keyring;
@@ -27,14 +27,19 @@ struct fk_tls {
 };
 
 /*
- * Makes one, and has `specialize` finish it for its side. That is given the certificates of
- * ca_file, or NULL, and returns false if OpenSSL fails. Returns as fk_tls_new_server() does.
+ * Adds the settings of a server or of a client. `trusted` has the certificates of ca_file, or is
+ * NULL. Returns false if OpenSSL fails.
  */
-typedef bool fk__tls_specialize(fk_tls *tls, const fk_tls_options *options,
-                                const fk__certificates *trusted);
-int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_specialize *specialize);
+typedef bool fk__tls_configure_fn(fk_tls *tls, const fk_tls_options *options,
+                                  const fk__certificates *trusted);
+
+/* Applies the common settings, and then calls `configure`. Returns as fk_tls_new_server() does. */
+int fk__tls_new(fk_tls **out, const fk_tls_options *options, fk__tls_configure_fn *configure);
 
 /* Pair with fk_tls_free(). */
-fk_tls *fk__tls_hold(const fk_tls *tls);
+fk_tls *fk__tls_retain(const fk_tls *tls);
+
+/* Makes a client's new connection ask for the peer's host, and verify it. Returns 0 or -errno. */
+int fk__tls_set_peer(SSL *ssl, const fk_tls_peer *peer);
 
 #endif

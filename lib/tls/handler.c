@@ -1,35 +1,107 @@
-/* TLS as a handler: the life of a connection. */
-#include "lib/tls/admission.h"
-#include "lib/tls/inbound.h"
-#include "lib/tls/outbound.h"
+/*
+ * The TLS handler. It passes input to the handshake and then to the record layer, and fires what
+ * that decrypts. connection.h has the states, and a map of the other files.
+ */
+#include "lib/tls/handshake.h"
+#include "lib/tls/output.h"
+#include "lib/tls/record.h"
+#include "lib/tls/transition.h"
 
 #include <errno.h>
 
 #define NAME "tls"
 
-/* OpenSSL frees its buffers itself after data, but not after a ticket or a change of keys. */
-static void release_buffers(const struct tls_connection *conn)
+/* Acts on all of a read's outcome but the data. */
+static void after_read(fk_ctx *ctx, struct tls_connection *conn, int result)
 {
-    if (conn->ready && tls_is_between_records(conn->ssl))
-        SSL_free_buffers(conn->ssl);
+    if (result == TLS_PROTOCOL_ERROR) {
+        fk__tls_fail_from_openssl(ctx, conn);
+    } else if (result == TLS_CLOSE_NOTIFY) {
+        conn->close_notify_received = true;
+        fk_fire_read_complete(ctx);
+        fk_fire_input_end(ctx);
+    } else {
+        fk__tls_send_records(ctx);
+    }
+    if (conn->state == TLS_FAILED)
+        return;
+    if (result <= 0 || conn->charged_kib)
+        fk__tls_update_charge(ctx, conn);
+
+    bool is_mid_message = fk__tls_record_is_mid_message(conn);
+    if (is_mid_message && conn->state == TLS_READY)
+        fk__tls_enter_suspended(ctx, conn);
+    else if (!is_mid_message && conn->state == TLS_SUSPENDED)
+        fk__tls_enter_ready(ctx, conn);
+}
+
+/* If the pool has no memory, it decrypts onto the stack, so that input is never stuck. */
+static ssize_t read_record(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
+{
+    char spare[TLS_RECORD_SIZE];
+    fk_buf plain = { 0 };
+    char *room = fk_buf_reserve(&plain, TLS_RECORD_SIZE);
+
+    conn->bio.in = in;
+    int result = fk__tls_record_read(conn, room ? room : spare);
+    size_t used = in.len - conn->bio.in.len;
+    conn->bio.in = (fk_bytes){ 0 };
+
+    after_read(ctx, conn, result);
+    if (result > 0 && conn->output != TLS_OUTPUT_CLOSING) {
+        fk_bytes bytes = { room ? room : spare, (size_t)result, plain.block };
+        fk_fire_read(ctx, FK_MSG(fk_bytes, &bytes));
+    }
+    fk_buf_clear(&plain);
+    return (ssize_t)used;
+}
+
+/* A closing connection discards its input, unless its pending writes wait for that input. */
+static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
+{
+    struct tls_connection *conn = fk_state(ctx);
+
+    if (conn->state == TLS_HANDSHAKE)
+        return fk__tls_handshake_decode(ctx, conn, in);
+    if (tls_has_failed(conn) || conn->close_notify_received ||
+        (conn->output == TLS_OUTPUT_CLOSING && conn->state == TLS_READY))
+        return (ssize_t)in.len;
+    return read_record(ctx, conn, in);
+}
+
+/* Without close_notify the input may have been cut short. What has been written is still sent. */
+static void on_input_end(fk_ctx *ctx)
+{
+    struct tls_connection *conn = fk_state(ctx);
+
+    if (!tls_is_established(conn)) {
+        fk__tls_handshake_end_input(ctx);
+    } else if (!conn->close_notify_received && conn->output != TLS_OUTPUT_CLOSING) {
+        conn->problem = "the connection ended without close_notify";
+        fk_fire_error(ctx, -ECONNRESET);
+        fk_close(fk_pipeline_end(ctx));
+    }
 }
 
 static void on_read_complete(fk_ctx *ctx)
 {
-    release_buffers(fk_state(ctx));
+    struct tls_connection *conn = fk_state(ctx);
+
+    if (conn->state == TLS_READY)
+        fk__tls_record_trim(conn);
     fk_fire_read_complete(ctx);
-    fk__tls_end_batch(ctx);
+    fk__tls_flush_batch(ctx);
 }
 
 static void on_writability(fk_ctx *ctx, bool writable)
 {
     (void)writable;
-    fk__tls_proceed(ctx);
+    fk__tls_process_output(ctx);
 }
 
 static void on_flush(fk_ctx *ctx)
 {
-    fk__tls_end_batch(ctx);
+    fk__tls_flush_batch(ctx);
     fk_flush(ctx);
 }
 
@@ -37,9 +109,9 @@ static void on_close(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
 
-    conn->closing = true;
-    fk__tls_proceed(ctx);
-    if (!conn->ready && fk_is_open(ctx)) /* writes are dropped, so a producer has to stop */
+    conn->output = TLS_OUTPUT_CLOSING;
+    fk__tls_process_output(ctx);
+    if (conn->state != TLS_READY && fk_is_open(ctx)) /* so that a producer stops writing */
         fk_set_full(ctx, true);
 }
 
@@ -48,7 +120,7 @@ static size_t held_input(fk_ctx *ctx)
     return (size_t)((const struct tls_connection *)fk_state(ctx))->charged_kib * 1024;
 }
 
-/* On an open channel, -ENOMEM means that no more input will come, and that its memory is wanted. */
+/* On an open channel, -ENOMEM means that memory is being reclaimed: see `held_input`. */
 static void on_error(fk_ctx *ctx, int err)
 {
     struct tls_connection *conn = fk_state(ctx);
@@ -58,7 +130,7 @@ static void on_error(fk_ctx *ctx, int err)
         return;
     }
     conn->problem = "memory is short";
-    fk__tls_drop_charge(ctx, conn); /* the memory goes at the end of this turn */
+    fk__tls_set_charge(ctx, conn, 0); /* on_removed frees it, in this turn */
     fk_fail(ctx, err);
 }
 
@@ -66,7 +138,7 @@ static size_t held_output(fk_ctx *ctx)
 {
     const struct tls_connection *conn = fk_state(ctx);
 
-    return fk_buf_len(&conn->batch) + conn->backlog.size;
+    return fk_buf_len(&conn->batch) + conn->pending.size;
 }
 
 static void on_deadline(fk_ctx *ctx)
@@ -75,7 +147,7 @@ static void on_deadline(fk_ctx *ctx)
 
     if (!fk_is_open(ctx))
         return;
-    if (conn->waits > 0) {
+    if (conn->memory_retries > 0) {
         fk_resume(ctx);
         return;
     }
@@ -89,7 +161,7 @@ static void start(fk_ctx *ctx)
 
     fk_set_deadline(ctx, conn->tls->handshake_timeout);
     if (!conn->tls->is_server)
-        fk__tls_shake_hands(ctx, conn);
+        fk__tls_handshake_step(ctx, conn);
 }
 
 static void on_active(fk_ctx *ctx)
@@ -98,9 +170,9 @@ static void on_active(fk_ctx *ctx)
     fk_fire_active(ctx);
 }
 
-static void end_batch(void *ctx)
+static void run_flush_task(void *ctx)
 {
-    fk__tls_end_batch(ctx);
+    fk__tls_flush_batch(ctx);
 }
 
 /* `peer` is NULL for a server. */
@@ -110,14 +182,14 @@ static int open_connection(fk_ctx *ctx, const fk_tls *tls, const fk_tls_peer *pe
     if (!tls || tls->is_server != !peer)
         return -EINVAL;
 
-    conn->tls = fk__tls_hold(tls);
+    conn->tls = fk__tls_retain(tls);
     int err = peer ? fk__tls_open(ctx, conn, peer) : 0;
     if (err) {
         fk_tls_free(conn->tls);
         return err;
     }
-    conn->end_of_turn = (fk_task){ .run = end_batch, .arg = ctx };
-    conn->told_unwritable = !fk_is_writable(ctx);
+    conn->flush_task = (fk_task){ .run = run_flush_task, .arg = ctx };
+    conn->reported_unwritable = !fk_is_writable(ctx);
     if (fk_is_active(ctx))
         start(ctx);
     return 0;
@@ -139,12 +211,11 @@ static void on_removed(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
 
-    if (fk__tls_is_holding_output(conn) && fk_is_open(ctx))
+    if (fk__tls_has_pending_output(conn) && fk_is_open(ctx))
         fk_fail(ctx, -ECANCELED);
-    fk__tls_end_batch(ctx);
-    fk_buf_clear(&conn->batch);
-    fk__backlog_clear(&conn->backlog);
-    fk__tls_drop_charge(ctx, conn);
+    fk__tls_flush_batch(ctx);
+    fk__tls_discard_output(conn);
+    fk__tls_set_charge(ctx, conn, 0);
     SSL_free(conn->ssl);
     fk_tls_free(conn->tls);
 }
@@ -159,8 +230,8 @@ static void copy_host(fk_copier *copier, void *config)
 #define HANDLER(...)                                                                               \
     {                                                                                              \
         .name = NAME, .state_size = sizeof(struct tls_connection), __VA_ARGS__,                    \
-        .on_removed = on_removed, .on_active = on_active, .on_decode = fk__tls_decode,             \
-        .on_read_complete = on_read_complete, .on_input_end = fk__tls_end_input,                   \
+        .on_removed = on_removed, .on_active = on_active, .on_decode = on_decode,                  \
+        .on_read_complete = on_read_complete, .on_input_end = on_input_end,                        \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
         .on_close = on_close, .held_output = held_output, .held_input = held_input,                \
         .on_error = on_error, .on_deadline = on_deadline,                                          \
@@ -193,9 +264,9 @@ int fk_tls_session_of(const fk_ctx *ctx, fk_tls_session *out)
 {
     const struct tls_connection *conn = find(ctx);
 
-    if (!conn || !conn->established)
+    if (!conn || !tls_is_established(conn))
         return conn ? -EAGAIN : -ENOENT;
-    *out = fk__tls_describe(conn->ssl);
+    *out = fk__tls_session(conn->ssl);
     return 0;
 }
 

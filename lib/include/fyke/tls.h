@@ -49,13 +49,13 @@ typedef struct {
      */
     const char *ca_file;
     bool optional_certificate; /* a server also admits clients that show none */
-    bool skip_verification;    /* a client accepts any certificate, and so any impostor */
+    bool skip_verification;    /* a client accepts any certificate, which is unsafe */
 
     /* For ALPN, best first, ending with NULL. A server refuses clients that offer only others. */
     const char *const *protocols;
 
     fk_time handshake_timeout; /* 10 s */
-    size_t max_queued; /* a write that finds more waiting to be encrypted is -ENOBUFS; 64 MiB */
+    size_t max_queued;         /* bytes that may wait to be encrypted, or -ENOBUFS; 64 MiB */
 
     /* Servers that share one, in shared memory, resume each other's sessions. NULL is private. */
     fk_tls_keyring *keyring;
@@ -69,19 +69,19 @@ int fk_tls_new_client(fk_tls **out, const fk_tls_options *options);
 void fk_tls_free(fk_tls *tls);
 
 /*
- * A ticket key is used for an hour, and overwritten two hours after that. Handshakes see to it. So
- * that it happens on an idle server too, call this with fk_loop_now(), and again after the delay
- * that it returns.
+ * A ticket key is used for an hour, and overwritten two hours after that. Handshakes rotate the
+ * keys. To rotate them on an idle server too, call this with fk_loop_now(), and again after the
+ * delay that it returns.
  */
 fk_time fk_tls_keyring_rotate(fk_tls_keyring *keyring, fk_time now);
 
-/* Whom a client expects. */
+/* The server that a client expects. */
 typedef struct {
     const fk_tls *tls;
     const char *host; /* a name or an IP address, which the server's certificate must cover */
 } fk_tls_peer;
 
-/* The stages, both called "tls". The wrong kind is -EINVAL. */
+/* The stages, both called "tls". Adding one with the other side's fk_tls fails with -EINVAL. */
 fk_stage fk_tls_server(const fk_tls *tls);
 fk_stage fk_tls_client(const fk_tls_peer *peer);
 

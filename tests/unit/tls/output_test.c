@@ -143,7 +143,7 @@ static void writes_during_the_handshake_meet_back_pressure(void **state)
     assert_has_read(&ends->server, noise(written));
 }
 
-static void backlog_has_a_limit(void **state)
+static void pending_writes_have_a_limit(void **state)
 {
     pair ends;
 
@@ -161,7 +161,7 @@ static void backlog_has_a_limit(void **state)
     free_both(&ends);
 }
 
-static void backlog_counts_as_queued_output(void **state)
+static void pending_writes_count_as_queued_output(void **state)
 {
     pair *ends = *state;
 
@@ -328,8 +328,8 @@ int main(void)
         CONNECTED(file_is_read_no_faster_than_the_socket_takes_it),
         CONNECTED(file_that_ends_early_fails_the_channel),
         OPENED(writes_during_the_handshake_meet_back_pressure),
-        cmocka_unit_test(backlog_has_a_limit),
-        CONNECTED(backlog_counts_as_queued_output),
+        cmocka_unit_test(pending_writes_have_a_limit),
+        CONNECTED(pending_writes_count_as_queued_output),
         OPENED(future_waits_for_the_handshake_and_for_room),
         OPENED(future_fails_with_the_handshake),
         OPENED(close_waits_for_the_handshake_only_if_there_is_output),

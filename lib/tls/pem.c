@@ -1,5 +1,5 @@
-/* PEM files, and errors that name the file and the cause. */
-#include "lib/tls/files.h"
+/* Reads certificates and keys from PEM files. Each error names the file and the cause. */
+#include "lib/tls/pem.h"
 
 #include <fyke/log.h>
 
@@ -15,7 +15,7 @@ const char *fk__openssl_reason(void)
     return reason ? reason : "unknown error in OpenSSL";
 }
 
-static int refuse(int err, const char *role, const char *path, const char *cause)
+static int log_file_error(int err, const char *role, const char *path, const char *cause)
 {
     fk_log(FK_LOG_ERROR, "cannot use the TLS %s %s: %s", role, path, cause);
     ERR_clear_error();
@@ -26,11 +26,11 @@ static int open_file(FILE **out, const char *role, const char *path)
 {
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        return refuse(-EISDIR, role, path, strerror(EISDIR));
+        return log_file_error(-EISDIR, role, path, strerror(EISDIR));
 
     ERR_clear_error();
     *out = fopen(path, "re");
-    return *out ? 0 : refuse(-errno, role, path, strerror(errno));
+    return *out ? 0 : log_file_error(-errno, role, path, strerror(errno));
 }
 
 /* Without it, OpenSSL would ask at the terminal. */
@@ -68,7 +68,7 @@ int fk__certificates_read(fk__certificates **out, const char *role, const char *
     *out = sk_X509_new_null();
     const char *cause = *out ? read_certificates(*out, file) : strerror(ENOMEM);
     fclose(file);
-    return cause ? refuse(-EBADMSG, role, path, cause) : 0;
+    return cause ? log_file_error(-EBADMSG, role, path, cause) : 0;
 }
 
 void fk__certificates_free(fk__certificates *certificates)
@@ -88,20 +88,20 @@ static int read_key(EVP_PKEY **out, const char *path)
     fclose(file);
     if (*out)
         return 0;
-    return refuse(-ENOKEY, "key", path,
-                  encrypted ? "it is encrypted with a passphrase"
-                            : "it holds no private key in PEM format");
+    return log_file_error(-ENOKEY, "key", path,
+                          encrypted ? "it is encrypted with a passphrase"
+                                    : "it holds no private key in PEM format");
 }
 
-/* OpenSSL judges the strength of keys and signatures when a connection is given them. */
-static int try_out(const fk__identity *identity, const char *path, SSL_CTX *context)
+/* OpenSSL checks the strength of keys and signatures only when they are given to a connection. */
+static int check_usable(const fk__identity *identity, const char *path, SSL_CTX *context)
 {
-    SSL *trial = SSL_new(context);
-    bool usable = trial && fk__identity_use(identity, trial);
+    SSL *ssl = SSL_new(context);
+    bool usable = ssl && fk__identity_use(identity, ssl);
 
-    SSL_free(trial);
+    SSL_free(ssl);
     if (!usable)
-        return refuse(-EKEYREJECTED, "certificate", path, fk__openssl_reason());
+        return log_file_error(-EKEYREJECTED, "certificate", path, fk__openssl_reason());
     if (X509_cmp_current_time(X509_get0_notAfter(identity->leaf)) < 0)
         fk_log(FK_LOG_WARN, "the TLS certificate %s has expired", path);
     return 0;
@@ -118,7 +118,7 @@ int fk__identity_read(fk__identity *out, const fk_tls_identity *files, SSL_CTX *
 
     out->leaf = sk_X509_shift(out->intermediates);
     if (X509_check_private_key(out->leaf, out->key))
-        return try_out(out, files->certificate, context);
+        return check_usable(out, files->certificate, context);
     fk_log(FK_LOG_ERROR, "cannot use the TLS key %s: it does not match the first certificate in %s",
            key_path, files->certificate);
     ERR_clear_error();

@@ -1,6 +1,6 @@
-/* Reading certificates and keys. Each function returns 0, or logs why not and returns -errno. */
-#ifndef LIB_TLS_FILES_H
-#define LIB_TLS_FILES_H
+/* Reads certificates and keys. Functions that return an int give 0, or -errno having logged why. */
+#ifndef LIB_TLS_PEM_H
+#define LIB_TLS_PEM_H
 
 #include <fyke/tls.h>
 
@@ -14,15 +14,18 @@ typedef struct {
     EVP_PKEY *key;
 } fk__identity;
 
-/* Reads at least one. Free `*out` in any case. */
+/*
+ * Reads all the certificates in a file, which must have one. `role` names the file in errors. Free
+ * `*out` even after a failure.
+ */
 int fk__certificates_read(fk__certificates **out, const char *role, const char *path);
 void fk__certificates_free(fk__certificates *certificates);
 
-/* Fills a zeroed identity that connections made from `context` can use. Free it in any case. */
+/* Fills a zeroed identity, and checks that `context` accepts it. Free it even after a failure. */
 int fk__identity_read(fk__identity *out, const fk_tls_identity *files, SSL_CTX *context);
 void fk__identity_free(fk__identity *identity);
 
-/* Has the connection show it, in the place of any other with that type of key. */
+/* Gives the connection this identity, replacing any other with the same type of key. */
 static inline bool fk__identity_use(const fk__identity *identity, SSL *ssl)
 {
     return SSL_use_cert_and_key(ssl, identity->leaf, identity->key, identity->intermediates, true);

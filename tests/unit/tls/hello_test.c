@@ -1,5 +1,5 @@
 /* Finding the end of a ClientHello, however it is cut into records and reads. */
-#include "lib/tls/admission.h"
+#include "lib/tls/handshake.h"
 #include "tests/support/unit.h"
 
 #include <fyke/integer.h>
@@ -36,12 +36,12 @@ static void a_hello_is_measured_exactly_and_only_when_it_is_whole(void **state)
     for (int round = 0; round < 2000; round++) {
         size_t body = round < 2 ? TLS_MAX_HELLO + (size_t)round
                                 : random_below(&seed, 2 * (size_t)TLS_MAX_HELLO);
-        fk_buf wire = { 0 };
-        put_hello(&wire, body, &seed);
-        size_t size = fk_buf_len(&wire);
-        fk_buf_put(&wire, FK_LIT("what follows"));
+        fk_buf records = { 0 };
+        put_hello(&records, body, &seed);
+        size_t size = fk_buf_len(&records);
+        fk_buf_put(&records, FK_LIT("what follows"));
 
-        fk_bytes all = fk_buf_bytes(&wire);
+        fk_bytes all = fk_buf_bytes(&records);
         if (body > TLS_MAX_HELLO) {
             assert_int_equal(fk__tls_measure_hello(fk_slice(all, 0, 32)), -EMSGSIZE);
         } else {
@@ -49,7 +49,7 @@ static void a_hello_is_measured_exactly_and_only_when_it_is_whole(void **state)
             assert_int_equal(fk__tls_measure_hello(fk_slice(all, 0, size - 1)), 0);
             assert_int_equal(fk__tls_measure_hello(fk_slice(all, 0, random_below(&seed, size))), 0);
         }
-        fk_buf_clear(&wire);
+        fk_buf_clear(&records);
     }
 }
 

@@ -1,0 +1,318 @@
+/*
+ * Turns writes into records. Small writes are copied into a batch and share a record; a full record
+ * is encrypted straight from the caller's bytes.
+ *
+ * While the handshake is unfinished or the socket is full, writes wait unencrypted in a queue. So a
+ * slow reader costs no copy of a shared buffer or a file.
+ */
+#include "lib/tls/output.h"
+
+#include "lib/tls/record.h"
+
+#include <fyke/file.h>
+#include <fyke/socket.h>
+
+#include <errno.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+/* The same as the socket's high water mark. */
+enum { MAX_PENDING_IN_HANDSHAKE = 64 * 1024 };
+
+/*
+ * Replaces data that is written after fk_end_output(). The socket refuses it, and so fails the
+ * futures of later writes.
+ */
+static const fk_type write_after_end = { .name = "late write" };
+
+/* A kept message that is not bytes, if `message.type` is set, and then the bytes that followed. */
+struct tls_pending_write {
+    struct tls_pending_write *next;
+    fk_msg message;
+    fk_chain bytes;
+};
+
+static int queue_append(struct tls_write_queue *queue, struct tls_pending_write filled)
+{
+    struct tls_pending_write *entry = fk_alloc(sizeof *entry);
+    if (!entry) {
+        fk_msg_drop(&filled.message);
+        fk_chain_clear(&filled.bytes);
+        return -ENOMEM;
+    }
+
+    *entry = filled;
+    *(queue->last ? &queue->last->next : &queue->first) = entry;
+    queue->last = entry;
+    queue->size += sizeof *entry + entry->bytes.len;
+    return 0;
+}
+
+static int queue_add_bytes(struct tls_write_queue *queue, fk_bytes bytes)
+{
+    struct tls_pending_write entry = { 0 };
+    int err = fk_chain_add(queue->last ? &queue->last->bytes : &entry.bytes, bytes);
+
+    if (err || bytes.len == 0)
+        return err;
+    if (!queue->last)
+        return queue_append(queue, entry);
+    queue->size += bytes.len;
+    return 0;
+}
+
+static int queue_add_message(struct tls_write_queue *queue, fk_msg message)
+{
+    struct tls_pending_write entry = { 0 };
+    int err = fk_msg_keep(&entry.message, message);
+
+    return err ? err : queue_append(queue, entry);
+}
+
+static void remove_first_if_empty(struct tls_write_queue *queue)
+{
+    struct tls_pending_write *first = queue->first;
+    if (first->message.type || first->bytes.len)
+        return;
+
+    queue->first = first->next;
+    if (!queue->first)
+        queue->last = NULL;
+    queue->size -= sizeof *first;
+    fk_free(first);
+}
+
+static fk_msg queue_take_message(struct tls_write_queue *queue)
+{
+    fk_msg message = queue->first->message;
+
+    queue->first->message = (fk_msg){ 0 };
+    remove_first_if_empty(queue);
+    return message;
+}
+
+static void queue_consume(struct tls_write_queue *queue, size_t size)
+{
+    fk_chain_consume(&queue->first->bytes, size);
+    queue->size -= size;
+    remove_first_if_empty(queue);
+}
+
+void fk__tls_discard_output(struct tls_connection *conn)
+{
+    fk_buf_clear(&conn->batch);
+    while (conn->pending.first) {
+        fk_msg_drop(&conn->pending.first->message);
+        queue_consume(&conn->pending, conn->pending.first->bytes.len);
+    }
+}
+
+static bool can_encrypt(const fk_ctx *ctx, const struct tls_connection *conn)
+{
+    return conn->state == TLS_READY && fk_is_writable(ctx);
+}
+
+bool fk__tls_has_pending_output(const struct tls_connection *conn)
+{
+    return conn->pending.first || (conn->state != TLS_READY && fk_buf_len(&conn->batch));
+}
+
+void fk__tls_send_records(fk_ctx *ctx)
+{
+    struct tls_connection *conn = fk_state(ctx);
+    fk_buf records = conn->bio.out;
+
+    conn->bio.out = (fk_buf){ 0 };
+    if (records.failed)
+        fk_fail(ctx, -ENOMEM);
+    else if (fk_buf_len(&records))
+        fk_write_bytes(ctx, fk_buf_bytes(&records));
+    fk_buf_clear(&records);
+}
+
+static void encrypt(fk_ctx *ctx, struct tls_connection *conn, fk_bytes plain)
+{
+    if (fk_is_open(ctx) && !fk__tls_record_write(conn, plain))
+        fk_fail(ctx, -ENOMEM);
+}
+
+static void encrypt_batch(fk_ctx *ctx, struct tls_connection *conn)
+{
+    if (conn->batch.failed)
+        fk_fail(ctx, -ENOMEM);
+    else if (fk_buf_len(&conn->batch))
+        encrypt(ctx, conn, fk_buf_bytes(&conn->batch));
+    fk_buf_clear(&conn->batch);
+}
+
+void fk__tls_flush_batch(fk_ctx *ctx)
+{
+    struct tls_connection *conn = fk_state(ctx);
+
+    fk_task_cancel(&conn->flush_task);
+    if (conn->state == TLS_READY)
+        encrypt_batch(ctx, conn);
+    fk__tls_send_records(ctx);
+}
+
+static size_t room_in_batch(const struct tls_connection *conn)
+{
+    return TLS_RECORD_SIZE - fk_buf_len(&conn->batch);
+}
+
+static void encrypt_or_schedule(fk_ctx *ctx, struct tls_connection *conn)
+{
+    if (room_in_batch(conn) == 0 || conn->batch.failed)
+        encrypt_batch(ctx, conn);
+    else
+        fk_task_queue_tail(fk_loop_of(ctx), &conn->flush_task);
+}
+
+/* Takes what fits in the current record, and returns how much that is. Calls no other handler. */
+static size_t take_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes)
+{
+    bytes.len = MIN(bytes.len, room_in_batch(conn));
+    if (bytes.len == TLS_RECORD_SIZE) {
+        encrypt(ctx, conn, bytes);
+    } else {
+        fk_buf_put(&conn->batch, bytes);
+        encrypt_or_schedule(ctx, conn);
+    }
+    return bytes.len;
+}
+
+/* The same for a file. It advances the region past what it took. */
+static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_region *region)
+{
+    size_t size = MIN(region->len, room_in_batch(conn));
+    char *room = fk_buf_reserve(&conn->batch, size);
+    ssize_t count = room ? pread(region->fd, room, size, region->offset) : -1;
+
+    if (count <= 0) {
+        fk_fail(ctx, !room ? -ENOMEM : count == 0 ? -ENODATA : -errno);
+        return;
+    }
+    region->offset += count;
+    region->len -= (size_t)count;
+    fk_buf_commit(&conn->batch, (size_t)count);
+    encrypt_or_schedule(ctx, conn);
+}
+
+static void send_close_notify(fk_ctx *ctx, struct tls_connection *conn)
+{
+    encrypt_batch(ctx, conn);
+    fk__tls_record_close(conn);
+    fk__tls_send_records(ctx);
+}
+
+static void forward_message(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg)
+{
+    if (msg.type == &fk_output_end_type)
+        send_close_notify(ctx, conn);
+    else
+        fk__tls_flush_batch(ctx);
+    fk_write(ctx, msg);
+}
+
+static void take_from_pending(fk_ctx *ctx, struct tls_connection *conn)
+{
+    const struct tls_pending_write *first = conn->pending.first;
+    fk_file_region *region = (fk_file_region *)FK_AS(fk_file_region, first->message);
+
+    if (!first->message.type) {
+        size_t taken = take_bytes(ctx, conn, fk_chain_part_bytes(first->bytes.first));
+        queue_consume(&conn->pending, taken);
+    } else if (region && region->len) {
+        take_from_file(ctx, conn, region);
+    } else {
+        fk_msg message = queue_take_message(&conn->pending);
+        if (!region)
+            forward_message(ctx, conn, message);
+        fk_msg_drop(&message);
+    }
+    fk__tls_send_records(ctx);
+}
+
+static void report_writability(fk_ctx *ctx, struct tls_connection *conn)
+{
+    bool writable = fk_is_writable(ctx);
+
+    if (fk_is_open(ctx) && conn->reported_unwritable == writable) {
+        conn->reported_unwritable = !writable;
+        fk_fire_writability(ctx, writable);
+    }
+}
+
+void fk__tls_process_output(fk_ctx *ctx)
+{
+    struct tls_connection *conn = fk_state(ctx);
+    if (conn->sending)
+        return;
+
+    conn->sending = true;
+    while (conn->pending.first && can_encrypt(ctx, conn))
+        take_from_pending(ctx, conn);
+    if (conn->output == TLS_OUTPUT_CLOSING && !fk__tls_has_pending_output(conn) &&
+        fk_is_open(ctx)) {
+        send_close_notify(ctx, conn);
+        fk_close(ctx);
+    }
+    conn->sending = false;
+    report_writability(ctx, conn);
+}
+
+static int write_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes, bool directly)
+{
+    while (bytes.len && directly && !conn->pending.first && can_encrypt(ctx, conn)) {
+        bytes = fk_skip(bytes, take_bytes(ctx, conn, bytes));
+        fk__tls_send_records(ctx);
+    }
+    return bytes.len ? queue_add_bytes(&conn->pending, bytes) : 0;
+}
+
+static int write_chain(fk_ctx *ctx, struct tls_connection *conn, const fk_chain *chain,
+                       bool directly)
+{
+    int err = 0;
+
+    for (const fk_chain_part *part = chain->first; part && !err; part = fk_chain_part_next(part))
+        err = write_bytes(ctx, conn, fk_chain_part_bytes(part), directly);
+    return err;
+}
+
+static bool is_data(fk_msg msg)
+{
+    return FK_AS(fk_bytes, msg) || FK_AS(fk_chain, msg) || FK_AS(fk_file_region, msg);
+}
+
+static int accept_write(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg, bool directly)
+{
+    if (conn->pending.size > conn->tls->max_queued)
+        return -ENOBUFS;
+    if (conn->output == TLS_OUTPUT_ENDING && is_data(msg))
+        msg = (fk_msg){ .type = &write_after_end };
+    if (msg.type == &fk_bytes_type)
+        return write_bytes(ctx, conn, *FK_AS(fk_bytes, msg), directly);
+    if (msg.type == &fk_chain_type)
+        return write_chain(ctx, conn, FK_AS(fk_chain, msg), directly);
+    if (msg.type == &fk_output_end_type)
+        conn->output = TLS_OUTPUT_ENDING;
+    return queue_add_message(&conn->pending, msg);
+}
+
+void fk__tls_write(fk_ctx *ctx, fk_msg msg)
+{
+    struct tls_connection *conn = fk_state(ctx);
+    if (tls_has_failed(conn) || conn->output == TLS_OUTPUT_CLOSING || !fk_is_open(ctx))
+        return;
+
+    bool was_sending = conn->sending;
+    conn->sending = true;
+    int err = accept_write(ctx, conn, msg, !was_sending);
+    if (err)
+        fk_fail(ctx, err);
+    if (conn->state != TLS_READY && conn->pending.size > MAX_PENDING_IN_HANDSHAKE)
+        fk_set_full(ctx, true);
+    conn->sending = was_sending;
+    fk__tls_process_output(ctx);
+}
