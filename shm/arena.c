@@ -1,4 +1,7 @@
-/* The system calls behind an arena. */
+/*
+ * Creates, maps and commits arenas. An arena is a memfd, so it is not limited by the size of
+ * /dev/shm, and the kernel frees it when the last process lets go.
+ */
 #include "shm/arena.h"
 
 #include <assert.h>
@@ -9,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Addresses per byte of budget, so that a huge block finds a long enough gap. */
+/* The file is this many times the budget, so that a huge block finds a long enough gap. */
 enum { SPREAD = 4 };
 
 static const uint64_t LAYOUT = 0x66796b6500000001; /* "fyke", then the version */
@@ -77,7 +80,7 @@ static int measure(int fd, size_t *size)
     return 0;
 }
 
-/* A child's copy would keep the memory after its owner died; a core dump would fill every hole. */
+/* Forks omit it, or a child would keep a dead owner's memory. A core dump would fill its holes. */
 static int map(int fd, size_t size, int protection, void **out)
 {
     void *start = mmap(NULL, size, protection, MAP_SHARED, fd, 0);

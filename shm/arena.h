@@ -16,11 +16,11 @@ enum {
 typedef struct {
     uint64_t layout;                        /* a version, checked by whoever maps the header */
     uint64_t budget;                        /* the most bytes of the body to commit, at first */
-    uint64_t number;                        /* the owner's, in the roster; 0 outside a server */
+    uint64_t number;                        /* of its owner in the peer table; 0 outside a server */
     _Atomic uint64_t peer_table_generation; /* the latest that the master has posted */
     _Atomic uint64_t current_budget;        /* it follows the number of workers */
     _Atomic uint64_t published;             /* how many messages the owner's ring has had */
-    _Atomic uint64_t connections_closed;    /* the master knows how many it handed over */
+    _Atomic uint64_t connections_closed;    /* tells the master the load */
 } fk__arena_header;
 
 /* The owner's mapping, which neither a fork nor a core dump includes. */
@@ -60,7 +60,7 @@ static inline char *fk__arena_chunk(const fk__arena *arena, size_t index)
 /* The size of the file and of a whole mapping, header included. */
 size_t fk__arena_size(const fk__arena_header *header);
 
-/* Has the system back a chunk, so that touching it cannot raise SIGBUS. Returns 0 or -errno. */
+/* Allocates a chunk's memory now, so that touching it cannot raise SIGBUS. Returns 0 or -errno. */
 int fk__arena_commit(fk__arena *arena, size_t index);
 
 /* The same for a part of the header. */

@@ -1,4 +1,4 @@
-/* The two sides of the protocol in export.h. */
+/* The owner's and the reader's sides of the protocol in export.h. */
 #include "shm/export.h"
 
 #include "shm/poison.h"
@@ -14,7 +14,7 @@ enum { PINNED_SHARE = 4 };
 
 static void push(fk__exports *exports, uint32_t *stack, fk__export *record)
 {
-    record->below = *stack & INT32_MAX;
+    record->next = *stack & INT32_MAX;
     *stack = (uint32_t)(record - exports->records) + 1;
 }
 
@@ -23,31 +23,31 @@ static fk__export *pop(fk__exports *exports, uint32_t *stack)
     if (!*stack)
         return NULL;
     fk__export *record = &exports->records[*stack - 1];
-    *stack = record->below;
+    *stack = record->next;
     return record;
 }
 
-/* A slot that has had all its generations waits for the others, so ids repeat only after 2^40. */
+/* A slot that has used all its generations waits for the others, so ids repeat only after 2^40. */
 static fk__export *reuse_slot(fk__exports *exports)
 {
-    if (!exports->vacant) {
-        exports->vacant = exports->spent;
-        exports->spent = 0;
+    if (!exports->free_slots) {
+        exports->free_slots = exports->exhausted_slots;
+        exports->exhausted_slots = 0;
     }
-    return pop(exports, &exports->vacant);
+    return pop(exports, &exports->free_slots);
 }
 
 static void free_slot(fk__exports *exports, fk__export *record)
 {
     record->holder = NULL;
     record->generation %= FK__GENERATIONS - 1;
-    push(exports, record->generation ? &exports->vacant : &exports->spent, record);
+    push(exports, record->generation ? &exports->free_slots : &exports->exhausted_slots, record);
 }
 
 int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *holder, uint64_t *out)
 {
-    bool grows = !exports->vacant && exports->used < FK__SLOTS;
-    if (grows && fk__peers_back_shared_header(exports->peers, exports->used) < 0)
+    bool grows = !exports->free_slots && exports->used < FK__SLOTS;
+    if (grows && fk__peers_commit_header(exports->peers, exports->used) < 0)
         return -ENOMEM;
 
     fk__export *record = grows ? &exports->records[exports->used++] : reuse_slot(exports);
@@ -94,7 +94,7 @@ int fk__export_request_withdrawal(fk__exports *exports, uint64_t id)
     return 0;
 }
 
-/* An owner that is missing from an outdated roster may be a new worker. */
+/* While the peer table is out of date, an unknown owner may be a new worker. */
 static bool is_request_open(const fk__peers *peers, uint64_t id)
 {
     const fk__peer *owner = fk__peers_owner(peers, id);
@@ -102,45 +102,45 @@ static bool is_request_open(const fk__peers *peers, uint64_t id)
     return (owner && fk__is_exported(owner, id)) || !fk__peers_are_current(peers);
 }
 
-static size_t first_shown(const fk__exports *exports)
+static size_t first_published(const fk__exports *exports)
 {
     return exports->request_count - MIN(exports->request_count, FK__REQUESTS);
 }
 
-static bool back_requests(fk__exports *exports)
+static bool commit_requests(fk__exports *exports)
 {
     const fk__peers *peers = exports->peers;
 
-    if (!exports->requests_backed)
-        exports->requests_backed =
+    if (!exports->requests_committed)
+        exports->requests_committed =
             !peers->arena ||
             fk__arena_commit_header(peers->arena, offsetof(fk__shared_header, requests),
                                     sizeof peers->own->requests) == 0;
-    return exports->requests_backed;
+    return exports->requests_committed;
 }
 
-/* An owner that reads meanwhile may miss an id, which the next call shows it again. */
-bool fk__exports_show_requests(fk__exports *exports)
+/* An owner that reads during this call may miss an id. It finds it after the next wake-up. */
+bool fk__exports_publish_requests(fk__exports *exports)
 {
     fk__shared_header *own = exports->peers->own;
     if (exports->request_count == 0)
         return false;
 
-    size_t kept = first_shown(exports);
+    size_t kept = first_published(exports);
     for (size_t i = kept; i < exports->request_count; i++)
         if (is_request_open(exports->peers, exports->requests[i]))
             exports->requests[kept++] = exports->requests[i];
     exports->request_count = kept;
 
-    size_t first = first_shown(exports);
-    size_t count = kept > 0 && back_requests(exports) ? kept - first : 0;
+    size_t first = first_published(exports);
+    size_t count = kept > 0 && commit_requests(exports) ? kept - first : 0;
     for (size_t i = 0; i < count; i++)
         FK__STORE(own->requests[i], exports->requests[first + i]);
     FK__STORE(own->request_count, count);
     return kept > 0;
 }
 
-bool fk__exports_meet_requests(fk__exports *exports)
+bool fk__exports_serve_requests(fk__exports *exports)
 {
     uint32_t withdrawn = exports->withdrawn;
 
@@ -152,7 +152,7 @@ bool fk__exports_meet_requests(fk__exports *exports)
     return exports->withdrawn != withdrawn;
 }
 
-/* A pin that is about to miss may mark a vacant slot, whose next export clears the mark. */
+/* A pin that is about to miss may mark a free slot. The slot's next export clears the mark. */
 static void scan(fk__exports *exports, const fk__shared_header *reader)
 {
     const fk__peers *peers = exports->peers;
@@ -174,7 +174,7 @@ bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder))
     if (!fk__peers_are_current(exports->peers))
         return true;
     FK__EACH_PEER (peer, exports->peers)
-        if (!peer->dead && peer != &exports->peers->self)
+        if (peer->state == FK__PEER_ALIVE && peer != &exports->peers->self)
             scan(exports, peer->shared_header);
 
     uint32_t withdrawn = exports->withdrawn;
@@ -191,14 +191,14 @@ bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder))
     return exports->withdrawn != 0;
 }
 
-static fk__pin *show_pin(fk__exports *exports, uint64_t id)
+static fk__pin *store_pin(fk__exports *exports, uint64_t id)
 {
     fk__shared_header *own = exports->peers->own;
-    fk__pin *pin = exports->vacant_pin;
+    fk__pin *pin = exports->free_pin;
 
     assert(exports->pin_count < FK__PINS && "the last pin is over the quota, and is not held");
     if (pin) {
-        exports->vacant_pin = pin->below;
+        exports->free_pin = pin->next;
     } else {
         pin = &exports->pins[exports->pin_count];
         FK__STORE(own->pin_extent, exports->pin_count + 1);
@@ -208,15 +208,15 @@ static fk__pin *show_pin(fk__exports *exports, uint64_t id)
     return pin;
 }
 
-static void hide_pin(fk__exports *exports, fk__pin *pin)
+static void clear_pin(fk__exports *exports, fk__pin *pin)
 {
     fk__shared_header *own = exports->peers->own;
 
     FK__STORE(own->pins[pin - exports->pins], 0);
-    *pin = (fk__pin){ .below = exports->vacant_pin };
-    exports->vacant_pin = pin;
+    *pin = (fk__pin){ .next = exports->free_pin };
+    exports->free_pin = pin;
     if (--exports->pin_count == 0) {
-        exports->vacant_pin = NULL;
+        exports->free_pin = NULL;
         FK__STORE(own->pin_extent, 0);
     }
 }
@@ -238,11 +238,11 @@ static bool read_slot(fk__peer *owner, uint64_t id, fk__pin *pin)
 
 fk__pin *fk__pin_take(fk__exports *exports, fk__peer *owner, uint64_t id)
 {
-    fk__pin *pin = show_pin(exports, id);
+    fk__pin *pin = store_pin(exports, id);
 
     FK__FENCE();
     if (!read_slot(owner, id, pin)) {
-        hide_pin(exports, pin);
+        clear_pin(exports, pin);
         return NULL;
     }
     FK__UNPOISON(pin->ptr, pin->len);
@@ -256,8 +256,8 @@ void fk__pin_drop(fk__exports *exports, fk__pin *pin)
     fk__peer *owner = pin->owner;
 
     owner->pinned_bytes -= pin->len;
-    hide_pin(exports, pin);
-    if (--owner->pins == 0 && owner->forgotten)
+    clear_pin(exports, pin);
+    if (--owner->pins == 0 && owner->state == FK__PEER_REMOVED)
         fk__peer_free(owner);
 }
 
@@ -272,7 +272,11 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
                FK__LOAD(owner->shared_header->header.current_budget);
 }
 
-/* Puts a sparse private copy in the view's place. If that fails, the view lasts as the pins do. */
+/*
+ * Any mapping of a dead owner's arena keeps all of its memory allocated. So this copies the pinned
+ * bytes into a sparse private mapping, and moves that over the view, which keeps pointers valid. If
+ * it fails, the view stays until the last pin is dropped.
+ */
 static void detach(const fk__exports *exports, const fk__peer *owner)
 {
     char *view = (char *)owner->shared_header;
@@ -294,10 +298,10 @@ static void detach(const fk__exports *exports, const fk__peer *owner)
         munmap(copy, owner->size);
 }
 
-void fk__exports_forget(fk__exports *exports, fk__peer *owner)
+void fk__exports_remove_peer(fk__exports *exports, fk__peer *owner)
 {
     TAILQ_REMOVE(&exports->peers->list, owner, link);
-    owner->forgotten = true;
+    owner->state = FK__PEER_REMOVED;
     if (owner->pins)
         detach(exports, owner);
     else
@@ -314,5 +318,5 @@ void fk__exports_close(fk__exports *exports, void (*release)(void *holder))
     fk__peer *peer, *next;
     TAILQ_FOREACH_SAFE (peer, &exports->peers->list, link, next)
         if (peer != &exports->peers->self)
-            fk__exports_forget(exports, peer);
+            fk__exports_remove_peer(exports, peer);
 }

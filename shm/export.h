@@ -1,47 +1,55 @@
 /*
- * Exports and pins: hazard pointers across processes. tests/model/pins.pml checks this protocol.
+ * Exports and pins: hazard pointers across processes.
  *
- *   export   (owner)   fill the bytes and the slot; store the slot's id
- *   pin      (reader)  store the id in its OWN board; fence; load the slot's id; miss if it differs
- *   unpin    (reader)  store 0
- *   withdraw (owner)   store 0 in the slot's id
- *   reclaim  (owner)   fence; test the roster; scan the living peers' pins; free what none has
- *   request  (anyone)  show the id in its OWN board, until the owner has seen it and withdrawn
+ * A worker exports bytes of its arena under an id. Other workers read them in place, and pin them
+ * meanwhile so that the owner does not reuse the memory. Each worker writes only its own shared
+ * header, so a pin is no count at the owner. It is an id in the reader's header, which the owner
+ * looks for before it frees anything. The pins of a dead worker are simply not looked at.
  *
- * Of the two fences, one comes first: the reader sees the withdrawal, or the owner sees the pin.
+ *   export   (owner)   fill the bytes and the slot; store the id in the slot
+ *   pin      (reader)  store the id among its pins; fence; load the slot; miss if the id differs
+ *   unpin    (reader)  store 0 in that pin
+ *   withdraw (owner)   store 0 in the slot
+ *   reclaim  (owner)   fence; check the peer table; scan living peers' pins; free what none has
+ *
+ * One of the two fences comes first, so the reader sees the withdrawal or the owner sees the pin.
+ * tests/model/pins.pml checks this.
+ *
+ * Only the owner can withdraw. Another worker lists the id among the requests in its own header,
+ * until it sees that the owner has done so.
  */
 #ifndef SHM_EXPORT_H
 #define SHM_EXPORT_H
 
 #include "shm/peers.h"
 
-/* The owner's own record of a slot. */
+/* The owner's private record of a slot. */
 typedef struct {
     const char *ptr;
     size_t len;
     void *holder;        /* what keeps the bytes */
     uint32_t generation; /* of its last id */
-    uint32_t below : 31; /* the next in its stack, plus 1 */
+    uint32_t next : 31;  /* the next in its stack, plus 1 */
     bool pinned : 1;     /* during a scan */
 } fk__export;
 
 typedef struct fk__pin {
     const char *ptr;
     size_t len;
-    fk__peer *owner; /* NULL while it is vacant */
-    struct fk__pin *below;
+    fk__peer *owner; /* NULL while it is free */
+    struct fk__pin *next;
 } fk__pin;
 
 /* Starts zeroed but for `peers`. Its pages are touched only as they are needed. */
 typedef struct {
     fk__peers *peers;
-    uint32_t used;                     /* the slots from here on are untouched */
-    uint32_t vacant, spent, withdrawn; /* stacks: the top slot plus 1, or 0 */
-    uint64_t *requests; /* ids of others' exports, to be withdrawn; the board shows the newest */
+    uint32_t used;                                   /* the slots from here on are untouched */
+    uint32_t free_slots, exhausted_slots, withdrawn; /* stacks: top slot + 1, or 0 */
+    uint64_t *requests; /* ids for their owners to withdraw; the newest are published */
     size_t request_count, request_capacity;
-    bool requests_backed;
+    bool requests_committed;
     size_t pin_count;
-    fk__pin *vacant_pin;
+    fk__pin *free_pin;
     fk__pin pins[FK__PINS];
     fk__export records[FK__SLOTS];
 } fk__exports;
@@ -59,17 +67,17 @@ void fk__export_withdraw(fk__exports *exports, uint64_t id);
 int fk__export_request_withdrawal(fk__exports *exports, uint64_t id);
 
 /*
- * Forgets the requests that have been met, and shows others in the board. Returns whether any are
- * left: if so, wake the peers, and call it again soon.
+ * Drops the requests that have been served, and publishes the rest in the shared header. Returns
+ * whether any are left: if so, wake the peers, and call it again soon.
  */
-bool fk__exports_show_requests(fk__exports *exports);
+bool fk__exports_publish_requests(fk__exports *exports);
 
 /* Withdraws what any peer, living or dead, asks for. Returns whether there was anything. */
-bool fk__exports_meet_requests(fk__exports *exports);
+bool fk__exports_serve_requests(fk__exports *exports);
 
 /*
- * Releases the withdrawn exports that nobody pins, but none if the roster has changed. Returns
- * whether any are left. It takes time for each pin and each withdrawal, and none for other exports.
+ * Releases the withdrawn exports that nobody pins, but none while the peer table is out of date.
+ * Returns whether any are left. Its time grows with pins and withdrawals, not with exports.
  */
 bool fk__exports_reclaim(fk__exports *exports, void (*release)(void *holder));
 
@@ -82,15 +90,15 @@ bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin);
 
 static inline bool fk__is_exported(const fk__peer *owner, uint64_t id)
 {
-    return id != 0 && fk__slot_of(id) < FK__LOAD(owner->shared_header->backed_slots) &&
+    return id != 0 && fk__slot_of(id) < FK__LOAD(owner->shared_header->committed_slots) &&
            FK__LOAD(owner->shared_header->slots[fk__slot_of(id)].id) == id;
 }
 
-/* Lets go of a peer's arena. What is pinned there stays readable, at the same addresses. */
-void fk__exports_forget(fk__exports *exports, fk__peer *owner);
+/* Unmaps a peer's arena. What is pinned there stays readable, at the same addresses. */
+void fk__exports_remove_peer(fk__exports *exports, fk__peer *owner);
 
 /*
- * Forgets every peer, and releases every export without withdrawing it. Peers may go on reading
+ * Removes every peer, and releases every export without withdrawing it. Peers may go on reading
  * those, so write no more in the arena.
  */
 void fk__exports_close(fk__exports *exports, void (*release)(void *holder));

@@ -1,4 +1,7 @@
-/* The master's part in the census: giving out cells and sheets. */
+/*
+ * The master's side of the metrics segment: it assigns cells to series, and blocks of counters to
+ * processes.
+ */
 #include "shm/metrics_segment.h"
 
 #include <bsd/string.h>
@@ -35,8 +38,8 @@ int fk__metrics_segment_map(int fd, fk__metrics_segment **out)
     return 0;
 }
 
-int fk__metrics_segment_place(fk__metrics_segment *segment, const char *key, bool is_gauge,
-                              unsigned count)
+int fk__metrics_segment_assign_cells(fk__metrics_segment *segment, const char *key, bool is_gauge,
+                                     unsigned count)
 {
     uint32_t entries = MIN(segment->entry_count, FK__CELLS);
     uint64_t end = is_gauge ? FK__GAUGE_CELLS : FK__CELLS;
@@ -65,7 +68,7 @@ void fk__counters_reuse(fk__counters *counters)
     FK__STORE(counters->state, FK__WORKER_STARTING);
 }
 
-/* A new sheet is committed first, so that touching it cannot raise SIGBUS. */
+/* A new block is committed first, so that touching it cannot raise SIGBUS. */
 int fk__metrics_segment_claim(fk__metrics_segment *segment, int fd, fk__counters **out)
 {
     uint32_t used = fk__metrics_segment_used(segment), index = 0;

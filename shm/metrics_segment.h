@@ -1,13 +1,14 @@
 /*
- * The census: a server's counters, in a sparse file that all its processes map.
+ * The metrics segment: a server's metrics, in a sparse file that all its processes map.
  *
- * Each process writes on a sheet of its own. A dead worker's sheet goes to the next new one, which
- * counts on from there. No count is ever moved or cleared, so a sum over the sheets cannot go back.
+ * Each process has a block of counters that only it writes. A dead worker's block goes to the next
+ * new worker, which counts on from there. No count is ever moved or cleared, so a sum over the
+ * blocks never goes back.
  */
 #ifndef SHM_METRICS_SEGMENT_H
 #define SHM_METRICS_SEGMENT_H
 
-#include "shm/chunk_map.h"
+#include "shm/pool.h"
 #include "shm/shared_header.h"
 
 #include <stdalign.h>
@@ -15,7 +16,7 @@
 #include <sys/param.h>
 #include <sys/types.h>
 
-/* It changes with the layout. A master of another version starts a new census. */
+/* The name that it is kept under across a reload. Change it only with the layout. */
 #define FK__METRICS_SEGMENT_NAME "census 1"
 
 enum {
@@ -28,7 +29,7 @@ enum {
 
 typedef enum { FK__WORKER_STARTING, FK__WORKER_SERVING, FK__WORKER_DRAINING } fk__worker_state;
 
-/* What a worker says of itself at each tick. A reader may see parts of two ticks. */
+/* What a worker reports at each tick. A reader may see parts of two ticks. */
 typedef struct {
     int64_t next_tick, lag;
     bool was_healthy;
@@ -37,26 +38,26 @@ typedef struct {
 } fk__report;
 
 typedef struct {
-    /* The master writes these, while no process has the sheet. */
-    alignas(FK__CACHE_LINE) _Atomic pid_t pid; /* 0 while it is vacant */
+    /* The master writes these, while no process has the block. */
+    alignas(FK__CACHE_LINE) _Atomic pid_t pid; /* 0 while it is free */
     int slot;
     uint32_t generation;
     int64_t started_at;
-    uint64_t inherited[FK__CELLS]; /* the cells, as its process got them */
+    uint64_t inherited[FK__CELLS]; /* the cells when its process started */
 
     _Atomic fk__worker_state state;
     fk__report report;
     alignas(FK__CACHE_LINE) uint64_t cells[FK__CELLS];
 } fk__counters;
 
-/* Outside the sheets, only the master writes. */
+/* Outside `processes`, only the master writes. */
 typedef struct {
     int64_t started_at;
     _Atomic uint32_t generation; /* in force */
     _Atomic bool stopping;
     _Atomic uint32_t processes_used; /* the others are holes in the file: do not read them */
 
-    /* A series keeps its cells for good, so programs that differ in their series can share them. */
+    /* A series keeps its cells until a restart, so its total lasts through reloads. */
     uint32_t entry_count, gauge_cells, other_cells;
     struct {
         uint32_t index;
@@ -66,23 +67,23 @@ typedef struct {
     fk__counters processes[FK__MAX_PROCESSES]; /* the first is the master's */
 } fk__metrics_segment;
 
-/* Makes an empty census. Returns its descriptor, or -errno: -EFBIG if RLIMIT_FSIZE is too low. */
+/* Makes an empty segment. Returns its descriptor, or -errno: -EFBIG if RLIMIT_FSIZE is too low. */
 int fk__metrics_segment_create(void);
 
 /* A fork inherits the mapping. Returns 0 or -errno. */
 int fk__metrics_segment_map(int fd, fk__metrics_segment **out);
 
-/* Returns the first of a series' `count` cells, which it is given if it is new; or -ENOSPC. */
-int fk__metrics_segment_place(fk__metrics_segment *segment, const char *key, bool is_gauge,
-                              unsigned count);
+/* Returns the first of a series' `count` cells, assigning them if it is new; or -ENOSPC. */
+int fk__metrics_segment_assign_cells(fk__metrics_segment *segment, const char *key, bool is_gauge,
+                                     unsigned count);
 
-/* Readies a vacant sheet, which is taken once its pid is set. Returns 0, -EUSERS or -errno. */
+/* Prepares a free block, which is taken once its pid is set. Returns 0, -EUSERS or -errno. */
 int fk__metrics_segment_claim(fk__metrics_segment *segment, int fd, fk__counters **out);
 
-/* Clears all but the counts. */
+/* Clears the gauges and the report, and keeps the counts. */
 void fk__counters_reuse(fk__counters *counters);
 
-/* Vacates the sheet of a process that has ended, if it had one. */
+/* Frees the block of a process that has ended, if it had one. */
 void fk__metrics_segment_release(fk__metrics_segment *segment, pid_t pid);
 
 /* Any worker can write anywhere in the file, so this is kept in range. */

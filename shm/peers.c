@@ -1,4 +1,7 @@
-/* Meeting workers, and noting their deaths. */
+/*
+ * Keeps a worker's list of peers in step with the master's peer table. A peer is found by the low
+ * bits of its number, which every export id contains, or by a walk over the list if it is dead.
+ */
 #include "shm/peers.h"
 
 #include "shm/poison.h"
@@ -10,7 +13,7 @@
 
 enum { SLOTS_PER_STEP = 1024 };
 
-static void add(fk__peers *peers, fk__peer *peer)
+static void insert(fk__peers *peers, fk__peer *peer)
 {
     TAILQ_INSERT_TAIL(&peers->list, peer, link);
     peers->by_index[fk__index_of(peer->number)] = peer;
@@ -23,19 +26,19 @@ void fk__peers_init(fk__peers *peers, fk__shared_header *own, const fk__arena *a
     peers->arena = arena;
     peers->self = (fk__peer){ .shared_header = own, .number = own->header.number };
     TAILQ_INIT(&peers->list);
-    add(peers, &peers->self);
+    insert(peers, &peers->self);
 }
 
-int fk__peers_back_shared_header(fk__peers *peers, uint32_t slot)
+int fk__peers_commit_header(fk__peers *peers, uint32_t slot)
 {
-    if (slot < FK__LOAD(peers->own->backed_slots))
+    if (slot < FK__LOAD(peers->own->committed_slots))
         return 0;
 
     size_t count = MIN((size_t)slot + SLOTS_PER_STEP, FK__SLOTS);
     size_t size = offsetof(fk__shared_header, slots) + count * sizeof(fk__export_slot);
     if (peers->arena && fk__arena_commit_header(peers->arena, 0, size) < 0)
         return -ENOMEM;
-    FK__STORE(peers->own->backed_slots, count);
+    FK__STORE(peers->own->committed_slots, count);
     return 0;
 }
 
@@ -50,7 +53,7 @@ fk__peer *fk__peers_find(const fk__peers *peers, uint64_t number)
     return NULL;
 }
 
-int fk__peers_meet(fk__peers *peers, uint64_t generation, uint64_t number, int arena_fd)
+int fk__peers_add(fk__peers *peers, uint64_t generation, uint64_t number, int arena_fd)
 {
     fk__peer *peer = fk__peers_find(peers, number);
     if (peer) {
@@ -66,22 +69,22 @@ int fk__peers_meet(fk__peers *peers, uint64_t generation, uint64_t number, int a
         free(peer);
         return err == -EPROTO ? 0 : err;
     }
-    FK__UNPOISON(start,
-                 sizeof(fk__shared_header)); /* a fork inherits poison, even without the mapping */
+    /* A fork inherits ASan's poison, even for addresses that it has not mapped. */
+    FK__UNPOISON(start, sizeof(fk__shared_header));
     *peer = (fk__peer){
         .shared_header = start, .size = size, .number = number, .listed_in = generation
     };
-    add(peers, peer);
+    insert(peers, peer);
     return 0;
 }
 
-void fk__peers_settle(fk__peers *peers, uint64_t generation)
+void fk__peers_end_update(fk__peers *peers, uint64_t generation)
 {
     peers->generation = peers->self.listed_in = generation;
     FK__EACH_PEER (peer, peers) {
-        if (peer->dead || peer->listed_in == generation)
+        if (peer->state == FK__PEER_DEAD || peer->listed_in == generation)
             continue;
-        peer->dead = true;
+        peer->state = FK__PEER_DEAD;
         peers->living--;
         if (peers->by_index[fk__index_of(peer->number)] == peer)
             peers->by_index[fk__index_of(peer->number)] = NULL;

@@ -1,4 +1,6 @@
-/* The workers that this one has met, and its read-only mappings of their arenas. */
+/*
+ * The workers that this one knows from the peer table, and its read-only mappings of their arenas.
+ */
 #ifndef SHM_PEERS_H
 #define SHM_PEERS_H
 
@@ -7,32 +9,38 @@
 #include <bsd/sys/queue.h>
 #include <stdbool.h>
 
+/* A peer goes through these in order. */
+typedef enum {
+    FK__PEER_ALIVE,
+    FK__PEER_DEAD,    /* the master has reaped it; it is listed until its ring has been read */
+    FK__PEER_REMOVED, /* it is in no list, and is freed with its last pin */
+} fk__peer_state;
+
 typedef struct fk__peer {
     TAILQ_ENTRY(fk__peer) link;
     const fk__shared_header *shared_header; /* the start of the mapping */
     size_t size;
     uint64_t number;
-    uint64_t listed_in; /* the last generation of the roster that had it */
-    bool dead;          /* the master has reaped it */
-    bool forgotten;     /* it is in no list, and lasts until its last pin goes */
+    uint64_t listed_in; /* the last generation of the peer table that had it */
+    fk__peer_state state;
     size_t pins, pinned_bytes;
 
     /* As the publisher of a ring that this worker reads. */
-    uint64_t next, replayed; /* the first message not delivered: to all, or to one latecomer */
-    uint64_t adopted;        /* members that came from it */
+    uint64_t next, replayed; /* the next message for all, and for a subscriber that catches up */
+    uint64_t caught_up;      /* subscribers that moved from it and have caught up here */
 
     /* As a reader of this worker's ring. */
-    uint64_t left_out_before; /* it is not waited for while its cursor is below this */
-    uint64_t adoptions_seen;
+    uint64_t skipped_before; /* it is not waited for while its cursor is below this */
+    uint64_t caught_up_seen;
 } fk__peer;
 
 typedef struct {
     fk__shared_header *own;
     const fk__arena *arena; /* that holds `own`, or NULL if the heap does */
     fk__peer self;
-    TAILQ_HEAD(, fk__peer) list; /* from `self` on; with the dead, until they are forgotten */
+    TAILQ_HEAD(, fk__peer) list; /* `self` first; includes the dead */
     size_t living;
-    uint64_t generation; /* of the roster, as far as it is applied */
+    uint64_t generation; /* of the peer table, as last applied */
     fk__peer *by_index[FK__INDEXES];
 } fk__peers;
 
@@ -43,23 +51,23 @@ typedef struct {
 void fk__peers_init(fk__peers *peers, fk__shared_header *own, const fk__arena *arena);
 
 /*
- * Has the system back the own board up to this slot, so that touching it cannot raise SIGBUS. Pins
- * and cursors come before slot 0. Returns 0 or -ENOMEM.
+ * Commits this worker's shared header up to this slot, so that touching it cannot raise SIGBUS. The
+ * pins, cursors and ring come before slot 0. Returns 0 or -ENOMEM.
  */
-int fk__peers_back_shared_header(fk__peers *peers, uint32_t slot);
+int fk__peers_commit_header(fk__peers *peers, uint32_t slot);
 
-/* The roster test: whether every worker that can be running has been met. */
+/* Whether the latest peer table has been applied, so that every running worker is known. */
 static inline bool fk__peers_are_current(const fk__peers *peers)
 {
     return FK__LOAD(peers->own->header.peer_table_generation) <= peers->generation;
 }
 
 /*
- * Applies a generation of the roster: meet each worker in it, then settle, which marks the others
- * as dead. A worker of another layout is passed over. Meeting returns 0 or -errno.
+ * To apply a generation of the peer table, add each of its workers and then end the update, which
+ * marks the others as dead. An arena of another layout is ignored. Adding returns 0 or -errno.
  */
-int fk__peers_meet(fk__peers *peers, uint64_t generation, uint64_t number, int arena_fd);
-void fk__peers_settle(fk__peers *peers, uint64_t generation);
+int fk__peers_add(fk__peers *peers, uint64_t generation, uint64_t number, int arena_fd);
+void fk__peers_end_update(fk__peers *peers, uint64_t generation);
 
 /* The listed peer with this number, dead or alive, or NULL. */
 fk__peer *fk__peers_find(const fk__peers *peers, uint64_t number);

@@ -41,11 +41,24 @@ size_t fk__pool_in_use(const fk__pool *pool);
 /* Bytes of the budget that are neither held nor part of that last eighth. */
 size_t fk__pool_spare(const fk__pool *pool);
 
-/* The budget in force, or what it is coming down to. */
+/* The budget last set. More may still be committed, if it was lowered. */
 size_t fk__pool_budget(const fk__pool *pool);
 
-/* Bytes of the body that the system has been asked to back. */
+/* Bytes of the body that are committed. */
 size_t fk__pool_committed(const fk__pool *pool);
+
+enum { FK__MAP_TILES = 256, FK__UNCOMMITTED = 255 };
+
+/*
+ * How much of each chunk is in use, for the dashboard. It ends with the last committed chunk. In a
+ * large arena, a tile is the mean of several chunks.
+ */
+typedef struct {
+    uint32_t count, chunks_per_tile;
+    uint8_t tiles[FK__MAP_TILES]; /* a percentage of the pages, or FK__UNCOMMITTED */
+} fk__chunk_map;
+
+void fk__chunk_map_draw(fk__chunk_map *map, const fk__pool *pool);
 
 /* Returns NULL if the bookkeeping is sound, or else the rule that it breaks. Slow: for tests. */
 const char *fk__pool_check(const fk__pool *pool);

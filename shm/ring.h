@@ -1,7 +1,14 @@
 /*
- * Broadcast. Each worker has a ring of ids, numbered from 0, and shows in its own board how far it
- * has read every ring, its own included. A publisher keeps what any listener still needs, but may
- * leave one out. That one then finds the ring's tail past its cursor.
+ * The rings that carry topic messages between workers.
+ *
+ * Each worker has one ring in its shared header, for what it publishes. An entry holds the id of an
+ * exported message. Messages are numbered from 0: the head is the next number, and the tail the
+ * oldest that is kept.
+ *
+ * A worker that has subscribers reads every ring, its own too. It keeps a cursor for each ring in
+ * its own header. The publisher moves its tail up to the slowest cursor. If the ring is full and a
+ * reader is stalled, the publisher skips that reader, which later finds the tail past its cursor
+ * and knows that it has lost messages.
  */
 #ifndef SHM_RING_H
 #define SHM_RING_H
@@ -28,27 +35,31 @@ static inline const fk__ring_entry *fk__ring_at(const fk__peer *publisher, uint6
 void fk__ring_push(fk__peers *peers, uint64_t id, int64_t time);
 void fk__ring_pop(fk__peers *peers);
 
-/* The first message of this worker's that is still needed: by anyone, and by those waited for. */
+/*
+ * The first message of this worker's that is still needed: by any reader, and by any not skipped.
+ */
 typedef struct {
     uint64_t by_any, by_awaited;
-    uint64_t pulses; /* of those waited for that need the oldest: it changes while one is at work */
+    uint64_t heartbeats; /* summed over the slowest readers: it changes while one is busy */
 } fk__ring_needs;
 
-fk__ring_needs fk__ring_survey(const fk__peers *peers);
+fk__ring_needs fk__ring_scan_readers(const fk__peers *peers);
 
-/* Stops waiting for the listeners that need the oldest message, until they move. */
-void fk__ring_leave_out(fk__peers *peers);
+/* Stops waiting for the readers that need the oldest message, until their cursors move. */
+void fk__ring_skip_stalled(fk__peers *peers);
 
 /* Shows that this worker is not stalled, though its cursors stand still. */
-void fk__ring_pulse(fk__peers *peers);
+void fk__ring_heartbeat(fk__peers *peers);
 
-/* Has publishers keep messages for this worker. Then set each `next` to its ring's head. */
-void fk__ring_listen(fk__peers *peers, bool listening);
+/*
+ * Makes publishers keep messages for this worker. Then set each peer's `next` to its ring's head.
+ */
+void fk__ring_set_reading(fk__peers *peers, bool reading);
 
-/* Shows each living peer its `adopted` and, unless `holding`, its `next`. */
-void fk__ring_announce(fk__peers *peers, bool holding);
+/* Stores each living peer's `caught_up` in its cursor, and its `next` too unless `holding`. */
+void fk__ring_store_cursors(fk__peers *peers, bool holding);
 
-/* How many more members that left this worker have caught up somewhere, since the last call. */
-uint64_t fk__ring_count_adoptions(fk__peers *peers);
+/* How many subscribers that left this worker have caught up elsewhere since the last call. */
+uint64_t fk__ring_count_caught_up(fk__peers *peers);
 
 #endif

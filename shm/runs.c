@@ -1,8 +1,13 @@
-/* Choosing the chunk for a run, and moving chunks between the lists as their usage changes. */
+/*
+ * Allocates runs of pages. A chunk has a bit for each used page, so a freed run merges with its
+ * free neighbours without any work. As in Netty's PoolArena, the chunks are kept in lists by how
+ * full they are, and move between the lists as that changes.
+ */
 #include "shm/runs.h"
 
 #include "shm/size_class.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* The ranges overlap, so a chunk that hovers at a boundary stays where it is. */
@@ -18,7 +23,62 @@ static const struct {
 /* Well-used chunks come first, so that little-used ones can drain and be returned. */
 static const unsigned SEARCH_ORDER[] = { FK__Q50, FK__Q25, FK__Q0, FK__INIT, FK__Q75 };
 
-/* Counting each page as the smallest class, one byte more falls in the class after that length. */
+/* The pages from `first` up to `end`. */
+typedef struct {
+    unsigned first;
+    unsigned end;
+} span;
+
+/* The next free run at or after page `from`; it starts at FK__CHUNK_PAGES if there is none. */
+static span next_free(const fk__chunk *chunk, unsigned from)
+{
+    unsigned first = fk__bitmap_find(&chunk->used, from, false);
+    return (span){ first, fk__bitmap_find(&chunk->used, first, true) };
+}
+
+/* Takes the front of the lowest free run that is long enough. */
+static char *take_run(fk__chunk *chunk, unsigned pages)
+{
+    assert(pages <= chunk->longest_run && "the chunk has a run that long");
+    span run = next_free(chunk, 0);
+    while (run.end - run.first < pages)
+        run = next_free(chunk, run.end);
+
+    fk__bitmap_flip(&chunk->used, run.first, pages);
+    chunk->free_pages -= pages;
+    if (run.end - run.first == chunk->longest_run)
+        chunk->longest_run = fk__chunk_longest_run(chunk);
+    return chunk->base + (size_t)run.first * FK__PAGE_SIZE;
+}
+
+static void give_run(fk__chunk *chunk, const char *run, unsigned pages)
+{
+    unsigned first = fk__chunk_page(chunk, run);
+    assert(fk__bitmap_all(&chunk->used, first, pages, true) && "a run is freed once");
+    fk__bitmap_flip(&chunk->used, first, pages);
+    chunk->free_pages += pages;
+    chunk->longest_run = fk__chunk_longest_run(chunk);
+}
+
+unsigned fk__chunk_longest_run(const fk__chunk *chunk)
+{
+    unsigned longest = 0;
+    for (span run = next_free(chunk, 0); run.first < run.end; run = next_free(chunk, run.end))
+        if (run.end - run.first > longest)
+            longest = run.end - run.first;
+    return longest;
+}
+
+unsigned fk__chunk_usage(const fk__chunk *chunk)
+{
+    unsigned usage = 100 - 100 * chunk->free_pages / FK__CHUNK_PAGES;
+    return usage == 100 && chunk->free_pages ? 99 : usage;
+}
+
+/*
+ * Run lengths are spaced like size classes, so this scales the pages up to bytes and finds the
+ * class. The extra byte makes an exact length round up, since bin 0 is for no pages.
+ */
 unsigned fk__runs_bin(unsigned pages)
 {
     return fk__class_of(pages * fk__class_size(0) + 1);
@@ -35,7 +95,7 @@ unsigned fk__runs_list_for(const fk__chunk *chunk)
     return list;
 }
 
-static void enlist(fk__runs *runs, fk__chunk *chunk)
+static void link_chunk(fk__runs *runs, fk__chunk *chunk)
 {
     chunk->list = fk__runs_list_for(chunk);
     fk__chunk_list *list = &runs->lists[chunk->list];
@@ -45,7 +105,7 @@ static void enlist(fk__runs *runs, fk__chunk *chunk)
     runs->free_pages += chunk->free_pages;
 }
 
-static void delist(fk__runs *runs, fk__chunk *chunk)
+static void unlink_chunk(fk__runs *runs, fk__chunk *chunk)
 {
     fk__chunk_list *list = &runs->lists[chunk->list];
     unsigned bin = fk__runs_bin(chunk->longest_run);
@@ -60,17 +120,20 @@ static fk__chunk *open_chunk(fk__space *space)
     char *base = fk__space_take(space, 1);
     if (!base)
         return NULL;
-    fk__chunk *chunk = fk__chunk_new(base);
-    if (chunk)
-        fk__space_place(space, base)->chunk = chunk;
-    else
+    fk__chunk *chunk = calloc(1, sizeof *chunk);
+    if (!chunk) {
         fk__space_give(space, base, 1);
+        return NULL;
+    }
+    chunk->base = base;
+    chunk->free_pages = chunk->longest_run = FK__CHUNK_PAGES;
+    fk__space_entry_at(space, base)->chunk = chunk;
     return chunk;
 }
 
 static void close_chunk(fk__space *space, fk__chunk *chunk)
 {
-    fk__space_place(space, chunk->base)->chunk = NULL;
+    fk__space_entry_at(space, chunk->base)->chunk = NULL;
     fk__space_give(space, chunk->base, 1);
     free(chunk);
 }
@@ -78,8 +141,8 @@ static void close_chunk(fk__space *space, fk__chunk *chunk)
 void fk__runs_close(fk__runs *runs)
 {
     for (size_t i = 0; i < runs->space->len; i++)
-        if (runs->space->places[i].chunk)
-            close_chunk(runs->space, runs->space->places[i].chunk);
+        if (runs->space->entries[i].chunk)
+            close_chunk(runs->space, runs->space->entries[i].chunk);
 }
 
 fk__chunk *fk__runs_find(const fk__runs *runs, unsigned pages)
@@ -97,24 +160,24 @@ char *fk__runs_alloc(fk__runs *runs, unsigned pages)
 {
     fk__chunk *chunk = fk__runs_find(runs, pages);
     if (chunk)
-        delist(runs, chunk);
+        unlink_chunk(runs, chunk);
     else
         chunk = open_chunk(runs->space);
     if (!chunk)
         return NULL;
 
-    char *run = fk__chunk_take(chunk, pages);
-    enlist(runs, chunk);
+    char *run = take_run(chunk, pages);
+    link_chunk(runs, chunk);
     return run;
 }
 
 void fk__runs_free(fk__runs *runs, const char *run, unsigned pages)
 {
-    fk__chunk *chunk = fk__space_place(runs->space, run)->chunk;
-    delist(runs, chunk);
-    fk__chunk_give(chunk, run, pages);
+    fk__chunk *chunk = fk__space_entry_at(runs->space, run)->chunk;
+    unlink_chunk(runs, chunk);
+    give_run(chunk, run, pages);
     if (chunk->free_pages == FK__CHUNK_PAGES)
         close_chunk(runs->space, chunk);
     else
-        enlist(runs, chunk);
+        link_chunk(runs, chunk);
 }

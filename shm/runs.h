@@ -1,9 +1,38 @@
-/* Runs of pages from many chunks, which are kept in lists by usage. */
+/* The pool's layer of runs: adjacent pages within a chunk. */
 #ifndef SHM_RUNS_H
 #define SHM_RUNS_H
 
-#include "shm/chunk.h"
+#include "shm/bitmap.h"
 #include "shm/space.h"
+
+#include <bsd/sys/queue.h>
+
+enum {
+    FK__CHUNK_PAGES = FK__BITS,
+    FK__PAGE_SIZE = FK__CHUNK_SIZE / FK__CHUNK_PAGES,
+};
+
+/* A chunk that is cut into runs. */
+typedef struct fk__chunk {
+    LIST_ENTRY(fk__chunk) link;
+    unsigned list; /* which of the lists by usage it is in */
+    unsigned free_pages;
+    unsigned longest_run; /* of free pages */
+    char *base;
+    fk__bitmap used;
+    struct fk__subpage *subpages[FK__CHUNK_PAGES]; /* for each page, the subpage it is in */
+} fk__chunk;
+
+/* Works out what `longest_run` should be. */
+unsigned fk__chunk_longest_run(const fk__chunk *chunk);
+
+/* The percentage in use, rounded up, but 100 only when no page is free. */
+unsigned fk__chunk_usage(const fk__chunk *chunk);
+
+static inline unsigned fk__chunk_page(const fk__chunk *chunk, const char *address)
+{
+    return (unsigned)((size_t)(address - chunk->base) / FK__PAGE_SIZE);
+}
 
 /* The lists by usage. All but the first, of new chunks, are named for their lowest percentage. */
 enum { FK__INIT, FK__Q0, FK__Q25, FK__Q50, FK__Q75, FK__Q100, FK__LISTS };
@@ -11,7 +40,7 @@ enum { FK__INIT, FK__Q0, FK__Q25, FK__Q50, FK__Q75, FK__Q100, FK__LISTS };
 /* Run lengths are spaced like size classes: 0, 1 to 8, 10, 12, 14, 16, 20 ... 512 pages. */
 enum { FK__BINS = 33 };
 
-/* A list is binned by each chunk's longest free run, so a search never visits a chunk in vain. */
+/* A list is binned by each chunk's longest free run, so a search takes constant time. */
 typedef struct {
     uint64_t occupied; /* bit i is set iff bins[i] has a chunk */
     LIST_HEAD(, fk__chunk) bins[FK__BINS];

@@ -1,4 +1,8 @@
-/* The board: what a worker shows its peers, in its arena's header. It alone writes there. */
+/*
+ * The shared header: what a worker publishes to its peers, at the start of its arena. Only the
+ * owner writes there, so a worker that dies or misbehaves cannot corrupt another's. Old and new
+ * programs read each other's during an upgrade, so no field may move.
+ */
 #ifndef SHM_SHARED_HEADER_H
 #define SHM_SHARED_HEADER_H
 
@@ -32,31 +36,31 @@ typedef struct {
     _Atomic int64_t time; /* of the monotonic clock, by which readers merge the rings */
 } fk__ring_entry;
 
-/* A reader's word to one publisher. */
+/* How far a reader has got in one publisher's ring. */
 typedef struct {
-    _Atomic uint64_t number;  /* the publisher's: an index passes from the dead to the living */
-    _Atomic uint64_t needed;  /* the first of its messages that it must still keep */
-    _Atomic uint64_t adopted; /* how many members that left it have caught up here */
+    _Atomic uint64_t number;    /* the publisher's, since indexes are reused */
+    _Atomic uint64_t needed;    /* the first message that the publisher must keep */
+    _Atomic uint64_t caught_up; /* subscribers that moved from it and have caught up here */
 } fk__cursor;
 
 typedef struct {
     fk__arena_header header;
-    _Atomic uint64_t tail;          /* the oldest message in the ring */
-    _Atomic uint64_t listening;     /* whether the cursors count */
-    _Atomic uint64_t backed_slots;  /* nobody touches later ones; while 0, nor any of the arrays */
-    _Atomic uint64_t request_count; /* nobody touches later requests */
-    char gap[FK__CACHE_LINE -
-             sizeof(uint64_t)];      /* pins change often, and peers read the words above */
-    _Atomic uint64_t pulse;          /* counts the turns that left deliveries for the next */
-    _Atomic uint64_t pin_extent;     /* the pins from here on are 0 */
-    _Atomic uint64_t pins[FK__PINS]; /* ids, or 0 */
+    _Atomic uint64_t tail;            /* the oldest message in the ring */
+    _Atomic uint64_t reading;         /* whether it reads the rings */
+    _Atomic uint64_t committed_slots; /* touch no later slot; while 0, none of the arrays */
+    _Atomic uint64_t request_count;   /* touch no later request */
+    char gap[FK__CACHE_LINE - sizeof(uint64_t)]; /* keeps the busy pins off this cache line */
+    _Atomic uint64_t heartbeat;                  /* counts turns that ended with deliveries left */
+    _Atomic uint64_t pin_extent;                 /* the pins from here on are 0 */
+    _Atomic uint64_t pins[FK__PINS];             /* ids, or 0 */
     fk__cursor cursors[FK__INDEXES];
     fk__ring_entry ring[FK__RING];
     fk__export_slot slots[FK__SLOTS];
     _Atomic uint64_t requests[FK__REQUESTS]; /* ids that their owners are asked to withdraw */
 } fk__shared_header;
 
-static_assert(sizeof(fk__shared_header) <= FK__HEADER_SPAN, "the board ends before the body");
+static_assert(sizeof(fk__shared_header) <= FK__HEADER_SPAN,
+              "the shared header ends before the body");
 
 static inline uint32_t fk__slot_of(uint64_t id)
 {
@@ -68,7 +72,7 @@ static inline unsigned fk__index_of(uint64_t number)
     return (unsigned)(number % FK__INDEXES);
 }
 
-/* Every store publishes what came before it. The few places that need more have a fence. */
+/* Stores release and loads acquire. The few places that need more have a fence. */
 #define FK__LOAD(word) atomic_load_explicit(&(word), memory_order_acquire)
 #define FK__STORE(word, value) atomic_store_explicit(&(word), value, memory_order_release)
 #define FK__FENCE() atomic_thread_fence(memory_order_seq_cst)

@@ -1,4 +1,7 @@
-/* Placing, committing and returning whole chunks. */
+/*
+ * Finds room for whole chunks, commits them, and returns them to the system. A freed chunk stays
+ * committed for a few seconds and is reused first, so a steady load makes no system calls.
+ */
 #include "shm/space.h"
 
 #include "shm/poison.h"
@@ -15,7 +18,7 @@ int fk__space_open(fk__space *space, int fd)
     *space = (fk__space){ 0 };
     int err = fk__arena_open(&space->arena, fd);
     if (!err)
-        fk__space_set_goal(space, space->arena.header->budget / FK__CHUNK_SIZE);
+        fk__space_set_target(space, space->arena.header->budget / FK__CHUNK_SIZE);
     return err;
 }
 
@@ -23,17 +26,17 @@ void fk__space_close(fk__space *space)
 {
     /* Poison belongs to the address, and would outlive the mapping. */
     for (size_t i = 0; i < space->len; i++)
-        if (space->places[i].state != FK__HOLE)
+        if (space->entries[i].state != FK__HOLE)
             FK__UNPOISON(fk__arena_chunk(&space->arena, i), FK__CHUNK_SIZE);
     fk__arena_close(&space->arena);
-    free(space->places);
+    free(space->entries);
 }
 
-void fk__space_set_goal(fk__space *space, size_t goal)
+void fk__space_set_target(fk__space *space, size_t target)
 {
-    space->goal = MIN(goal, space->arena.chunks);
-    space->budget = MAX(space->goal, space->committed);
-    atomic_store_explicit(&space->arena.header->current_budget, space->goal * FK__CHUNK_SIZE,
+    space->target = MIN(target, space->arena.chunks);
+    space->budget = MAX(space->target, space->committed);
+    atomic_store_explicit(&space->arena.header->current_budget, space->target * FK__CHUNK_SIZE,
                           memory_order_relaxed);
 }
 
@@ -42,7 +45,7 @@ static bool commit(fk__space *space, size_t index)
     if (space->committed == space->budget || fk__arena_commit(&space->arena, index) < 0)
         return false;
     FK__POISON(fk__arena_chunk(&space->arena, index), FK__CHUNK_SIZE);
-    space->places[index] = (fk__place){ .state = FK__IDLE };
+    space->entries[index] = (fk__space_entry){ .state = FK__IDLE };
     space->committed++;
     return true;
 }
@@ -53,24 +56,24 @@ static void decommit(fk__space *space, size_t index)
     if (fk__arena_decommit(&space->arena, index) < 0)
         return;
     FK__UNPOISON(fk__arena_chunk(&space->arena, index), FK__CHUNK_SIZE);
-    space->places[index].state = FK__HOLE;
+    space->entries[index].state = FK__HOLE;
     space->committed--;
 }
 
-/* Of the gaps of `count` untaken places, the lowest that needs the fewest commits; or NOWHERE. */
+/* The lowest gap of `count` free chunks among those that need the fewest commits, or NOWHERE. */
 static size_t find_gap(const fk__space *space, size_t count)
 {
     size_t ideal = MIN(count, space->committed - space->taken);
     size_t best = NOWHERE, best_idle = 0;
-    size_t first = 0, idle = 0; /* the gap that ends at i, and the idle places in it */
+    size_t first = 0, idle = 0; /* the gap that ends at i, and the idle entries in it */
 
     for (size_t i = 0; i < space->len; i++) {
-        if (space->places[i].state == FK__TAKEN) {
+        if (space->entries[i].state == FK__TAKEN) {
             first = i + 1;
             idle = 0;
             continue;
         }
-        idle += space->places[i].state == FK__IDLE;
+        idle += space->entries[i].state == FK__IDLE;
         if (i + 1 - first < count)
             continue;
         if (idle == ideal)
@@ -79,7 +82,7 @@ static size_t find_gap(const fk__space *space, size_t count)
             best = first;
             best_idle = idle;
         }
-        idle -= space->places[first++].state == FK__IDLE;
+        idle -= space->entries[first++].state == FK__IDLE;
     }
     return best;
 }
@@ -90,25 +93,27 @@ static bool extend(fk__space *space, size_t count)
     size_t len = space->len + count;
     if (len > space->arena.chunks)
         len = space->arena.chunks;
-    fk__place *places = reallocarray(space->places, len, sizeof *places);
-    if (!places)
+    fk__space_entry *entries = reallocarray(space->entries, len, sizeof *entries);
+    if (!entries)
         return false;
-    space->places = places;
+    space->entries = entries;
     while (space->len < len)
-        places[space->len++] = (fk__place){ .state = FK__HOLE };
+        entries[space->len++] = (fk__space_entry){ .state = FK__HOLE };
     return true;
 }
 
-/* Commits the holes of a gap. When budget or system refuses, idle chunks elsewhere make room. */
+/*
+ * Commits the holes of a gap. If that is refused, it decommits idle chunks elsewhere and retries.
+ */
 static bool fill_gap(fk__space *space, size_t first, size_t end)
 {
     size_t other = space->len;
     for (size_t i = first; i < end; i++) {
-        while (space->places[i].state == FK__HOLE && !commit(space, i)) {
+        while (space->entries[i].state == FK__HOLE && !commit(space, i)) {
             do {
                 if (other-- == 0)
                     return false;
-            } while (space->places[other].state != FK__IDLE || (first <= other && other < end));
+            } while (space->entries[other].state != FK__IDLE || (first <= other && other < end));
             decommit(space, other);
         }
     }
@@ -126,17 +131,18 @@ char *fk__space_take(fk__space *space, size_t count)
         return NULL;
 
     for (size_t i = first; i < first + count; i++)
-        space->places[i].state = FK__TAKEN;
+        space->entries[i].state = FK__TAKEN;
     space->taken += count;
     return fk__arena_chunk(&space->arena, first);
 }
 
 void fk__space_give(fk__space *space, const char *start, size_t count)
 {
-    fk__place *places = fk__space_place(space, start);
+    fk__space_entry *entries = fk__space_entry_at(space, start);
     for (size_t i = 0; i < count; i++) {
-        assert(places[i].state == FK__TAKEN && !places[i].chunk && "a chunk is freed whole, once");
-        places[i] = (fk__place){ .state = FK__IDLE };
+        assert(entries[i].state == FK__TAKEN && !entries[i].chunk &&
+               "a chunk is freed whole, once");
+        entries[i] = (fk__space_entry){ .state = FK__IDLE };
     }
     space->taken -= count;
 }
@@ -144,7 +150,7 @@ void fk__space_give(fk__space *space, const char *start, size_t count)
 void fk__space_trim(fk__space *space)
 {
     for (size_t i = 0; i < space->len && space->committed > space->taken; i++)
-        if (space->places[i].state == FK__IDLE && ++space->places[i].idle_trims >= FK__IDLE_TRIMS)
+        if (space->entries[i].state == FK__IDLE && ++space->entries[i].idle_trims >= FK__IDLE_TRIMS)
             decommit(space, i);
-    fk__space_set_goal(space, space->goal);
+    fk__space_set_target(space, space->target);
 }

@@ -1,4 +1,7 @@
-/* Slots within subpages, and the lists of subpages that each small class has. */
+/*
+ * Allocates small blocks. A subpage has a bit for each slot, and each size class has lists of its
+ * subpages. A block finds its subpage through its chunk, which records one for each page.
+ */
 #include "shm/subpage.h"
 
 #include "shm/size_class.h"
@@ -18,7 +21,7 @@ static unsigned pages_for(size_t slot_size)
 /* Where the chunk records the subpage of the page at `address`. */
 static fk__subpage **record_of(const fk__runs *runs, const char *address)
 {
-    fk__chunk *chunk = fk__space_place(runs->space, address)->chunk;
+    fk__chunk *chunk = fk__space_entry_at(runs->space, address)->chunk;
     return &chunk->subpages[fk__chunk_page(chunk, address)];
 }
 

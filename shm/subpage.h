@@ -1,4 +1,4 @@
-/* Small blocks: runs cut into equal slots, with a bit for each. */
+/* The pool's layer for small blocks. A subpage is a run cut into equal slots. */
 #ifndef SHM_SUBPAGE_H
 #define SHM_SUBPAGE_H
 

@@ -116,7 +116,7 @@ int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char
         char key[FK__KEY_SIZE];
         write_key(metric, key);
         unsigned cells = metric->kind == FK_HISTOGRAM ? (unsigned)metric->bound_count + 2 : 1;
-        int index = fk__metrics_segment_place(segment, key, metric->kind == FK_GAUGE, cells);
+        int index = fk__metrics_segment_assign_cells(segment, key, metric->kind == FK_GAUGE, cells);
         if (index < 0)
             return refuse(metric, index,
                           "there are too many, with those that reloads have dropped since the "

@@ -1,4 +1,7 @@
-/* Topics are in a balanced tree, which no choice of names can slow down. */
+/*
+ * The groups are in a balanced tree and not a hash table, so that clients cannot slow it down by
+ * their choice of topic names. Each membership is in its group's list and in its channel's.
+ */
 #include "lib/share/groups.h"
 
 #include <fyke/topic.h>
@@ -85,7 +88,7 @@ int fk__groups_join(fk__groups *groups, fk__memberships *channel, fk_bytes name,
     return 0;
 }
 
-static void take_out(fk__groups *groups, fk__membership *membership)
+static void unlink_membership(fk__groups *groups, fk__membership *membership)
 {
     if (groups->cursor == membership)
         groups->cursor = LIST_NEXT(membership, in_group);
@@ -102,9 +105,9 @@ void fk__groups_leave(fk__groups *groups, fk__memberships *channel, fk_bytes nam
     if (!membership)
         return;
     *link = membership->next;
-    take_out(groups, membership);
+    unlink_membership(groups, membership);
     if (!channel->first)
-        take_out(groups, &channel->in_any);
+        unlink_membership(groups, &channel->in_any);
     if (LIST_EMPTY(&membership->group->members)) {
         tdelete(membership->group, &groups->tree, compare);
         fk_free(membership->group);

@@ -1,4 +1,4 @@
-/* Which of a loop's channels are in which topics. */
+/* Which of a loop's channels are in which topics. A group is Netty's ChannelGroup, with a name. */
 #ifndef LIB_SHARE_GROUPS_H
 #define LIB_SHARE_GROUPS_H
 

@@ -1,29 +1,35 @@
-/* A position has a mark for each publisher that its origin listed. */
+/*
+ * Saves, restores and compares positions.
+ *
+ * The old and the new worker may not list the same publishers: either can have mapped a new worker
+ * first, or removed a dead one first. The ring of a removed publisher cannot be replayed. So a
+ * position also counts the messages of those, and the new worker compares totals to find a gap.
+ */
 #include "lib/share/position.h"
 
 #include "shm/ring.h"
 
 #include <sys/param.h>
 
-/* A publisher without a mark is newer than the origin knew, or was dead and read to its end. */
+/* A publisher that the origin did not list is either newer, or dead and read to its end. */
 static uint64_t next_of(const fk__position *position, const fk__peer *publisher)
 {
     for (size_t i = 0; i < position->count; i++)
-        if (position->marks[i].number == publisher->number)
-            return position->marks[i].next;
+        if (position->rings[i].number == publisher->number)
+            return position->rings[i].next;
     return publisher->number > position->newest ? 0 : fk__ring_head(publisher);
 }
 
-void fk__position_save(const fk__sharing *sharing, uint64_t forgotten, const fk__position *ahead,
-                       const fk__letter *had, fk_buf *state)
+void fk__position_save(const fk__sharing *sharing, uint64_t removed_messages,
+                       const fk__position *ahead, const fk__message *had, fk_buf *state)
 {
     size_t count = 0;
     FK__EACH_PEER (peer, &sharing->peers)
         count++;
 
     fk_save_number(state, sharing->peers.self.number);
-    fk_save_number(state, sharing->notice.newest);
-    fk_save_number(state, forgotten);
+    fk_save_number(state, sharing->table_header.newest);
+    fk_save_number(state, removed_messages);
     fk_save_number(state, count);
     FK__EACH_PEER (peer, &sharing->peers) {
         uint64_t next = had && had->from == peer ? had->until : peer->next;
@@ -38,40 +44,40 @@ int fk__position_restore(fk_saved *saved, fk__position **out)
     fk__position start;
     start.origin = fk_restore_number(saved);
     start.newest = fk_restore_number(saved);
-    start.forgotten = fk_restore_number(saved);
+    start.removed_messages = fk_restore_number(saved);
     start.count = fk_restore_number(saved);
-    if (saved->failed || start.count > saved->rest.len / sizeof *start.marks)
+    if (saved->failed || start.count > saved->rest.len / sizeof *start.rings)
         return -EPROTO;
 
-    fk__position *position = fk_alloc(sizeof start + start.count * sizeof *start.marks);
+    fk__position *position = fk_alloc(sizeof start + start.count * sizeof *start.rings);
     if (!position)
         return -ENOMEM;
     *position = start;
     for (size_t i = 0; i < position->count; i++) {
-        position->marks[i].number = fk_restore_number(saved);
-        position->marks[i].next = fk_restore_number(saved);
+        position->rings[i].number = fk_restore_number(saved);
+        position->rings[i].next = fk_restore_number(saved);
     }
     *out = position;
     return 0;
 }
 
-/* All that the member has had, less that from the listed, is what it has had from the forgotten. */
-bool fk__position_rewind(const fk__position *position, fk__peers *peers, uint64_t forgotten)
+/* The subscriber's total, less its messages from listed publishers, came from removed ones. */
+bool fk__position_rewind(const fk__position *position, fk__peers *peers, uint64_t removed_messages)
 {
-    uint64_t had = position->forgotten, from_listed = 0;
+    uint64_t had = position->removed_messages, from_listed = 0;
 
     for (size_t i = 0; i < position->count; i++)
-        had += position->marks[i].next;
+        had += position->rings[i].next;
     FK__EACH_PEER (peer, peers) {
         peer->replayed = next_of(position, peer);
         from_listed += peer->replayed;
     }
-    return had >= from_listed + forgotten;
+    return had >= from_listed + removed_messages;
 }
 
-bool fk__position_is_past(const fk__position *position, const fk__letter *letter)
+bool fk__position_is_past(const fk__position *position, const fk__message *message)
 {
-    return letter->from && next_of(position, letter->from) >= letter->until;
+    return message->from && next_of(position, message->from) >= message->until;
 }
 
 bool fk__position_is_ahead(const fk__position *position, const fk__peers *peers)

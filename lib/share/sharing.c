@@ -1,53 +1,64 @@
-/* Following the roster, and reclaiming at the end of a turn. */
+/*
+ * Exports and pins on a loop: fyke/export.h, built on the protocol of shm/export.h.
+ *
+ * An export keeps a reference to its bytes until it is reclaimed, at the end of a turn. A pin is
+ * wrapped in a counted block, so pinned bytes are kept and dropped like any others. The peer table
+ * is applied only when it is needed, so a worker that shares nothing maps no peer.
+ */
 #include "lib/share/sharing.h"
 
 #include "lib/buffer/block.h"
 #include "lib/loop/arena.h"
 
+#include <fyke/export.h>
 #include <fyke/log.h>
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-/* What stands for a budget on a loop with no pool. */
+static_assert((int)FK_MAX_EXPORTS == FK__SLOTS && (int)FK_WORKER_INDEXES == FK__INDEXES,
+              "the public limits are the shared header's");
+
+/* The budget that a loop with no pool goes by. */
 enum { NOMINAL_BUDGET = 1 << 30 };
 
-static int meet(void *peers, const fk__peer_table_header *notice, fk__peer_table_entry entry)
+static int add_peer(void *peers, const fk__peer_table_header *table_header,
+                    fk__peer_table_entry entry)
 {
-    return fk__peers_meet(peers, notice->generation, entry.number, entry.arena_fd);
+    return fk__peers_add(peers, table_header->generation, entry.number, entry.arena_fd);
 }
 
-static void forget_the_dead(fk__sharing *sharing)
+static void remove_dead_peers(fk__sharing *sharing)
 {
     fk__peer *peer, *next;
     TAILQ_FOREACH_SAFE (peer, &sharing->peers.list, link, next)
-        if (peer->dead)
-            fk__exports_forget(&sharing->exports, peer);
+        if (peer->state == FK__PEER_DEAD)
+            fk__exports_remove_peer(&sharing->exports, peer);
 }
 
-static void meet_requests(fk__sharing *sharing)
+static void serve_requests(fk__sharing *sharing)
 {
-    if (fk__exports_meet_requests(&sharing->exports))
+    if (fk__exports_serve_requests(&sharing->exports))
         fk_task_queue_tail(sharing->loop, &sharing->reclaim);
 }
 
 static int apply_peer_table(fk__sharing *sharing)
 {
-    fk__peer_table_header notice;
-    int err = fk__peers_back_shared_header(&sharing->peers, 0);
+    fk__peer_table_header table_header;
+    int err = fk__peers_commit_header(&sharing->peers, 0);
     if (!err)
         err = fk_watch_set(sharing->loop, &sharing->wakeup, FK_READABLE | FK__EDGE);
     if (!err)
-        err = fk__peer_table_read(sharing->peer_table, &notice, meet, &sharing->peers);
+        err = fk__peer_table_read(sharing->peer_table, &table_header, add_peer, &sharing->peers);
     if (err)
         return err;
 
-    sharing->notice = notice;
-    fk__peers_settle(&sharing->peers, notice.generation);
-    meet_requests(sharing);
-    if (!sharing->reader)
-        forget_the_dead(sharing);
+    sharing->table_header = table_header;
+    fk__peers_end_update(&sharing->peers, table_header.generation);
+    serve_requests(sharing);
+    if (!sharing->read_timer)
+        remove_dead_peers(sharing);
     return 0;
 }
 
@@ -64,22 +75,22 @@ int fk__sharing_refresh(fk__sharing *sharing)
 
 static void wake_reader(fk__sharing *sharing)
 {
-    if (sharing->reader)
-        fk__timer_hasten(sharing->loop, sharing->reader, fk_loop_now(sharing->loop));
+    if (sharing->read_timer)
+        fk__timer_hasten(sharing->loop, sharing->read_timer, fk_loop_now(sharing->loop));
 }
 
-static void hear_wakeup(void *arg, unsigned events)
+static void on_wakeup(void *arg, unsigned events)
 {
     (void)events;
     fk__sharing *sharing = arg;
 
     if (fk__sharing_refresh(sharing) < 0)
         fk_task_queue_tail(sharing->loop, &sharing->reclaim);
-    meet_requests(sharing);
+    serve_requests(sharing);
     wake_reader(sharing);
 }
 
-void fk__sharing_ring_wakeup(fk__sharing *sharing)
+void fk__sharing_wake_all(fk__sharing *sharing)
 {
     if (sharing->wakeup.fd >= 0)
         eventfd_write(sharing->wakeup.fd, 1);
@@ -92,26 +103,26 @@ static void release(void *block)
         fk__block_release(block);
 }
 
-/* Applying the roster frees memory too: the arenas of the dead. */
+/* Applying the peer table frees memory too, by unmapping the arenas of dead workers. */
 static void reclaim(void *arg)
 {
     fk__sharing *sharing = arg;
     int err = fk__sharing_refresh(sharing);
-    bool is_requesting = fk__exports_show_requests(&sharing->exports);
+    bool is_requesting = fk__exports_publish_requests(&sharing->exports);
 
     if (is_requesting != sharing->is_requesting)
         (is_requesting ? fk_loop_hold : fk_loop_release)(sharing->loop);
     sharing->is_requesting = is_requesting;
     if (is_requesting)
-        fk__sharing_ring_wakeup(sharing);
+        fk__sharing_wake_all(sharing);
     if (fk__exports_reclaim(&sharing->exports, release) || is_requesting || err)
         fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
 }
 
 /* Pins that are left are a leak, which the pool reports. Dropping one later must not crash. */
-static void close_sharing(fk__loop_extension *guest)
+static void close_sharing(fk__loop_extension *extension)
 {
-    fk__sharing *sharing = (fk__sharing *)guest;
+    fk__sharing *sharing = (fk__sharing *)extension;
 
     if (sharing->topics)
         sharing->topics->close(sharing->topics);
@@ -147,10 +158,10 @@ static fk__sharing *new_sharing(fk_loop *loop)
         return NULL;
     }
 
-    sharing->guest.close = close_sharing;
+    sharing->extension.close = close_sharing;
     sharing->loop = loop;
     sharing->peer_table = -1;
-    sharing->wakeup = (fk_watch){ .ready = hear_wakeup, .arg = sharing, .fd = -1 };
+    sharing->wakeup = (fk_watch){ .ready = on_wakeup, .arg = sharing, .fd = -1 };
     sharing->reclaim = (fk_task){ .run = reclaim, .arg = sharing };
     sharing->reclaim_again = (fk_timer){ .run = reclaim, .arg = sharing };
     sharing->exports.peers = &sharing->peers;
@@ -160,11 +171,11 @@ static fk__sharing *new_sharing(fk_loop *loop)
 
 fk__sharing *fk__sharing_of(fk_loop *loop)
 {
-    fk__loop_extension **guest = fk__loop_extension_of(loop);
+    fk__loop_extension **extension = fk__loop_extension_of(loop);
 
-    if (!*guest)
-        *guest = (fk__loop_extension *)new_sharing(loop);
-    return (fk__sharing *)*guest;
+    if (!*extension)
+        *extension = (fk__loop_extension *)new_sharing(loop);
+    return (fk__sharing *)*extension;
 }
 
 int fk__sharing_attach(fk_loop *loop, int peer_table, int wakeup)
@@ -175,4 +186,144 @@ int fk__sharing_attach(fk_loop *loop, int peer_table, int wakeup)
     sharing->peer_table = peer_table;
     sharing->wakeup.fd = wakeup;
     return 0;
+}
+
+static int keep_in_arena(fk_loop *loop, fk_bytes *out, fk_bytes bytes)
+{
+    fk__pool *pool = fk__loop_pool(loop);
+    if (!pool)
+        return fk_keep(out, bytes);
+
+    const fk__arena_header *arena = fk__pool_arena(pool)->header;
+    if ((uintptr_t)bytes.ptr - (uintptr_t)arena >= fk__arena_size(arena))
+        bytes.owner = NULL;
+
+    fk__pool *outer = fk__block_use_pool(pool); /* between turns, a copy would be on the heap */
+    int err = fk_keep(out, bytes);
+    fk__block_use_pool(outer);
+    return err;
+}
+
+int fk_export(fk_loop *loop, fk_bytes bytes, fk_export_id *out)
+{
+    fk_bytes kept;
+    fk__sharing *sharing = fk__sharing_of(loop);
+    int err = sharing ? keep_in_arena(loop, &kept, bytes) : -ENOMEM;
+    if (err)
+        return err;
+
+    err = fk__export_add(&sharing->exports, kept.ptr, kept.len, kept.owner, out);
+    if (err)
+        fk_drop(&kept);
+    else if (!fk__peers_are_current(&sharing->peers)) /* map the peers, to see their requests */
+        fk_task_queue_tail(loop, &sharing->reclaim);
+    return err;
+}
+
+void fk_withdraw(fk_loop *loop, fk_export_id id)
+{
+    fk__sharing *sharing = fk__sharing_of(loop);
+    int err = sharing ? 0 : -ENOMEM;
+
+    if (sharing && (!id || fk__peers_owner(&sharing->peers, id) == &sharing->peers.self))
+        fk__export_withdraw(&sharing->exports, id);
+    else if (sharing)
+        err = fk__export_request_withdrawal(&sharing->exports, id);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot withdraw another worker's export: %s", strerror(-err));
+    else
+        fk_task_queue_tail(loop, &sharing->reclaim);
+}
+
+unsigned fk_worker_index(fk_loop *loop)
+{
+    return fk__loop_pool(loop) ? fk__index_of(fk__loop_arena(loop)->number) : 0;
+}
+
+unsigned fk_export_owner(fk_export_id id)
+{
+    return fk__index_of(id >> FK__OWNER_SHIFT);
+}
+
+/* The data of a block that stands for pinned bytes. */
+struct held_pin {
+    fk__sharing *sharing;
+    fk__pin *pin;
+    uint64_t id;
+};
+
+static struct held_pin *held_pin_of(fk_block *block)
+{
+    return (struct held_pin *)block->data;
+}
+
+static fk_block **recent_entry(fk__sharing *sharing, uint64_t id)
+{
+    return &sharing->recent[(fk__slot_of(id) + 31 * fk_export_owner(id)) % FK__RECENT_PINS];
+}
+
+static void release_pin(void *state)
+{
+    const struct held_pin *held_pin = state;
+    fk_block **recent = recent_entry(held_pin->sharing, held_pin->id);
+
+    if (*recent == fk__block_of(state))
+        *recent = NULL;
+    fk__pin_drop(&held_pin->sharing->exports, held_pin->pin);
+}
+
+static int share(fk_bytes *out, const char *ptr, size_t len, fk_block *block)
+{
+    if (block)
+        block->refs++;
+    *out = (fk_bytes){ ptr, len, block };
+    return 0;
+}
+
+/* Takes the pin. Above the quota, or without memory for a block, the bytes are copied instead. */
+static int hold(fk__sharing *sharing, fk__pin *pin, uint64_t id, fk_bytes *out)
+{
+    fk_block *block = fk__pin_is_within_quota(&sharing->exports, pin)
+                          ? fk__block_borrow(pin->len, sizeof(struct held_pin), release_pin)
+                          : NULL;
+    if (!block) {
+        int err = fk_keep(out, fk_view(pin->ptr, pin->len));
+        fk__pin_drop(&sharing->exports, pin);
+        return err;
+    }
+
+    *held_pin_of(block) = (struct held_pin){ sharing, pin, id };
+    *recent_entry(sharing, id) = block;
+    *out = (fk_bytes){ pin->ptr, pin->len, block };
+    return 0;
+}
+
+int fk__pin_bytes(fk__sharing *sharing, fk__peer *owner, uint64_t id, fk_bytes *out)
+{
+    *out = (fk_bytes){ .ptr = "" };
+    if (owner == &sharing->peers.self) {
+        const fk__export *own = fk__export_find(&sharing->exports, id);
+        return own ? share(out, own->ptr, own->len, own->holder) : -ENOENT;
+    }
+    if (!fk__is_exported(owner, id))
+        return -ENOENT;
+
+    fk_block *recent = *recent_entry(sharing, id);
+    if (recent && held_pin_of(recent)->id == id)
+        return share(out, held_pin_of(recent)->pin->ptr, held_pin_of(recent)->pin->len, recent);
+
+    fk__pin *pin = fk__pin_take(&sharing->exports, owner, id);
+    return pin ? hold(sharing, pin, id, out) : -ENOENT;
+}
+
+int fk_pin(fk_loop *loop, fk_export_id id, fk_bytes *out)
+{
+    *out = (fk_bytes){ .ptr = "" };
+    fk__sharing *sharing = fk__sharing_of(loop);
+    int err = sharing ? fk__sharing_refresh(sharing) : -ENOMEM;
+    if (err)
+        return err;
+
+    fk__peer *owner = fk__peers_owner(&sharing->peers, id);
+    return owner ? fk__pin_bytes(sharing, owner, id, out) : -ENOENT;
 }

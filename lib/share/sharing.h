@@ -1,4 +1,4 @@
-/* What a loop knows of its peers, and what it exports and pins. */
+/* A loop's shared-memory state: its peers, and what it exports and pins. */
 #ifndef LIB_SHARE_SHARING_H
 #define LIB_SHARE_SHARING_H
 
@@ -8,27 +8,30 @@
 
 #include <fyke/bytes.h>
 
-/* How soon to look again at what only a peer, or the end of a shortage, can change. */
+/* How soon to poll for a peer's progress, or for the end of a shortage. */
 #define FK__SHARING_RETRY FK_MS(10)
 
 enum { FK__RECENT_PINS = 256 };
 
 typedef struct {
-    fk__loop_extension guest;
+    fk__loop_extension extension;
     fk_loop *loop;
 
-    /* Both are -1 outside a worker. Any process rings the bell, an eventfd, and none reads it. */
+    /*
+     * Both are -1 outside a worker. `wakeup` is the server's one eventfd. Nobody reads it, so each
+     * write gives every worker an edge.
+     */
     int peer_table;
     fk_watch wakeup;
-    fk__peer_table_header notice; /* the one that `peers` has applied */
-    bool failing;                 /* to apply the next, which has been logged */
+    fk__peer_table_header table_header; /* of the table that `peers` has applied */
+    bool failing;                       /* to apply a newer table; logged once */
 
     fk_task reclaim;
     fk_timer reclaim_again;
     bool is_requesting; /* withdrawals from other workers, which holds the loop */
 
     fk__loop_extension *topics;
-    fk_timer *reader; /* of the rings, if any. It forgets the dead, once it has read theirs. */
+    fk_timer *read_timer; /* set while the rings are read; the reader then removes dead peers */
 
     fk_block *recent[FK__RECENT_PINS]; /* by slot, so that one pin serves many callers */
     fk__peers peers;
@@ -41,10 +44,13 @@ fk__sharing *fk__sharing_of(fk_loop *loop);
 /* Makes a new loop a worker's. The descriptors stay the caller's. Returns 0 or -ENOMEM. */
 int fk__sharing_attach(fk_loop *loop, int peer_table, int wakeup);
 
-/* Applies the master's latest roster, if that is new. Returns 0 or -errno. */
+/* Applies the master's latest peer table, if that is new. Returns 0 or -errno. */
 int fk__sharing_refresh(fk__sharing *sharing);
 
-/* Has the readers of this loop and of its peers look at the rings. */
-void fk__sharing_ring_wakeup(fk__sharing *sharing);
+/* Wakes this loop's reader and all peers, to look at the rings and at requests to withdraw. */
+void fk__sharing_wake_all(fk__sharing *sharing);
+
+/* Like fk_pin(), from a listed peer, which may be dead or this worker itself. */
+int fk__pin_bytes(fk__sharing *sharing, fk__peer *owner, uint64_t id, fk_bytes *out);
 
 #endif

@@ -1,6 +1,9 @@
-/* The stage through which a channel joins, publishes and moves. */
+/*
+ * The topics stage, through which a channel joins, publishes and moves. Each loop has one publisher
+ * and one reader, which all its stages share.
+ */
 #include "lib/pipeline/channel.h"
-#include "lib/share/feed.h"
+#include "lib/share/reader.h"
 #include "shm/ring.h"
 
 #include <fyke/log.h>
@@ -9,35 +12,36 @@
 
 enum { STATE_VERSION = 1 };
 
-/* How long a publisher that is asked to move stays paused, for it to be asked again. */
-#define STAND_STILL FK_MS(100)
+/* A channel that cannot move until its messages are in the ring is paused for this long. */
+#define MOVE_PAUSE FK_MS(100)
 
 /* One for each loop that uses topics. */
-struct hub {
-    fk__loop_extension guest;
-    fk__outbox outbox;
-    fk__feed feed;
+struct topics {
+    fk__loop_extension extension;
+    fk__publisher publisher;
+    fk__reader reader;
     LIST_HEAD(, stage) paused;
     fk_task resume;
 };
 
 struct stage {
     fk__subscriber subscriber;
-    struct hub *hub;        /* from its first use on */
-    uint64_t published;     /* the outbox's count after its last message */
-    LIST_ENTRY(stage) link; /* among the paused */
-    bool paused, standing_still;
+    struct topics *topics;  /* from its first use on */
+    uint64_t published;     /* the publisher's count after this one's last message */
+    LIST_ENTRY(stage) link; /* in `topics->paused` */
+    bool paused;            /* until the ring has room */
+    bool waiting_to_move;   /* which pauses it too */
 };
 
 static void update_pause(struct stage *stage)
 {
-    (stage->paused || stage->standing_still ? fk_pause : fk_resume)(stage->subscriber.ctx);
+    (stage->paused || stage->waiting_to_move ? fk_pause : fk_resume)(stage->subscriber.ctx);
 }
 
 static void set_paused(struct stage *stage, bool paused)
 {
     if (paused && !stage->paused)
-        LIST_INSERT_HEAD(&stage->hub->paused, stage, link);
+        LIST_INSERT_HEAD(&stage->topics->paused, stage, link);
     if (!paused && stage->paused)
         LIST_REMOVE(stage, link);
     stage->paused = paused;
@@ -46,53 +50,54 @@ static void set_paused(struct stage *stage, bool paused)
 
 static void resume_all(void *arg)
 {
-    struct hub *hub = arg;
+    struct topics *topics = arg;
 
-    while (!LIST_EMPTY(&hub->paused))
-        set_paused(LIST_FIRST(&hub->paused), false);
+    while (!LIST_EMPTY(&topics->paused))
+        set_paused(LIST_FIRST(&topics->paused), false);
 }
 
-static void close_hub(fk__loop_extension *guest)
+static void close_topics(fk__loop_extension *extension)
 {
-    struct hub *hub = (struct hub *)guest;
+    struct topics *topics = (struct topics *)extension;
 
-    fk__feed_close(&hub->feed);
-    fk__outbox_close(&hub->outbox);
-    fk_task_cancel(&hub->resume);
-    free(hub);
+    fk__reader_close(&topics->reader);
+    fk__publisher_close(&topics->publisher);
+    fk_task_cancel(&topics->resume);
+    free(topics);
 }
 
-static struct hub *hub_of(fk_loop *loop)
+static struct topics *topics_of(fk_loop *loop)
 {
     fk__sharing *sharing = fk__sharing_of(loop);
     if (!sharing || sharing->topics)
-        return sharing ? (struct hub *)sharing->topics : NULL;
+        return sharing ? (struct topics *)sharing->topics : NULL;
 
-    struct hub *hub = malloc(sizeof *hub);
-    if (!hub)
+    struct topics *topics = malloc(sizeof *topics);
+    if (!topics)
         return NULL;
-    *hub = (struct hub){ .guest.close = close_hub, .resume = { .run = resume_all, .arg = hub } };
-    fk__outbox_init(&hub->outbox, sharing, &hub->resume);
-    fk__feed_init(&hub->feed, sharing, &hub->outbox);
-    sharing->topics = &hub->guest;
-    return hub;
+    *topics = (struct topics){ .extension.close = close_topics,
+                               .resume = { .run = resume_all, .arg = topics } };
+    fk__publisher_init(&topics->publisher, sharing, &topics->resume);
+    fk__reader_init(&topics->reader, sharing, &topics->publisher);
+    sharing->topics = &topics->extension;
+    return topics;
 }
 
 static int attach(struct stage *stage)
 {
-    if (!stage->hub)
-        stage->hub = hub_of(fk_loop_of(stage->subscriber.ctx));
-    return stage->hub ? 0 : -ENOMEM;
+    if (!stage->topics)
+        stage->topics = topics_of(fk_loop_of(stage->subscriber.ctx));
+    return stage->topics ? 0 : -ENOMEM;
 }
 
 static int join(struct stage *stage, fk_bytes topic, fk_time since)
 {
     int err = attach(stage);
     if (!err)
-        err = fk__feed_listen(&stage->hub->feed);
+        err = fk__reader_start(&stage->topics->reader);
     return err ? err
-               : fk__groups_join(&stage->hub->feed.groups, &stage->subscriber.memberships, topic,
-                                 since);
+               : fk__groups_join(&stage->topics->reader.groups, &stage->subscriber.memberships,
+                                 topic, since);
 }
 
 static int topics_added(fk_ctx *ctx, const void *cfg)
@@ -109,24 +114,25 @@ static void topics_removed(fk_ctx *ctx)
 {
     struct stage *stage = fk_state(ctx);
 
-    if (stage->hub) {
+    if (stage->topics) {
         set_paused(stage, false);
-        fk__feed_remove(&stage->hub->feed, &stage->subscriber);
+        fk__reader_remove(&stage->topics->reader, &stage->subscriber);
     }
 }
 
-static void stop_standing_still(fk_ctx *ctx)
+static void stop_waiting_to_move(fk_ctx *ctx)
 {
     struct stage *stage = fk_state(ctx);
 
-    stage->standing_still = false;
+    stage->waiting_to_move = false;
     update_pause(stage);
 }
 
 /* What a channel publishes after a move must not overtake what still waits for the ring here. */
 static bool has_waiting(const struct stage *stage)
 {
-    return stage->hub && stage->published > fk__ring_head(&stage->hub->outbox.sharing->peers.self);
+    return stage->topics &&
+           stage->published > fk__ring_head(&stage->topics->publisher.sharing->peers.self);
 }
 
 static int topics_save(fk_ctx *ctx, fk_buf *state)
@@ -135,9 +141,9 @@ static int topics_save(fk_ctx *ctx, fk_buf *state)
     const fk__membership *first = stage->subscriber.memberships.first;
 
     if (has_waiting(stage)) {
-        stage->standing_still = true;
+        stage->waiting_to_move = true;
         update_pause(stage);
-        fk_set_deadline(ctx, STAND_STILL);
+        fk_set_deadline(ctx, MOVE_PAUSE);
         return -EAGAIN;
     }
     fk_save_number(state, STATE_VERSION);
@@ -147,7 +153,7 @@ static int topics_save(fk_ctx *ctx, fk_buf *state)
         fk_save_number(state, (uint64_t)membership->since);
     }
     fk_save_number(state, false);
-    return first ? fk__feed_save(&stage->hub->feed, &stage->subscriber, state) : 0;
+    return first ? fk__reader_save(&stage->topics->reader, &stage->subscriber, state) : 0;
 }
 
 static int topics_restore(fk_ctx *ctx, fk_bytes state)
@@ -163,17 +169,17 @@ static int topics_restore(fk_ctx *ctx, fk_bytes state)
         is_member = true;
     }
     if (!err && is_member)
-        err = fk__feed_restore(&stage->hub->feed, &stage->subscriber, &saved);
+        err = fk__reader_restore(&stage->topics->reader, &stage->subscriber, &saved);
     return err || fk_restored_all(&saved) ? err : -EPROTO;
 }
 
-static const fk_handler topics = {
+static const fk_handler handler = {
     .name = "topics",
     .config_size = sizeof(fk_topic_options),
     .state_size = sizeof(struct stage),
     .on_added = topics_added,
     .on_removed = topics_removed,
-    .on_deadline = stop_standing_still,
+    .on_deadline = stop_waiting_to_move,
     .on_save = topics_save,
     .on_restore = topics_restore,
     .state_version = STATE_VERSION,
@@ -181,13 +187,13 @@ static const fk_handler topics = {
 
 fk_stage fk_topics(const fk_topic_options *options)
 {
-    return (fk_stage){ .handler = &topics, .cfg = options };
+    return (fk_stage){ .handler = &handler, .cfg = options };
 }
 
 static struct stage *stage_of(const fk_ctx *ctx)
 {
     for (fk_ctx *other = fk__head_of(ctx); other; other = fk__after(other))
-        if (other->handler == &topics && !other->removed)
+        if (other->handler == &handler && !other->removed)
             return fk_state(other);
     return NULL;
 }
@@ -211,19 +217,19 @@ void fk_leave(fk_ctx *ctx, fk_bytes topic)
 {
     struct stage *stage = stage_of(ctx);
 
-    if (stage && stage->hub)
-        fk__groups_leave(&stage->hub->feed.groups, &stage->subscriber.memberships, topic);
+    if (stage && stage->topics)
+        fk__groups_leave(&stage->topics->reader.groups, &stage->subscriber.memberships, topic);
 }
 
 static int publish(struct stage *stage, fk_topic_message message)
 {
     int err = attach(stage);
     if (!err)
-        err = fk__outbox_add(&stage->hub->outbox, message);
+        err = fk__publisher_add(&stage->topics->publisher, message);
     if (err)
         return err;
 
-    stage->published = stage->hub->outbox.count;
+    stage->published = stage->topics->publisher.count;
     if (has_waiting(stage))
         set_paused(stage, true);
     return 0;
@@ -238,9 +244,10 @@ void fk_publish(fk_ctx *ctx, fk_bytes topic, fk_bytes bytes)
 
 int fk_loop_publish(fk_loop *loop, fk_bytes topic, fk_bytes bytes)
 {
-    struct hub *hub = hub_of(loop);
-    if (!hub)
+    struct topics *topics = topics_of(loop);
+    if (!topics)
         return -ENOMEM;
-    return hub->outbox.waiting ? -EAGAIN
-                               : fk__outbox_add(&hub->outbox, (fk_topic_message){ topic, bytes });
+    return topics->publisher.waiting
+               ? -EAGAIN
+               : fk__publisher_add(&topics->publisher, (fk_topic_message){ topic, bytes });
 }

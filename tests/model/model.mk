@@ -1,6 +1,6 @@
 # The model check, included by the Makefile. See docs/sharing.md.
 
-SAFEGUARDS := SCAN ROSTER_TEST PIN_FENCE RECLAIM_FENCE
+SAFEGUARDS := SCAN TABLE_CHECK PIN_FENCE RECLAIM_FENCE
 MODEL      := $(BUILD)/tests/model
 WEAKENED   := $(SAFEGUARDS:%=$(MODEL)/WITHOUT_%/report)
 

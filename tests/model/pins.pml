@@ -23,7 +23,7 @@ byte generation;   /* in the owner's header */
 bool withdrawal_waits;
 byte pin_waits[READERS];
 
-/* The master's notice, and the kernel's facts. */
+/* The master's peer table, and the kernel's facts. */
 byte posted;
 bool listed[READERS], forked[READERS], killed[READERS];
 
@@ -80,7 +80,7 @@ end:
 
 active proctype owner() {
     byte id, applied, r;
-    bool met[READERS], pinned;
+    bool mapped[READERS], pinned;
 
     for (id : 1 .. EXPORTS) {
         content = id;
@@ -88,14 +88,14 @@ active proctype owner() {
         slot = id;
         withdrawal_waits = true;
 retry:
-        if /* reading the roster may fail, or come too early */
-        :: d_step { met[0] = listed[0]; met[1] = listed[1]; applied = posted }
+        if /* reading the peer table may fail, or come too early */
+        :: d_step { mapped[0] = listed[0]; mapped[1] = listed[1]; applied = posted }
         :: skip
         fi;
 #ifndef WITHOUT_RECLAIM_FENCE
         flush_withdrawal();
 #endif
-#ifndef WITHOUT_ROSTER_TEST
+#ifndef WITHOUT_TABLE_CHECK
         if
         :: generation > applied -> goto retry
         :: else
@@ -104,7 +104,7 @@ retry:
         pinned = false;
 #ifndef WITHOUT_SCAN
         for (r : 0 .. READERS - 1) {
-            pinned = pinned || (met[r] && pin[r] == id)
+            pinned = pinned || (mapped[r] && pin[r] == id)
         }
 #endif
         if

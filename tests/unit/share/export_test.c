@@ -44,7 +44,7 @@ static void every_worker_pins_what_any_exported(void **state)
 {
     (void)state;
     fk_export_id ids[MAX_WORKERS];
-    for (size_t i = 0; i < MAX_WORKERS; i++) /* enough for a roster of three pages */
+    for (size_t i = 0; i < MAX_WORKERS; i++) /* enough for a peer table of three pages */
         ids[i] = export(new_worker(), fk_view(&i, sizeof i));
 
     for (size_t i = 0; i < MAX_WORKERS; i++) {
@@ -118,7 +118,7 @@ static void a_slot_that_points_outside_the_arena_misses(void **state)
     assert_int_equal(pins_of(reader), 0);
 }
 
-static void an_owner_that_cannot_meet_a_newcomer_frees_nothing(void **state)
+static void an_owner_that_cannot_map_a_new_worker_frees_nothing(void **state)
 {
     (void)state;
     fk_loop *owner = new_worker();
@@ -181,9 +181,9 @@ static void a_dead_owners_ids_miss_even_under_its_index(void **state)
 
     reap(&server.workers[0]);
     server.peer_table.notice.newest = FK__INDEXES - 1;
-    fk_loop *heir = new_worker();
-    assert_int_equal(fk_worker_index(heir), fk_worker_index(owner));
-    assert_pins_as(reader, export(heir, FK_LIT("other")), FK_LIT("other"));
+    fk_loop *successor = new_worker();
+    assert_int_equal(fk_worker_index(successor), fk_worker_index(owner));
+    assert_pins_as(reader, export(successor, FK_LIT("other")), FK_LIT("other"));
     assert_misses(reader, id);
     assert_int_equal(fk_worker_index(new_worker()), fk_worker_index(reader) + 1);
 
@@ -253,7 +253,7 @@ static void slots_and_pins_run_out_cleanly(void **state)
     fk_drop(&text);
 }
 
-static void a_slot_rests_after_its_last_generation(void **state)
+static void a_slot_is_not_reused_after_its_last_generation(void **state)
 {
     (void)state;
     fk_loop *owner = new_worker();
@@ -363,14 +363,14 @@ int main(void)
         SERVER_TEST(withdrawn_bytes_last_as_long_as_anything_keeps_them),
         SERVER_TEST(stale_foreign_and_random_ids_miss),
         SERVER_TEST(a_slot_that_points_outside_the_arena_misses),
-        SERVER_TEST(an_owner_that_cannot_meet_a_newcomer_frees_nothing),
+        SERVER_TEST(an_owner_that_cannot_map_a_new_worker_frees_nothing),
         SERVER_TEST(a_dead_owner_is_unmapped_after_a_shortage_of_descriptors),
         SERVER_TEST(a_dead_readers_pins_do_not_count),
         SERVER_TEST(a_dead_owners_ids_miss_even_under_its_index),
         SERVER_TEST(above_its_quota_a_reader_copies),
         SERVER_TEST(readers_together_leave_the_owner_most_of_its_slots),
         SERVER_TEST(slots_and_pins_run_out_cleanly),
-        SERVER_TEST(a_slot_rests_after_its_last_generation),
+        SERVER_TEST(a_slot_is_not_reused_after_its_last_generation),
         cmocka_unit_test(a_plain_loop_pins_its_own_whatever_allocation_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

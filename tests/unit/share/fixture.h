@@ -1,4 +1,4 @@
-/* A server in one process: the master's real roster, and a loop for each worker. */
+/* A server in one process: the master's real peer table, and a loop for each worker. */
 #ifndef TESTS_UNIT_SHARE_FIXTURE_H
 #define TESTS_UNIT_SHARE_FIXTURE_H
 
@@ -88,7 +88,7 @@ static inline int stop_server(void **state)
     (void)state;
     for (size_t i = 0; i < server.count; i++)
         if (server.workers[i].loop)
-            FK__STORE(((fk__shared_header *)fk__loop_arena(server.workers[i].loop))->listening,
+            FK__STORE(((fk__shared_header *)fk__loop_arena(server.workers[i].loop))->reading,
                       false);
     for (size_t i = 0; i < server.count; i++) {
         fk_loop_free(server.workers[i].loop);

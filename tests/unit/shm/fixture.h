@@ -84,7 +84,7 @@ static inline size_t exhaust(fk__pool *pool, size_t size)
 /* NULL for a huge block. */
 static inline fk__chunk *chunk_of(const fk__pool *pool, const char *address)
 {
-    return fk__space_place(&pool->space, address)->chunk;
+    return fk__space_entry_at(&pool->space, address)->chunk;
 }
 
 static inline void trim_times(fk__pool *pool, unsigned times)

@@ -80,7 +80,7 @@ static void a_draining_chunk_moves_down_and_ends_idle(void **state)
         assert_int_equal(chunk_of(pool, base)->list, expected);
     }
     give_run(pool, base, 1);
-    assert_int_equal(fk__space_place(&pool->space, base)->state, FK__IDLE);
+    assert_int_equal(fk__space_entry_at(&pool->space, base)->state, FK__IDLE);
 }
 
 static void a_well_used_chunk_is_filled_before_a_little_used_one(void **state)

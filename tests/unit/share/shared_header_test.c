@@ -1,14 +1,15 @@
-/* A page of a board that the system has not promised could raise SIGBUS, so none is touched. */
+/* A page of a shared header that the system has not committed could raise SIGBUS, so none is
+ * touched. */
 #include "shm/ring.h"
 #include "tests/support/log.h"
-#include "tests/unit/share/guest.h"
+#include "tests/unit/share/subscriber.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
 static bool is_refused;
-static off_t promised[MAX_WORKERS];
+static off_t committed[MAX_WORKERS];
 
 static struct stat stat_of(int fd)
 {
@@ -28,40 +29,40 @@ int fallocate(int fd, int mode, off_t offset, off_t len)
     }
     for (size_t i = 0; i < server.count; i++)
         if (stat_of(server.workers[i].arena_fd).st_ino == stat_of(fd).st_ino)
-            promised[i] = offset + len;
+            committed[i] = offset + len;
     return 0;
 }
 
-static void assert_is_untouched_beyond_its_promise(size_t worker)
+static void assert_is_untouched_beyond_what_is_committed(size_t worker)
 {
-    off_t page = getpagesize(), end = promised[worker] / page * page + page;
+    off_t page = getpagesize(), end = committed[worker] / page * page + page;
     off_t touched = lseek(server.workers[worker].arena_fd, end, SEEK_DATA);
 
     assert_true(touched < 0 || touched >= FK__HEADER_SPAN);
 }
 
-static void owners_and_readers_touch_only_what_was_promised(void **state)
+static void owners_and_readers_touch_only_what_is_committed(void **state)
 {
     (void)state;
-    static guest listener;
-    memset(promised, 0, sizeof promised);
+    static subscriber member;
+    memset(committed, 0, sizeof committed);
     fk_loop *idle = new_worker(), *publisher = new_worker(), *reader = new_worker();
-    enter(&listener, reader);
+    enter(&member, reader);
     for (int i = 0; i < 3000; i++)
         publish(publisher, 0);
-    TURN_ALL_UNTIL(has_heard_all(&listener));
-    assert_int_equal(fk__ring_count_adoptions(&fk__sharing_of(reader)->peers), 0);
+    TURN_ALL_UNTIL(has_received_all(&member));
+    assert_int_equal(fk__ring_count_caught_up(&fk__sharing_of(reader)->peers), 0);
 
     for (size_t i = 0; i < server.count; i++) {
         fk_bytes pinned;
         fk_export_id wild = server.workers[i].arena->number << FK__OWNER_SHIFT | (FK__SLOTS - 1);
         assert_int_equal(fk_pin(reader, wild, &pinned), -ENOENT);
-        assert_is_untouched_beyond_its_promise(i);
+        assert_is_untouched_beyond_what_is_committed(i);
     }
-    assert_int_equal(promised[fk_worker_index(idle) - 1], 0);
+    assert_int_equal(committed[fk_worker_index(idle) - 1], 0);
 }
 
-static void a_refusal_is_an_error_that_passes(void **state)
+static void a_failed_commit_is_a_temporary_error(void **state)
 {
     (void)state;
     fk_loop *owner = new_worker(), *reader = new_worker();
@@ -87,8 +88,8 @@ static void a_refusal_is_an_error_that_passes(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SERVER_TEST(owners_and_readers_touch_only_what_was_promised),
-        SERVER_TEST(a_refusal_is_an_error_that_passes),
+        SERVER_TEST(owners_and_readers_touch_only_what_is_committed),
+        SERVER_TEST(a_failed_commit_is_a_temporary_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
