@@ -1,8 +1,9 @@
-/* Starting, restarting and stopping the companion. */
+/* Starts, restarts and stops the companion, logs its output, and carries it across a reload. */
 #include "master/companion.h"
 
 #include "lib/base/log.h"
-#include "master/process/notify.h"
+#include "master/process/signals.h"
+#include "master/process/systemd.h"
 
 #include <bsd/string.h>
 #include <errno.h>
@@ -15,17 +16,86 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/*
+ * At a close, LAST_READS empty a pipe of the default size, but end even if a grandchild writes on.
+ */
+enum { READ_SIZE = 4096, LAST_READS = 16 };
+
+static void end_line(fk__companion *companion)
+{
+    fk__output_line *line = &companion->line;
+    const char *text = line->text;
+    if (line->len > 0 && line->text[line->len - 1] == '\r')
+        line->len--;
+    line->text[line->len] = '\0';
+    line->len = 0;
+    if (!*text)
+        return;
+    fk_log_level level = companion->config.triage ? companion->config.triage(&text) : FK_LOG_INFO;
+    fk__log_always(level, "%s: %s", companion->name, text);
+}
+
+/* Logs each line that one read completes. A line that is too long is split. */
+static ssize_t read_output(fk__companion *companion)
+{
+    fk__output_line *line = &companion->line;
+    char bytes[READ_SIZE];
+    ssize_t len = read(companion->output.fd, bytes, sizeof bytes);
+    for (ssize_t i = 0; i < len; i++) {
+        if (bytes[i] == '\n' || line->len == sizeof line->text - 1)
+            end_line(companion);
+        if (bytes[i] != '\n' && bytes[i] != '\0')
+            line->text[line->len++] = bytes[i];
+    }
+    return len;
+}
+
+/* Logs what is left in the pipe, and closes it if it is open. */
+static void close_output(fk__companion *companion)
+{
+    if (!companion->output.ready)
+        return;
+    for (int i = 0; i < LAST_READS && read_output(companion) > 0; i++)
+        continue;
+    end_line(companion);
+    fk_watch_set(companion->loop, &companion->output, 0);
+    close(companion->output.fd);
+    companion->output.ready = NULL;
+}
+
+static void on_output(void *companion, unsigned events)
+{
+    (void)events;
+    if (read_output(companion) == 0)
+        close_output(companion);
+}
+
+/* Takes the reading end of the pipe, even on failure. */
+static int watch_output(fk__companion *companion, int fd)
+{
+    companion->output = (fk_watch){ .ready = on_output, .arg = companion, .fd = fd };
+    int err = fcntl(fd, F_SETFL, O_NONBLOCK) < 0
+                  ? -errno
+                  : fk_watch_set(companion->loop, &companion->output, FK_READABLE);
+    if (err) {
+        close(fd);
+        companion->output.ready = NULL;
+    }
+    return err;
+}
+
 #define DEFAULT_START_TIMEOUT FK_SECONDS(600)
 #define DEFAULT_STOP_TIMEOUT FK_SECONDS(60)
-#define HURRIED_STOP_TIMEOUT FK_SECONDS(1)
+#define SHORT_STOP_TIMEOUT FK_SECONDS(1)
 
 enum { CANNOT_RUN = 127 };
 
-struct saved {
+/* The data of its record, which is named for its command. */
+struct saved_companion {
     pid_t pid;
     fk_time started_at, stop_timeout;
     char name[sizeof((fk__companion){ 0 }).name];
-    fk__relay_line line;
+    fk__output_line line;
 };
 
 int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user)
@@ -44,49 +114,40 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
     return fclose(stream) == 0 ? 0 : -ENOMEM;
 }
 
-int fk__companion_save(const fk__companion *companion, fk__estate *estate)
+int fk__companion_save(const fk__companion *companion, fk__reload_state *reload_state)
 {
-    struct saved saved = { companion->pid, companion->started_at, companion->config.stop_timeout,
-                           "", companion->output.line };
-    fk__record_fds fds =
-        companion->output.loop ? FK__ONE_FD(companion->output.watch.fd) : FK__NO_FDS;
+    struct saved_companion saved = { companion->pid, companion->started_at,
+                                     companion->config.stop_timeout, "", companion->line };
+    fk__record_fds fds = companion->output.ready ? FK__ONE_FD(companion->output.fd) : FK__NO_FDS;
     strlcpy(saved.name, companion->name, sizeof saved.name);
-    return !companion->pid || fk__estate_add(estate, FK__RECORD_COMPANION, companion->command, fds,
-                                             &saved, sizeof saved)
-               ? 0
-               : -ENOMEM;
+    return companion->pid ? fk__record_add(reload_state, FK__RECORD_COMPANION, companion->command,
+                                           fds, &saved, sizeof saved)
+                          : 0;
 }
 
-static int relay_output(fk__companion *companion, int fd)
+int fk__companion_restore(fk__companion *wanted, fk__companion *old, const fk__record *record)
 {
-    companion->output.name = companion->name;
-    companion->output.triage = companion->config.triage;
-    return fk__relay_open(&companion->output, companion->loop, fd);
-}
-
-int fk__companion_restore(fk__companion *wanted, fk__companion *former, const fk__record *record)
-{
-    const struct saved *saved = (const void *)record->data;
+    const struct saved_companion *saved = (const void *)record->data;
     bool is_wanted = wanted->command && strcmp(wanted->command, record->name) == 0;
-    fk__companion *heir = is_wanted ? wanted : former;
+    fk__companion *owner = is_wanted ? wanted : old;
     if (!is_wanted) {
-        *former = (fk__companion){ .config.stop_timeout = saved->stop_timeout,
-                                   .loop = former->loop,
-                                   .command = strdup(record->name) };
-        strlcpy(former->name, saved->name, sizeof former->name);
-        if (strcmp(former->name, wanted->name) == 0)
-            former->config.triage = wanted->config.triage;
+        *old = (fk__companion){ .config.stop_timeout = saved->stop_timeout,
+                                .loop = old->loop,
+                                .command = strdup(record->name) };
+        strlcpy(old->name, saved->name, sizeof old->name);
+        if (strcmp(old->name, wanted->name) == 0)
+            old->config.triage = wanted->config.triage;
     }
-    heir->pid = saved->pid;
-    heir->started_at = saved->started_at;
-    heir->output.line = saved->line;
-    if (!heir->command)
+    owner->pid = saved->pid;
+    owner->started_at = saved->started_at;
+    owner->line = saved->line;
+    if (!owner->command)
         return -ENOMEM;
-    return record->fds.count > 0 ? relay_output(heir, record->fds.at[0]) : 0;
+    return record->fds.count > 0 ? watch_output(owner, record->fds.at[0]) : 0;
 }
 
 /* The folder comes first: the user may have no right to the path that leads there. */
-static int settle_in(const fk__companion *companion)
+static int enter_folder_and_user(const fk__companion *companion)
 {
     const char *folder = companion->config.folder;
     if (!folder || chdir(folder) == 0)
@@ -95,17 +156,8 @@ static int settle_in(const fk__companion *companion)
     return -errno;
 }
 
-/* SIGPIPE stays ignored, so that it can stop in good order when a killed master no longer reads. */
-static void reset_signals(void)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    signal(SIGTERM, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-/* Any of them may hold a secret. */
-static void drop_our_variables(void)
+/* Any of these variables may hold a secret. */
+static void unset_fyke_variables(void)
 {
     char **kept = environ;
     for (char **variable = environ; variable && *variable; variable++)
@@ -115,7 +167,7 @@ static void drop_our_variables(void)
         *kept = NULL;
 }
 
-/* Standard error is the log again if it returns. */
+/* If the exec fails, standard error is the master's log again, and errno says why. */
 static void exec_with_output(const char *const *argv, int output)
 {
     close(STDIN_FILENO);
@@ -130,20 +182,20 @@ static void exec_with_output(const char *const *argv, int output)
     dup2(log, STDERR_FILENO);
 }
 
-/* In a session of its own, Ctrl-C cannot end it while the workers still need it. */
+/* It gets a session of its own, so that Ctrl-C cannot end it while the workers still need it. */
 static _Noreturn void become_companion(const fk__companion *companion, pid_t master, int output)
 {
     const char *const *argv = companion->config.argv;
     setsid();
-    reset_signals();
-    drop_our_variables();
-    if (settle_in(companion) < 0)
+    fk__signals_reset_for_companion();
+    unset_fyke_variables();
+    if (enter_folder_and_user(companion) < 0)
         _exit(CANNOT_RUN);
     prctl(PR_SET_PDEATHSIG, SIGTERM); /* after the change of user, which clears it */
     if (getppid() != master)
         _exit(CANNOT_RUN);
 
-    fk__notify_forget();
+    fk__notify_unset();
     exec_with_output(argv, output);
     fk_log(FK_LOG_ERROR, "cannot run %s: %s", argv[0], strerror(errno));
     _exit(CANNOT_RUN);
@@ -157,13 +209,13 @@ static pid_t fork_companion(fk__companion *companion)
         return -errno;
 
     pid_t master = getpid();
-    int err = relay_output(companion, ends[0]);
+    int err = watch_output(companion, ends[0]);
     pid_t pid = err ? -1 : fork();
     if (pid == 0)
         become_companion(companion, master, ends[1]);
     if (pid < 0) {
         pid = err ? err : -errno;
-        fk__relay_close(&companion->output);
+        close_output(companion);
     }
     close(ends[1]);
     return pid;
@@ -180,7 +232,7 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
     if (pid < 0) {
         fk_log(FK_LOG_ERROR, "cannot start %s: %s", companion->name, strerror(-pid));
         companion->failed = true;
-        fk__backoff_note(&companion->backoff, now, 0);
+        fk__backoff_fail(&companion->backoff, now, 0);
         return companion->backoff.not_before;
     }
     companion->pid = pid;
@@ -203,7 +255,7 @@ int fk__companion_poll(fk__companion *companion, fk_time now)
     return -ESRCH;
 }
 
-fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool hurry)
+fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool at_once)
 {
     if (!companion->pid)
         return FK_NEVER;
@@ -213,8 +265,8 @@ fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool hurry)
         kill(companion->pid, SIGTERM);
         kill(companion->pid, SIGCONT);
     }
-    if (hurry)
-        companion->kill_at = MIN(companion->kill_at, now + HURRIED_STOP_TIMEOUT);
+    if (at_once)
+        companion->kill_at = MIN(companion->kill_at, now + SHORT_STOP_TIMEOUT);
     if (now < companion->kill_at)
         return companion->kill_at;
     kill(companion->pid, SIGKILL);
@@ -226,13 +278,13 @@ void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time
     if (pid != companion->pid)
         return;
 
-    char fate[FK__FATE_SIZE];
-    bool obeyed = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
-    fk__relay_close(&companion->output);
-    fk__log_always(companion->kill_at && obeyed ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
-                   companion->name, pid, fk__child_fate(status, fate));
+    char description[FK__EXIT_TEXT_SIZE];
+    bool is_clean = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
+    close_output(companion);
+    fk__log_always(companion->kill_at && is_clean ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
+                   companion->name, pid, fk__describe_exit(status, description));
     kill(-pid, SIGKILL); /* whatever it left in its group */
     companion->pid = 0;
     companion->failed = true;
-    fk__backoff_note(&companion->backoff, now, now - companion->started_at);
+    fk__backoff_fail(&companion->backoff, now, now - companion->started_at);
 }

@@ -1,21 +1,32 @@
-/* The program that runs beside the workers. A zeroed one is absent: ready, and stopped. */
+/*
+ * The companion: one more program that the master runs and restarts, such as the private Redis. It
+ * starts before the workers and stops after them, and its output goes to the log.
+ */
 #ifndef MASTER_COMPANION_H
 #define MASTER_COMPANION_H
 
-#include "master/estate/estate.h"
-#include "master/process/child.h"
-#include "master/process/relay.h"
-#include "master/process/user.h"
+#include "lib/base/log_line.h"
+#include "master/process/process.h"
+#include "master/process/reload_state.h"
 
+#include <fyke/loop.h>
 #include <fyke/server.h>
 
+/* A line of the companion's output that has not ended yet. */
+typedef struct {
+    size_t len;
+    char text[FK__LOG_MAX_MESSAGE / 5 * 4]; /* the rest of a log message is for the name */
+} fk__output_line;
+
+/* A zeroed one stands for no companion, and counts as both ready and stopped. */
 typedef struct {
     fk_companion config;
     const fk__user *user;
-    fk_loop *loop; /* set it before the companion starts or is inherited */
-    fk__relay output;
+    fk_loop *loop;   /* set it before the companion starts or is inherited */
+    fk_watch output; /* the pipe from its standard output and error; `ready` is NULL while closed */
+    fk__output_line line;
     char name[64];
-    char *command;      /* its folder and arguments, by which an heir knows it; free it */
+    char *command;      /* its folder and arguments, by which a new master recognises it; free it */
     pid_t pid;          /* 0 while it is not running */
     fk_time started_at; /* its latest start */
     fk_time kill_at;    /* set once it is asked to stop */
@@ -27,10 +38,13 @@ typedef struct {
 int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user);
 
 /* Adds a record if it runs. Returns 0 or -ENOMEM. */
-int fk__companion_save(const fk__companion *companion, fk__estate *estate);
+int fk__companion_save(const fk__companion *companion, fk__reload_state *reload_state);
 
-/* Makes the record's process `wanted` if it is the same, or else `former`. Returns 0 or -errno. */
-int fk__companion_restore(fk__companion *wanted, fk__companion *former, const fk__record *record);
+/*
+ * Takes over the record's process: as `wanted` if it has the same command, or else as `old`.
+ * Returns 0 or -errno.
+ */
+int fk__companion_restore(fk__companion *wanted, fk__companion *old, const fk__record *record);
 
 /* Starts it unless it runs. Returns when to call again, or FK_NEVER. */
 fk_time fk__companion_keep_running(fk__companion *companion, fk_time now);
@@ -38,10 +52,13 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now);
 /* Returns 0 if it is ready, -EAGAIN, or -ESRCH if it never will be, having said why. */
 int fk__companion_poll(fk__companion *companion, fk_time now);
 
-/* Sends TERM, and KILL when time is up, which `hurry` cuts short. Returns when to call again. */
-fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool hurry);
+/*
+ * Sends TERM, then KILL after the stop timeout, or after a second with `at_once`. Returns when to
+ * call again.
+ */
+fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool at_once);
 
-/* Takes the news of a child's end, if it was the companion. */
+/* Handles a status from waitpid(), if `pid` is the companion's. */
 void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time now);
 
 #endif

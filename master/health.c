@@ -1,3 +1,4 @@
+/* Finds out from the supervisor's slots whether the server can serve, and speaks for it if not. */
 #include "master/health.h"
 
 #include "lib/base/log.h"
@@ -7,49 +8,42 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A shorter gap is a worker's replacement, or a burst. */
+/* A shorter gap is no outage: a worker is being replaced, or a burst has filled the queues. */
 #define GRACE FK_SECONDS(1)
 #define CLIENT_TIMEOUT FK_SECONDS(1)
 
-/* The master's descriptors are needed for starting workers. */
-enum { MOST_ANSWERING = 4 };
+/* The master needs its descriptors for starting workers. */
+enum { MAX_ANSWERING = 4 };
 
-/* Why a seat takes no connections, or NULL. */
-static const char *health_problem_of(const fk__worker_slot *slot, fk_time now)
+/* Why a slot's worker takes no connections, or NULL if it does. */
+static const char *slot_problem(const fk__worker_slot *slot, fk_time now)
 {
-    const fk__member *member = slot->holder;
-    if (fk__backoff_is_looping(&slot->backoff, member ? now - member->ready_at : 0))
+    const fk__worker_process *worker = slot->current;
+    if (fk__backoff_is_crash_loop(&slot->backoff, worker ? now - worker->ready_at : 0))
         return "the workers keep dying";
-    if (!member)
+    if (!worker)
         return "no worker is serving";
-    if (member->shortage == EMFILE)
+    if (worker->shortage == EMFILE)
         return "the workers are out of file descriptors";
-    if (member->shortage == ENOMEM)
+    if (worker->shortage == ENOMEM)
         return "the memory budget is spent";
-    return member->available && member->silence < GRACE ? NULL : "the workers do not respond";
+    return worker->available && worker->silence < GRACE ? NULL : "the workers do not respond";
 }
 
-static const char *diagnose(const fk__crew *crew, fk_time now)
+/* NULL if any worker takes connections, or else the first slot's problem. */
+static const char *diagnose(const fk__supervisor *supervisor, fk_time now)
 {
-    for (int i = 1; i < crew->slot_count; i++)
-        if (!health_problem_of(&crew->slots[i], now))
+    for (int i = 1; i < supervisor->slot_count; i++)
+        if (!slot_problem(&supervisor->slots[i], now))
             return NULL;
-    return health_problem_of(&crew->slots[0], now);
+    return slot_problem(&supervisor->slots[0], now);
 }
 
-/* The master's own sheet speaks for the whole server. */
-static void publish(const char *outage)
-{
-    char *health_problem = fk__metrics()->counters->report.health_problem;
-    if (strcmp(health_problem, outage ? outage : "") != 0)
-        snprintf(health_problem, FK__HEALTH_PROBLEM_SIZE, "%s", outage ? outage : "");
-}
-
-fk_time fk__health_check(fk__health *health, const fk__crew *crew, bool starting)
+fk_time fk__health_check(fk__health *health, const fk__supervisor *supervisor, bool starting)
 {
     static const char STARTING[] = "the server is starting";
-    fk_time now = fk_loop_now(crew->loop);
-    const char *cause = diagnose(crew, now);
+    fk_time now = fk_loop_now(supervisor->loop);
+    const char *cause = diagnose(supervisor, now);
     if (!cause)
         health->failing_since = 0;
     else if (!health->failing_since)
@@ -57,13 +51,19 @@ fk_time fk__health_check(fk__health *health, const fk__crew *crew, bool starting
 
     fk_time due = cause ? health->failing_since + GRACE : FK_NEVER;
     const char *outage = now < due ? NULL : starting ? STARTING : cause;
+    if (outage == health->outage)
+        return outage ? FK_NEVER : due;
+
     bool was_logged = health->outage && health->outage != STARTING;
     if (outage && !starting && !was_logged)
         fk__log_always(FK_LOG_WARN, "no connection can be served: %s", outage);
     else if (!outage && was_logged)
         fk_log(FK_LOG_INFO, "connections are served again");
     health->outage = outage;
-    publish(outage);
+
+    /* A problem in the master's own counters is reported for the whole server. */
+    snprintf(fk__metrics()->counters->report.health_problem, FK__HEALTH_PROBLEM_SIZE, "%s",
+             outage ? outage : "");
     return outage ? FK_NEVER : due;
 }
 
@@ -73,7 +73,7 @@ static void start_deadline(fk_ctx *ctx)
 }
 
 /* The master may be root, so it parses nothing: any request gets the same answer. */
-static void refuse(fk_ctx *ctx, fk_msg request)
+static void respond(fk_ctx *ctx, fk_msg request)
 {
     (void)request;
     const char *outage = fk_config(ctx);
@@ -93,23 +93,19 @@ static void count_closed(void *arg)
     health->answering--;
 }
 
-static void answer(fk__health *health, fk_loop *loop, int fd)
+bool fk__health_answer(fk__health *health, fk_loop *loop, fk__dispatcher *dispatcher,
+                       uint32_t admin_id)
 {
-    static const fk_handler refuser = {
-        .name = "outage", .on_active = start_deadline, .on_read = refuse, .on_deadline = fk_abort
+    static const fk_handler responder = {
+        .name = "outage", .on_active = start_deadline, .on_read = respond, .on_deadline = fk_abort
     };
-    health->pipeline[0] = (fk_stage){ .handler = &refuser, .cfg = health->outage };
+    health->pipeline[0] = (fk_stage){ .handler = &responder, .cfg = health->outage };
     health->listener_config = (fk__listener_config){ .pipeline = health->pipeline,
                                                      .on_closed = count_closed,
                                                      .arg = health };
-    health->answering++;
-    fk__socket_adopt(loop, fd, &health->listener_config, (fk_bytes){ 0 });
-}
-
-void fk__health_answer(fk__health *health, fk_loop *loop, fk__endpoint *admin,
-                       fk__dispatcher *dispatcher)
-{
-    for (int fd; health->outage && (fd = fk__dispatch_take(dispatcher, admin->binding.id)) >= 0;)
-        answer(health, loop, fd);
-    admin->never_pauses = health->outage && health->answering < MOST_ANSWERING;
+    for (int fd; (fd = fk__dispatch_take(dispatcher, admin_id)) >= 0;) {
+        health->answering++;
+        fk__socket_adopt(loop, fd, &health->listener_config, (fk_bytes){ 0 });
+    }
+    return health->answering < MAX_ANSWERING;
 }

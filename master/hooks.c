@@ -1,7 +1,10 @@
-/* What an application's hooks may ask of the master. */
-#include "master/estate/region.h"
-#include "master/options/option_value.h"
-#include "master/state.h"
+/*
+ * The fk_master_* functions of <fyke/server.h>, which an application's hooks call. Those that add a
+ * resource work only before the master has its loop, that is, in on_configure and on_bound.
+ */
+#include "master/config/option_value.h"
+#include "master/master.h"
+#include "master/process/reload_state.h"
 
 #include <fyke/log.h>
 
@@ -50,7 +53,7 @@ bool fk_master_is_trial(const fk_master *master)
 
 bool fk_master_is_reloading(const fk_master *master)
 {
-    return fk__is_heir(master);
+    return fk__is_new_master(master);
 }
 
 bool fk_master_is_check(const fk_master *master)
@@ -68,7 +71,7 @@ int fk_master_add_note(fk_master *master, const char *label, const char *format,
 
     const char *parts[] = { label, text };
     for (size_t i = 0; i < 2; i++) {
-        const char *copy = fk__options_print(&master->settings.options, "%s", parts[i]);
+        const char *copy = fk__options_format(&master->settings.options, "%s", parts[i]);
         if (!copy || fk__option_list_append(&master->notes, copy) < 0) {
             master->notes.count -= i;
             fk_log(FK_LOG_ERROR, "there is no memory for a note");
@@ -90,7 +93,7 @@ bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid)
 
 int fk_master_shared_region(fk_master *master, const char *name, size_t size, void **out)
 {
-    int err = master->loop ? -EINVAL : fk__region_map(&master->estate, name, size, out);
+    int err = master->loop ? -EINVAL : fk__region_map(&master->reload_state, name, size, out);
     if (err)
         fk_log(FK_LOG_ERROR, "cannot share %zu bytes for %s: %s", size, name, strerror(-err));
     return err;
@@ -102,33 +105,30 @@ int fk_master_keep_descriptor(fk_master *master, const char *name, int fd)
         return -EINVAL;
     if (fk_master_kept_descriptor(master, name) >= 0)
         return -EEXIST;
-    return fk__estate_add(&master->estate, FK__RECORD_KEPT, name, FK__ONE_FD(fd), NULL, 0)
-               ? 0
-               : -ENOMEM;
+    return fk__record_add(&master->reload_state, FK__RECORD_KEPT, name, FK__ONE_FD(fd), NULL, 0);
 }
 
 int fk_master_kept_descriptor(fk_master *master, const char *name)
 {
-    const fk__record *record = fk__estate_claim(&master->estate, FK__RECORD_KEPT, name);
+    const fk__record *record = fk__record_claim(&master->reload_state, FK__RECORD_KEPT, name);
     return record ? record->fds.at[0] : -ENOENT;
 }
 
-/* Whatever fails here, the reader of the file is the one to complain. */
+/* Failures are ignored here. The caller reports them when it reads the file. */
 void fk_master_hold_file(fk_master *master, const char **path)
 {
     if (!*path)
         return;
     char name[PATH_MAX + 16];
-    snprintf(name, sizeof name, "%u %s", master->blueprint.generation, *path);
-    const fk__record *record = fk__estate_claim(&master->estate, FK__RECORD_HELD_FILE, name);
+    snprintf(name, sizeof name, "%u %s", master->spawn.generation, *path);
+    const fk__record *record = fk__record_claim(&master->reload_state, FK__RECORD_HELD_FILE, name);
     if (!record) {
         int fd = open(*path, O_PATH | O_CLOEXEC);
-        if (fd >= 0 &&
-            !fk__estate_add(&master->estate, FK__RECORD_HELD_FILE, name, FK__ONE_FD(fd), NULL, 0))
-            close(fd);
-    } else if (master->start == FK__REVERT) {
+        if (fd >= 0)
+            fk__record_add_fd(&master->reload_state, FK__RECORD_HELD_FILE, name, fd);
+    } else if (master->start == FK__START_UNDO) {
         const char *held =
-            fk__options_print(&master->settings.options, "/proc/self/fd/%d", record->fds.at[0]);
+            fk__options_format(&master->settings.options, "/proc/self/fd/%d", record->fds.at[0]);
         *path = held ? held : *path;
     }
 }

@@ -1,131 +1,87 @@
 /*
- * The master's phases. Callbacks on its loop only note what happened; between two turns, the
- * current phase acts on it. So no fork happens inside a callback, and a turn's accepts are one
- * batch.
+ * The master's main loop, from starting the first child to reaping the last.
+ *
+ * Callbacks on the loop only record what happened: a connection was accepted, a worker is ready, a
+ * signal came. Between two turns of the loop, the function of the current phase acts on all of it.
+ * So no fork or exec happens inside a callback, and the connections that one turn accepted are
+ * dispatched as one batch. The master never blocks, and never reads a client's request.
  */
 #include "master/master.h"
 
 #include "lib/ipc/control.h"
 #include "lib/metrics/registry.h"
-#include "master/process/notify.h"
-#include "master/reload.h"
-#include "master/requests.h"
-#include "master/scale.h"
-#include "master/state.h"
-
-#include <fyke/log.h>
+#include "master/process/logging.h"
+#include "master/process/signals.h"
+#include "master/process/systemd.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* For conditions that raise no event: a companion gets ready, or a backlog empties. */
 #define POLL_INTERVAL FK_MS(10)
 
-static const int handled_signals[] = { SIGTERM, SIGINT, SIGCHLD, SIGHUP, SIGTTIN, SIGTTOU };
-enum { SIGNAL_COUNT = sizeof handled_signals / sizeof *handled_signals };
-
-/* These are handled too, unless the program has a handler of its own. */
-static const int optional_signals[] = { SIGQUIT, SIGPWR, SIGUSR1, SIGUSR2 };
-
-static bool has_handler(int number)
-{
-    struct sigaction action;
-    sigaction(number, NULL, &action);
-    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
-}
-
-static void ignore(int number)
-{
-    if (!has_handler(number))
-        signal(number, SIG_IGN);
-}
-
-/* Unlike a handler, that outlasts an exec. Unlike blocking, it lets a worker set one later. */
-void fk__master_ignore_signals(void)
-{
-    static const int fatal[] = { SIGUSR1, SIGUSR2, SIGALRM,   SIGVTALRM, SIGPROF,
-                                 SIGIO,   SIGXCPU, SIGSTKFLT, SIGXFSZ };
-    sigset_t blocked;
-    sigprocmask(SIG_BLOCK, NULL, &blocked);
-    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
-        if (!sigismember(&blocked, fatal[i])) /* or one that came during the exec would be lost */
-            ignore(fatal[i]);
-    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
-        ignore(number);
-}
-
-static sigset_t signals_to_handle(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (int i = 0; i < SIGNAL_COUNT; i++)
-        sigaddset(&signals, handled_signals[i]);
-    for (size_t i = 0; i < sizeof optional_signals / sizeof *optional_signals; i++)
-        if (!has_handler(optional_signals[i]))
-            sigaddset(&signals, optional_signals[i]);
-    return signals;
-}
-
-void fk__master_hold_signals(void)
-{
-    sigset_t signals = signals_to_handle();
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGCHLD, SIG_DFL); /* Inherited as ignored, it would leave nothing to reap. */
-    signal(SIGPIPE, SIG_IGN);
-}
-
-static void reap(fk_master *master)
+/* Each part ignores a pid that is not its own. As process 1, the master also reaps orphans. */
+static void reap_children(fk_master *master)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         fk__metrics_segment_release(fk__metrics()->segment, pid);
-        fk__crew_reap(&master->crew, pid, status);
+        fk__supervisor_reap(&master->supervisor, pid, status);
         fk__companion_reap(&master->companion, pid, status, fk_loop_now(master->loop));
-        fk__companion_reap(&master->former_companion, pid, status, fk_loop_now(master->loop));
+        fk__companion_reap(&master->old_companion, pid, status, fk_loop_now(master->loop));
         fk__trial_reap(&master->trial, pid, status);
     }
 }
 
+/* The workers may have no right to open the file, so the master sends them its descriptor. */
 static void reopen_log(fk_master *master)
 {
-    if (fk__is_trial(master) || !fk__logging_reopen(&master->estate))
+    if (fk__is_trial(master) || !fk__logging_reopen(&master->reload_state))
         return;
-    const fk__member *member;
-    TAILQ_FOREACH (member, &master->crew.members, link)
-        if (member->state < FK__DISMISSED)
-            fk__control_send_log(member->control.fd, STDERR_FILENO);
+    const fk__worker_process *worker;
+    TAILQ_FOREACH (worker, &master->supervisor.workers, link)
+        if (worker->state < FK__PROCESS_EXITING)
+            fk__control_send_log(worker->control.fd, STDERR_FILENO);
     fk_log(FK_LOG_INFO, "the log was reopened");
-}
-
-/* These ask for a graceful stop, so repeating one does not hurry it. */
-static void drain_once(fk_master *master, int number)
-{
-    if (master->stop_requests)
-        return;
-    master->stop_requests = 1;
-    fk_log(FK_LOG_INFO, "SIG%s: draining", sigabbrev_np(number));
 }
 
 static void on_signal(void *arg, int number)
 {
     fk_master *master = arg;
+    char name[16];
+    snprintf(name, sizeof name, "SIG%s", sigabbrev_np(number));
     if (number == SIGCHLD)
-        reap(master);
+        reap_children(master);
     else if (number == SIGTERM || number == SIGINT)
-        fk_log(FK_LOG_INFO, "SIG%s: %s", sigabbrev_np(number),
-               master->stop_requests++ ? "stopping at once" : "draining");
+        fk__master_stop(master, master->stop ? FK__STOP_NOW : FK__STOP_GRACEFUL, name);
     else if (number == SIGQUIT || number == SIGPWR)
-        drain_once(master, number);
+        fk__master_stop(master, FK__STOP_GRACEFUL, name);
     else if (number == SIGUSR1 || number == SIGUSR2)
         reopen_log(master);
     else if (number == SIGHUP)
-        master->ledger.reload_wanted = true;
+        master->persistent.reload_wanted = true;
     else
-        master->ledger.workers_to_add += number == SIGTTIN ? 1 : -1;
+        master->persistent.workers_to_add += number == SIGTTIN ? 1 : -1;
+}
+
+/* Acts on the TTIN and TTOU signals that have come, as far as the limits allow. */
+static void scale_by_signals(fk_master *master)
+{
+    char problem[FK__PHRASE_SIZE];
+    int workers = master->settings.workers;
+    int wanted = workers + master->persistent.workers_to_add;
+    int step = wanted < workers ? -1 : 1;
+    while (workers != wanted && fk__spawn_can_run(&master->spawn, workers + step, problem))
+        workers += step;
+    if (workers != wanted)
+        fk_log(FK_LOG_WARN, "not scaling: %s", problem);
+    master->persistent.workers_to_add = 0;
+    fk__supervisor_scale(&master->supervisor, workers);
 }
 
 static void wake_by(fk_master *master, fk_time time)
@@ -133,12 +89,12 @@ static void wake_by(fk_master *master, fk_time time)
     master->wake_at = MIN(master->wake_at, time);
 }
 
-static void keep_serving(fk_master *master, fk_time now)
+/* Restarts the children that have died, and passes the waiting connections to workers. */
+static void supervise_and_dispatch(fk_master *master, fk_time now)
 {
     wake_by(master, fk__companion_keep_running(&master->companion, now));
-    fk__crew_sweep(&master->crew);
-    wake_by(master, fk__crew_fill_slots(&master->crew));
-    fk__dispatch(&master->dispatcher, &master->crew.members, master->settings.dispatch);
+    wake_by(master, fk__supervisor_run(&master->supervisor));
+    fk__dispatch(&master->dispatcher, &master->supervisor.workers, master->settings.dispatch);
 }
 
 static fk__phase begin_drain(fk_master *master, fk_time now)
@@ -158,9 +114,20 @@ static fk__phase fail_to_start(fk_master *master, fk_time now)
     return begin_drain(master, now);
 }
 
+static void drain_workers(fk_master *master, fk_time now)
+{
+    fk__worker_process *worker;
+    TAILQ_FOREACH (worker, &master->supervisor.workers, link) {
+        fk__worker_process_drain(worker, master->drain_deadline - now);
+        worker->outdated = false;
+    }
+}
+
+/* The phases. Each does what is due, and returns the next phase or its own. */
+
 static fk__phase await_companion(fk_master *master, fk_time now)
 {
-    if (master->stop_requests)
+    if (master->stop)
         return begin_drain(master, now);
     if (!master->companion.failed)
         fk__companion_keep_running(&master->companion, now);
@@ -172,61 +139,49 @@ static fk__phase await_companion(fk_master *master, fk_time now)
     return FK__AWAITING_COMPANION;
 }
 
-static void announce(fk_master *master)
-{
-    const fk_server *server = master->server;
-    if (server->on_ready)
-        server->on_ready(master, server->arg);
-    fk__endpoints_announce(&master->endpoints);
-    fk__notify_ready();
-}
-
 static fk__phase await_workers(fk_master *master, fk_time now)
 {
-    if (master->stop_requests)
+    if (master->stop)
         return begin_drain(master, now);
-    if (master->crew.failures)
+    if (master->supervisor.failures)
         return fail_to_start(master, now);
-    keep_serving(master, now);
-    if (!fk__crew_is_complete(&master->crew))
+    supervise_and_dispatch(master, now);
+    if (!fk__supervisor_is_complete(&master->supervisor))
         return FK__AWAITING_WORKERS;
     if (fk__is_trial(master))
         return begin_drain(master, now);
-    announce(master);
+
+    if (master->server->on_ready)
+        master->server->on_ready(master, master->server->arg);
+    fk__endpoints_log_new(&master->endpoints);
+    fk__notify_ready();
     return FK__RUNNING;
 }
 
 static fk__phase run(fk_master *master, fk_time now)
 {
-    if (master->stop_requests)
+    if (master->stop)
         return begin_drain(master, now);
-    if (master->reload == FK__SETTLED)
-        fk__scale(master);
-    keep_serving(master, now);
+    if (master->persistent.workers_to_add != 0 && master->reload == FK__RELOAD_IDLE)
+        scale_by_signals(master);
+    supervise_and_dispatch(master, now);
     wake_by(master, fk__reload_advance(master, now));
     fk__endpoints_close_removed(&master->endpoints);
-    if (master->reload == FK__SETTLED && !fk__crew_has_former_workers(&master->crew))
-        wake_by(master, fk__companion_stop(&master->former_companion, now, false));
+    if (master->old_companion.pid && master->reload == FK__RELOAD_IDLE &&
+        !fk__supervisor_has_old_workers(&master->supervisor))
+        wake_by(master, fk__companion_stop(&master->old_companion, now, false));
     return FK__RUNNING;
 }
 
-static void drain_workers(fk_master *master, fk_time now)
-{
-    fk__member *member;
-    TAILQ_FOREACH (member, &master->crew.members, link) {
-        fk__member_drain(member, master->drain_deadline - now);
-        member->outdated = false;
-    }
-}
-
+/* Closing a listener resets the connections in its backlog, so those are served first. */
 static fk__phase clear_backlog(fk_master *master, fk_time now)
 {
-    if (master->stop_requests > 1 || now >= master->drain_deadline)
+    if (master->stop == FK__STOP_NOW || now >= master->drain_deadline)
         return FK__STOPPING_WORKERS;
     drain_workers(master, now);
-    keep_serving(master, now);
+    supervise_and_dispatch(master, now);
     if (fk__endpoints_close(&master->endpoints, false) &&
-        fk__dispatch_is_done(&master->dispatcher, &master->crew.members))
+        fk__dispatch_is_done(&master->dispatcher, &master->supervisor.workers))
         return FK__STOPPING_WORKERS;
     wake_by(master, now + POLL_INTERVAL);
     return FK__CLEARING_BACKLOG;
@@ -235,16 +190,16 @@ static fk__phase clear_backlog(fk_master *master, fk_time now)
 static fk__phase stop_workers(fk_master *master, fk_time now)
 {
     fk__endpoints_close(&master->endpoints, true);
-    fk__dispatch_abandon(&master->dispatcher, &master->crew.members);
+    fk__dispatch_close_all(&master->dispatcher, &master->supervisor.workers);
     drain_workers(master, now);
 
-    fk__member *member;
+    fk__worker_process *worker;
     bool any_alive = false;
-    TAILQ_FOREACH (member, &master->crew.members, link) {
-        fk__member_dismiss(member);
-        if (master->stop_requests > 1)
-            fk__member_kill(member, "the server was told to stop at once");
-        any_alive |= member->state != FK__DEAD;
+    TAILQ_FOREACH (worker, &master->supervisor.workers, link) {
+        fk__worker_process_end_input(worker);
+        if (master->stop == FK__STOP_NOW)
+            fk__worker_process_kill(worker, "the server was told to stop at once");
+        any_alive |= worker->state != FK__PROCESS_REAPED;
     }
     if (!any_alive)
         return FK__STOPPING_COMPANION;
@@ -255,33 +210,35 @@ static fk__phase stop_workers(fk_master *master, fk_time now)
 
 static fk__phase stop_companion(fk_master *master, fk_time now)
 {
-    wake_by(master, fk__companion_stop(&master->companion, now, master->stop_requests > 1));
-    wake_by(master, fk__companion_stop(&master->former_companion, now, master->stop_requests > 1));
-    bool any_alive = master->companion.pid || master->former_companion.pid || master->trial.pid;
+    wake_by(master, fk__companion_stop(&master->companion, now, master->stop == FK__STOP_NOW));
+    wake_by(master, fk__companion_stop(&master->old_companion, now, master->stop == FK__STOP_NOW));
+    bool any_alive = master->companion.pid || master->old_companion.pid || master->trial.pid;
     return any_alive ? FK__STOPPING_COMPANION : FK__FINISHED;
 }
 
-static void attend_to_health(fk_master *master)
+/*
+ * While no worker can take a connection, the listeners pause and new clients wait in the backlog.
+ * The admin listener is the exception during an outage, when the master answers it itself.
+ */
+static void check_health_and_throttle(fk_master *master)
 {
-    if (fk__is_trial(master) || master->phase > FK__RUNNING)
-        return;
-    wake_by(master, fk__health_check(&master->health, &master->crew, master->phase < FK__RUNNING));
-    if (master->settings.admin)
-        fk__health_answer(&master->health, master->loop,
-                          &master->endpoints.items[master->endpoints.wanted - 1],
-                          &master->dispatcher);
+    fk__health *health = &master->health;
+    const fk__endpoint *exempt = NULL;
+    if (master->phase <= FK__RUNNING && !fk__is_trial(master)) {
+        const fk__endpoint *admin = &master->endpoints.items[master->endpoints.wanted - 1];
+        wake_by(master, fk__health_check(health, &master->supervisor, master->phase < FK__RUNNING));
+        if (health->outage && master->settings.admin &&
+            fk__health_answer(health, master->loop, &master->dispatcher, admin->binding.id))
+            exempt = admin;
+    }
+    bool paused = master->phase == FK__AWAITING_COMPANION || master->dispatcher.count > 0;
+    fk__endpoints_pause(&master->endpoints, paused, exempt);
 }
 
-/* Connections that no worker can take are better off in the backlog. */
-static void throttle(const fk_master *master)
-{
-    fk__endpoints_pause(&master->endpoints,
-                        master->phase == FK__AWAITING_COMPANION || master->dispatcher.count > 0);
-}
-
+/* Runs the current phase. Unless that moves on to another, it then waits for events. */
 static void take_step(fk_master *master)
 {
-    static fk__phase (*const steps[])(fk_master *, fk_time) = {
+    static fk__phase (*const phases[])(fk_master *, fk_time) = {
         [FK__AWAITING_COMPANION] = await_companion,
         [FK__AWAITING_WORKERS] = await_workers,
         [FK__RUNNING] = run,
@@ -291,11 +248,10 @@ static void take_step(fk_master *master)
     };
     fk_time now = fk_loop_now(master->loop);
     master->wake_at = FK_NEVER;
-    fk__phase next = steps[master->phase](master, now);
+    fk__phase next = phases[master->phase](master, now);
     if (next == master->phase) {
-        attend_to_health(master);
-        throttle(master);
-        wake_by(master, fk__requests_attend(master, now));
+        check_health_and_throttle(master);
+        wake_by(master, fk__control_server_run(master, now));
         fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
     }
     master->phase = next;
@@ -303,49 +259,49 @@ static void take_step(fk_master *master)
 
 static int prepare(fk_master *master)
 {
-    fk__worker_config *worker = &master->blueprint.worker;
-    int err = fk__state_versions_list(&worker->state_versions, worker->listeners,
-                                      worker->listener_count, master->server->later_stages);
+    fk__worker_config *config = &master->spawn.worker;
+    int err = fk__state_versions_list(&config->state_versions, config->listeners,
+                                      config->listener_count, master->server->later_stages);
     if (!err)
         err = fk_loop_new(&master->loop, &(fk_loop_options){ .memory = FK__MIN_BUDGET });
-    sigset_t signals = signals_to_handle();
+    sigset_t signals = fk__signals_of_master();
     for (int number = 1; number < SIGRTMIN && !err; number++)
         if (sigismember(&signals, number) == 1)
             err = fk_loop_on_signal(master->loop, number, on_signal, master);
-    fk__crew_init(&master->crew, master->loop, &master->blueprint,
-                  fk__is_trial(master) ? 1 : master->settings.workers);
-    master->companion.loop = master->former_companion.loop = master->loop;
-    if (!err) {
-        fk__requests_open(master);
+    fk__supervisor_init(&master->supervisor, master->loop, &master->spawn,
+                        fk__is_trial(master) ? 1 : master->settings.workers);
+    master->companion.loop = master->old_companion.loop = master->loop;
+    if (!err && !fk__is_trial(master))
+        fk__control_server_open(master);
+    if (!err)
         err = fk__reload_take_over(master);
-    }
     if (err) {
-        fk_log(FK_LOG_ERROR, "cannot start the master: %s", fk__spawn_failure(err));
+        fk_log(FK_LOG_ERROR, "cannot start the master: %s", fk__spawn_strerror(err));
         return err;
     }
 
-    fk__logging_attend(&master->settings.logging, master->loop);
+    fk__logging_start_timer(master->loop);
     fk__server_tls_rotate_keys(&master->settings.tls, master->loop);
-    reap(master); /* A SIGCHLD from before the exec was lost when its action was reset. */
-    if (master->start != FK__FRESH || master->settings.check)
+    reap_children(master); /* A SIGCHLD from before the exec was lost when its action was reset. */
+    if (master->start != FK__START_FRESH || master->settings.check)
         return 0;
-    return fk__endpoints_settle(&master->endpoints, master->loop, &master->dispatcher);
+    return fk__endpoints_open_all(&master->endpoints, master->loop, &master->dispatcher);
 }
 
 int fk__master_run(fk_master *master)
 {
     master->failed = prepare(master) < 0;
-    if (master->failed && master->start == FK__RELOAD)
-        fk__reload_give_up(master);
+    if (master->failed && master->start == FK__START_RELOAD)
+        fk__reload_abort(master);
     if (master->failed)
         master->phase = FK__FINISHED;
     while (master->phase != FK__FINISHED)
         take_step(master);
 
-    fk__requests_close(master);
-    fk__crew_free(&master->crew);
-    master->crew = (fk__crew){ 0 }; /* The loop's last turns may still reap. */
+    fk__control_server_close(&master->control_server);
+    fk__supervisor_free(&master->supervisor);
+    master->supervisor = (fk__supervisor){ 0 }; /* The loop's last turns may still reap. */
     fk_loop_free(master->loop);
-    free(master->blueprint.worker.state_versions.items);
+    free(master->spawn.worker.state_versions.items);
     return master->failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,15 +1,22 @@
-/* fk_serve(): from the command line, or the estate of the master before it, to bound addresses. */
+/*
+ * fk_serve(): everything from the command line to the master's main loop.
+ *
+ * The same path serves all four start modes (fk__start_mode). It receives the reload state if a
+ * master exec'd this program, reads the settings, resolves the addresses, calls on_configure,
+ * binds, calls on_bound, and runs the master. A command such as `status` branches off at the
+ * beginning.
+ */
+#include "master/config/help.h"
 #include "master/control/commands.h"
-#include "master/estate/pid_file.h"
-#include "master/listeners/activation.h"
-#include "master/listeners/socket_files.h"
+#include "master/endpoints.h"
 #include "master/master.h"
+#include "master/process/logging.h"
+#include "master/process/pid_file.h"
+#include "master/process/signals.h"
+#include "master/process/systemd.h"
 #include "master/process/title.h"
 #include "master/reload.h"
-#include "master/scale.h"
-#include "master/settings/help.h"
-#include "master/state.h"
-#include "master/workers/metrics_segment.h"
+#include "master/workers/spawn.h"
 #include "worker/admin/admin.h"
 
 #include <fyke/log.h>
@@ -19,7 +26,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static int complain(const char *action, int err)
+static int log_failure(const char *action, int err)
 {
     if (err)
         fk_log(FK_LOG_ERROR, "cannot %s: %s", action, strerror(-err));
@@ -31,36 +38,38 @@ static const char *version_of(const fk_server *server)
     return server->version ? server->version : FK_VERSION;
 }
 
-/* All that is open by now is the application's, but for the listeners and the rest of the estate.
+/*
+ * Workers inherit every descriptor that is open by now, which the application or its hooks opened.
+ * The exceptions are the listeners and the reload state's own.
  */
-static int note_inherited_descriptors(fk_master *master)
+static int list_inherited_descriptors(fk_master *master)
 {
-    fk__fd_set *inherited = &master->blueprint.inherited;
+    fk__fd_set *inherited = &master->spawn.inherited;
     int err = fk__fd_set_add_open(inherited);
     for (size_t i = 0; i < master->endpoints.count; i++)
         fk__fd_set_remove(inherited, master->endpoints.items[i].fd);
 
     const fk__record *record;
-    TAILQ_FOREACH (record, &master->estate, link)
+    TAILQ_FOREACH (record, &master->reload_state, link)
         if (record->kind != FK__RECORD_KEPT || !record->claimed)
             for (size_t i = 0; i < record->fds.count; i++)
                 fk__fd_set_remove(inherited, record->fds.at[i]);
-    return complain("read /proc/self/fd", err);
+    return log_failure("read /proc/self/fd", err);
 }
 
 static int open_metrics_segment(fk_master *master, const fk_server *server)
 {
-    int fd = fk__metrics_segment_open(&master->estate, master->blueprint.name, version_of(server));
+    int fd = fk__spawn_open_metrics(&master->reload_state, master->spawn.name, version_of(server));
     if (fd < 0 && fd != -ECANCELED)
-        fk_log(FK_LOG_ERROR, "cannot share the counters: %s", fk__spawn_failure(fd));
-    master->blueprint.metrics_segment_fd = fd;
+        fk_log(FK_LOG_ERROR, "cannot share the counters: %s", fk__spawn_strerror(fd));
+    master->spawn.metrics_segment_fd = fd;
     return fd;
 }
 
-static int draw_blueprint(fk_master *master, const fk_server *server)
+static int init_spawn_config(fk_master *master, const fk_server *server)
 {
-    uint32_t last_id = master->ledger.last_listener_id;
-    master->blueprint.worker =
+    uint32_t last_id = master->persistent.last_listener_id;
+    master->spawn.worker =
         (fk__worker_config){ .listeners = fk__endpoints_table(&master->endpoints, last_id),
                              .listener_count = last_id + 1,
                              .on_start = server->on_worker_start,
@@ -70,29 +79,34 @@ static int draw_blueprint(fk_master *master, const fk_server *server)
                              .check_health = server->check_health,
                              .arg = server->arg,
                              .drain_timeout = master->settings.drain_timeout };
-    if (!master->blueprint.worker.listeners)
-        return complain("start the master", -ENOMEM);
-    if (note_inherited_descriptors(master) < 0)
+    if (!master->spawn.worker.listeners)
+        return log_failure("start the master", -ENOMEM);
+    if (list_inherited_descriptors(master) < 0)
         return -EIO;
 
-    char objection[FK__OBJECTION_SIZE];
-    if (fk__scale_may_have(master, master->settings.workers, objection))
+    char problem[FK__PHRASE_SIZE];
+    master->spawn.listener_fds = master->endpoints.count;
+    if (fk__spawn_can_run(&master->spawn, master->settings.workers, problem))
         return 0;
-    fk_log(FK_LOG_ERROR, "%s", objection);
+    fk_log(FK_LOG_ERROR, "%s", problem);
     return -EMFILE;
 }
 
-/* For --check, a server may be running on the same addresses. A reload's trial knows which it has.
+/*
+ * --check binds and locks nothing, since a server may be running on the same addresses. A reload's
+ * trial knows which addresses that server has, and binds only the new ones.
  */
-static int take_possession(fk_master *master)
+static int bind_and_lock(fk_master *master)
 {
     const char *pid_file = master->settings.pid_file;
-    fk__endpoints_match(&master->endpoints, &master->estate, &master->ledger.last_listener_id);
+    fk__endpoints_match(&master->endpoints, &master->reload_state,
+                        &master->persistent.last_listener_id);
     if (master->settings.check)
         return pid_file ? fk__pid_file_check(pid_file) : 0;
-    if (pid_file && !fk__is_trial(master) && fk__pid_file_claim(&master->estate, pid_file) < 0)
+    if (pid_file && !fk__is_trial(master) &&
+        fk__pid_file_claim(&master->reload_state, pid_file) < 0)
         return -EIO;
-    return fk__socket_files_bind(&master->endpoints, &master->estate, &master->settings);
+    return fk__endpoints_bind(&master->endpoints, &master->reload_state, &master->settings);
 }
 
 static void hold_tls_files(fk_master *master)
@@ -114,21 +128,16 @@ static int resolve_endpoints(fk_master *master, fk_server server)
          fk__server_tls_load(&master->settings.tls, keyring, &server) < 0))
         return -EIO;
 
-    fk_option_list addresses;
-    int err = complain(
-        "list the addresses",
-        fk__activation_main_addresses(&master->estate, &master->settings, &server, &addresses));
-    if (!err)
-        err = fk__endpoints_resolve(&master->endpoints, &server, addresses);
-    free(addresses.items);
-    return err;
+    return fk__endpoints_resolve(&master->endpoints, &server, &master->settings,
+                                 &master->reload_state);
 }
 
 static int resolve_with_admin(fk_master *master, fk_server server)
 {
     fk_listener *further = fk__admin_join(server.listeners, master->settings.admin);
     server.listeners = further;
-    int err = further ? resolve_endpoints(master, server) : complain("start the master", -ENOMEM);
+    int err =
+        further ? resolve_endpoints(master, server) : log_failure("start the master", -ENOMEM);
     free(further);
     if (!err && master->settings.admin)
         fk__admin_note_address(fk_master_admin_address(master));
@@ -145,28 +154,30 @@ static int start(fk_master *master, const fk_server *server)
     if (err < 0)
         return err == -EINVAL ? FK__EXIT_USAGE : EXIT_FAILURE;
 
-    fk__master_hold_signals();
-    if (take_possession(master) < 0 ||
+    fk__signals_block();
+    if (bind_and_lock(master) < 0 ||
         (server->on_bound && server->on_bound(master, server->arg) < 0) ||
-        open_metrics_segment(master, server) < 0 || draw_blueprint(master, server) < 0)
+        open_metrics_segment(master, server) < 0 || init_spawn_config(master, server) < 0)
         return EXIT_FAILURE;
 
     if (fk__is_trial(master))
         master->companion.config = (fk_companion){ 0 };
-    fk__title_set(master->blueprint.name, fk__is_trial(master) ? "trial" : "master",
+    fk__title_set(master->spawn.name, fk__is_trial(master) ? "trial" : "master",
                   fk_address_format(fk_master_address(master, 0), address));
     return fk__master_run(master);
 }
 
-/* A master reads its trial's first error, as text. */
+/* A trial logs only errors. A reload's trial logs them as text, which the master reads. */
 static int start_logging(fk_master *master)
 {
-    fk__logging logging = master->settings.logging;
-    if (fk__is_trial(master))
-        logging.level = FK_LOG_ERROR;
-    if (master->start == FK__TRIAL)
-        logging.format = FK_LOG_TEXT;
-    return complain("share memory for the log", fk__logging_start(&logging, &master->estate));
+    const fk__settings *settings = &master->settings;
+    fk_log_options options = {
+        fk__is_trial(master) ? FK_LOG_ERROR : (fk_log_level)settings->log_level,
+        master->start == FK__START_TRIAL ? FK_LOG_TEXT : (fk_log_format)settings->log_format,
+        settings->access_log,
+    };
+    return log_failure("share memory for the log",
+                       fk__logging_start(options, &master->reload_state));
 }
 
 static int serve_or_try(fk_master *master, fk__arguments arguments)
@@ -174,21 +185,22 @@ static int serve_or_try(fk_master *master, fk__arguments arguments)
     const fk__settings *settings = &master->settings;
     fk__descriptors_prepare();
     if (start_logging(master) < 0 ||
-        (master->start == FK__FRESH && fk__activation_record(&master->estate) < 0))
+        (master->start == FK__START_FRESH && fk__activation_record(&master->reload_state) < 0))
         return EXIT_FAILURE;
-    if (master->start == FK__FRESH &&
-        complain("note how the program was started",
-                 fk__origin_record(&master->estate, arguments, settings->options.secret_words)))
+    if (master->start == FK__START_FRESH &&
+        log_failure("note how the program was started",
+                    fk__reload_state_record_start(&master->reload_state, arguments,
+                                                  settings->options.secret_words)))
         return EXIT_FAILURE;
 
     int status = start(master, master->server);
     if (status != EXIT_SUCCESS || !fk__is_trial(master))
         return status;
-    if (master->stop_requests)
+    if (master->stop)
         return EXIT_FAILURE;
-    if (master->start == FK__TRIAL)
+    if (master->start == FK__START_TRIAL)
         return FK__TRIAL_PASSED;
-    printf("%s: the configuration is good\n", master->blueprint.name);
+    printf("%s: the configuration is good\n", master->spawn.name);
     return EXIT_SUCCESS;
 }
 
@@ -204,17 +216,19 @@ static void print_help(const char *name, const fk_server *server, const fk__sett
         fk__commands_print(server);
 }
 
-static int obey(fk_master *master, const fk_server *server, fk__arguments arguments)
+static int run_arguments(fk_master *master, const fk_server *server, fk__arguments arguments)
 {
-    const char *name = master->blueprint.name;
+    const char *name = master->spawn.name;
     fk__settings *settings = &master->settings;
     int err = fk__settings_read(settings, server, arguments.count, arguments.words,
-                                fk__reload_open_ledger(master));
-    /* A reload cannot change the variables, so it does not judge them. Other programs share FYKE_.
+                                fk__reload_load_persistent(master));
+    /*
+     * A reload cannot change the variables, so only a fresh start checks them. The `fyke` command
+     * owns the FYKE_ prefix; other programs share it.
      */
-    if (!err && master->start == FK__FRESH && !settings->help && !settings->version)
+    if (!err && master->start == FK__START_FRESH && !settings->help && !settings->version)
         err = fk__options_check_variables(&settings->options, strcmp(name, "fyke") == 0);
-    if (err && master->start != FK__FRESH) {
+    if (err && master->start != FK__START_FRESH) {
         fk_log(FK_LOG_ERROR, "%s", err == -EINVAL ? settings->options.error : strerror(-err));
         return EXIT_FAILURE;
     }
@@ -234,30 +248,32 @@ static int obey(fk_master *master, const fk_server *server, fk__arguments argume
         printf("%s %s\n", name, version_of(server));
     else
         return serve_or_try(master, arguments);
-    return complain("write the output", fflush(stdout) ? -errno : 0) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return log_failure("write the output", fflush(stdout) ? -errno : 0) ? EXIT_FAILURE
+                                                                        : EXIT_SUCCESS;
 }
 
-static int begin(fk_master *master, int argc, char **argv)
+static int run_program(fk_master *master, int argc, char **argv)
 {
     fk__arguments first = { 0 };
-    int err = fk__origin_receive(&master->estate, &master->start, &first);
-    if (fk__is_heir(master))
-        fk__master_hold_signals(); /* The former program may have held fewer. */
-    if (!err && master->start == FK__FRESH) {
-        int status = fk__commands_run(master->blueprint.name, master->server, argc, argv);
+    int err = fk__reload_state_receive(&master->reload_state, &master->start, &first);
+    if (fk__is_new_master(master))
+        fk__signals_block(); /* The old program may have blocked fewer. */
+    if (!err && master->start == FK__START_FRESH) {
+        int status = fk__commands_run(master->spawn.name, master->server, argc, argv);
         if (status != FK__NOT_A_COMMAND)
             return status;
     }
     if (err == -EPROTO)
         fk_log(FK_LOG_ERROR, "this version cannot take over from the running one: restart it");
     else
-        complain("take over from the running master", err);
+        log_failure("take over from the running master", err);
 
-    int status =
-        err ? EXIT_FAILURE
-            : obey(master, master->server, first.words ? first : (fk__arguments){ argc, argv });
-    if (master->start == FK__RELOAD && master->phase != FK__FINISHED && err != -EPROTO)
-        fk__reload_give_up(master);
+    int status = err ? EXIT_FAILURE
+                     : run_arguments(master, master->server,
+                                     first.words ? first : (fk__arguments){ argc, argv });
+    /* A new master that never reached its main loop hands the server back to the old program. */
+    if (master->start == FK__START_RELOAD && master->phase != FK__FINISHED && err != -EPROTO)
+        fk__reload_abort(master);
     free(first.words);
     return status;
 }
@@ -267,26 +283,27 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     const char *name = server->name ? server->name : getprogname();
     fk__title_set(name, "master", "starting"); /* at once, since an argument may be a secret */
 
-    fk__master_ignore_signals();
+    fk__signals_ignore_fatal();
     if (getpid() == 1)
-        fk__master_hold_signals(); /* The kernel discards those that init leaves to the default. */
+        fk__signals_block(); /* For process 1, the kernel discards signals with the default action.
+                              */
 
     fk_master master = {
         .server = server,
-        .blueprint = { .name = name, .settings = &master.settings },
+        .spawn = { .name = name, .settings = &master.settings },
     };
-    TAILQ_INIT(&master.estate);
-    int status = begin(&master, argc, argv);
+    TAILQ_INIT(&master.reload_state);
+    int status = run_program(&master, argc, argv);
 
     fk__logging_finish();
     fk__endpoints_free(&master.endpoints);
-    fk__pid_file_remove(&master.estate, true);
-    fk__estate_release(&master.estate, true);
+    fk__pid_file_remove(&master.reload_state, true);
+    fk__reload_state_release(&master.reload_state, true);
     free(master.notes.items);
     free(master.companion.command);
-    free(master.former_companion.command);
-    free(master.blueprint.worker.listeners);
-    free(master.blueprint.inherited.fds);
+    free(master.old_companion.command);
+    free(master.spawn.worker.listeners);
+    free(master.spawn.inherited.fds);
     fk__settings_free(&master.settings);
     return status;
 }

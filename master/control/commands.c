@@ -1,100 +1,103 @@
 /* Each command's options, help and output. */
 #include "master/control/commands.h"
 
-#include "master/control/search.h"
+#include "master/config/help.h"
+#include "master/config/settings.h"
+#include "master/control/control_client.h"
+#include "master/control/stats.h"
 #include "master/control/top.h"
-#include "master/control/view.h"
 #include "master/process/title.h"
-#include "master/settings/help.h"
-#include "master/settings/settings.h"
 
 #include <fyke/spelling.h>
 
 #include <errno.h>
 #include <stdlib.h>
 
-struct call {
+struct invocation {
     const char *name;
-    fk__wish wish;
+    fk__server_selector selector;
     fk_time timeout, interval;
     int workers;
     bool json, now, help;
-    fk__remote remote;
+    fk__control_client client;
 };
 
-/* `run` returns an exit status, or -errno as fk__remote_ask() does. */
+/* `run` returns an exit status, or -errno as fk__control_client_request() does. */
 struct command {
     const char *word, *operand, *summary, *details;
     const char *timeout; /* the default, or NULL for none */
     const char *example;
-    int (*run)(const struct call *call);
+    int (*run)(const struct invocation *invocation);
 };
 
-static fk_time deadline_of(const struct call *call)
+static fk_time deadline_of(const struct invocation *invocation)
 {
-    return fk_time_after(fk_clock_now(), call->timeout);
+    return fk_time_after(fk_clock_now(), invocation->timeout);
 }
 
-static int relay(const struct call *call, const char *request)
+static int print_reply(const struct invocation *invocation, const char *request)
 {
     char *text = NULL;
-    int status = fk__remote_ask(&call->remote, request, deadline_of(call), &text);
+    int status =
+        fk__control_client_request(&invocation->client, request, deadline_of(invocation), &text);
     if (status == 0)
         fputs(text, stdout);
     else if (status > 0)
-        fprintf(stderr, "%s: %s\n", call->name, text);
+        fprintf(stderr, "%s: %s\n", invocation->name, text);
     free(text);
     return status;
 }
 
-static int run_status(const struct call *call)
+static int run_status(const struct invocation *invocation)
 {
-    if (call->json)
-        return relay(call, "status");
-    fk__figures *figures;
-    int err = fk__remote_figures(&call->remote, deadline_of(call), &figures);
+    if (invocation->json)
+        return print_reply(invocation, "status");
+    fk__stats *stats;
+    int err = fk__control_client_stats(&invocation->client, deadline_of(invocation), &stats);
     if (err)
         return err;
 
-    fk__view_summary(stdout, call->name, figures);
+    fk__stats_print_summary(stdout, invocation->name, stats);
     putchar('\n');
     fk_bytes label, text;
-    for (const char *card = call->remote.card; fk__card_next(&card, &label, &text);)
+    for (const char *info = invocation->client.info; fk__info_next_line(&info, &label, &text);)
         printf("  %-8.*s %.*s\n", (int)label.len, label.ptr, (int)text.len, text.ptr);
     putchar('\n');
-    fk__view_table(stdout, figures, NULL, INT_MAX);
-    free(figures);
+    fk__stats_print_table(stdout, stats, NULL, INT_MAX);
+    free(stats);
     return EXIT_SUCCESS;
 }
 
-static int run_top(const struct call *call)
+static int run_top(const struct invocation *invocation)
 {
-    return fk__top(&call->remote, call->name, call->interval, call->timeout);
+    return fk__top(&invocation->client, invocation->name, invocation->interval,
+                   invocation->timeout);
 }
 
-static int run_reload(const struct call *call)
+static int run_reload(const struct invocation *invocation)
 {
-    return relay(call, "reload");
+    return print_reply(invocation, "reload");
 }
 
-static int run_scale(const struct call *call)
+static int run_scale(const struct invocation *invocation)
 {
     char request[FK__REQUEST_SIZE];
-    snprintf(request, sizeof request, "scale %d", call->workers);
-    return relay(call, request);
+    snprintf(request, sizeof request, "scale %d", invocation->workers);
+    return print_reply(invocation, request);
 }
 
 /* A server that was about to end anyway may do so without an answer. */
-static int run_stop(const struct call *call)
+static int run_stop(const struct invocation *invocation)
 {
     char *text = NULL;
-    fk_time deadline = deadline_of(call);
-    int status = fk__remote_ask(&call->remote, call->now ? "stop now" : "stop", deadline, &text);
+    fk_time deadline = deadline_of(invocation);
+    int status = fk__control_client_request(&invocation->client,
+                                            invocation->now ? "stop now" : "stop", deadline, &text);
     free(text);
     if (status == -ECONNRESET)
         deadline = fk_clock_now() + FK_SECONDS(5);
     if (status == 0 || status == -ESRCH || status == -ECONNRESET)
-        status = fk__remote_await_end(&call->remote, deadline);
+        status = fk__control_client_await_exit(&invocation->client, deadline);
     if (status == 0)
         puts("stopped");
     return status;
@@ -116,30 +119,32 @@ static const struct command commands[] = {
     { .word = NULL },
 };
 
-static int add_options(fk__options *options, const struct command *command, struct call *call)
+static int add_options(fk__options *options, const struct command *command,
+                       struct invocation *invocation)
 {
     const struct {
-        int (*only_for)(const struct call *);
+        int (*only_for)(const struct invocation *);
         fk_option row;
     } rows[] = {
         { NULL,
           { "listen", "Choose the server by an address, or by a bare port.", "ADDR",
-            .list = &call->wish.listen } },
+            .list = &invocation->selector.listen } },
         { NULL,
           { "config", "Choose the server by its configuration file.", "FILE",
-            .text = &call->wish.config } },
+            .text = &invocation->selector.config } },
         { NULL,
-          { "pid", "Choose the server by its master's process id.", .integer = &call->wish.pid,
-            .min = 1 } },
-        { run_status, { "json", "Print the JSON of /status.", .on = &call->json } },
+          { "pid", "Choose the server by its master's process id.",
+            .integer = &invocation->selector.pid, .min = 1 } },
+        { run_status, { "json", "Print the JSON of /status.", .on = &invocation->json } },
         { run_top,
-          { "interval", "The time between updates.", .preset = "1s", .time = &call->interval,
+          { "interval", "The time between updates.", .preset = "1s", .time = &invocation->interval,
             .min = FK_MS(100) } },
-        { run_stop, { "now", "Kill the workers, with their connections.", .on = &call->now } },
+        { run_stop,
+          { "now", "Kill the workers, with their connections.", .on = &invocation->now } },
         { NULL,
           { "timeout", "Wait no longer than this for the server.", .preset = command->timeout,
-            .time = &call->timeout, .min = FK_MS(1) } },
-        { NULL, { "help", "Show this text.", .on = &call->help } },
+            .time = &invocation->timeout, .min = FK_MS(1) } },
+        { NULL, { "help", "Show this text.", .on = &invocation->help } },
     };
     int err = 0;
     for (size_t i = 0; i < sizeof rows / sizeof *rows && !err; i++)
@@ -149,9 +154,9 @@ static int add_options(fk__options *options, const struct command *command, stru
 }
 
 /* The variables that placed a server also find it, unless a flag chooses. No other one counts. */
-static int read_variables(fk__options *options, const fk__wish *wish)
+static int read_variables(fk__options *options, const fk__server_selector *selector)
 {
-    bool is_chosen = wish->listen.count || wish->config || wish->pid;
+    bool is_chosen = selector->listen.count || selector->config || selector->pid;
     for (size_t i = 0; i < options->count; i++) {
         const fk_option *row = &options->entries[i].row;
         options->entries[i].given |= is_chosen || !(row->list || row->text);
@@ -159,29 +164,30 @@ static int read_variables(fk__options *options, const fk__wish *wish)
     return fk__options_read_variables(options);
 }
 
-static int read_workers(fk__options *options, struct call *call, const char *operand)
+static int read_workers(fk__options *options, struct invocation *invocation, const char *operand)
 {
-    fk__option_entry entry = { .row = {
-                                   .integer = &call->workers, .min = 1, .max = FK__MAX_WORKERS } };
-    return operand ? fk__options_give(options, &entry, "scale", operand)
-                   : fk__options_refuse(options, "scale needs the number of workers");
+    fk__option_entry entry = {
+        .row = { .integer = &invocation->workers, .min = 1, .max = FK__MAX_WORKERS }
+    };
+    return operand ? fk__options_set(options, &entry, "scale", operand)
+                   : fk__options_error(options, "scale needs the number of workers");
 }
 
-static int read_call(fk__options *options, const struct command *command, struct call *call,
-                     int argc, char **argv)
+static int read_arguments(fk__options *options, const struct command *command,
+                          struct invocation *invocation, int argc, char **argv)
 {
     const char *operand = NULL;
-    call->help = argc > 1 && strcmp(argv[1], "-h") == 0;
-    int err = add_options(options, command, call);
-    if (!err && !call->help)
+    invocation->help = argc > 1 && strcmp(argv[1], "-h") == 0;
+    int err = add_options(options, command, invocation);
+    if (!err && !invocation->help)
         err = fk__options_read_flags(options, argc, argv, *command->operand ? &operand : NULL);
-    if (err || call->help)
+    if (err || invocation->help)
         return err;
 
     err = fk__options_read_presets(options);
     if (!err)
-        err = read_variables(options, &call->wish);
-    return err || !*command->operand ? err : read_workers(options, call, operand);
+        err = read_variables(options, &invocation->selector);
+    return err || !*command->operand ? err : read_workers(options, invocation, operand);
 }
 
 static void print_help(const char *name, const struct command *command, const fk__options *options)
@@ -195,7 +201,7 @@ static void print_help(const char *name, const struct command *command, const fk
            *command->operand ? " 2" : "");
 }
 
-static const char *describe(int err)
+static const char *describe_error(int err)
 {
     if (err == -ESRCH)
         return "the server has stopped";
@@ -205,31 +211,31 @@ static const char *describe(int err)
                              : strerror(-err);
 }
 
-static int carry_out(const struct command *command, struct call *call)
+static int run_on_server(const struct command *command, struct invocation *invocation)
 {
-    if (!fk__search(&call->remote, call->name, &call->wish))
+    if (!fk__control_client_find(&invocation->client, invocation->name, &invocation->selector))
         return EXIT_FAILURE;
-    int status = command->run(call);
-    fk__remote_close(&call->remote);
+    int status = command->run(invocation);
+    fk__control_client_close(&invocation->client);
     return status == 0 && fflush(stdout) != 0 ? -errno : status;
 }
 
 static int run(const char *name, const struct command *command, int argc, char **argv)
 {
-    struct call call = { .name = name, .timeout = FK_NEVER };
+    struct invocation invocation = { .name = name, .timeout = FK_NEVER };
     fk__options options = { 0 };
     fk__title_set(name, command->word, "command");
-    int status = read_call(&options, command, &call, argc, argv);
+    int status = read_arguments(&options, command, &invocation, argc, argv);
     if (status == -EINVAL) {
         fprintf(stderr, "%s: %s\nTry '%s %s --help'.\n", name, options.error, name, command->word);
         status = FK__EXIT_USAGE;
-    } else if (status == 0 && call.help) {
+    } else if (status == 0 && invocation.help) {
         print_help(name, command, &options);
     } else if (status == 0) {
-        status = carry_out(command, &call);
+        status = run_on_server(command, &invocation);
     }
     if (status < 0)
-        fprintf(stderr, "%s: %s\n", name, describe(status));
+        fprintf(stderr, "%s: %s\n", name, describe_error(status));
     fk__options_free(&options);
     return status < 0 ? EXIT_FAILURE : status;
 }
@@ -274,7 +280,7 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
             return run(name, command, argc - 1, argv + 1);
 
     /* A whole command line may have been given as one argument, with its secrets. */
-    fk__excerpt shown = fk__options_excerpt(word);
+    fk__redacted shown = fk__options_redact(word);
     char *blank = strchr(shown.text, ' ');
     fprintf(stderr, "%s: unknown command '%.*s%s'; the nearest is '%s'\nTry '%s --help'.\n", name,
             (int)strcspn(shown.text, " "), shown.text, blank ? " ..." : "", spelling.nearest, name);

@@ -1,7 +1,7 @@
 /* Signals come through a descriptor, so every way out passes where the terminal is restored. */
 #include "master/control/top.h"
 
-#include "master/control/view.h"
+#include "master/control/stats.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -23,28 +23,28 @@
 #define INVERSE "\033[7m"
 
 /* Keys wait while the server is asked. */
-#define PATIENCE FK_SECONDS(1)
+#define REFRESH_TIMEOUT FK_SECONDS(1)
 
 enum { HEADING_LINE = 3 };
 
 struct top {
     const char *program;
-    fk__figures *latest, *earlier;
+    fk__stats *latest, *earlier;
     bool is_stale;
     int keys; /* -1 unless standard input is a terminal */
     int signals;
-    struct termios cooked;
+    struct termios saved_mode;
 };
 
-static int refresh(struct top *top, const fk__remote *remote, fk_time timeout)
+static int refresh(struct top *top, const fk__control_client *client, fk_time timeout)
 {
-    fk__figures *figures;
-    int err = fk__remote_figures(remote, fk_time_after(fk_clock_now(), timeout), &figures);
+    fk__stats *stats;
+    int err = fk__control_client_stats(client, fk_time_after(fk_clock_now(), timeout), &stats);
     top->is_stale = err != 0;
     if (!err) {
         free(top->earlier);
         top->earlier = top->latest;
-        top->latest = figures;
+        top->latest = stats;
     }
     return err;
 }
@@ -52,9 +52,9 @@ static int refresh(struct top *top, const fk__remote *remote, fk_time timeout)
 /* At first the rates are those since the start. */
 static void print_view(FILE *out, const struct top *top, int width)
 {
-    fk__view_summary(out, top->program, top->latest);
+    fk__stats_print_summary(out, top->program, top->latest);
     fputs(top->is_stale ? "The master does not answer.\n" : "\n", out);
-    fk__view_table(out, top->latest, top->earlier ? top->earlier : &(fk__figures){ 0 }, width);
+    fk__stats_print_table(out, top->latest, top->earlier ? top->earlier : &(fk__stats){ 0 }, width);
 }
 
 static void draw_line(int number, const char *style, const char *text, int width)
@@ -93,8 +93,8 @@ static void draw(const struct top *top)
 
 static void take_terminal(struct top *top)
 {
-    top->keys = tcgetattr(STDIN_FILENO, &top->cooked) == 0 ? STDIN_FILENO : -1;
-    struct termios raw = top->cooked;
+    top->keys = tcgetattr(STDIN_FILENO, &top->saved_mode) == 0 ? STDIN_FILENO : -1;
+    struct termios raw = top->saved_mode;
     raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
     raw.c_cc[VMIN] = 1;
     tcsetattr(top->keys, TCSANOW, &raw);
@@ -105,7 +105,7 @@ static void restore_terminal(const struct top *top)
 {
     fputs(LEAVE_SCREEN, stdout);
     fflush(stdout);
-    tcsetattr(top->keys, TCSANOW, &top->cooked);
+    tcsetattr(top->keys, TCSANOW, &top->saved_mode);
 }
 
 /* Each returns whether to go on. */
@@ -142,7 +142,7 @@ static bool show_until(struct top *top, fk_time deadline)
     return true;
 }
 
-static int run_live(struct top *top, const fk__remote *remote, fk_time interval)
+static int run_live(struct top *top, const fk__control_client *client, fk_time interval)
 {
     static const int numbers[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH };
     sigset_t signals;
@@ -157,30 +157,32 @@ static int run_live(struct top *top, const fk__remote *remote, fk_time interval)
     int err = 0;
     take_terminal(top);
     while (err != -ESRCH && show_until(top, fk_time_after(fk_clock_now(), interval)))
-        err = refresh(top, remote, PATIENCE);
+        err = refresh(top, client, REFRESH_TIMEOUT);
     restore_terminal(top);
     close(top->signals);
     return err == -ESRCH ? err : 0;
 }
 
-static int run_once(struct top *top, const fk__remote *remote, fk_time interval, fk_time timeout)
+static int run_once(struct top *top, const fk__control_client *client, fk_time interval,
+                    fk_time timeout)
 {
     nanosleep(&(struct timespec){ interval / FK_SECONDS(1), interval % FK_SECONDS(1) }, NULL);
-    int err = refresh(top, remote, timeout);
+    int err = refresh(top, client, timeout);
     if (!err)
         print_view(stdout, top, INT_MAX);
     return err;
 }
 
-int fk__top(const fk__remote *remote, const char *program, fk_time interval, fk_time timeout)
+int fk__top(const fk__control_client *client, const char *program, fk_time interval,
+            fk_time timeout)
 {
     const char *kind = getenv("TERM");
     bool is_live = isatty(STDOUT_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
     struct top top = { .program = program };
-    int err = refresh(&top, remote, timeout);
+    int err = refresh(&top, client, timeout);
     if (!err)
         err =
-            is_live ? run_live(&top, remote, interval) : run_once(&top, remote, interval, timeout);
+            is_live ? run_live(&top, client, interval) : run_once(&top, client, interval, timeout);
     free(top.latest);
     free(top.earlier);
     return err;

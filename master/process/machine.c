@@ -1,4 +1,8 @@
-/* Affinity, RAM, and the limits of cgroups of either version. */
+/*
+ * Finds how many CPUs and how much memory this process may use, for the defaults of --workers and
+ * --memory. A container sees all of the host's CPUs and RAM, so the limits of its cgroups, of
+ * version 1 or 2, are read too.
+ */
 #include "master/process/machine.h"
 
 #include <errno.h>

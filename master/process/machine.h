@@ -12,10 +12,10 @@ typedef struct {
 /* The CPUs of the affinity mask and the RAM, or less where a cgroup says so. */
 fk__capacity fk__machine_capacity(void);
 
-/* Lowers `capacity` to the limits of the groups that `list` names, and their parents. */
+/* Lowers `capacity` to the limits of the cgroups in the file `list`, and of their parents. */
 void fk__cgroups_limit(fk__capacity *capacity, const char *list, const char *mount);
 
-/* Ties this process to one CPU of its mask, counting round. Returns 0 or -errno. */
+/* Pins this process to CPU `index` of its mask, modulo their number. Returns 0 or -errno. */
 int fk__machine_pin(int index);
 
 #endif

@@ -1,4 +1,7 @@
-/* Process titles, by libbsd. */
+/*
+ * Process titles, by libbsd. It is a file of its own so that only programs with a title link its
+ * constructor.
+ */
 #include "master/process/title.h"
 
 #include <bsd/string.h>
@@ -10,8 +13,8 @@ static char program[PATH_MAX];
 static size_t program_length;
 
 /*
- * A title overwrites the strings of the arguments and the environment. They move to the heap before
- * main() runs, so that the program never has a pointer to the originals.
+ * A title overwrites the strings of the arguments and the environment. They are moved to the heap
+ * before main() runs, so the program never holds a pointer to the originals.
  */
 __attribute__((constructor(101))) static void move_strings(int argc, char **argv)
 {

@@ -1,4 +1,7 @@
-/* Sending connections to a worker, and noticing when it does not take them. */
+/*
+ * Sends connections to a worker, and notices when it does not read them. A stopped or stuck worker
+ * raises no event, so while connections may be waiting, a timer checks that their number falls.
+ */
 #include "master/workers/queue.h"
 
 #include "lib/ipc/control.h"
@@ -16,12 +19,12 @@
 /* Room for about 64 messages: descriptors in flight count against RLIMIT_NOFILE. */
 enum { SEND_BUFFER = 24 * 1024 };
 
-/* If the watch cannot be set, the next dispatch looks for itself. */
-static void watch(fk__queue *queue)
+/* If the watch cannot be set, `returned` makes the next dispatch look anyway. */
+static void update_watch(fk__queue *queue)
 {
-    unsigned events = (queue->awaits_room ? FK_WRITABLE : 0U) |
+    unsigned events = (queue->sending == FK__QUEUE_FULL ? FK_WRITABLE : 0U) |
                       (queue->returned || queue->refusing ? 0U : FK_READABLE);
-    if (fk_watch_set(queue->loop, &queue->near_end, events) < 0)
+    if (fk_watch_set(queue->loop, &queue->master_end, events) < 0)
         queue->returned = true;
 }
 
@@ -29,10 +32,10 @@ static void on_ready(void *arg, unsigned events)
 {
     fk__queue *queue = arg;
     if (events & FK_WRITABLE)
-        queue->blocked = queue->awaits_room = false;
+        queue->sending = FK__QUEUE_READY;
     if (events & FK_READABLE)
         queue->returned = true;
-    watch(queue);
+    update_watch(queue);
 }
 
 static void expect_progress(fk__queue *queue, size_t unread)
@@ -44,7 +47,7 @@ static void expect_progress(fk__queue *queue, size_t unread)
 static void check_progress(void *arg)
 {
     fk__queue *queue = arg;
-    size_t waiting = fk__handoff_waiting(queue->far_end);
+    size_t waiting = fk__handoff_waiting(queue->worker_end);
     on_ready(queue, FK_WRITABLE);
     if (waiting == 0)
         return;
@@ -53,11 +56,11 @@ static void check_progress(void *arg)
     expect_progress(queue, waiting);
 }
 
-static fk__queue queue_at(fk__queue *queue, fk_loop *loop, int near_end, int far_end)
+static fk__queue queue_at(fk__queue *queue, fk_loop *loop, int master_end, int worker_end)
 {
     return (fk__queue){ .loop = loop,
-                        .near_end = { .ready = on_ready, .arg = queue, .fd = near_end },
-                        .far_end = far_end,
+                        .master_end = { .ready = on_ready, .arg = queue, .fd = master_end },
+                        .worker_end = worker_end,
                         .progress = { .run = check_progress, .arg = queue } };
 }
 
@@ -67,10 +70,11 @@ static int set_send_buffer(int fd, int size)
 }
 
 /*
- * A worker returns connections while its end polls writable. That is for one message to every 64
- * descriptors allowed, so that what waits here cannot keep the master from sending any.
+ * A worker returns connections while its end is writable. The buffer allows about one message for
+ * every 64 descriptors of the limit. Descriptors in flight count against that limit, so more could
+ * keep the master from sending any.
  */
-static int return_buffer(void)
+static int return_buffer_size(void)
 {
     enum { PER_DESCRIPTOR = 24, MOST_DESCRIPTORS = 4096 };
     return MAX(PER_DESCRIPTOR * MIN(getdtablesize(), MOST_DESCRIPTORS), FK__HANDOFF_INLINE);
@@ -79,30 +83,31 @@ static int return_buffer(void)
 int fk__queue_open(fk__queue *queue, fk_loop *loop)
 {
     *queue = queue_at(queue, loop, -1, -1);
-    int err = fk__ipc_pair(&queue->near_end.fd, &queue->far_end);
+    int err = fk__ipc_pair(&queue->master_end.fd, &queue->worker_end);
     if (!err)
-        err = set_send_buffer(queue->near_end.fd, SEND_BUFFER);
+        err = set_send_buffer(queue->master_end.fd, SEND_BUFFER);
     if (!err)
-        err = set_send_buffer(queue->far_end, return_buffer());
-    return err ? err : fk_watch_set(loop, &queue->near_end, FK_READABLE);
+        err = set_send_buffer(queue->worker_end, return_buffer_size());
+    return err ? err : fk_watch_set(loop, &queue->master_end, FK_READABLE);
 }
 
-int fk__queue_adopt(fk__queue *queue, fk_loop *loop, int near_end, int far_end, uint64_t handed)
+int fk__queue_adopt(fk__queue *queue, fk_loop *loop, int master_end, int worker_end,
+                    uint64_t dispatched)
 {
-    *queue = queue_at(queue, loop, near_end, far_end);
-    queue->handed = handed;
-    expect_progress(queue, fk__handoff_waiting(far_end));
-    return fk_watch_set(loop, &queue->near_end, FK_READABLE);
+    *queue = queue_at(queue, loop, master_end, worker_end);
+    queue->dispatched = dispatched;
+    expect_progress(queue, fk__handoff_waiting(worker_end));
+    return fk_watch_set(loop, &queue->master_end, FK_READABLE);
 }
 
 void fk__queue_close(fk__queue *queue)
 {
-    if (queue->far_end < 0)
+    if (queue->worker_end < 0)
         return;
     fk_timer_cancel(queue->loop, &queue->progress);
-    fk_watch_set(queue->loop, &queue->near_end, 0);
-    close(queue->near_end.fd);
-    close(queue->far_end);
+    fk_watch_set(queue->loop, &queue->master_end, 0);
+    close(queue->master_end.fd);
+    close(queue->worker_end);
 }
 
 size_t fk__queue_send(fk__queue *queue, fk__handoff *batch, size_t count)
@@ -115,20 +120,19 @@ size_t fk__queue_send(fk__queue *queue, fk__handoff *batch, size_t count)
     size_t done = 0;
     int sent = 0;
     while (done < count &&
-           (sent = fk__handoff_send(queue->near_end.fd, batch + done, count - done)) > 0)
+           (sent = fk__handoff_send(queue->master_end.fd, batch + done, count - done)) > 0)
         done += (size_t)sent;
     for (size_t i = done; i < count; i++)
         queue->unread -= fk__handoff_size(&batch[i]);
-    queue->handed += done;
-    queue->blocked = done < count;
-
-    /* A shortage, such as too many descriptors in flight, leaves it writable: the timer retries. */
-    queue->awaits_room = sent == -EAGAIN;
-    watch(queue);
+    queue->dispatched += done;
+    queue->sending = done == count     ? FK__QUEUE_READY
+                     : sent == -EAGAIN ? FK__QUEUE_FULL
+                                       : FK__QUEUE_RETRYING;
+    update_watch(queue);
     return done;
 }
 
-static size_t keep_intact(fk__handoff *batch, int count)
+static size_t drop_failed(fk__handoff *batch, int count)
 {
     size_t intact = 0;
     for (int i = 0; i < count; i++) {
@@ -142,42 +146,42 @@ static size_t keep_intact(fk__handoff *batch, int count)
 
 size_t fk__queue_take_back(fk__queue *queue, fk__handoff *batch, size_t count)
 {
-    int taken = fk__handoff_receive(queue->far_end, batch, count);
+    int taken = fk__handoff_receive(queue->worker_end, batch, count);
     for (int i = 0; i < taken; i++) {
-        queue->handed--;
+        queue->dispatched--;
         queue->unread -= fk__handoff_size(&batch[i]);
     }
-    return keep_intact(batch, taken);
+    return drop_failed(batch, taken);
 }
 
 size_t fk__queue_take_returns(fk__queue *queue, fk__handoff *batch, size_t count)
 {
-    int taken = fk__handoff_receive(queue->near_end.fd, batch, count);
+    int taken = fk__handoff_receive(queue->master_end.fd, batch, count);
     /* After a shortage it stays unwatched, and the next dispatch tries again. */
     queue->returned = taken != -EAGAIN && taken != -EINTR && taken != -EPIPE;
     queue->refusing |= taken == -EPIPE;
-    watch(queue);
-    return keep_intact(batch, taken);
+    update_watch(queue);
+    return drop_failed(batch, taken);
 }
 
 /* What has come back already can still be read. */
 void fk__queue_refuse_returns(fk__queue *queue)
 {
     if (!queue->refusing)
-        shutdown(queue->near_end.fd, SHUT_RD);
+        shutdown(queue->master_end.fd, SHUT_RD);
 }
 
-void fk__queue_hang_up(fk__queue *queue)
+void fk__queue_shutdown(fk__queue *queue)
 {
-    shutdown(queue->near_end.fd, SHUT_RDWR);
+    shutdown(queue->master_end.fd, SHUT_RDWR);
 }
 
 bool fk__queue_has_unread(const fk__queue *queue)
 {
-    return fk_timer_is_pending(&queue->progress) && fk__handoff_waiting(queue->far_end) > 0;
+    return fk_timer_is_pending(&queue->progress) && fk__handoff_waiting(queue->worker_end) > 0;
 }
 
 bool fk__queue_is_empty(const fk__queue *queue)
 {
-    return !fk__queue_has_unread(queue) && fk__handoff_waiting(queue->near_end.fd) == 0;
+    return !fk__queue_has_unread(queue) && fk__handoff_waiting(queue->master_end.fd) == 0;
 }

@@ -1,10 +1,17 @@
-/* From the fork to the worker's own code. */
+/*
+ * Starts a worker. The master first makes all that it needs: its queue, control socket, arena,
+ * counters and entry in the peer table. The child then closes the master's descriptors, drops its
+ * privileges and runs the worker's loop. There is no exec, so it inherits what the hooks set up.
+ */
 #include "master/workers/spawn.h"
 
+#include "lib/metrics/registry.h"
+#include "lib/metrics/standard.h"
 #include "master/process/machine.h"
+#include "master/process/signals.h"
 #include "master/process/title.h"
-#include "master/workers/metrics_segment.h"
 
+#include <fyke/clock.h>
 #include <fyke/log.h>
 
 #include <errno.h>
@@ -15,7 +22,95 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-const char *fk__spawn_failure(int err)
+/*
+ * The master keeps four descriptors for each worker. The others are for its loop, the reload state,
+ * the control socket, a worker that is being started, and a batch of connections.
+ */
+enum { DESCRIPTORS_PER_WORKER = 4, OTHER_DESCRIPTORS = 20 + FK__HANDOFF_BATCH };
+
+bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[FK__PHRASE_SIZE])
+{
+    size_t needed = spawn->inherited.count + spawn->listener_fds + OTHER_DESCRIPTORS +
+                    DESCRIPTORS_PER_WORKER * (size_t)workers;
+    if (workers < 1 || workers > FK__MAX_WORKERS)
+        snprintf(problem, FK__PHRASE_SIZE, "there must be from 1 to %d workers", FK__MAX_WORKERS);
+    else if (!fk__settings_memory_suffices(spawn->settings, workers))
+        snprintf(problem, FK__PHRASE_SIZE, "%d workers need --memory %zuM", workers,
+                 (size_t)workers * (FK__MIN_BUDGET >> 20));
+    else if (needed > (size_t)getdtablesize())
+        snprintf(problem, FK__PHRASE_SIZE,
+                 "%d workers need %zu descriptors: raise `ulimit -n` or lower --workers", workers,
+                 needed);
+    else
+        return true;
+    return false;
+}
+
+static int claim_or_create_segment(fk__reload_state *reload_state)
+{
+    const fk__record *record =
+        fk__record_claim(reload_state, FK__RECORD_REGION, FK__METRICS_SEGMENT_NAME);
+    if (record)
+        return record->fds.at[0];
+
+    int fd = fk__metrics_segment_create();
+    int err =
+        fd < 0 ? fd
+               : fk__record_add_fd(reload_state, FK__RECORD_REGION, FK__METRICS_SEGMENT_NAME, fd);
+    return err ? err : fd;
+}
+
+/* The segment's first counters are the master's. A new master counts on from the old one's. */
+static int use_master_counters(fk__metrics_segment *segment, int fd)
+{
+    fk__counters *counters = segment->processes;
+    if (fk__metrics_segment_used(segment) > 0) {
+        fk__counters_reuse(counters);
+    } else {
+        int err = fk__metrics_segment_claim(segment, fd, &counters);
+        if (err)
+            return err;
+        segment->started_at = fk_clock_now();
+        FK__STORE(counters->pid, getpid());
+    }
+    fk__metrics_use_counters(counters);
+    return 0;
+}
+
+int fk__spawn_open_metrics(fk__reload_state *reload_state, const char *name, const char *version)
+{
+    fk__metrics_segment *segment;
+    int fd = claim_or_create_segment(reload_state);
+    int err = fd < 0 ? fd : fk__metrics_segment_map(fd, &segment);
+    if (err)
+        return err;
+    if (fk_metrics_register(fk__standard, FK__STANDARD_METRICS) < 0 ||
+        fk__metrics_place(segment, name, version) < 0)
+        return -ECANCELED;
+    err = use_master_counters(segment, fd);
+    return err ? err : fd;
+}
+
+/* fork(), with a set of counters for the child. Returns -errno in place of -1. */
+static pid_t fork_with_counters(int metrics_segment_fd, int slot, uint32_t generation)
+{
+    fk__counters *counters;
+    int err = fk__metrics_segment_claim(fk__metrics()->segment, metrics_segment_fd, &counters);
+    if (err)
+        return err;
+    counters->slot = slot;
+    counters->generation = generation;
+    counters->started_at = fk_clock_now();
+
+    pid_t pid = fork();
+    if (pid == 0)
+        fk__metrics_use_counters(counters);
+    else if (pid > 0)
+        FK__STORE(counters->pid, pid);
+    return pid < 0 ? -errno : pid;
+}
+
+const char *fk__spawn_strerror(int err)
 {
     if (err == -EFBIG)
         return "shared memory is a sparse file of four times a worker's budget, which is too "
@@ -23,7 +118,7 @@ const char *fk__spawn_failure(int err)
     return err == -EMFILE ? "too many open files: raise `ulimit -n`" : strerror(-err);
 }
 
-/* The master's loop and pool stay as they are, unused: freeing them would act on the master's. */
+/* The child leaves the master's loop and pool alone: freeing them would disturb the master. */
 static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
 {
     if (fk__fd_set_add(kept, fds.control) < 0 || fk__fd_set_add(kept, fds.queue) < 0 ||
@@ -36,7 +131,7 @@ static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
     return 0;
 }
 
-static int schedule(const fk__settings *settings, int slot)
+static int apply_scheduling(const fk__settings *settings, int slot)
 {
     int err = settings->pin_cpus ? fk__machine_pin(slot) : 0;
     if (err) {
@@ -49,73 +144,54 @@ static int schedule(const fk__settings *settings, int slot)
     return err;
 }
 
-static void add_if_ignored(sigset_t *signals, int number)
-{
-    struct sigaction action;
-    if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
-        sigaddset(signals, number);
-}
-
-/* The other signals stay blocked: what a terminal sends the whole group is the master's to act on.
- */
-static void unblock_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    add_if_ignored(&signals, SIGUSR1);
-    add_if_ignored(&signals, SIGUSR2);
-    sigprocmask(SIG_UNBLOCK, &signals, NULL);
-}
-
-static int become_worker(fk__blueprint *blueprint, int slot, fk__worker_fds fds)
+static int run_worker(fk__spawn_config *spawn, int slot, fk__worker_fds fds)
 {
     char number[16];
     snprintf(number, sizeof number, "%d", slot);
-    fk__title_set(blueprint->name, "worker", number);
-    unblock_signals();
-    if (close_masters_descriptors(&blueprint->inherited, fds) < 0 ||
-        schedule(blueprint->settings, slot) < 0 || fk__user_become(&blueprint->settings->user) < 0)
+    fk__title_set(spawn->name, "worker", number);
+    fk__signals_reset_for_worker();
+    if (close_masters_descriptors(&spawn->inherited, fds) < 0 ||
+        apply_scheduling(spawn->settings, slot) < 0 || fk__user_become(&spawn->settings->user) < 0)
         return EXIT_FAILURE;
-    return fk__worker_run(&blueprint->worker, fds);
+    return fk__worker_run(&spawn->worker, fds);
 }
 
-static int fork_worker(fk__blueprint *blueprint, fk__peer_table *peer_table, fk__member *member,
-                       int control)
+static int fork_worker(fk__spawn_config *spawn, fk__peer_publisher *peers,
+                       fk__worker_process *worker, int control)
 {
-    int err = fk__peer_table_admit(peer_table, member);
+    int err = fk__peer_publisher_add(peers, worker);
     if (err)
         return err;
 
     fflush(NULL); /* or the child's exit() would write it again */
-    pid_t pid = fk__metrics_segment_fork(blueprint->metrics_segment_fd, member->slot,
-                                         blueprint->generation);
+    pid_t pid = fork_with_counters(spawn->metrics_segment_fd, worker->slot, spawn->generation);
     if (pid == 0)
-        exit(become_worker(blueprint, member->slot,
-                           (fk__worker_fds){ control, member->queue.far_end, member->arena_fd,
-                                             peer_table->workers_end, peer_table->wakeup }));
+        exit(run_worker(spawn, worker->slot,
+                        (fk__worker_fds){ control, worker->queue.worker_end, worker->arena_fd,
+                                          peers->workers_end, peers->wakeup }));
     if (pid < 0)
         return pid;
-    fk__member_attach(member, pid, blueprint->settings->watchdog_timeout);
+    fk__worker_process_attach(worker, pid, spawn->settings->watchdog_timeout);
     return 0;
 }
 
-fk__member *fk__spawn(fk__blueprint *blueprint, fk_loop *loop, fk__peer_table *peer_table, int slot)
+fk__worker_process *fk__spawn(fk__spawn_config *spawn, fk_loop *loop, fk__peer_publisher *peers,
+                              int slot)
 {
-    fk__member *member;
+    fk__worker_process *worker;
     int control;
-    int err =
-        fk__member_new(&member, loop, fk__settings_worker_memory(blueprint->settings), &control);
+    int err = fk__worker_process_new(&worker, loop, fk__settings_worker_memory(spawn->settings),
+                                     &control);
     if (!err) {
-        member->slot = slot;
-        member->generation = blueprint->generation;
-        err = fork_worker(blueprint, peer_table, member, control);
+        worker->slot = slot;
+        worker->generation = spawn->generation;
+        err = fork_worker(spawn, peers, worker, control);
         close(control);
         if (!err)
-            return member;
-        fk__peer_table_strike(peer_table, member);
-        fk__member_free(member);
+            return worker;
+        fk__peer_publisher_remove(peers, worker);
+        fk__worker_process_free(worker);
     }
-    fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", slot, fk__spawn_failure(err));
+    fk_log(FK_LOG_ERROR, "cannot start worker %d: %s", slot, fk__spawn_strerror(err));
     return NULL;
 }

@@ -8,19 +8,23 @@ from support import ROOT
 
 # For each version number: the file that has it, and the types that it stands for.
 FORMATS = {
-    "FK__ESTATE_VERSION": (
-        "master/estate/estate.h",
+    "FK__RELOAD_STATE_VERSION": (
+        "master/process/reload_state.h",
         {
-            "master/estate/estate.h": ["fk__record_kind", "fk__record_fds"],
-            "master/estate/estate.c": ["heading"],
-            "master/listeners/binding.h": ["fk__binding"],
-            "master/estate/origin.h": ["fk__start"],
-            "master/state.h": ["fk__ledger"],
-            "master/control/switchboard.h": ["fk__caller"],
-            "master/saved.c": ["waiting"],
-            "master/companion.c": ["saved"],
-            "master/workers/member.c": ["saved"],
-            "master/workers/member.h": ["fk__member_state"],
+            "master/process/reload_state.h": [
+                "fk__record_kind",
+                "fk__record_fds",
+                "fk__start_mode",
+            ],
+            "master/process/reload_state.c": ["record_header"],
+            "master/endpoints.h": ["fk__binding"],
+            "master/reload.h": ["fk__persistent_state"],
+            "master/control_server.c": ["control_request"],
+            "master/workers/dispatch.c": ["saved_handoff"],
+            "master/companion.h": ["fk__output_line"],
+            "master/companion.c": ["saved_companion"],
+            "master/workers/worker_process.c": ["saved_worker"],
+            "master/workers/worker_process.h": ["fk__process_state"],
             "lib/include/fyke/address.h": ["fk_address"],
         },
     ),
@@ -42,7 +46,7 @@ FORMATS = {
 
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
-    "FK__ESTATE_VERSION": (1, "3e28242ff934"),
+    "FK__RELOAD_STATE_VERSION": (1, "eae67b8acd92"),
     "FK__IPC_VERSION": (1, "e809e8a25b04"),
     "HTTP_STATE_VERSION": (1, "6771480be368"),
 }

@@ -1,5 +1,5 @@
 /*
- * The protocol of shm/export.h and master/workers/peer_table.c, for Spin: pin, reclaim and join.
+ * The protocol of shm/export.h and master/workers/peer_publisher.c, for Spin: pin, reclaim and join.
  *
  * An owner uses one slot for export after export. Two readers are admitted and pin any id, and the
  * first is killed and reaped at any step. A process that is stopped, or an owner that is killed, is

@@ -1,5 +1,5 @@
 /* A file is read into a row of each kind, and into sections. */
-#include "master/options/config.h"
+#include "master/config/config_file.h"
 
 #include "tests/fuzz/server/parts.h"
 
@@ -72,11 +72,11 @@ static void read_file(const char *text, fk_buf *transcript)
                    { "choice", .choice = &values.choice, .choices = choices },
                    { "size", .size = &values.size }, { "time", .time = &values.time },
                    { "turned-on", .on = &values.on });
-    fk__config config = { .kinds = kinds, .arg = transcript };
+    fk__config_file config = { .kinds = kinds, .arg = transcript };
     fk__options options = { 0 };
 
     CHECK(fk__options_add(&options, rows) == 0);
-    int err = fk__config_read(&config, &options, path, text);
+    int err = fk__config_file_read(&config, &options, path, text);
     CHECK(err == 0 || err == -EINVAL);
     if (err) {
         check_refusal(options.error, text);
@@ -84,7 +84,7 @@ static void read_file(const char *text, fk_buf *transcript)
     } else {
         note_values(transcript, &values);
     }
-    fk__config_free(&config);
+    fk__config_file_free(&config);
     fk__options_free(&options);
 }
 

@@ -1,6 +1,6 @@
 /* Option values, and the order of their sources. */
-#include "master/options/option_value.h"
-#include "master/options/options.h"
+#include "master/config/option_value.h"
+#include "master/config/options.h"
 #include "tests/support/allocation.h"
 #include "tests/support/unit.h"
 

@@ -180,7 +180,7 @@ static void a_dead_owners_ids_miss_even_under_its_index(void **state)
     fk_bytes pinned = pin(reader, id);
 
     reap(&server.workers[0]);
-    server.peer_table.notice.newest = FK__INDEXES - 1;
+    server.peer_table.header.newest = FK__INDEXES - 1;
     fk_loop *successor = new_worker();
     assert_int_equal(fk_worker_index(successor), fk_worker_index(owner));
     assert_pins_as(reader, export(successor, FK_LIT("other")), FK_LIT("other"));

@@ -4,7 +4,7 @@
 
 #include "lib/loop/arena.h"
 #include "lib/share/sharing.h"
-#include "master/workers/peer_table.h"
+#include "master/workers/peer_publisher.h"
 #include "tests/support/unit.h"
 
 #include <fyke/export.h>
@@ -15,9 +15,9 @@
 enum { MAX_WORKERS = 32, BUDGET = FK__MIN_BUDGET };
 
 static struct {
-    fk__members members;
-    fk__peer_table peer_table;
-    fk__member workers[MAX_WORKERS];
+    fk__worker_list members;
+    fk__peer_publisher peer_table;
+    fk__worker_process workers[MAX_WORKERS];
     size_t count;
 } server;
 
@@ -26,24 +26,24 @@ static inline int start_server(void **state)
     (void)state;
     memset(&server, 0, sizeof server);
     TAILQ_INIT(&server.members);
-    server.peer_table.members = &server.members;
+    server.peer_table.workers = &server.members;
     return 0;
 }
 
 /* What the master does before a fork. */
-static inline fk__member *admit(void)
+static inline fk__worker_process *admit(void)
 {
     assert_true(server.count < MAX_WORKERS);
-    fk__member *worker = &server.workers[server.count++];
+    fk__worker_process *worker = &server.workers[server.count++];
     assert_int_equal(fk__arena_create(BUDGET, &worker->arena_fd), 0);
     assert_int_equal(fk__arena_view(worker->arena_fd, &worker->arena), 0);
-    assert_int_equal(fk__peer_table_admit(&server.peer_table, worker), 0);
+    assert_int_equal(fk__peer_publisher_add(&server.peer_table, worker), 0);
     TAILQ_INSERT_TAIL(&server.members, worker, link);
     return worker;
 }
 
 /* What the worker does after it. Here, a member's `loop` is the worker's own. */
-static inline fk_loop *run_worker(fk__member *worker)
+static inline fk_loop *run_worker(fk__worker_process *worker)
 {
     assert_int_equal(fk__loop_new_in(&worker->loop, NULL, dup(worker->arena_fd)), 0);
     assert_int_equal(
@@ -58,17 +58,17 @@ static inline fk_loop *new_worker(void)
 }
 
 /* A loop that takes no more turns is as good as killed. */
-static inline void reap(fk__member *worker)
+static inline void reap(fk__worker_process *worker)
 {
-    fk__peer_table_strike(&server.peer_table, worker);
-    worker->state = FK__DEAD;
-    fk__peer_table_update(&server.peer_table);
+    fk__peer_publisher_remove(&server.peer_table, worker);
+    worker->state = FK__PROCESS_REAPED;
+    fk__peer_publisher_update(&server.peer_table);
 }
 
 static inline void turn_all(void)
 {
     for (size_t i = 0; i < server.count; i++)
-        if (server.workers[i].loop && server.workers[i].state != FK__DEAD)
+        if (server.workers[i].loop && server.workers[i].state != FK__PROCESS_REAPED)
             fk_loop_turn(server.workers[i].loop, 0);
 }
 
@@ -95,7 +95,7 @@ static inline int stop_server(void **state)
         fk__arena_unview(server.workers[i].arena);
         close(server.workers[i].arena_fd);
     }
-    fk__peer_table_close(&server.peer_table);
+    fk__peer_publisher_close(&server.peer_table);
     return 0;
 }
 

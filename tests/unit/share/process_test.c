@@ -52,9 +52,9 @@ static _Noreturn void churn(fk_loop *loop, uint64_t seed)
     }
 }
 
-static fk__member *spawn(uint64_t *seed)
+static fk__worker_process *spawn(uint64_t *seed)
 {
-    fk__member *worker = admit();
+    fk__worker_process *worker = admit();
     uint64_t own_seed = random_next(seed);
 
     worker->pid = fork();
@@ -66,7 +66,7 @@ static fk__member *spawn(uint64_t *seed)
     return worker;
 }
 
-static void kill_and_reap(fk__member *worker)
+static void kill_and_reap(fk__worker_process *worker)
 {
     int status;
 
@@ -86,13 +86,13 @@ static void no_pinned_byte_ever_changes(void **state)
 {
     (void)state;
     uint64_t seed = 5;
-    fk__member *running[PROCESSES];
+    fk__worker_process *running[PROCESSES];
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     for (size_t i = 0; i < PROCESSES; i++)
         running[i] = spawn(&seed);
 
     while (server.count < MAX_WORKERS) {
-        fk__member **victim = &running[random_below(&seed, PROCESSES)];
+        fk__worker_process **victim = &running[random_below(&seed, PROCESSES)];
         kill((*victim)->pid, SIGSTOP);
         await_pins(random_below(&seed, PINS_PER_ROUND));
         if (random_below(&seed, 2)) {

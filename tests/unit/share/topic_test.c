@@ -84,7 +84,7 @@ static void a_stalled_reader_is_skipped_and_gets_a_gap(void **state)
 }
 
 /* Waits past the stall timeout, and gives the publisher one turn in which to skip the reader. */
-static void assert_is_still_awaited(fk_loop *publisher, const fk__member *reader)
+static void assert_is_still_awaited(fk_loop *publisher, const fk__worker_process *reader)
 {
     usleep(120 * 1000);
     fk_loop_turn(publisher, 0);

@@ -1,0 +1,28 @@
+/* A configuration file as a source of options, and of an application's sections. */
+#ifndef MASTER_CONFIG_CONFIG_FILE_H
+#define MASTER_CONFIG_CONFIG_FILE_H
+
+#include "master/config/ini_file.h"
+#include "master/config/options.h"
+
+#include <fyke/section.h>
+
+/* Set the first two and zero the rest, which holds the texts that the values point into. */
+typedef struct {
+    const fk_section_kind *kinds; /* may be NULL */
+    void *arg;
+    fk__ini_file file;
+    fk_section *sections;
+} fk__config_file;
+
+/*
+ * Gives the rows of `options` that have no value yet theirs from the file, and calls the
+ * hooks of its sections. `text`, unless NULL, stands in for what the file holds now. Returns 0,
+ * -ENOMEM, or -EINVAL with a message in options->error.
+ */
+int fk__config_file_read(fk__config_file *config, fk__options *options, const char *path,
+                         const char *text);
+
+void fk__config_file_free(fk__config_file *config);
+
+#endif

@@ -1,0 +1,99 @@
+/* Laying the option table out in two columns. */
+#include "master/config/help.h"
+
+#include "master/config/option_value.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { INDENT = 28, WIDTH = 80 };
+
+static const char *value_name(const fk_option *row)
+{
+    if (row->value)
+        return row->value;
+    if (row->integer)
+        return "N";
+    if (row->size)
+        return "SIZE";
+    if (row->time)
+        return "TIME";
+    return row->choice ? "WORD" : "TEXT";
+}
+
+/* Prints words in the second column, from `column` on. Returns where they end. */
+static int print_words(int column, const char *text)
+{
+    while (*(text += strspn(text, " "))) {
+        int len = (int)strcspn(text, " ");
+        if (column > INDENT && column + 1 + len > WIDTH) {
+            putchar('\n');
+            column = 0;
+        }
+        column += printf("%*s%.*s", column < INDENT ? INDENT - column : 1, "", len, text);
+        text += len;
+    }
+    return column;
+}
+
+static void print_row(const fk_option *row)
+{
+    char choices[FK__PHRASE_SIZE];
+    char note[2 * FK__PHRASE_SIZE];
+    int column = printf("  --%s", row->name);
+    if (!row->on)
+        column += printf(" %s", value_name(row));
+    if (column > INDENT - 2) {
+        putchar('\n');
+        column = 0;
+    }
+
+    column = print_words(column, row->help);
+    if (row->choice) {
+        fk__option_list_choices(row, choices);
+        snprintf(note, sizeof note, "One of %s.", choices);
+        column = print_words(column, note);
+    }
+    if (row->list)
+        column = print_words(column, "May be repeated.");
+    if (row->preset && !row->secret) {
+        snprintf(note, sizeof note, "Default: %s.", row->preset);
+        print_words(column, note);
+    }
+    putchar('\n');
+}
+
+void fk__help_print_options(const fk__options *options)
+{
+    puts("\nOptions:");
+    for (size_t i = 0; i < options->count; i++)
+        if (options->entries[i].row.help)
+            print_row(&options->entries[i].row);
+}
+
+void fk__help_print_check(const char *name, const fk_server *server)
+{
+    printf("Usage: %s check [OPTION]...\n\n"
+           "Try the settings, as far as starting a worker, and exit. Nothing is bound or\n"
+           "written, so it is safe beside a running server. It exits with 0 if all is well,\n"
+           "2 if a setting is wrong, and 1 for any other failure.\n\n"
+           "It takes the options that '%s%s%s --help' lists.\n\n"
+           "Examples:\n  %s check --config server.conf && %s reload\n",
+           name, name, server->command ? " " : "", server->command ? server->command : "", name,
+           name);
+}
+
+void fk__help_print(const char *name, const fk_server *server, const fk__options *options)
+{
+    printf("Usage: %s%s%s [OPTION]...\n", name, server->command ? " " : "",
+           server->command ? server->command : "");
+    if (server->summary)
+        printf("\n%s\n", server->summary);
+    fk__help_print_options(options);
+    puts("\nEach setting is also a variable: --drain-timeout is FYKE_DRAIN_TIMEOUT.\n"
+         "In the file it is a line: drain-timeout = 30s.\n"
+         "HUP reloads the file and the program; TTIN adds a worker and TTOU removes one.\n"
+         "TERM or INT lets connections finish, then exits; a second one stops at once.");
+    if (server->examples)
+        printf("\nExamples:\n%s", server->examples);
+}

@@ -1,0 +1,15 @@
+/* The text of --help. */
+#ifndef MASTER_CONFIG_HELP_H
+#define MASTER_CONFIG_HELP_H
+
+#include "master/config/options.h"
+
+#include <fyke/application.h>
+
+void fk__help_print(const char *name, const fk_server *server, const fk__options *options);
+
+/* Prints the table alone, and the help of `check`. */
+void fk__help_print_options(const fk__options *options);
+void fk__help_print_check(const char *name, const fk_server *server);
+
+#endif

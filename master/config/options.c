@@ -1,0 +1,431 @@
+/* The sources of options: flags, variables, presets and the files of secrets. */
+#include "master/config/options.h"
+
+#include "master/config/ini_file.h"
+#include "master/config/option_value.h"
+
+#include <fyke/spelling.h>
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PREFIX "FYKE_"
+
+/* What getopt_long() returns for an operand, and for the first row: above any short flag. */
+enum { OPERAND = 1, FIRST_ROW = 256 };
+
+int fk__options_error(fk__options *options, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(options->error, sizeof options->error, format, args);
+    va_end(args);
+    return -EINVAL;
+}
+
+char *fk__options_format(fk__options *options, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    int len = vasprintf(&text, format, args);
+    va_end(args);
+    if (len < 0)
+        return NULL;
+    if (fk__option_list_append(&options->texts, text) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+static int append(fk__options *options, fk__option_entry entry)
+{
+    for (size_t i = 0; i < options->count; i++)
+        if (strcmp(options->entries[i].row.name, entry.row.name) == 0)
+            return fk__options_error(options, "the program defines --%s twice", entry.row.name);
+
+    fk__option_entry *entries = reallocarray(options->entries, options->count + 1, sizeof *entries);
+    if (!entries)
+        return -ENOMEM;
+    entries[options->count++] = entry;
+    options->entries = entries;
+    return 0;
+}
+
+static int append_secret_file(fk__options *options, const fk_option *secret)
+{
+    const char *name = fk__options_format(options, "%s-file", secret->name);
+    const char *help = fk__options_format(options, "Read --%s from this file.", secret->name);
+    if (!name || !help)
+        return -ENOMEM;
+    fk_option row = { name, secret->help ? help : NULL, "FILE",
+                      .refuse_empty = secret->refuse_empty, .path = FK_FILE_PATH };
+    return append(options, (fk__option_entry){ .row = row, .is_secret_file = true });
+}
+
+int fk__options_add(fk__options *options, const fk_option *rows)
+{
+    int err = 0;
+    for (const fk_option *row = rows; row && row->name && !err; row++) {
+        int places = !!row->text + !!row->list + !!row->integer + !!row->size + !!row->time +
+                     !!row->choice + !!row->on;
+        assert(places == 1 && "an option has exactly one place for its value");
+        (void)places; /* with NDEBUG */
+        assert(!row->choice == !row->choices && "`choice` and `choices` go together");
+        err = append(options, (fk__option_entry){ .row = *row });
+        if (!err && row->secret)
+            err = append_secret_file(options, row);
+    }
+    return err;
+}
+
+static char *trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t len = strlen(text); len > 0 && isspace((unsigned char)text[len - 1]); len--)
+        text[len - 1] = '\0';
+    return text;
+}
+
+/* A URL may have a password before its host or in its query, and a NAME=VALUE may be a token. */
+fk__redacted fk__options_redact(const char *text)
+{
+    fk__redacted redacted;
+    const char *scheme_end = strstr(text, "://");
+    const char *host = scheme_end ? strrchr(scheme_end, '@') : NULL;
+    size_t len = strcspn(text, "?=");
+    if (host && !text[len])
+        snprintf(redacted.text, sizeof redacted.text, "%s", host);
+    else if (host && scheme_end < text + len)
+        snprintf(redacted.text, sizeof redacted.text, "%.*s://...", (int)(scheme_end - text), text);
+    else
+        snprintf(redacted.text, sizeof redacted.text, "%.*s%s", (int)len + !!text[len], text,
+                 text[len] ? "..." : "");
+    return redacted;
+}
+
+static int set_value(fk__options *options, fk__option_entry *entry, const char *source,
+                     const char *text)
+{
+    char expected[FK__PHRASE_SIZE];
+    fk_option row = entry->row;
+    if (row.list)
+        row.list = &entry->items;
+
+    int err = fk__option_set(&row, text, expected);
+    if (err == -EINVAL && row.secret)
+        return fk__options_error(options, "%s: expected %s", source, expected);
+    if (err == -EINVAL)
+        return fk__options_error(options, "%s: expected %s, not '%s'", source, expected,
+                                 fk__options_redact(text).text);
+    if (entry->row.list)
+        *entry->row.list = entry->items;
+    return err;
+}
+
+/* A list has a value on each line. */
+static int set_from_file(fk__options *options, fk__option_entry *secret, const char *source,
+                         const char *path)
+{
+    fk__ini_file file = { 0 };
+    int err = fk__ini_file_load(&file, path, options->copies);
+    char *rest = err ? NULL : fk__options_format(options, "%s", fk__ini_file_skip_bom(&file));
+    fk__ini_file_free(&file);
+    if (err == -EINVAL)
+        return fk__options_error(options, "%s: %s: %s", source,
+                                 strstr(path, ":/") ? fk__options_redact(path).text : path,
+                                 file.problem);
+    if (!rest)
+        return -ENOMEM;
+    if (!*trim(rest))
+        return fk__options_error(options, "%s: %s: the file is empty", source, path);
+
+    while (rest && !err) {
+        const char *value = trim(strsep(&rest, secret->row.list ? "\r\n" : ""));
+        err = *value ? set_value(options, secret, source, value) : 0;
+    }
+    return err;
+}
+
+static const fk__option_entry *twin_of(const fk__option_entry *entry)
+{
+    return entry->row.secret ? entry + 1 : entry->is_secret_file ? entry - 1 : NULL;
+}
+
+/* A secret and its file are one setting, so the first source to give either of them wins. */
+int fk__options_set(fk__options *options, fk__option_entry *entry, const char *source,
+                    const char *text)
+{
+    const fk__option_entry *twin = twin_of(entry);
+    if (twin && twin->given && twin->source == options->source)
+        return fk__options_error(options, "%s: %s is set too; choose one", source, twin->row.name);
+    if (twin && twin->given)
+        return 0;
+
+    entry->given = true;
+    entry->source = options->source;
+    return entry->is_secret_file ? set_from_file(options, entry - 1, source, text)
+                                 : set_value(options, entry, source, text);
+}
+
+/* What follows the name may be a secret. */
+static int unknown_flag_error(fk__options *options, const char *word)
+{
+    char flag[FK__PHRASE_SIZE];
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "=: \t"), word);
+
+    fk_spelling spelling = { .word = flag + strspn(flag, "-") };
+    for (size_t i = 0; i < options->count; i++)
+        if (options->entries[i].row.help)
+            fk_spelling_offer(&spelling, options->entries[i].row.name);
+    if (spelling.nearest && spelling.distance == 0 && isblank((unsigned char)word[strlen(flag)]))
+        return fk__options_error(options, "%s and its value must be two arguments", flag);
+    if (!fk_spelling_is_close(&spelling))
+        return fk__options_error(options, "unknown option %s", flag);
+    return fk__options_error(options, "unknown option %s; the nearest is --%s", flag,
+                             spelling.nearest);
+}
+
+static bool is_flag(const fk__options *options, const char *word)
+{
+    if (strncmp(word, "--", 2) != 0)
+        return false;
+    size_t len = strcspn(word + 2, "=");
+    for (size_t i = 0; i < options->count; i++) {
+        const char *name = options->entries[i].row.name;
+        if (strlen(name) == len && strncmp(name, word + 2, len) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int take_flag(fk__options *options, int code, const char *word)
+{
+    if (code == ':')
+        return fk__options_error(options, "--%s needs a value",
+                                 options->entries[optopt - FIRST_ROW].row.name);
+    if (code == '?' && optopt)
+        return fk__options_error(options, "unknown option -%c", optopt);
+    if (code == '?')
+        return unknown_flag_error(options, word);
+
+    fk__option_entry *entry = &options->entries[code - FIRST_ROW];
+    /* An unset shell variable leaves no word, so the next flag would be taken for the value. */
+    if (optarg == word && is_flag(options, word))
+        return fk__options_error(options, "--%s needs a value", entry->row.name);
+    if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)
+        return -ENOMEM;
+    char flag[FK__PHRASE_SIZE];
+    snprintf(flag, sizeof flag, "--%s", entry->row.name);
+    return fk__options_set(options, entry, flag, optarg ? optarg : "on");
+}
+
+/* getopt_long() takes a switch's value only after "=". With no operand, the next word is one too.
+ */
+static void take_switch_value(const fk__options *options, int code, int argc, char **argv)
+{
+    if (code >= FIRST_ROW && options->entries[code - FIRST_ROW].row.on && !optarg &&
+        optind < argc && *argv[optind] != '-')
+        optarg = argv[optind++];
+}
+
+static int take_operand(fk__options *options, const char **operand, const char *word)
+{
+    if (!operand && options->secret_words.count > 0)
+        return fk__options_error(options, "unexpected argument; if a secret has spaces, quote it");
+    if (!operand || *operand)
+        return fk__options_error(options, "unexpected argument '%s'",
+                                 fk__options_redact(word).text);
+    *operand = word;
+    return 0;
+}
+
+int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand)
+{
+    struct option *flags = calloc(options->count + 1, sizeof *flags);
+    if (!flags)
+        return -ENOMEM;
+    for (size_t i = 0; i < options->count; i++) {
+        const fk_option *row = &options->entries[i].row;
+        flags[i] = (struct option){ .name = row->name,
+                                    .has_arg = row->on ? optional_argument : required_argument,
+                                    .val = FIRST_ROW + (int)i };
+    }
+
+    int err = 0;
+    optind = 0;
+    for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;) {
+        if (!operand)
+            take_switch_value(options, code, argc, argv);
+        err = code == OPERAND ? take_operand(options, operand, optarg)
+                              : take_flag(options, code, argv[optind - 1]);
+    }
+    free(flags);
+    while (!err && optind < argc)
+        err = take_operand(options, operand, argv[optind++]);
+    return err;
+}
+
+/* Blanks around a value, such as the line end of an environment file, are not part of it. */
+static int set_from_text(fk__options *options, fk__option_entry *entry, const char *source,
+                         const char *line)
+{
+    if (entry->given || !line)
+        return 0;
+    char *rest = fk__options_format(options, "%s", line);
+    if (!rest)
+        return -ENOMEM;
+
+    int err = 0;
+    while (rest && !err) {
+        const char *value = trim(strsep(&rest, entry->row.list ? "," : ""));
+        if (*value)
+            err = fk__options_set(options, entry, source, value);
+    }
+    return err;
+}
+
+struct variable {
+    char name[FK__PHRASE_SIZE];
+};
+
+static struct variable variable_of(const char *option)
+{
+    struct variable variable;
+    snprintf(variable.name, sizeof variable.name, PREFIX "%s", option);
+    for (char *letter = variable.name; *letter; letter++)
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    return variable;
+}
+
+int fk__options_read_variables(fk__options *options)
+{
+    int err = 0;
+    options->source++;
+    for (size_t i = 0; i < options->count && !err; i++) {
+        fk__option_entry *entry = &options->entries[i];
+        struct variable variable = variable_of(entry->row.name);
+        const char *value = getenv(variable.name);
+        err = set_from_text(options, entry, variable.name, value);
+        entry->has_empty_variable = value && !entry->given;
+    }
+    return err;
+}
+
+/* Those that are fyke's but no option, and those that a platform sets for a neighbour's sake. */
+static bool is_exempt(const char *name, const char *value)
+{
+    static const char *const patterns[][2] = {
+        { PREFIX "_*", "*" },
+        { PREFIX "TRACE_LEAKS", "*" },
+        /* Kubernetes, for a service whose name starts with fyke */
+        { "*_SERVICE_HOST", "*" },
+        { "*_SERVICE_PORT", "*" },
+        { "*_SERVICE_PORT_*", "*" },
+        /* The same, and Docker for a linked container */
+        { "*_PORT", "[stu]*p://*" },
+        { "*_PORT_[0-9]*_[STU]*P*", "*" },
+        /* Docker alone */
+        { "*_NAME", "/*/*" },
+        { "*_ENV_*", "*" },
+    };
+    for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++)
+        if (fnmatch(patterns[i][0], name, 0) == 0 && fnmatch(patterns[i][1], value, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The longest option whose name is part of the word, such as redis in redis-url; or NULL. */
+static const char *option_within(const fk__options *options, const char *word)
+{
+    const char *longest = NULL;
+    for (size_t i = 0; i < options->count; i++) {
+        const char *name = options->entries[i].row.name;
+        if (strstr(word, name) && (!longest || strlen(name) > strlen(longest)))
+            longest = name;
+    }
+    return longest;
+}
+
+static int check_name(fk__options *options, const char *name, bool owns_prefix)
+{
+    char word[FK__PHRASE_SIZE];
+    snprintf(word, sizeof word, "%s", name + strlen(PREFIX));
+    for (char *letter = word; *letter; letter++)
+        *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
+
+    fk_spelling spelling = { .word = word };
+    for (size_t i = 0; i < options->count; i++) {
+        const fk__option_entry *entry = &options->entries[i];
+        if (strcmp(name, variable_of(entry->row.name).name) == 0)
+            return 0;
+        if (!entry->row.on || !entry->not_in_files) /* --help and the like are flags alone */
+            fk_spelling_offer(&spelling, entry->row.name);
+    }
+    bool is_typo = fk_spelling_is_close(&spelling);
+    if (!is_typo && !owns_prefix)
+        return 0;
+    const char *within = is_typo ? NULL : option_within(options, word);
+    return fk__options_error(options, "unknown variable %s; the nearest is %s", name,
+                             variable_of(within ? within : spelling.nearest).name);
+}
+
+static int check_emptiness(fk__options *options, const fk__option_entry *entry)
+{
+    const fk__option_entry *twin = twin_of(entry);
+    bool has_value = (entry->given && !entry->is_preset) || (twin && twin->given);
+    if (!entry->has_empty_variable || !entry->row.refuse_empty || has_value)
+        return 0;
+    return fk__options_error(options, "%s is empty: give it a value, or unset it for the default",
+                             variable_of(entry->row.name).name);
+}
+
+int fk__options_check_variables(fk__options *options, bool owns_prefix)
+{
+    int err = 0;
+    for (char **variable = environ; variable && *variable && !err; variable++) {
+        char name[FK__PHRASE_SIZE];
+        const char *equals = strchrnul(*variable, '=');
+        snprintf(name, sizeof name, "%.*s", (int)(equals - *variable), *variable);
+        if (*equals && strncasecmp(name, PREFIX, strlen(PREFIX)) == 0 &&
+            !is_exempt(name, equals + 1))
+            err = check_name(options, name, owns_prefix);
+    }
+    for (size_t i = 0; i < options->count && !err; i++)
+        err = check_emptiness(options, &options->entries[i]);
+    return err;
+}
+
+int fk__options_read_presets(fk__options *options)
+{
+    int err = 0;
+    options->source++;
+    for (size_t i = 0; i < options->count && !err; i++) {
+        fk__option_entry *entry = &options->entries[i];
+        char source[FK__PHRASE_SIZE];
+        snprintf(source, sizeof source, "the default of --%s", entry->row.name);
+        entry->is_preset = !entry->given;
+        err = set_from_text(options, entry, source, entry->row.preset);
+    }
+    return err;
+}
+
+void fk__options_free(fk__options *options)
+{
+    for (size_t i = 0; i < options->count; i++)
+        free(options->entries[i].items.items);
+    for (size_t i = 0; i < options->texts.count; i++)
+        free((char *)options->texts.items[i]);
+    free(options->texts.items);
+    free(options->secret_words.items);
+    free(options->entries);
+}

@@ -1,0 +1,182 @@
+/* The standard rows of the option table, and the defaults that depend on the machine. */
+#include "master/config/settings.h"
+
+#include "master/process/machine.h"
+#include "shm/arena.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { DEFAULT_SHARE_OF_MEMORY = 4 };
+
+static const char *check_address(const char *text)
+{
+    fk_address address;
+    int err = fk_address_parse(&address, text);
+    if (err == -ENAMETOOLONG)
+        return "a shorter address (a socket's path has at most 107 bytes)";
+    return err == -EINVAL ? "HOST:PORT, [IPV6]:PORT, unix:PATH or a port up to 65535" : NULL;
+}
+
+static const char *check_mode(const char *text)
+{
+    size_t len = strlen(text);
+    bool is_mode = (len == 3 || (len == 4 && *text == '0')) && strspn(text, "01234567") == len;
+    return is_mode ? NULL : "three octal digits, such as 660";
+}
+
+static int add_standard_rows(fk__settings *settings, const fk_server *server)
+{
+    static const char *const levels[] = { "error", "warn", "info", "debug", NULL };
+    static const char *const formats[] = { "text", "json", NULL };
+    static const char *const policies[] = { "least-loaded", "round-robin", "source-hash", NULL };
+    const fk_option rows[] = {
+        { "listen", "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH, or a port on loopback.", "ADDR",
+          server->listen, .list = &settings->listen, .refuse_empty = true, .check = check_address,
+          .path = FK_SOCKET_PATH },
+        { "admin", "Serve a dashboard, /status, /metrics and /healthz here, with no password.",
+          "ADDR", .text = &settings->admin, .check = check_address, .path = FK_SOCKET_PATH },
+        { "socket-mode",
+          "The permissions of the Unix sockets that it listens on. Default: 660 with --user, or "
+          "else what the umask leaves.",
+          "MODE", .text = &settings->socket_mode, .refuse_empty = true, .check = check_mode },
+        { "workers", "How many worker processes to run. Default: one for each usable CPU.",
+          .integer = &settings->workers, .min = 1, .max = FK__MAX_WORKERS },
+        { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",
+          .choice = &settings->dispatch, .choices = policies },
+        { "memory",
+          "The budget for the buffers of all workers together. Default: a quarter of the RAM, or "
+          "of the cgroup's limit.",
+          .size = &settings->memory, .min = FK__MIN_BUDGET },
+        { "drain-timeout", "How long connections get to finish at a stop.", .preset = "30s",
+          .time = &settings->drain_timeout },
+        { "watchdog-timeout", "Kill and replace a worker that is stuck for this long; 0 is never.",
+          .preset = "30s", .time = &settings->watchdog_timeout },
+        { "pid-file", "Keep the master's process id in this file.", "FILE",
+          .text = &settings->pid_file, .path = FK_FILE_PATH },
+        { "user", "Run the workers as this user; the master must be root.", "NAME",
+          .text = &settings->user_name, .refuse_empty = true },
+        { "pin-cpus", "Tie each worker to one CPU.", .on = &settings->pin_cpus },
+        { "priority", "The workers' nice value, from -20 (first in line) to 19.",
+          .integer = &settings->priority, .min = -20, .max = 19 },
+        { "log-level", "The least that is logged.", "LEVEL", "info", .choice = &settings->log_level,
+          .choices = levels },
+        { "log-format", "The form of each line.", "FORMAT", "text", .choice = &settings->log_format,
+          .choices = formats },
+        { "access-log", "Log each HTTP request.", .on = &settings->access_log },
+        { .name = NULL },
+    };
+    return fk__options_add(&settings->options, rows);
+}
+
+static int read_flags(fk__settings *settings, const fk_server *server, int argc, char **argv)
+{
+    const fk_option *commands = FK_OPTIONS(
+        { "config", "Read settings from this INI file, and again at each reload.", "FILE",
+          .text = &settings->config_path, .refuse_empty = true },
+        { "check",
+          "Try the settings, as far as starting a worker, and exit. Nothing is bound or written.",
+          .on = &settings->check },
+        { "help", "Show this text.", .on = &settings->help },
+        { "version", "Show the version.", .on = &settings->version });
+    fk__options *options = &settings->options;
+    int err = add_standard_rows(settings, server);
+    if (!err)
+        err = fk__server_tls_add_options(&settings->tls, options);
+    if (!err)
+        err = fk__options_add(options, server->options);
+    size_t first_command = options->count;
+    if (!err)
+        err = fk__options_add(options, commands);
+    if (err)
+        return err;
+
+    /* All but --config are flags alone: a FYKE_VERSION in the environment is somebody else's. */
+    for (size_t i = first_command; i < options->count; i++) {
+        options->entries[i].not_in_files = true;
+        options->entries[i].given = i > first_command;
+    }
+    bool has_command = argc > 1 && server->command;
+    settings->check = argc > 1 && strcmp(argv[1], "check") == 0;
+    int skipped = settings->check || (has_command && strcmp(argv[1], server->command) == 0);
+    settings->help = argc > skipped + 1 && strcmp(argv[skipped + 1], "-h") == 0;
+    return settings->help ? 0
+                          : fk__options_read_flags(options, argc - skipped, argv + skipped, NULL);
+}
+
+static int find_user(fk__settings *settings)
+{
+    const char *name = settings->user_name;
+    int err = name ? fk__user_find(&settings->user, name) : 0;
+    if (err == -ENOENT)
+        return fk__options_error(&settings->options, "--user: there is no user '%s'", name);
+    if (err == -EPERM)
+        return fk__options_error(&settings->options, "--user: only root can run as '%s'", name);
+    return err;
+}
+
+static int apply_defaults(fk__settings *settings)
+{
+    settings->workers_configured = settings->workers;
+    fk__capacity machine = fk__machine_capacity();
+    size_t affordable = settings->memory ? settings->memory / FK__MIN_BUDGET : FK__MAX_WORKERS;
+    if (!settings->workers)
+        settings->workers = (int)MIN((size_t)machine.cpus, affordable);
+
+    size_t least = (size_t)settings->workers * FK__MIN_BUDGET;
+    if (!settings->memory)
+        settings->memory = MAX(machine.memory / DEFAULT_SHARE_OF_MEMORY, least);
+
+    if (settings->memory < least)
+        return fk__options_error(&settings->options, "--memory: %d workers need at least %zuM",
+                                 settings->workers, least >> 20);
+    if (settings->listen.count == 0)
+        return fk__options_error(&settings->options, "--listen is required");
+    const char *problem = fk__server_tls_check(&settings->tls, settings->listen);
+    if (problem)
+        return fk__options_error(&settings->options, "%s", problem);
+    return find_user(settings);
+}
+
+int fk__settings_read(fk__settings *settings, const fk_server *server, int argc, char **argv,
+                      fk_bytes copies)
+{
+    *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY,
+                                .options.copies = &settings->copies,
+                                .config = { .kinds = server->sections, .arg = server->arg } };
+    int err = fk__file_copies_append(&settings->copies, copies);
+    if (!err)
+        err = read_flags(settings, server, argc, argv);
+    if (err || settings->help || settings->version)
+        return err;
+    err = fk__options_read_variables(&settings->options);
+    if (!err && settings->config_path)
+        err = fk__config_file_read(&settings->config, &settings->options, settings->config_path,
+                                   NULL);
+    settings->listen_is_given = settings->listen.count > 0;
+    if (!err)
+        err = fk__options_read_presets(&settings->options);
+    return err ? err : apply_defaults(settings);
+}
+
+void fk__settings_free(fk__settings *settings)
+{
+    fk__server_tls_free(&settings->tls);
+    free(settings->user.groups);
+    free(settings->copies.bytes);
+    fk__config_file_free(&settings->config);
+    fk__options_free(&settings->options);
+}
+
+bool fk__settings_memory_suffices(const fk__settings *settings, int workers)
+{
+    return workers > 0 && settings->memory >= (size_t)workers * FK__MIN_BUDGET;
+}
+
+size_t fk__settings_worker_memory(const fk__settings *settings)
+{
+    size_t share = settings->memory / (size_t)settings->workers;
+    return share - share % FK__CHUNK_SIZE;
+}

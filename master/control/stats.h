@@ -1,0 +1,59 @@
+/* A server's figures, laid out for a person. */
+#ifndef MASTER_CONTROL_STATS_H
+#define MASTER_CONTROL_STATS_H
+
+#include "lib/metrics/snapshot.h"
+
+#include <fyke/buf.h>
+
+#include <stdio.h>
+
+/* Times are in microseconds. */
+typedef enum {
+    FK__STAT_PID,
+    FK__STAT_SLOT,
+    FK__STAT_STATE,
+    FK__STAT_UPTIME,
+    FK__STAT_CONNECTIONS,
+    FK__STAT_ACCEPTED,
+    FK__STAT_REQUESTS, /* FK__NOT_COUNTED, unless a counter's name ends in _requests_total */
+    FK__STAT_RECEIVED,
+    FK__STAT_SENT,
+    FK__STAT_CPU,
+    FK__STAT_LAG,
+    FK__STAT_POOL,
+    FK__STAT_BUDGET,
+    FK__STAT_RESTARTS,
+    FK__STAT_RELOADS,
+    FK__STAT_FAILED_RELOADS,
+    FK__STAT_COUNT,
+} fk__stat;
+
+#define FK__NOT_COUNTED UINT64_MAX
+
+typedef struct {
+    uint64_t of[FK__STAT_COUNT];
+} fk__stats_row;
+
+typedef struct {
+    char condition[256];
+    size_t count;
+    fk__stats_row rows[]; /* the whole server first */
+} fk__stats;
+
+/* `activity` is what the master is doing, such as "reloading". */
+void fk__stats_encode(fk_buf *out, const fk__snapshot *snapshot, const char *activity);
+
+/* Returns NULL without memory, or for a text with no row. Release them with free(). */
+fk__stats *fk__stats_decode(const char *text);
+
+/* Two lines: the server's condition, and what has happened to it. */
+void fk__stats_print_summary(FILE *out, const char *program, const fk__stats *stats);
+
+/*
+ * A heading, the whole server, and each worker. With `earlier` it has rates since then, in place
+ * of totals. The columns that matter least are left out until it fits `width`.
+ */
+void fk__stats_print_table(FILE *out, const fk__stats *stats, const fk__stats *earlier, int width);
+
+#endif

@@ -1,0 +1,562 @@
+/*
+ * The life of the listening sockets: resolving their addresses, matching them with the old
+ * master's, binding, accepting, and closing once their backlogs are empty.
+ *
+ * During a reload both the old and the new set are bound, so that an undo loses neither. A new
+ * listener accepts nothing until the commit, because the old workers have no pipeline for it.
+ */
+#include "master/endpoints.h"
+
+#include "lib/net/accept.h"
+#include "master/process/systemd.h"
+#include "master/workers/dispatch.h"
+
+#include <fyke/log.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_ADDRESSES = 16, MODE_WITH_USER = 0660 };
+
+/* An IPv6 address has its port where an IPv4 address does. */
+static in_port_t port_of(const fk_address *address)
+{
+    return address->any.sa_family == AF_UNIX ? 0 : address->ipv4.sin_port;
+}
+
+static bool is_wildcard(const fk_address *address)
+{
+    return address->any.sa_family == AF_INET ? address->ipv4.sin_addr.s_addr == INADDR_ANY
+                                             : IN6_IS_ADDR_UNSPECIFIED(&address->ipv6.sin6_addr);
+}
+
+static bool are_same(const fk_address *left, const fk_address *right)
+{
+    return left->len == right->len && memcmp(&left->local, &right->local, left->len) == 0;
+}
+
+/* Whether they have one port, and one of them is the wildcard that covers the other. */
+static bool overlap(const fk_address *left, const fk_address *right)
+{
+    return left->any.sa_family == right->any.sa_family && port_of(left) &&
+           port_of(left) == port_of(right) && is_wildcard(left) != is_wildcard(right);
+}
+
+/* Whether listening on one rules out the other. */
+static bool conflict(const fk_address *left, const fk_address *right)
+{
+    bool is_fixed = left->any.sa_family == AF_UNIX || port_of(left);
+    return (is_fixed && are_same(left, right)) || overlap(left, right);
+}
+
+/* A hosts file often gives ::1 to localhost where IPv6 is turned off. */
+static bool is_unavailable(fk_address address)
+{
+    int probe = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return errno == EAFNOSUPPORT;
+    address.ipv4.sin_port = 0;
+    bool unavailable = bind(probe, &address.any, address.len) < 0 && errno == EADDRNOTAVAIL;
+    close(probe);
+    return unavailable;
+}
+
+static bool is_among(const fk_address *address, const fk_address *others, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (are_same(address, &others[i]))
+            return true;
+    return false;
+}
+
+/*
+ * Resolves a name to those of its addresses that this machine has, each once. For port 0, or if it
+ * has none of them, only one is kept. Returns how many, or -errno.
+ */
+static int resolve_local(fk_address found[MAX_ADDRESSES], const char *text)
+{
+    int count = fk_address_resolve(found, MAX_ADDRESSES, text);
+    if (count <= 1)
+        return count;
+
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (!is_among(&found[i], found, kept) && !is_unavailable(found[i]))
+            found[kept++] = found[i];
+    return kept > 0 && port_of(found) ? kept : 1;
+}
+
+static void init_binding(fk__binding *binding, const fk_listener *listener,
+                         const fk_address *address, bool is_main)
+{
+    *binding = (fk__binding){ .asked = *address, .address = *address };
+    for (const fk_stage *stage = listener->pipeline; !is_main && stage->handler; stage++)
+        snprintf(binding->role, sizeof binding->role, "+%s",
+                 stage->handler->name ? stage->handler->name : "");
+}
+
+/* Port 0 can be asked for many times over, so there the role has to agree too. */
+static bool binding_matches(const fk__binding *binding, const fk__binding *open)
+{
+    return are_same(&binding->asked, &open->address) ||
+           (are_same(&binding->asked, &open->asked) && strcmp(binding->role, open->role) == 0);
+}
+
+/* Sets the id. If the old master has a socket for the address, claims and returns its record. */
+static const fk__record *match_binding(fk__binding *binding, fk__reload_state *reload_state,
+                                       uint32_t *last_id)
+{
+    fk__record *record = fk__record_first(reload_state, FK__RECORD_LISTENER);
+    while (record && (record->claimed || !binding_matches(binding, (const void *)record->data)))
+        record = fk__record_next(record);
+
+    const fk__binding *open = record ? (const void *)record->data : NULL;
+    if (open) {
+        record->claimed = true;
+        binding->address = open->address;
+    }
+    if (open && strcmp(binding->role, open->role) == 0)
+        binding->id = open->id;
+    else if (*binding->role)
+        binding->id = ++*last_id;
+    return record;
+}
+
+static int log_failure(const fk__endpoint *endpoint, int err)
+{
+    char text[FK_ADDRESS_TEXT_SIZE];
+    const char *given = endpoint->listener.address;
+    fk_log(FK_LOG_ERROR, "cannot listen on %s: %s",
+           given ? given : fk_address_format(&endpoint->binding.address, text),
+           err == -ENXIO ? "no such host" : strerror(-err));
+    return err;
+}
+
+static int append(fk__endpoints *endpoints, const fk__endpoint *endpoint)
+{
+    fk__endpoint *items = reallocarray(endpoints->items, endpoints->count + 1, sizeof *items);
+    if (!items)
+        return log_failure(endpoint, -ENOMEM);
+    items[endpoints->count++] = *endpoint;
+    endpoints->items = items;
+    return 0;
+}
+
+/* bind() would find this too, but would blame another program; and --check binds nothing. */
+static int check_conflicts(const fk__endpoints *endpoints, const fk__endpoint *endpoint)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        const fk__endpoint *other = &endpoints->items[i];
+        if (conflict(&other->binding.asked, &endpoint->binding.asked)) {
+            fk_log(FK_LOG_ERROR, "cannot listen on both %s and %s", other->listener.address,
+                   endpoint->listener.address);
+            return -EADDRINUSE;
+        }
+    }
+    return 0;
+}
+
+static int add_listener(fk__endpoints *endpoints, fk_listener listener, bool is_main)
+{
+    fk__endpoint endpoint = { .listener = listener, .fd = -1 };
+    if (!listener.pipeline) {
+        fk_log(FK_LOG_ERROR, "the listener on %s has no pipeline", listener.address);
+        return -EINVAL;
+    }
+    fk_address addresses[MAX_ADDRESSES];
+    int count = is_main ? resolve_local(addresses, listener.address)
+                        : fk_address_resolve(addresses, 1, listener.address);
+    int err = count < 0 ? log_failure(&endpoint, count) : 0;
+    for (int i = 0; i < count && !err; i++) {
+        init_binding(&endpoint.binding, &listener, &addresses[i], is_main);
+        err = check_conflicts(endpoints, &endpoint);
+        if (!err)
+            err = append(endpoints, &endpoint);
+    }
+    return err;
+}
+
+static bool resolves_to(const char *given, const char *wanted)
+{
+    char text[FK_ADDRESS_TEXT_SIZE];
+    fk_address address;
+    return fk_address_resolve(&address, 1, given) > 0 &&
+           strcmp(fk_address_format(&address, text), wanted) == 0;
+}
+
+static bool is_configured(const char *address, fk_option_list main, const fk_listener *further)
+{
+    for (size_t i = 0; i < main.count; i++)
+        if (resolves_to(main.items[i], address))
+            return true;
+    for (; further && further->address; further++)
+        if (resolves_to(further->address, address))
+            return true;
+    return false;
+}
+
+static int add_main(fk__endpoints *endpoints, const fk_server *server, const char *address)
+{
+    fk_listener listener = { .address = address,
+                             .pipeline = server->pipeline,
+                             .filters = server->filters,
+                             .socket = server->socket,
+                             .backlog = server->backlog };
+    return add_listener(endpoints, listener, true);
+}
+
+/* A service manager's socket that no listener names joins the main one, in place of its default. */
+int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
+                          const fk__settings *settings, fk__reload_state *reload_state)
+{
+    fk_option_list given = settings->listen_is_given ? settings->listen : (fk_option_list){ 0 };
+    int err = 0;
+    for (size_t i = 0; i < given.count && !err; i++)
+        err = add_main(endpoints, server, given.items[i]);
+    FK__EACH_RECORD (record, reload_state, FK__RECORD_ACTIVATED) {
+        record->claimed = true;
+        if (!err && !is_configured(record->name, given, server->listeners))
+            err = add_main(endpoints, server, record->name);
+    }
+    size_t defaults = endpoints->count == 0 ? settings->listen.count : 0;
+    for (size_t i = 0; i < defaults && !err; i++)
+        err = add_main(endpoints, server, settings->listen.items[i]);
+
+    for (const fk_listener *next = server->listeners; next && next->address && !err; next++)
+        err = add_listener(endpoints, *next, false);
+    endpoints->wanted = endpoints->count;
+    return err;
+}
+
+void fk__endpoints_match(fk__endpoints *endpoints, fk__reload_state *reload_state,
+                         uint32_t *last_id)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        fk__endpoint *endpoint = &endpoints->items[i];
+        const fk__record *record = match_binding(&endpoint->binding, reload_state, last_id);
+        if (record) {
+            endpoint->inherited = true;
+            endpoint->fd = record->fds.count > 0 ? record->fds.at[0] : -1;
+            memcpy(&endpoint->old_binding, record->data, sizeof endpoint->old_binding);
+        }
+    }
+}
+
+/*
+ * A reload from 127.0.0.1:80 to 0.0.0.0:80 has to bind the second while the first is open. This
+ * turns port sharing on or off for the removed listeners that overlap `address`. Returns one of
+ * their records, or NULL.
+ */
+static const fk__record *share_port_of_removed(const fk__reload_state *reload_state,
+                                               const fk_address *address, bool shared)
+{
+    const fk__record *found = NULL;
+    FK__EACH_RECORD (record, reload_state, FK__RECORD_LISTENER) {
+        const fk__binding *binding = (const void *)record->data;
+        if (record->claimed || !overlap(&binding->address, address))
+            continue;
+        if (record->fds.count > 0)
+            fk__listener_share_port(record->fds.at[0], shared);
+        found = record;
+    }
+    return found;
+}
+
+/* A trial has none of the old sockets, so it cannot bind an address that overlaps one. */
+static int bind_endpoint(fk__endpoint *endpoint, const fk__reload_state *reload_state)
+{
+    const fk_address *address = &endpoint->binding.address;
+    const fk__record *removed = share_port_of_removed(reload_state, address, true);
+    if (!removed)
+        return fk__listener_bind(address, &endpoint->listener, &endpoint->fd);
+    if (removed->fds.count == 0)
+        return 0;
+    int err = fk__listener_bind_beside(address, &endpoint->listener, &endpoint->fd);
+    share_port_of_removed(reload_state, address, false);
+    return err;
+}
+
+static int bind_new(fk__endpoints *endpoints, fk__reload_state *reload_state)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        fk__endpoint *endpoint = &endpoints->items[i];
+        if (endpoint->inherited)
+            continue;
+        fk_address *address = &endpoint->binding.address;
+        endpoint->fd = fk__activation_take(reload_state, address);
+        int err = endpoint->fd < 0 ? bind_endpoint(endpoint, reload_state)
+                                   : fk__listener_adopt(endpoint->fd, address, &endpoint->listener);
+        if (endpoint->fd >= 0 && !err &&
+            getsockname(endpoint->fd, &address->any, &address->len) < 0)
+            err = -errno;
+        if (err)
+            return log_failure(endpoint, err);
+    }
+    return 0;
+}
+
+fk_listener *fk__endpoints_table(const fk__endpoints *endpoints, uint32_t last_id)
+{
+    fk_listener *table = calloc(last_id + 1, sizeof *table);
+    for (size_t i = 0; table && i < endpoints->wanted; i++)
+        table[endpoints->items[i].binding.id] = endpoints->items[i].listener;
+    return table;
+}
+
+static void accept_connection(fk_ctx *ctx, fk_msg msg)
+{
+    const fk__endpoint *endpoint = fk_config(ctx);
+    const fk_accepted *accepted = FK_AS(fk_accepted, msg);
+    if (!accepted || *accepted->fd < 0)
+        return;
+
+    fk__handoff handoff = { .fd = *accepted->fd,
+                            .listener = endpoint->binding.id,
+                            .source = fk__source_hash(&accepted->peer) };
+    if (fk__dispatch_add(endpoint->dispatcher, handoff) == 0)
+        *accepted->fd = -1;
+    else
+        fk_log(FK_LOG_WARN, "closing a new connection: %s", strerror(ENOMEM));
+}
+
+static int open_endpoint(fk__endpoint *endpoint, fk_loop *loop, fk__dispatcher *dispatcher)
+{
+    static const fk_handler acceptor = { .name = "acceptor", .on_read = accept_connection };
+    if (endpoint->dispatcher || endpoint->fd < 0)
+        return 0;
+    endpoint->dispatcher = dispatcher;
+    int err =
+        fk__listener_open(loop, endpoint->fd, endpoint->listener.filters,
+                          (fk_stage){ .handler = &acceptor, .cfg = endpoint }, &endpoint->acceptor);
+    return err ? log_failure(endpoint, err) : 0;
+}
+
+static int add_removed(fk__endpoints *endpoints, const fk__record *record)
+{
+    fk__endpoint endpoint = { .listener.filters = endpoints->items[0].listener.filters,
+                              .inherited = true,
+                              .fd = record->fds.at[0] };
+    memcpy(&endpoint.binding, record->data, sizeof endpoint.binding);
+    endpoint.old_binding = endpoint.binding;
+    return append(endpoints, &endpoint);
+}
+
+/* A removed further listener accepts nothing more, since its filters went with the old program. */
+int fk__endpoints_restore(fk__endpoints *endpoints, const fk__reload_state *reload_state,
+                          fk_loop *loop, fk__dispatcher *dispatcher)
+{
+    int err = 0;
+    FK__EACH_RECORD (record, reload_state, FK__RECORD_LISTENER)
+        if (!record->claimed && !err)
+            err = add_removed(endpoints, record);
+
+    for (size_t i = 0; i < endpoints->count && !err; i++) {
+        fk__endpoint *endpoint = &endpoints->items[i];
+        bool is_known = endpoint->inherited && endpoint->old_binding.id == endpoint->binding.id;
+        if (is_known && (i < endpoints->wanted || endpoint->binding.id == 0))
+            err = open_endpoint(endpoint, loop, dispatcher);
+    }
+    return err;
+}
+
+int fk__endpoints_open_all(fk__endpoints *endpoints, fk_loop *loop, fk__dispatcher *dispatcher)
+{
+    int err = 0;
+    for (size_t i = 0; i < endpoints->wanted && !err; i++)
+        err = open_endpoint(&endpoints->items[i], loop, dispatcher);
+    endpoints->all_open = !err;
+    return err;
+}
+
+void fk__endpoints_log_new(const fk__endpoints *endpoints)
+{
+    char text[FK_ADDRESS_TEXT_SIZE];
+    for (size_t i = 0; i < endpoints->wanted; i++)
+        if (!endpoints->items[i].inherited)
+            fk_log(FK_LOG_INFO, "listening on %s",
+                   fk_address_format(&endpoints->items[i].binding.address, text));
+}
+
+void fk__endpoints_pause(const fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        fk_ctx *acceptor = fk_ref_get(endpoints->items[i].acceptor);
+        if (acceptor)
+            (paused && &endpoints->items[i] != exempt ? fk_pause : fk_resume)(acceptor);
+    }
+}
+
+static bool has_backlog(const fk__endpoint *endpoint)
+{
+    return poll(&(struct pollfd){ .fd = endpoint->fd, .events = POLLIN }, 1, 0) > 0;
+}
+
+static void close_unopened(fk__endpoint *endpoint)
+{
+    if (endpoint->fd < 0 || endpoint->dispatcher)
+        return;
+    fk__listener_close(endpoint->fd);
+    endpoint->fd = -1;
+}
+
+static bool is_listening(const fk__endpoint *endpoint)
+{
+    fk_ctx *acceptor = fk_ref_get(endpoint->acceptor);
+    return endpoint->dispatcher ? acceptor && fk_is_open(acceptor) : endpoint->fd >= 0;
+}
+
+static bool close_from(fk__endpoints *endpoints, size_t first, bool at_once)
+{
+    bool all_closed = true;
+    for (size_t i = first; i < endpoints->count; i++) {
+        fk__endpoint *endpoint = &endpoints->items[i];
+        close_unopened(endpoint);
+        if (!is_listening(endpoint))
+            continue;
+        if (at_once || !has_backlog(endpoint))
+            fk_abort(fk_ref_get(endpoint->acceptor));
+        else
+            all_closed = false;
+    }
+    return all_closed;
+}
+
+void fk__endpoints_close_removed(fk__endpoints *endpoints)
+{
+    if (endpoints->all_open)
+        close_from(endpoints, endpoints->wanted, false);
+}
+
+bool fk__endpoints_close(fk__endpoints *endpoints, bool at_once)
+{
+    return close_from(endpoints, 0, at_once);
+}
+
+int fk__endpoints_save(const fk__endpoints *endpoints, fk__reload_state *reload_state)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        const fk__endpoint *endpoint = &endpoints->items[i];
+        const fk__binding *binding = endpoint->inherited && !endpoints->all_open
+                                         ? &endpoint->old_binding
+                                         : &endpoint->binding;
+        if (is_listening(endpoint) &&
+            fk__record_add(reload_state, FK__RECORD_LISTENER, "", FK__ONE_FD(endpoint->fd), binding,
+                           sizeof *binding))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+void fk__endpoints_free(fk__endpoints *endpoints)
+{
+    for (size_t i = 0; i < endpoints->count; i++)
+        close_unopened(&endpoints->items[i]);
+    free(endpoints->items);
+}
+
+/* The owner and mode of Unix sockets. */
+
+static mode_t mode_by_umask(void)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    return ACCESSPERMS & ~mask;
+}
+
+static mode_t wanted_mode(const fk__settings *settings)
+{
+    if (settings->socket_mode)
+        return (mode_t)strtoul(settings->socket_mode, NULL, 8);
+    return settings->user_name ? MODE_WITH_USER : mode_by_umask();
+}
+
+/*
+ * The path of a Unix socket that this process made, or NULL: a service manager's stay as they are.
+ * SO_PEERCRED of a listening socket gives the process that called listen().
+ */
+static const char *own_socket_path(const fk__endpoint *endpoint)
+{
+    const fk_address *address = &endpoint->binding.address;
+    struct ucred creator;
+    bool is_own = address->any.sa_family == AF_UNIX && *address->local.sun_path &&
+                  getsockopt(endpoint->fd, SOL_SOCKET, SO_PEERCRED, &creator,
+                             &(socklen_t){ sizeof creator }) == 0 &&
+                  creator.pid == getpid();
+    return is_own ? address->local.sun_path : NULL;
+}
+
+static int set_owner_and_mode(int file, const fk__settings *settings)
+{
+    const fk__user *user = &settings->user;
+    char link[32];
+    struct stat status;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    if (fstat(file, &status) < 0)
+        return -errno;
+    if (!S_ISSOCK(status.st_mode))
+        return -ENOTSOCK;
+    if ((status.st_mode & ACCESSPERMS) != wanted_mode(settings) &&
+        chmod(link, wanted_mode(settings)) < 0)
+        return -errno;
+    return user->differs && chown(link, user->uid, user->gid) < 0 ? -errno : 0;
+}
+
+/* It works through a descriptor, since whoever can write the folder could swap in a link. */
+static int apply_to_socket_file(const char *path, const fk__settings *settings)
+{
+    int file = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int err = file < 0 ? -errno : set_owner_and_mode(file, settings);
+    if (file >= 0)
+        close(file);
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot set the owner and mode of %s: %s", path, strerror(-err));
+    return err;
+}
+
+/* The umask keeps a new socket from being open to too many users, even for a moment. */
+int fk__endpoints_bind(fk__endpoints *endpoints, fk__reload_state *reload_state,
+                       const fk__settings *settings)
+{
+    if (!settings->socket_mode && !settings->user_name)
+        return bind_new(endpoints, reload_state);
+
+    mode_t mask = umask(ACCESSPERMS & ~wanted_mode(settings));
+    int err = bind_new(endpoints, reload_state);
+    umask(mask);
+    for (size_t i = 0; i < endpoints->wanted && !err; i++) {
+        const char *path =
+            endpoints->items[i].inherited ? NULL : own_socket_path(&endpoints->items[i]);
+        err = path ? apply_to_socket_file(path, settings) : 0;
+    }
+    return err;
+}
+
+static bool has_default_permissions(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && status.st_uid == geteuid() && status.st_gid == getegid() &&
+           (status.st_mode & ACCESSPERMS) == mode_by_umask();
+}
+
+/* What an administrator has set by hand stays, unless --socket-mode is given or was just removed.
+ */
+void fk__endpoints_update_socket_files(const fk__endpoints *endpoints,
+                                       fk__reload_state *reload_state, const fk__settings *settings)
+{
+    bool overrides =
+        settings->socket_mode || fk__record_first(reload_state, FK__RECORD_SOCKET_MODE);
+    for (size_t i = 0; i < endpoints->wanted; i++) {
+        const char *path =
+            endpoints->items[i].inherited ? own_socket_path(&endpoints->items[i]) : NULL;
+        if (path && (overrides || has_default_permissions(path)))
+            apply_to_socket_file(path, settings);
+    }
+    if (settings->socket_mode && !fk__record_claim(reload_state, FK__RECORD_SOCKET_MODE, ""))
+        fk__record_add(reload_state, FK__RECORD_SOCKET_MODE, "", FK__NO_FDS, NULL, 0);
+}
