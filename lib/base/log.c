@@ -1,4 +1,7 @@
-/* Which lines are logged, and the lines about those that were not. */
+/*
+ * Decides which lines are logged: by level, and by a rate limit on repeats. It also reports how
+ * many were left out or dropped. log_line.c formats a line, and log_sink.c writes it.
+ */
 #include "lib/base/log.h"
 
 #include "lib/base/log_line.h"
@@ -7,11 +10,12 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 static fk_log_options settings = { .level = FK_LOG_INFO };
 static fk__log_sink own_sink;
 static fk__log_sink *sink = &own_sink;
-static fk__log_repeats *repeats;
+static fk__log_repeats *rate_limit; /* NULL until fk__log_share() */
 
 void fk_log_set_options(fk_log_options options)
 {
@@ -37,7 +41,7 @@ void fk__log_share(fk__log_shared *memory)
 {
     sink = &memory->sink;
     sink->dropped += atomic_exchange(&own_sink.dropped, 0);
-    repeats = &memory->repeats;
+    rate_limit = &memory->repeats;
 }
 
 static bool write_line(fk__log_event event)
@@ -67,15 +71,69 @@ static void emit(fk__log_event event)
         sink->dropped++;
 }
 
+static struct fk__log_kind *find_or_add_kind(fk__log_repeats *repeats, fk_time now,
+                                             const char *format)
+{
+    struct fk__log_kind *free_slot = NULL;
+
+    for (struct fk__log_kind *kind = repeats->kinds; kind < repeats->kinds + FK__LOG_KINDS; kind++)
+        if (!kind->admitted)
+            free_slot = kind;
+        else if (strncmp(kind->format, format, sizeof kind->format - 1) == 0)
+            return kind;
+    if (free_slot) {
+        *free_slot = (struct fk__log_kind){ .since = now };
+        snprintf(free_slot->format, sizeof free_slot->format, "%s", format);
+    }
+    return free_slot;
+}
+
+bool fk__log_repeats_admit(fk__log_repeats *repeats, fk_time now, const char *format,
+                           fk_log_level level, const char *message)
+{
+    fk_time lease = fk__lease_acquire(&repeats->lock);
+    struct fk__log_kind *kind = find_or_add_kind(repeats, now, format);
+    bool admitted = !kind || kind->admitted < FK__LOG_BURST;
+
+    if (kind && admitted) {
+        kind->admitted++;
+    } else if (kind && kind->suppressed.count++ == 0) {
+        kind->suppressed.level = level;
+        snprintf(kind->suppressed.sample, sizeof kind->suppressed.sample, "%s", message);
+    }
+    fk__lease_release(&repeats->lock, lease);
+    return admitted;
+}
+
+bool fk__log_repeats_collect(fk__log_repeats *repeats, fk_time now, fk__log_suppressed *out)
+{
+    fk_time lease = fk__lease_acquire(&repeats->lock);
+
+    *out = (fk__log_suppressed){ 0 };
+    for (size_t i = 0; i < FK__LOG_KINDS && !out->count; i++) {
+        struct fk__log_kind *kind = &repeats->kinds[i];
+        if (kind->admitted && kind->since <= now - FK__LOG_PERIOD) {
+            *out = kind->suppressed;
+            kind->admitted = 0;
+        }
+    }
+    fk__lease_release(&repeats->lock, lease);
+
+    /* A writer may have been killed midway, so the copy is not trusted. */
+    out->level = out->level == FK_LOG_ERROR ? FK_LOG_ERROR : FK_LOG_WARN;
+    out->sample[sizeof out->sample - 1] = '\0';
+    return out->count > 0;
+}
+
 static void report_repeats(fk_time now)
 {
     char message[FK__LOG_MAX_MESSAGE];
-    fk__log_tally tally;
+    fk__log_suppressed suppressed;
 
-    while (repeats && fk__log_repeats_collect(repeats, now, &tally)) {
-        snprintf(message, sizeof message, "left out %" PRIu64 " more like: %s", tally.left_out,
-                 tally.sample);
-        emit((fk__log_event){ .level = tally.level, .message = message });
+    while (rate_limit && fk__log_repeats_collect(rate_limit, now, &suppressed)) {
+        snprintf(message, sizeof message, "left out %" PRIu64 " more like: %s", suppressed.count,
+                 suppressed.sample);
+        emit((fk__log_event){ .level = suppressed.level, .message = message });
     }
 }
 
@@ -88,11 +146,11 @@ void fk__log_catch_up(fk_time now)
 
 static bool is_within_limit(const char *format, fk__log_event event)
 {
-    if (!repeats || event.level > FK_LOG_WARN)
+    if (!rate_limit || event.level > FK_LOG_WARN)
         return true;
     fk_time now = fk_clock_now();
     report_repeats(now);
-    return fk__log_repeats_admit(repeats, now, format, event.level, event.message);
+    return fk__log_repeats_admit(rate_limit, now, format, event.level, event.message);
 }
 
 __attribute__((format(printf, 3, 0))) static void print(fk_log_level level, bool limited,

@@ -1,15 +1,17 @@
-/* Text and JSON. A line that is too long loses the end of a value, and never its punctuation. */
+/*
+ * Formats a log line as text or as JSON, escaping whatever could forge a line or a field. A line
+ * that is too long loses the end of a value, but never its closing quote or brace.
+ */
 #include "lib/base/log_line.h"
 
+#include "lib/base/json.h"
+#include "lib/base/utf8.h"
+
 #include <inttypes.h>
-#include <locale.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-#include <wchar.h>
-#include <wctype.h>
 
 enum { ROOM = FK__LOG_LINE_SIZE - sizeof "\"}\n", PIECE_SIZE = 128 };
 
@@ -18,36 +20,6 @@ struct line {
     size_t len;
     bool is_json;
 };
-
-struct character {
-    size_t len; /* 0 if the bytes are not UTF-8 */
-    wchar_t code;
-    bool is_printable;
-};
-
-static locale_t utf8;
-
-static void load_utf8(void)
-{
-    utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-}
-
-static struct character decode(const char *text)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    unsigned char first = (unsigned char)*text;
-    wchar_t code = 0;
-
-    if (first < 0x80)
-        return (struct character){ 1, first, first >= ' ' && first != 0x7f };
-    pthread_once(&once, load_utf8);
-    locale_t former = uselocale(utf8);
-    size_t len = mbrtowc(&code, text, strnlen(text, 4), &(mbstate_t){ 0 });
-    bool is_valid = utf8 && len <= 4 && code <= 0x10ffff;
-    struct character result = { is_valid ? len : 0, code, is_valid && iswprint((wint_t)code) };
-    uselocale(former);
-    return result;
-}
 
 static bool put(struct line *line, const char *bytes, size_t len)
 {
@@ -63,24 +35,27 @@ static bool put_text(struct line *line, const char *text)
     return put(line, text, strlen(text));
 }
 
-/* Takes one character, or one byte of what is none. Returns how many bytes, or 0 without room. */
+/* Control characters could steer a terminal, and U+2028 and U+2029 end a line for some readers. */
+static bool is_printable(uint32_t code)
+{
+    return code >= ' ' && (code < 0x7f || code > 0x9f) && code != 0x2028 && code != 0x2029;
+}
+
+/* Writes one character, or one invalid byte. Returns the bytes consumed, or 0 if the line is full.
+ */
 static size_t put_character(struct line *line, const char *text, bool quoted)
 {
-    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    const char *found = strchr(special + !quoted, *text);
-    struct character next = decode(text);
-    char escape[16];
+    char escape[FK__JSON_ESCAPE_SIZE];
+    uint32_t code;
+    int decoded = fk__utf8_decode(text, 4, &code);
+    size_t len = decoded > 0 ? (size_t)decoded : 1;
 
-    if (found)
-        return put(line, (char[]){ '\\', letters[found - special] }, 2);
-    if (next.is_printable || (line->is_json && next.len == 4))
-        return put(line, text, next.len) ? next.len : 0;
-    if (line->is_json)
-        snprintf(escape, sizeof escape, "\\u%04x", next.len ? (unsigned)next.code : 0xfffd);
-    else
-        snprintf(escape, sizeof escape, "\\%03o", (unsigned char)*text);
-    size_t taken = line->is_json && next.len ? next.len : 1;
-    return put_text(line, escape) ? taken : 0;
+    if (decoded > 0 && is_printable(code) && code != '\\' && !(quoted && code == '"'))
+        return put(line, text, len) ? len : 0;
+    if (line->is_json || strchr("\"\\\n\r\t", *text))
+        return put(line, escape, fk__json_escape(escape, decoded > 0 ? code : 0xfffd)) ? len : 0;
+    snprintf(escape, sizeof escape, "\\%03o", (unsigned char)*text);
+    return put_text(line, escape) ? 1 : 0;
 }
 
 /* The opening quote is the caller's, and the closing one always has room. */

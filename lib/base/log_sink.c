@@ -1,4 +1,8 @@
-/* O_NONBLOCK belongs to the open file, which a shell may share, so it is never set on that. */
+/*
+ * Writes log lines without blocking. O_NONBLOCK cannot simply be set, since the flag belongs to the
+ * open file description, which a shell may share. So a pipe or terminal is reopened, a socket gets
+ * MSG_DONTWAIT, and anything else is polled before each write.
+ */
 #include "lib/base/log_sink.h"
 
 #include <errno.h>
@@ -12,10 +16,10 @@
 #include <unistd.h>
 
 /* Whether a plain write() does not wait for a reader. */
-static bool is_prompt;
+static bool is_nonblocking;
 
 /* After su or sudo the terminal is another user's, and opens only as the controlling one. */
-static int open_again(void)
+static int reopen_nonblocking(void)
 {
     int flags = O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
     int fd = open("/proc/self/fd/2", flags);
@@ -29,10 +33,10 @@ void fk__log_sink_open(void)
 
     signal(SIGPIPE, SIG_IGN);
     fstat(STDERR_FILENO, &file);
-    is_prompt = S_ISREG(file.st_mode);
-    int fd = S_ISFIFO(file.st_mode) || isatty(STDERR_FILENO) ? open_again() : -1;
+    is_nonblocking = S_ISREG(file.st_mode);
+    int fd = S_ISFIFO(file.st_mode) || isatty(STDERR_FILENO) ? reopen_nonblocking() : -1;
     if (fd >= 0) {
-        is_prompt = dup2(fd, STDERR_FILENO) >= 0;
+        is_nonblocking = dup2(fd, STDERR_FILENO) >= 0;
         close(fd);
     }
 }
@@ -47,7 +51,9 @@ void fk__log_sink_replace(int fd)
     dup2(fd, STDERR_FILENO);
 }
 
-/* A pipe that has room has it for a whole line, and the turnstile keeps ours from taking it. */
+/*
+ * A writable pipe has room for a whole line, and the lock keeps our other processes from using it.
+ */
 static ssize_t write_if_ready(const char *bytes, size_t len)
 {
     struct pollfd out = { .fd = STDERR_FILENO, .events = POLLOUT };
@@ -55,7 +61,7 @@ static ssize_t write_if_ready(const char *bytes, size_t len)
 
     if (sent >= 0 || errno != ENOTSOCK)
         return sent;
-    /* poll() fails when no descriptor is allowed, which is worth a line. */
+    /* poll() fails if RLIMIT_NOFILE is 0. Write anyway, so that the log can say so. */
     return poll(&out, 1, 0) < 0 || out.revents == POLLOUT ? write(STDERR_FILENO, bytes, len) : 0;
 }
 
@@ -64,7 +70,7 @@ static size_t write_some(const char *bytes, size_t len)
     ssize_t written;
 
     do
-        written = is_prompt ? write(STDERR_FILENO, bytes, len) : write_if_ready(bytes, len);
+        written = is_nonblocking ? write(STDERR_FILENO, bytes, len) : write_if_ready(bytes, len);
     while (written < 0 && errno == EINTR);
     return written < 0 ? 0 : (size_t)written;
 }
@@ -90,11 +96,11 @@ static bool send_rest(fk__log_sink *sink)
 
 bool fk__log_sink_put(fk__log_sink *sink, const char *line, size_t len)
 {
-    fk_time ticket = fk__turnstile_enter(&sink->turnstile);
+    fk_time lease = fk__lease_acquire(&sink->lock);
     size_t written = send_rest(sink) && len > 0 ? write_some(line, len) : 0;
 
     if (written > 0 && written < len)
         keep_rest(sink, line + written, len - written);
-    fk__turnstile_leave(&sink->turnstile, ticket);
+    fk__lease_release(&sink->lock, lease);
     return written > 0;
 }

@@ -2,24 +2,24 @@
 #ifndef LIB_BASE_LOG_SINK_H
 #define LIB_BASE_LOG_SINK_H
 
+#include "lib/base/lease_lock.h"
 #include "lib/base/log_line.h"
-#include "lib/base/turnstile.h"
 
-/* What its writers share. It starts zeroed. */
+/* Shared by all who write the log. It starts zeroed. */
 typedef struct {
-    fk__turnstile turnstile;
+    fk__lease_lock lock;
     _Atomic uint64_t dropped; /* lines, since that was last reported */
     _Atomic size_t rest_len;
-    char rest[FK__LOG_LINE_SIZE]; /* of a line that was taken in part: it goes before any other */
+    char rest[FK__LOG_LINE_SIZE]; /* of a partly written line; it is sent first */
 } fk__log_sink;
 
 /*
- * Puts a non-blocking description of the same pipe or terminal in the place of standard error, if
- * it can be opened again. Others who have the old one see no change. It also ignores SIGPIPE.
+ * If standard error is a pipe or a terminal, reopens it as non-blocking. Other programs that share
+ * it see no change. It also ignores SIGPIPE.
  */
 void fk__log_sink_open(void);
 
-/* Makes a copy of `fd`, a file, standard error. And standard output, if that was the same file. */
+/* Redirects standard error to `fd`, a file. Standard output follows, if it was the same file. */
 void fk__log_sink_replace(int fd);
 
 /* Returns false if none of the line could be written. An empty one only sends the rest. */

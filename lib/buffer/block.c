@@ -1,4 +1,8 @@
-/* Counted blocks, and keeping the bytes in them. */
+/*
+ * Reference-counted blocks, which hold all buffers and fk_alloc()'s memory. During a turn they come
+ * from the loop's pool, and otherwise from the heap. The pool is the fast path; the heap, the leak
+ * detector and borrowed blocks share the slow one.
+ */
 #include "lib/buffer/block.h"
 
 #include <assert.h>
@@ -9,30 +13,30 @@
 /* A view may pin a block up to this many times its own length. */
 enum { MAX_PINNED_RATIO = 4 };
 
-/* While tracing, `direct` is NULL: the test for the heap then covers the leak detector too. */
+/* `fast_pool` is `pool`, but NULL while tracing. One test then covers the heap and the detector. */
 static _Thread_local struct {
-    fk__pool *pool, *direct;
+    fk__pool *pool, *fast_pool;
     bool must_copy;
-} source __attribute__((tls_model("initial-exec")));
+} allocator __attribute__((tls_model("initial-exec")));
 
 fk__pool *fk__block_use_pool(fk__pool *pool)
 {
-    fk__pool *previous = source.pool;
+    fk__pool *previous = allocator.pool;
 
-    source.pool = pool;
-    source.direct = fk__tracing ? NULL : pool;
+    allocator.pool = pool;
+    allocator.fast_pool = fk__tracing ? NULL : pool;
     return previous;
 }
 
 bool fk__block_allow_sharing(bool allowed)
 {
-    bool previous = !source.must_copy;
+    bool previous = !allocator.must_copy;
 
-    source.must_copy = !allowed;
+    allocator.must_copy = !allowed;
     return previous;
 }
 
-static fk_block *take_from(fk__pool *pool, size_t size)
+static fk_block *allocate(fk__pool *pool, size_t size)
 {
     fk_block *block = pool ? fk__pool_alloc(pool, &size) : malloc(size);
 
@@ -41,7 +45,7 @@ static fk_block *take_from(fk__pool *pool, size_t size)
     return block;
 }
 
-static void give_to(fk__pool *pool, fk_block *block)
+static void deallocate(fk__pool *pool, fk_block *block)
 {
     if (pool)
         fk__pool_free(pool, block, sizeof *block + block->capacity);
@@ -49,17 +53,17 @@ static void give_to(fk__pool *pool, fk_block *block)
         free(block);
 }
 
-__attribute__((noinline)) static fk_block *take_slowly(size_t size, const void *caller)
+__attribute__((noinline)) static fk_block *allocate_slow(size_t size, const void *caller)
 {
-    fk_block *block = take_from(source.pool, size);
+    fk_block *block = allocate(allocator.pool, size);
     if (!block || !fk__tracing)
         return block;
 
     block->pool = NULL;
-    block->trace = fk__trace_new(source.pool, size - sizeof *block, caller);
+    block->trace = fk__trace_new(allocator.pool, size - sizeof *block, caller);
     if (block->trace)
         return block;
-    give_to(source.pool, block);
+    deallocate(allocator.pool, block);
     return NULL;
 }
 
@@ -69,38 +73,38 @@ fk_block *fk__block_new(size_t capacity)
         return NULL;
 
     size_t size = sizeof(fk_block) + capacity;
-    return source.direct ? take_from(source.direct, size)
-                         : take_slowly(size, __builtin_return_address(0));
+    return allocator.fast_pool ? allocate(allocator.fast_pool, size)
+                               : allocate_slow(size, __builtin_return_address(0));
 }
 
-/* What precedes a borrowed block, inside an ordinary one. */
-struct loan {
-    alignas(fk_block) void (*give_back)(void *state);
+/* A borrowed block lies inside an ordinary one, after this header. */
+struct borrowed_header {
+    alignas(fk_block) void (*release)(void *state);
 };
 
 /* Its address is the `trace` of every borrowed block. */
-static max_align_t borrowed;
+static max_align_t borrowed_mark;
 
-fk_block *fk__block_borrow(size_t len, size_t state_size, void (*give_back)(void *state))
+fk_block *fk__block_borrow(size_t len, size_t state_size, void (*release)(void *state))
 {
-    struct loan *loan = fk_alloc(sizeof *loan + sizeof(fk_block) + state_size);
-    if (!loan)
+    struct borrowed_header *header = fk_alloc(sizeof *header + sizeof(fk_block) + state_size);
+    if (!header)
         return NULL;
 
-    fk_block *block = (fk_block *)(loan + 1);
-    loan->give_back = give_back;
-    *block = (fk_block){ .trace = (fk__trace *)&borrowed, .capacity = len, .refs = 1 };
+    fk_block *block = (fk_block *)(header + 1);
+    header->release = release;
+    *block = (fk_block){ .trace = (fk__trace *)&borrowed_mark, .capacity = len, .refs = 1 };
     return block;
 }
 
-__attribute__((noinline)) static void give_slowly(fk_block *block)
+__attribute__((noinline)) static void deallocate_slow(fk_block *block)
 {
-    if (block->trace == (fk__trace *)&borrowed) {
-        struct loan *loan = (struct loan *)block - 1;
-        loan->give_back(block->data);
-        block = fk__block_of(loan);
+    if (block->trace == (fk__trace *)&borrowed_mark) {
+        struct borrowed_header *header = (struct borrowed_header *)block - 1;
+        header->release(block->data);
+        block = fk__block_of(header);
     }
-    give_to(block->trace ? fk__trace_free(block->trace) : block->pool, block);
+    deallocate(block->trace ? fk__trace_free(block->trace) : block->pool, block);
 }
 
 void fk__block_release(fk_block *block)
@@ -109,14 +113,14 @@ void fk__block_release(fk_block *block)
     if (--block->refs > 0)
         return;
     if (block->pool)
-        give_to(block->pool, block);
+        deallocate(block->pool, block);
     else
-        give_slowly(block);
+        deallocate_slow(block);
 }
 
 bool fk__block_is_worth_sharing(fk_bytes bytes)
 {
-    return bytes.owner && !source.must_copy &&
+    return bytes.owner && !allocator.must_copy &&
            bytes.len >= bytes.owner->capacity / MAX_PINNED_RATIO;
 }
 

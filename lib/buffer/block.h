@@ -1,4 +1,4 @@
-/* Counted blocks, from the thread's pool or from the heap. */
+/* Reference-counted blocks, from the thread's pool or from the heap. */
 #ifndef LIB_BUFFER_BLOCK_H
 #define LIB_BUFFER_BLOCK_H
 
@@ -21,8 +21,8 @@ struct fk_block {
 fk__pool *fk__block_use_pool(fk__pool *pool);
 
 /*
- * While not allowed, this thread copies all the bytes that it keeps, and so touches no count of a
- * block that another thread lent. Returns the old value.
+ * While sharing is off, fk_keep() on this thread always copies. It then never changes the count of
+ * a block that another thread lent. Returns the old value.
  */
 bool fk__block_allow_sharing(bool allowed);
 
@@ -32,10 +32,10 @@ fk_block *fk__block_new(size_t capacity);
 void fk__block_release(fk_block *block);
 
 /*
- * A block that stands for `len` bytes in memory that is someone else's, or NULL. Its `data` is
- * `state_size` bytes of the caller's, which `give_back` gets when the last reference goes.
+ * Makes a block that stands for `len` bytes of foreign memory, or returns NULL. Its `data` has
+ * `state_size` bytes for the caller, which are passed to `release` when the last reference goes.
  */
-fk_block *fk__block_borrow(size_t len, size_t state_size, void (*give_back)(void *state));
+fk_block *fk__block_borrow(size_t len, size_t state_size, void (*release)(void *state));
 
 /* Whether holding these bytes by a reference is better than by a copy. */
 bool fk__block_is_worth_sharing(fk_bytes bytes);

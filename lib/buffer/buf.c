@@ -25,7 +25,7 @@ static void place_in(fk_buf *buf, fk_block *block, size_t len)
     *buf = (fk_buf){ block->data, block->data + len, block->data + block->capacity, block, false };
 }
 
-/* Moving the contents down must be paid for by as many consumed bytes, or it turns quadratic. */
+/* Compact only after as many bytes were consumed as must move. Otherwise the cost is quadratic. */
 static bool can_compact(const fk_buf *buf, size_t needed)
 {
     return is_sole_owner(buf) && needed <= buf->block->capacity &&

@@ -1,4 +1,7 @@
-/* Composite buffers, as a list of parts. */
+/*
+ * Composite buffers, as a list of parts. A large part shares its block, and small ones are copied
+ * together, so that a send has few segments.
+ */
 #include "lib/buffer/block.h"
 
 #include <fyke/chain.h>
@@ -7,7 +10,10 @@
 #include <errno.h>
 #include <sys/param.h>
 
-/* A part begins a block of its own. Copied bytes follow it there; shared ones are in another. */
+/*
+ * A part is at the start of its own block. Copied bytes follow it; shared ones are in another
+ * block.
+ */
 struct fk_chain_part {
     fk_chain_part *next;
     fk_bytes bytes;
@@ -52,7 +58,10 @@ static bool is_copy(fk_chain_part *part)
     return part->bytes.owner == fk__block_of(part);
 }
 
-/* Room grows along a run of copies, so that they make few parts. One between shares gets little. */
+/*
+ * Consecutive copies get ever larger parts. A copy after a shared part, often a header, gets
+ * little.
+ */
 static size_t room_for(const fk_chain *chain, size_t len)
 {
     size_t before = chain->last && is_copy(chain->last) ? chain->last->bytes.len : 0;
@@ -134,10 +143,10 @@ void fk_chain_consume(fk_chain *chain, size_t size)
     assert(size <= chain->len && "consume no more than was added");
     chain->len -= size;
     while (chain->first && size >= chain->first->bytes.len) {
-        fk_chain_part *spent = chain->first;
-        size -= spent->bytes.len;
-        chain->first = spent->next;
-        free_part(spent);
+        fk_chain_part *consumed = chain->first;
+        size -= consumed->bytes.len;
+        chain->first = consumed->next;
+        free_part(consumed);
     }
     if (chain->first)
         chain->first->bytes = fk_skip(chain->first->bytes, size);

@@ -1,4 +1,4 @@
-/* Keeping messages, and the two types that hold nothing but bytes. */
+/* Keeps and drops messages of any type, and defines the types for fk_bytes and fk_chain. */
 #include <fyke/message.h>
 
 #include <errno.h>

@@ -1,7 +1,11 @@
-/* The records are on the heap, so that they take nothing from a pool's budget. */
+/*
+ * The leak detector (FYKE_TRACE_LEAKS). Each block gets a record with the stack that allocated it,
+ * and a report groups the remaining records by stack. Records are on the heap, so that they take
+ * nothing from a pool's budget.
+ */
 #include "lib/buffer/trace.h"
 
-#include "lib/base/code.h"
+#include "lib/base/symbolize.h"
 
 #include <fyke/log.h>
 
@@ -82,7 +86,7 @@ size_t fk__trace_count(void)
     return now;
 }
 
-static bool is_news(const fk__trace *trace, const fk__pool *pool)
+static bool should_report(const fk__trace *trace, const fk__pool *pool)
 {
     return !trace->reported && (!pool || trace->pool == pool);
 }
@@ -94,7 +98,8 @@ static void report_site(fk__trace *first, const fk__pool *pool)
     size_t bytes = 0;
 
     for (fk__trace *trace = first; trace; trace = LIST_NEXT(trace, link)) {
-        if (is_news(trace, pool) && !memcmp(trace->frames, first->frames, sizeof trace->frames)) {
+        if (should_report(trace, pool) &&
+            !memcmp(trace->frames, first->frames, sizeof trace->frames)) {
             trace->reported = true;
             blocks++;
             bytes += trace->size;
@@ -113,7 +118,7 @@ void fk__trace_report(const fk__pool *pool)
 
     take_lock();
     LIST_FOREACH (trace, &traces, link) {
-        if (!is_news(trace, pool))
+        if (!should_report(trace, pool))
             continue;
         if (++sites > MAX_SITES) {
             fk_log(FK_LOG_ERROR, "leak: there are more places than these %d", MAX_SITES);
@@ -135,8 +140,8 @@ static void report_at_exit(void)
     fk__trace_report(NULL);
 }
 
-/* A child's inheritance is not its leak. */
-static void disown_after_fork(void)
+/* Blocks that a child inherits are not its leaks. */
+static void ignore_inherited(void)
 {
     fk__trace *trace;
 
@@ -152,6 +157,6 @@ __attribute__((constructor)) static void read_environment(void)
     if (!wanted || !wanted[0] || strcmp(wanted, "0") == 0)
         return;
     fk__tracing = true;
-    pthread_atfork(take_lock, release_lock, disown_after_fork);
+    pthread_atfork(take_lock, release_lock, ignore_inherited);
     atexit(report_at_exit);
 }

@@ -1,4 +1,4 @@
-/* A loop over an arena that someone else made: a worker's, made by the master. */
+/* A loop's pool and arena, for workers, whose arenas the master creates. */
 #ifndef LIB_LOOP_ARENA_H
 #define LIB_LOOP_ARENA_H
 

@@ -84,14 +84,14 @@ static fk_job *wait_for_job(struct thread *thread)
     return job;
 }
 
-/* The two queues take turns, so that neither can starve the other. */
+/* It alternates between the two queues, so that neither can starve the other. */
 static void take_next_job(struct thread *thread)
 {
     fk_executor *executor = thread->executor;
 
     pthread_mutex_lock(&executor->lock);
-    bool common_turn = executor->common.first && (thread->job->lane || !thread->own.first);
-    struct queue *queue = common_turn ? &executor->common : &thread->own;
+    bool takes_common = executor->common.first && (thread->job->lane || !thread->own.first);
+    struct queue *queue = takes_common ? &executor->common : &thread->own;
     thread->job = queue->first;
     if (queue->first) {
         queue->first = queue->first->next_;
@@ -169,7 +169,7 @@ int fk_executor_run(fk_executor *executor, fk_loop *loop, fk_job *job)
     fk__loop_assert_thread(loop);
     if (!job->work || !job->done)
         return -EINVAL;
-    if (loop->terminated)
+    if (loop->state == FK__LOOP_TERMINATED)
         return -ESHUTDOWN;
     if (!executor && !loop->executor && fk_executor_new(&loop->executor, NULL) < 0)
         return -EAGAIN;

@@ -124,7 +124,9 @@ void fk_promise_free(fk_promise *promise)
     fk_future_drop(&promise->future);
 }
 
-/* What fk_future_run() and fk_future_all() wait with: the future completes with its last part. */
+/*
+ * The state of fk_future_run() or fk_future_all(). The promise completes when all parts are done.
+ */
 struct pending {
     fk_promise *promise;
     size_t parts;

@@ -1,4 +1,4 @@
-/* What a loop offers the channels that live on it, without knowing what they are. */
+/* The loop's interface to the rest of the library. It does not depend on what a channel is. */
 #ifndef LIB_LOOP_INTERNAL_H
 #define LIB_LOOP_INTERNAL_H
 
@@ -7,38 +7,45 @@
 
 #include <bsd/sys/queue.h>
 
-/* Something that a shutdown must end, and wait for. */
+/*
+ * A channel's entry in the loop's registry. A shutdown closes each one, and waits until it leaves.
+ */
 typedef struct fk__registration {
-    void (*evict)(struct fk__registration *resident, bool at_once);
+    void (*evict)(struct fk__registration *entry, bool at_once);
     uint32_t slot;
 } fk__registration;
 
 /* Returns 0, -ENOMEM or -ESHUTDOWN. */
-int fk__loop_register(fk_loop *loop, fk__registration *resident);
-void fk__loop_unregister(fk_loop *loop, fk__registration *resident);
+int fk__loop_register(fk_loop *loop, fk__registration *entry);
+void fk__loop_unregister(fk_loop *loop, fk__registration *entry);
 
-/* Every resident has a slot below fk__loop_registry_size(). Any other slot gives NULL. */
+/* Each entry has a fixed slot below fk__loop_registry_size(). An empty slot gives NULL. */
 uint32_t fk__loop_registry_size(const fk_loop *loop);
 fk__registration *fk__loop_registered_at(const fk_loop *loop, uint32_t slot);
 
-/* A number, never 0, that tells the users of one slot apart. */
+/* A new number, never 0. A weak reference keeps one, to notice that its slot has been reused. */
 uint32_t fk__loop_new_generation(fk_loop *loop);
 
 /* Makes a one-shot timer run no later than `deadline`, without reading the clock. */
 void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
 
-/* Like fk_executor_run(), on threads kept for looking up names, which no user's job can hold up. */
+/*
+ * Like fk_executor_run(), on threads reserved for DNS lookups, so that no user's job delays them.
+ */
 int fk__loop_run_lookup(fk_loop *loop, fk_job *job);
 
-/* How many executor jobs have yet to come back. */
+/* How many executor jobs are unfinished. */
 size_t fk__loop_jobs(const fk_loop *loop);
 
 /* How many fk_loop_hold() calls have yet to be released. */
 size_t fk__loop_holds(const fk_loop *loop);
 
-/* What the loop shares with its peers. It is closed after the last turn, before the pool. */
+/*
+ * State that a higher layer attaches to the loop. It is closed after the last turn, before the
+ * pool.
+ */
 typedef struct fk__loop_extension {
-    void (*close)(struct fk__loop_extension *guest);
+    void (*close)(struct fk__loop_extension *extension);
 } fk__loop_extension;
 
 /* Where the loop keeps it; NULL at first. */
@@ -60,7 +67,7 @@ enum { FK__EDGE = 1 << 8 };
 /* A loop for tests, with no pool, whose clock only fk__loop_advance() moves. */
 int fk__loop_new_manual(fk_loop **out);
 
-/* Moves that clock, and takes turns until nothing more is due. */
+/* Moves that clock forward, and runs turns until nothing more is due. */
 void fk__loop_advance(fk_loop *loop, fk_time time);
 
 #endif

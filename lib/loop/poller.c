@@ -1,4 +1,4 @@
-/* Watches, on level-triggered epoll. */
+/* Watches descriptors with level-triggered epoll, and signals through a watched signalfd. */
 #include "lib/loop/state.h"
 
 #include <fyke/log.h>
@@ -6,10 +6,15 @@
 #include <bsd/stdlib.h>
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
-/* An event carries the generation, so one that outlives its watch cannot reach the next. */
+/*
+ * Each epoll event carries its descriptor's generation. An event for a cancelled watch therefore
+ * cannot reach a new watch that has the same descriptor number.
+ */
 struct fk__watched {
     fk_watch *watch;
     uint32_t generation;
@@ -95,16 +100,16 @@ int fk_watch_set(fk_loop *loop, fk_watch *watch, unsigned events)
 }
 
 /* Rounded up: waking early for a timer would only mean polling again. */
-static int to_milliseconds(fk_time patience)
+static int to_milliseconds(fk_time timeout)
 {
-    if (patience >= FK_MS(INT_MAX))
-        return patience == FK_NEVER ? -1 : INT_MAX;
-    return patience <= 0 ? 0 : (int)((patience + FK_MS(1) - 1) / FK_MS(1));
+    if (timeout >= FK_MS(INT_MAX))
+        return timeout == FK_NEVER ? -1 : INT_MAX;
+    return timeout <= 0 ? 0 : (int)((timeout + FK_MS(1) - 1) / FK_MS(1));
 }
 
-int fk__poller_wait(struct fk__poller *poller, fk_time patience)
+int fk__poller_wait(struct fk__poller *poller, fk_time timeout)
 {
-    int count = epoll_wait(poller->fd, poller->ready, FK__MAX_READY, to_milliseconds(patience));
+    int count = epoll_wait(poller->fd, poller->ready, FK__MAX_READY, to_milliseconds(timeout));
 
     if (count < 0 && errno != EINTR) {
         fk_log(FK_LOG_ERROR, "cannot poll: %s", strerror(errno));
@@ -149,7 +154,10 @@ int fk__poller_dispatch(struct fk__poller *poller, int count)
     return dispatched;
 }
 
-/* The only way to be rid of a registration whose descriptor was closed while a copy lives on. */
+/*
+ * A descriptor that is closed while watched stays in epoll for as long as a copy of it is open.
+ * Only a new epoll instance gets rid of it.
+ */
 void fk__poller_rebuild(struct fk__poller *poller)
 {
     int old = poller->fd;
@@ -170,4 +178,64 @@ void fk__poller_rebuild(struct fk__poller *poller)
     }
     if (unused >= 0 && unused != poller->fd)
         close(unused);
+}
+
+struct fk__signals {
+    fk_watch watch;
+    sigset_t handled;
+    struct {
+        void (*handle)(void *arg, int number);
+        void *arg;
+    } by_number[NSIG];
+};
+
+static void read_signals(void *arg, unsigned events)
+{
+    struct fk__signals *signals = arg;
+    struct signalfd_siginfo info;
+
+    (void)events;
+    while (read(signals->watch.fd, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        signals->by_number[number].handle(signals->by_number[number].arg, number);
+    }
+}
+
+static struct fk__signals *new_signals(void)
+{
+    struct fk__signals *signals = calloc(1, sizeof *signals);
+
+    if (signals) {
+        signals->watch = (fk_watch){ .ready = read_signals, .arg = signals, .fd = -1 };
+        sigemptyset(&signals->handled);
+    }
+    return signals;
+}
+
+int fk_loop_on_signal(fk_loop *loop, int number, void (*handle)(void *arg, int number), void *arg)
+{
+    if (!loop->signals)
+        loop->signals = new_signals();
+    struct fk__signals *signals = loop->signals;
+    if (!signals)
+        return -ENOMEM;
+    if (!handle || number == SIGKILL || number == SIGSTOP ||
+        sigaddset(&signals->handled, number) < 0)
+        return -EINVAL;
+    signals->by_number[number].handle = handle;
+    signals->by_number[number].arg = arg;
+
+    int fd = signalfd(signals->watch.fd, &signals->handled, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    signals->watch.fd = fd;
+    int err = fk_watch_set(loop, &signals->watch, FK_READABLE);
+    return err ? err : -pthread_sigmask(SIG_BLOCK, &signals->handled, NULL);
+}
+
+void fk__signals_close(fk_loop *loop)
+{
+    if (loop->signals && loop->signals->watch.fd >= 0)
+        close(loop->signals->watch.fd);
+    free(loop->signals);
 }

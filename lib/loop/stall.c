@@ -1,10 +1,12 @@
 /*
- * Each tick of the clock is a vote for the handler that was running, and a majority vote needs to
- * remember only the leader. So one long call is found, and so are many short ones.
+ * The stall detector. It times each callback, and finds the handler that used most of that time by
+ * the Boyer-Moore majority algorithm. Time spent in the suspect adds to a margin, and time spent
+ * elsewhere subtracts from it. When the margin is used up, the running handler becomes the suspect.
+ * This finds one long call, and also many short ones, in constant memory.
  */
 #include "lib/loop/stall.h"
 
-#include "lib/base/code.h"
+#include "lib/base/symbolize.h"
 
 #include <fyke/log.h>
 
@@ -15,11 +17,11 @@ enum { MAX_NAME = 64 };
 
 static _Thread_local struct {
     fk_time limit;
-    fk_time began;   /* this callback */
-    fk_time counted; /* the votes are in up to here */
+    fk_time began;         /* when the current callback began */
+    fk_time charged_until; /* time up to here is in `margin` */
     const char *running;
-    fk_time lead;
-    char leader[MAX_NAME]; /* a copy, as a handler may be gone before its callback ends */
+    fk_time margin;
+    char suspect[MAX_NAME]; /* a copy, as a handler may be gone before its callback ends */
 } stall __attribute__((tls_model("initial-exec")));
 
 static fk_time coarse_now(void)
@@ -30,16 +32,16 @@ static fk_time coarse_now(void)
     return FK_SECONDS(now.tv_sec) + now.tv_nsec;
 }
 
-__attribute__((cold, noinline)) static void vote(fk_time now)
+__attribute__((cold, noinline)) static void charge_elapsed(fk_time now)
 {
     const char *name = stall.running ? stall.running : "";
-    fk_time votes = now - stall.counted;
+    fk_time elapsed = now - stall.charged_until;
 
-    stall.counted = now;
-    stall.lead += strncmp(name, stall.leader, MAX_NAME - 1) == 0 ? votes : -votes;
-    if (stall.lead < 0) {
-        stall.lead = -stall.lead;
-        strlcpy(stall.leader, name, MAX_NAME);
+    stall.charged_until = now;
+    stall.margin += strncmp(name, stall.suspect, MAX_NAME - 1) == 0 ? elapsed : -elapsed;
+    if (stall.margin < 0) {
+        stall.margin = -stall.margin;
+        strlcpy(stall.suspect, name, MAX_NAME);
     }
 }
 
@@ -48,8 +50,8 @@ const char *fk__stall_blame(const char *name)
     const char *before = stall.running;
     fk_time now = coarse_now();
 
-    if (now != stall.counted)
-        vote(now);
+    if (now != stall.charged_until)
+        charge_elapsed(now);
     stall.running = name;
     return before;
 }
@@ -57,25 +59,25 @@ const char *fk__stall_blame(const char *name)
 void fk__stall_start(fk_time limit)
 {
     stall.limit = limit;
-    stall.began = stall.counted = coarse_now();
-    stall.lead = 0;
+    stall.began = stall.charged_until = coarse_now();
+    stall.margin = 0;
 }
 
 __attribute__((cold, noinline)) static void report(const char *kind, uintptr_t function,
                                                    fk_time now)
 {
     long milliseconds = (long)((now - stall.began) / FK_MS(1));
-    fk__code_place place;
+    fk__code_location location;
 
-    vote(now);
-    if (stall.leader[0]) {
-        fk_log(FK_LOG_WARN, "handler \"%s\" blocked the loop for %ld ms", stall.leader,
+    charge_elapsed(now);
+    if (stall.suspect[0]) {
+        fk_log(FK_LOG_WARN, "handler \"%s\" blocked the loop for %ld ms", stall.suspect,
                milliseconds);
         return;
     }
-    fk__code_locate(&place, function);
+    fk__code_locate(&location, function);
     fk_log(FK_LOG_WARN, "a %s blocked the loop for %ld ms; to name it: addr2line -fe %s %s", kind,
-           milliseconds, place.file, place.offset);
+           milliseconds, location.file, location.offset);
 }
 
 void fk__stall_check(const char *kind, uintptr_t function)
@@ -86,6 +88,6 @@ void fk__stall_check(const char *kind, uintptr_t function)
         report(kind, function, now);
         now = coarse_now();
     }
-    stall.began = stall.counted = now;
-    stall.lead = 0;
+    stall.began = stall.charged_until = now;
+    stall.margin = 0;
 }

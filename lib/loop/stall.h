@@ -1,6 +1,6 @@
 /*
- * Finds the callback that blocks a loop, and the handler that did it. The time comes from the
- * kernel's coarse clock, which is a word in memory on any hardware: never a system call.
+ * Logs a callback that blocks its loop, and names the handler that did it. It reads the kernel's
+ * coarse clock, which needs no system call on any hardware.
  */
 #ifndef LIB_LOOP_STALL_H
 #define LIB_LOOP_STALL_H

@@ -1,15 +1,16 @@
-/* A loop's state, and what each of the files that share it does for loop.c. */
+/* struct fk_loop, and what this folder's files share. Other folders use internal.h. */
 #ifndef LIB_LOOP_STATE_H
 #define LIB_LOOP_STATE_H
 
 #include "lib/loop/internal.h"
 #include "lib/loop/stall.h"
-#include "lib/loop/thread.h"
 #include "shm/pool.h"
 
 #include <fyke/executor.h>
 
 #include <assert.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/epoll.h>
 
 enum { FK__MAX_READY = 512 };
@@ -21,27 +22,44 @@ struct fk__poller {
     struct epoll_event ready[FK__MAX_READY];
 };
 
-struct fk__inbox {
-    _Atomic(fk_task *) newest; /* a stack of tasks from other threads, or a mark */
+struct fk__submit_queue {
+    _Atomic(fk_task *) newest; /* a stack of tasks, or a sentinel: see task.c */
     fk_watch wakeup;           /* an eventfd */
-    int64_t rings_owed;        /* claimed by a submitter and not yet heard */
+    int64_t unread_wakeups;    /* written to it, or about to be, and not yet read */
 };
 
-struct fk__residents {
+struct fk__registry {
     fk__registration **by_slot;
-    uint32_t *vacant; /* a stack of the slots below `used` that hold nobody */
+    uint32_t *free_slots; /* a stack of the empty slots below `used` */
     uint32_t count, used, capacity;
     uint32_t generation;
 };
 
+/* The thread of a loop with `own_thread`. The first submitted task starts it. */
+struct fk__loop_thread {
+    void *(*run)(void *loop); /* NULL if the loop has no thread of its own */
+    pthread_mutex_t lock;
+    atomic_bool started;
+    pthread_t id;
+};
+
+/* It only moves forward. */
+enum fk__loop_state {
+    FK__LOOP_RUNNING,
+    FK__LOOP_SHUTTING_DOWN, /* channels are closing, and new ones are refused */
+    FK__LOOP_TERMINATED,    /* channels have been aborted, and new jobs are refused */
+};
+
 struct fk_loop {
     fk_time now;
-    _Atomic(void *) turner; /* the thread that is in a turn, or NULL */
-    bool stopped, shutting_down, terminated, manual_clock;
+    _Atomic(void *) running_thread; /* the thread that is in a turn, or NULL */
+    enum fk__loop_state state;
+    bool stopped; /* fk_loop_run() is to return after this turn */
+    bool manual_clock;
     int io_ratio;
     int spurious_polls;
     fk_time max_stall;
-    fk_task tasks, tail_tasks; /* the heads of two rings */
+    fk_task tasks, tail_tasks; /* the heads of two circular lists */
 
     fk_timer *next_timer; /* the root of a pairing heap */
     fk_timer *repeating;  /* the timer now running, if it is to run again */
@@ -50,20 +68,20 @@ struct fk_loop {
     fk__pool *pool;
     size_t heap_charge, channel_memory;
     fk_timer trim;
-    fk__loop_extension *guest;
+    fk__loop_extension *extension;
     fk__configs configs;
     fk_executor *executor, *resolver; /* each is made when first needed */
     size_t jobs, holds;
     struct fk__signals *signals;
 
-    atomic_bool shutdown_asked;
+    atomic_bool shutdown_requested;
     fk_task shutdown;
     fk_time quiet, timeout, last_task, shutdown_deadline;
 
-    fk__lazy_thread thread; /* its `run` is NULL unless the loop has its own */
+    struct fk__loop_thread thread;
 
-    struct fk__inbox inbox;
-    struct fk__residents residents;
+    struct fk__submit_queue submitted;
+    struct fk__registry registry;
     struct fk__poller poller;
 };
 
@@ -72,51 +90,49 @@ static inline fk_time fk__loop_clock(const fk_loop *loop)
     return loop->manual_clock ? loop->now : fk_clock_now();
 }
 
-/* Relaxed, as it orders nothing: it is there to catch a call from the wrong thread. */
-static inline void *fk__loop_turner(const fk_loop *loop)
+/* The load is relaxed, since it only serves to catch a call from the wrong thread. */
+static inline void *fk__loop_running_thread(const fk_loop *loop)
 {
-    return atomic_load_explicit(&loop->turner, memory_order_relaxed);
+    return atomic_load_explicit(&loop->running_thread, memory_order_relaxed);
 }
 
 static inline void fk__loop_assert_thread(const fk_loop *loop)
 {
-    assert((fk__loop_turner(loop) == __builtin_thread_pointer() || !fk__loop_turner(loop)) &&
+    assert((fk__loop_running_thread(loop) == __builtin_thread_pointer() ||
+            !fk__loop_running_thread(loop)) &&
            "other threads reach a loop only through fk_task_submit()");
     (void)loop;
 }
 
-/* run.c. Ending leaves the loop with no channel, job, task or thread. */
-void *fk__loop_thread(void *arg);
-void fk__loop_end(fk_loop *loop);
+/* task.c: queues of tasks. */
+void fk__tasks_init(fk_task *list);
+bool fk__tasks_run_one(fk_task *list);
 
-/* task.c */
-void fk__tasks_init(fk_task *ring);
-bool fk__tasks_are_waiting(const fk_task *ring);
-bool fk__tasks_run_one(fk_task *ring);
+static inline bool fk__tasks_are_waiting(const fk_task *list)
+{
+    return list->next_ != list;
+}
+
+/* task.c: tasks from other threads. Block only if sleep() is true, and then call wake(). */
+int fk__submit_queue_open(fk_loop *loop);
+bool fk__submit_queue_sleep(struct fk__submit_queue *queue);
+void fk__submit_queue_wake(struct fk__submit_queue *queue);
+void fk__submit_queue_collect(fk_loop *loop);
+void fk__submit_queue_shut_down(fk_loop *loop);
+void fk__submit_queue_close(fk_loop *loop);
+
+/* task.c: starts a thread with all signals blocked, since loops handle them. 0 or -errno. */
+int fk__thread_spawn(pthread_t *out, void *(*run)(void *arg), void *arg);
 
 /* timer.c */
 void fk__timers_run_due(fk_loop *loop);
 
-/* poller.c. Waiting returns how many descriptors are ready, and dispatching how many still were. */
+/* poller.c. Waiting returns the number of events, and dispatching how many still had a watch. */
 int fk__poller_open(struct fk__poller *poller);
 void fk__poller_close(struct fk__poller *poller);
-int fk__poller_wait(struct fk__poller *poller, fk_time patience);
+int fk__poller_wait(struct fk__poller *poller, fk_time timeout);
 int fk__poller_dispatch(struct fk__poller *poller, int count);
 void fk__poller_rebuild(struct fk__poller *poller);
-
-/* inbox.c. The loop may block only between a true fk__inbox_sleep() and fk__inbox_wake(). */
-int fk__inbox_open(fk_loop *loop);
-bool fk__inbox_sleep(struct fk__inbox *inbox);
-void fk__inbox_wake(struct fk__inbox *inbox);
-void fk__inbox_collect(fk_loop *loop);
-void fk__inbox_refuse_more(fk_loop *loop);
-void fk__inbox_close(fk_loop *loop);
-
-/* signal.c */
 void fk__signals_close(fk_loop *loop);
-
-/* residents.c */
-void fk__residents_evict(fk_loop *loop, bool at_once);
-void fk__residents_free(struct fk__residents *residents);
 
 #endif

@@ -1,4 +1,6 @@
-"""What `fyke check` and `fyke status` say of the data folder, and what --allow takes for a slip."""
+"""The data folder under `fyke check`, `fyke status` and --user, and the check of --allow."""
+
+import os
 
 import pytest
 
@@ -42,6 +44,15 @@ def test_check_passes_the_folder_of_a_running_server(serve, launch, tmp_path):
     server = serve("fyke", "--token", TOKEN, "--workers", 1, "--allow", "SAVE", "--data-dir", data)
     GatewayClient(server).call("SAVE")
     assert launch("fyke", "check", "--data-dir", data).wait() == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+def test_folder_with_data_that_was_set_aside_is_given_to_the_user(serve, tmp_path):
+    data = tmp_path / "data"
+    (data / "appendonlydir.old").mkdir(parents=True)
+    (data / "unloaded-1.000000000.rdb.old").touch()
+    serve("fyke", "--token", TOKEN, "--workers", 1, "--user", "nobody", "--data-dir", data)
+    assert data.owner() == "nobody"
 
 
 def test_status_names_the_token_file_only_while_it_holds_the_token(serve, launch, redis, tmp_path):

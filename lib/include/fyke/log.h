@@ -33,8 +33,9 @@ void fk_log_set_level(fk_log_level level);
 bool fk_log_is_enabled(fk_log_level level);
 
 /*
- * Logs the time, the level, the process id and the message. What is not printable UTF-8 is escaped,
- * so a peer's text cannot forge a line. A message is cut at 1,000 bytes. errno is preserved.
+ * Logs the time, the level, the process id and the message. Control characters and invalid UTF-8
+ * are escaped, so a peer's text cannot forge a line. A message is cut at 1,000 bytes. errno is
+ * preserved.
  *
  * Under fk_serve(), errors and warnings with the same `format` are limited to 20 in 5 seconds.
  */

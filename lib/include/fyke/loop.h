@@ -41,11 +41,11 @@ int fk_loop_new(fk_loop **out, const fk_loop_options *options);
  */
 void fk_loop_free(fk_loop *loop);
 
-/* Takes turns until fk_loop_stop(), or until a shutdown is complete. */
+/* Runs turns until fk_loop_stop(), or until a shutdown is complete. */
 void fk_loop_run(fk_loop *loop);
 
-/* Takes one turn, waiting at most `patience` for something to happen. */
-void fk_loop_turn(fk_loop *loop, fk_time patience);
+/* Runs one turn, waiting at most `timeout` for something to happen. */
+void fk_loop_turn(fk_loop *loop, fk_time timeout);
 
 /* Makes fk_loop_run() return after this turn. Everything stays as it is, and can run again. */
 void fk_loop_stop(fk_loop *loop);
@@ -85,7 +85,7 @@ void fk_task_queue(fk_loop *loop, fk_task *task);
 /* Runs the task at the end of this turn, before the loop sleeps. Does nothing if it is queued. */
 void fk_task_queue_tail(fk_loop *loop, fk_task *task);
 
-/* Takes a task back from fk_task_queue() or fk_task_queue_tail(), if it is queued. */
+/* Cancels a task from fk_task_queue() or fk_task_queue_tail(), if it is queued. */
 void fk_task_cancel(fk_task *task);
 
 /*

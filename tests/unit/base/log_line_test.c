@@ -34,6 +34,17 @@ static void printable_utf8_stays_and_all_else_is_escaped(void **state)
         "\"\xc3\xa9 \\u009b \\u2028 \\ufffd \\ufffd\\ufffd\\ufffd \\u007f \\\"\\\\\\n\"}\n");
 }
 
+static void characters_of_any_length_stay_and_other_controls_are_escaped(void **state)
+{
+    const char *text = "\xc2\xa0 \xe2\x82\xac \xf0\x9f\x98\x80 \b \x1b";
+
+    (void)state;
+    assert_string_equal(format(FK_LOG_TEXT, text, NULL),
+                        "\xc2\xa0 \xe2\x82\xac \xf0\x9f\x98\x80 \\010 \\033\n");
+    assert_string_equal(format(FK_LOG_JSON, text, NULL),
+                        "\"\xc2\xa0 \xe2\x82\xac \xf0\x9f\x98\x80 \\b \\u001b\"}\n");
+}
+
 static void a_value_cannot_forge_a_field(void **state)
 {
     (void)state;
@@ -85,6 +96,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(printable_utf8_stays_and_all_else_is_escaped),
+        cmocka_unit_test(characters_of_any_length_stay_and_other_controls_are_escaped),
         cmocka_unit_test(a_value_cannot_forge_a_field),
         cmocka_unit_test(any_bytes_make_one_line_of_utf8_with_its_strings_closed),
     };

@@ -13,17 +13,17 @@
 #include <unistd.h>
 
 /* What has happened, a letter for each thing. */
-static char story[256];
+static char events_seen[256];
 
-static inline void tell(void *text)
+static inline void record(void *text)
 {
-    strncat(story, text, sizeof story - strlen(story) - 1);
+    strncat(events_seen, text, sizeof events_seen - strlen(events_seen) - 1);
 }
 
-/* Initializes a task or timer that adds to the story. */
-#define TELLS(text)                                                                                \
+/* Initializes a task or timer that adds to events_seen. */
+#define RECORDS(text)                                                                              \
     {                                                                                              \
-        .run = tell, .arg = (void *)(text)                                                         \
+        .run = record, .arg = (void *)(text)                                                       \
     }
 
 static inline void count(void *counter)
@@ -71,7 +71,7 @@ static inline fk_loop *new_loop(fk_loop_options options)
 {
     fk_loop *loop = NULL;
 
-    story[0] = '\0';
+    events_seen[0] = '\0';
     assert_int_equal(fk_loop_new(&loop, &options), 0);
     return loop;
 }
@@ -103,7 +103,7 @@ static inline int set_up_loop(void **state)
 
 static inline int set_up_manual_loop(void **state)
 {
-    story[0] = '\0';
+    events_seen[0] = '\0';
     return fk__loop_new_manual((fk_loop **)state);
 }
 

@@ -43,7 +43,7 @@ static int result_of(fk_future *future)
     return result;
 }
 
-static void the_first_result_wins_and_listeners_hear_it_later(void **state)
+static void the_first_result_wins_and_listeners_get_it_later(void **state)
 {
     (void)state;
     fk_promise *promise = fk_promise_new(loop);
@@ -196,7 +196,7 @@ static void a_shortage_of_memory_leaks_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        LOOP_TEST(the_first_result_wins_and_listeners_hear_it_later),
+        LOOP_TEST(the_first_result_wins_and_listeners_get_it_later),
         LOOP_TEST(a_kept_future_outlives_its_abandoned_promise),
         LOOP_TEST(a_listener_added_by_a_listener_runs_last),
         LOOP_TEST(a_long_chain_completes_without_deepening_the_stack),

@@ -32,7 +32,7 @@ static void check_that_time_stands_still(void *loop)
     assert_int_equal(fk_loop_now(loop), first);
 }
 
-static void time_stands_still_in_a_turn_and_an_idle_turn_waits_its_patience(void **state)
+static void time_stands_still_in_a_turn_and_an_idle_turn_waits_its_timeout(void **state)
 {
     run_task(*state, check_that_time_stands_still);
 
@@ -126,7 +126,7 @@ static void use_everything(void *unused)
 {
     int calls = 0;
     fk_job job = { .work = count, .done = count, .arg = &calls };
-    fk__registration resident = { 0 };
+    fk__registration entry = { 0 };
     fk_loop *loop = NULL;
     int err = fk_loop_new(&loop, NULL);
 
@@ -134,9 +134,9 @@ static void use_everything(void *unused)
     if (!err)
         err = fk_loop_on_signal(loop, SIGUSR1, ignore_signal, NULL);
     if (!err)
-        err = fk__loop_register(loop, &resident);
+        err = fk__loop_register(loop, &entry);
     if (!err) {
-        fk__loop_unregister(loop, &resident);
+        fk__loop_unregister(loop, &entry);
         run_task(loop, allocate);
         err = fk_executor_run(NULL, loop, &job);
     }
@@ -154,7 +154,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_options_are_refused),
-        LOOP_TEST(time_stands_still_in_a_turn_and_an_idle_turn_waits_its_patience),
+        LOOP_TEST(time_stands_still_in_a_turn_and_an_idle_turn_waits_its_timeout),
         cmocka_unit_test(blocks_count_against_the_budget_in_a_turn_only_traced_or_not),
         cmocka_unit_test(pooled_buffers_never_overlap_and_survive_growth),
         cmocka_unit_test(failing_each_allocation_leaks_nothing),

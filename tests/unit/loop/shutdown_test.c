@@ -3,35 +3,36 @@
 
 /* Stands for a channel, which needs `linger` to close gently. */
 typedef struct {
-    fk__registration resident;
+    fk__registration entry;
     fk_loop *loop;
     fk_time linger;
     fk_timer timer;
-} tenant;
+} fake_channel;
 
 static void leave(void *arg)
 {
-    tenant *self = arg;
+    fake_channel *self = arg;
 
     fk_timer_cancel(self->loop, &self->timer);
-    fk__loop_unregister(self->loop, &self->resident);
+    fk__loop_unregister(self->loop, &self->entry);
 }
 
-static void evict(fk__registration *resident, bool at_once)
+static void close_channel(fk__registration *entry, bool at_once)
 {
-    tenant *self = (tenant *)resident;
+    fake_channel *self = (fake_channel *)entry;
 
-    tell((void *)(at_once ? "abort " : "close "));
+    record((void *)(at_once ? "abort " : "close "));
     if (at_once)
         leave(self);
     else
         fk_timer_start(self->loop, &self->timer, self->linger);
 }
 
-static int move_in(tenant *self, fk_loop *loop, fk_time linger)
+static int move_in(fake_channel *self, fk_loop *loop, fk_time linger)
 {
-    *self = (tenant){ { .evict = evict }, loop, linger, { .run = leave, .arg = self } };
-    return fk__loop_register(loop, &self->resident);
+    *self =
+        (fake_channel){ { .evict = close_channel }, loop, linger, { .run = leave, .arg = self } };
+    return fk__loop_register(loop, &self->entry);
 }
 
 static fk_time time_to_shut_down(fk_loop *loop, fk_time quiet, fk_time timeout)
@@ -45,41 +46,41 @@ static fk_time time_to_shut_down(fk_loop *loop, fk_time quiet, fk_time timeout)
 
 static void stop(void *loop)
 {
-    tell((void *)"s");
+    record((void *)"s");
     fk_loop_stop(loop);
 }
 
 static void a_stopped_loop_ends_its_turn_and_can_run_again(void **state)
 {
     fk_task stopper = { .run = stop, .arg = *state };
-    fk_task tail = TELLS("z");
+    fk_task tail = RECORDS("z");
 
     for (int i = 0; i < 2; i++) {
         fk_task_queue(*state, &stopper);
         fk_task_queue_tail(*state, &tail);
         fk_loop_run(*state);
     }
-    assert_string_equal(story, "szsz");
+    assert_string_equal(events_seen, "szsz");
 }
 
 static void a_shutdown_waits_for_channels_to_close(void **state)
 {
-    tenant one;
+    fake_channel one;
 
     assert_int_equal(move_in(&one, *state, FK_MS(20)), 0);
     assert_true(time_to_shut_down(*state, 0, FK_NEVER) >= FK_MS(20));
-    assert_string_equal(story, "close ");
+    assert_string_equal(events_seen, "close ");
 }
 
 static void at_the_timeout_the_rest_are_aborted_and_nothing_new_is_taken(void **state)
 {
-    tenant one;
+    fake_channel one;
 
     assert_int_equal(move_in(&one, *state, FK_NEVER), 0);
     assert_true(time_to_shut_down(*state, 0, FK_MS(20)) >= FK_MS(20));
-    assert_contains(story, "abort");
+    assert_contains(events_seen, "abort");
     assert_int_equal(move_in(&one, *state, 0), -ESHUTDOWN);
-    assert_int_equal(fk_task_submit(*state, &(fk_task)TELLS("!")), -ESHUTDOWN);
+    assert_int_equal(fk_task_submit(*state, &(fk_task)RECORDS("!")), -ESHUTDOWN);
 }
 
 static void only_the_first_request_counts(void **state)
@@ -141,7 +142,7 @@ static void freeing_aborts_channels_and_runs_every_accepted_task(void **state)
     fk_loop *loop = new_loop((fk_loop_options){ 0 });
     fk_task tasks[300];
     int runs = 0;
-    tenant one;
+    fake_channel one;
 
     (void)state;
     assert_int_equal(move_in(&one, loop, FK_NEVER), 0);
@@ -150,26 +151,26 @@ static void freeing_aborts_channels_and_runs_every_accepted_task(void **state)
         assert_int_equal(fk_task_submit(loop, &tasks[i]), 0);
     }
     fk_loop_free(loop);
-    assert_string_equal(story, "abort ");
+    assert_string_equal(events_seen, "abort ");
     assert_int_equal(runs, 300);
 }
 
-static void residents_keep_their_slots_and_reuse_vacant_ones(void **state)
+static void registrations_keep_their_slots_and_reuse_free_ones(void **state)
 {
-    tenant all[200];
+    fake_channel all[200];
 
     for (size_t i = 0; i < 200; i++)
         assert_int_equal(move_in(&all[i], *state, 0), 0);
     for (size_t i = 0; i < 200; i += 2) {
         leave(&all[i]);
-        assert_null(fk__loop_registered_at(*state, all[i].resident.slot));
+        assert_null(fk__loop_registered_at(*state, all[i].entry.slot));
     }
     for (size_t i = 0; i < 200; i += 2)
         assert_int_equal(move_in(&all[i], *state, 0), 0);
     assert_int_equal(fk__loop_registry_size(*state), 200);
     assert_null(fk__loop_registered_at(*state, 200));
     for (size_t i = 0; i < 200; i++) {
-        assert_ptr_equal(fk__loop_registered_at(*state, all[i].resident.slot), &all[i]);
+        assert_ptr_equal(fk__loop_registered_at(*state, all[i].entry.slot), &all[i]);
         leave(&all[i]);
     }
 }
@@ -184,7 +185,7 @@ int main(void)
         LOOP_TEST(tasks_are_taken_until_none_has_come_for_the_quiet_period),
         cmocka_unit_test(an_endless_task_cannot_hold_off_the_timeout_at_any_io_ratio),
         cmocka_unit_test(freeing_aborts_channels_and_runs_every_accepted_task),
-        LOOP_TEST(residents_keep_their_slots_and_reuse_vacant_ones),
+        LOOP_TEST(registrations_keep_their_slots_and_reuse_free_ones),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,16 +4,16 @@
 static void tell_ready(void *text, unsigned events)
 {
     (void)events;
-    tell(text);
+    record(text);
 }
 
 static void a_turn_runs_watches_then_tasks_then_timers_then_tail_tasks(void **state)
 {
     fk_watch watch = { .ready = tell_ready, .arg = (void *)"w" };
-    fk_task tail = TELLS("z");
-    fk_timer timer = TELLS("t");
-    fk_task first = TELLS("1");
-    fk_task second = TELLS("2");
+    fk_task tail = RECORDS("z");
+    fk_timer timer = RECORDS("t");
+    fk_task first = RECORDS("1");
+    fk_task second = RECORDS("2");
 
     fk_task_queue_tail(*state, &tail);
     fk_timer_start(*state, &timer, 0);
@@ -21,14 +21,14 @@ static void a_turn_runs_watches_then_tasks_then_timers_then_tail_tasks(void **st
     fk_task_queue(*state, &second);
     watch_busy_descriptor(*state, &watch);
     fk_loop_turn(*state, FK_NEVER);
-    assert_string_equal(story, "w12tz");
+    assert_string_equal(events_seen, "w12tz");
     close_watch(*state, &watch);
 }
 
 static void a_task_is_queued_once_and_can_be_taken_back(void **state)
 {
-    fk_task twice = TELLS("a");
-    fk_task cancelled = TELLS("b");
+    fk_task twice = RECORDS("a");
+    fk_task cancelled = RECORDS("b");
 
     fk_task_queue_tail(*state, &twice);
     fk_task_queue(*state, &cancelled);
@@ -36,7 +36,7 @@ static void a_task_is_queued_once_and_can_be_taken_back(void **state)
     fk_task_cancel(&cancelled);
     fk_task_cancel(&cancelled);
     fk_loop_turn(*state, FK_NEVER);
-    assert_string_equal(story, "a");
+    assert_string_equal(events_seen, "a");
 }
 
 static void with_no_io_tasks_run_64_to_a_turn_and_no_poll_blocks(void **state)
@@ -59,12 +59,12 @@ static void an_endless_task_starves_neither_descriptors_nor_timers(void **state)
     spinner endless = { .loop = *state };
     int reads = 0;
     fk_watch watch = { .ready = count_ready, .arg = &reads };
-    fk_timer timer = TELLS("t");
+    fk_timer timer = RECORDS("t");
 
     spin(&endless);
     watch_busy_descriptor(*state, &watch);
     fk_timer_start(*state, &timer, FK_MS(5));
-    while (!story[0] || reads < 3)
+    while (!events_seen[0] || reads < 3)
         fk_loop_turn(*state, FK_NEVER);
     assert_true(endless.runs >= 3 * 64);
     fk_task_cancel(&endless.task);
@@ -128,7 +128,7 @@ static void free_loop(void *loop)
 
 static void *queue_a_task(void *loop)
 {
-    fk_task_queue(loop, &(fk_task)TELLS(""));
+    fk_task_queue(loop, &(fk_task)RECORDS(""));
     return NULL;
 }
 

@@ -87,7 +87,7 @@ static void a_loop_that_never_started_can_be_shut_down_or_just_freed(void **stat
 static void a_thread_that_cannot_start_refuses_the_task_and_is_tried_again(void **state)
 {
     fk_loop *loop = new_loop((fk_loop_options){ .own_thread = true });
-    fk_task task = TELLS("t");
+    fk_task task = RECORDS("t");
 
     (void)state;
     allow_threads(false);
@@ -97,7 +97,7 @@ static void a_thread_that_cannot_start_refuses_the_task_and_is_tried_again(void 
     assert_int_equal(err, -EAGAIN);
     assert_int_equal(fk_task_submit(loop, &task), 0);
     fk_loop_free(loop);
-    assert_string_equal(story, "t");
+    assert_string_equal(events_seen, "t");
 }
 
 static void a_task_that_races_with_the_end_runs_or_is_refused(void **state)

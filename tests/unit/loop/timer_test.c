@@ -5,27 +5,27 @@
 
 static void timers_run_by_deadline_then_by_start_and_never_early(void **state)
 {
-    fk_timer timers[] = { TELLS("c"), TELLS("d"), TELLS("e"), TELLS("b"), TELLS("a") };
+    fk_timer timers[] = { RECORDS("c"), RECORDS("d"), RECORDS("e"), RECORDS("b"), RECORDS("a") };
     fk_time delays[] = { 10, 10, 10, 9, -5 };
 
     for (size_t i = 0; i < 5; i++)
         fk_timer_start(*state, &timers[i], delays[i]);
     fk__loop_advance(*state, 9);
-    assert_string_equal(story, "ab");
+    assert_string_equal(events_seen, "ab");
     assert_true(fk_timer_is_pending(&timers[0]));
     fk__loop_advance(*state, 1);
-    assert_string_equal(story, "abcde");
+    assert_string_equal(events_seen, "abcde");
     assert_false(fk_timer_is_pending(&timers[0]));
 }
 
 static void the_loop_sleeps_until_a_timer_is_due(void **state)
 {
-    fk_timer timer = TELLS("t");
+    fk_timer timer = RECORDS("t");
     fk_time before = fk_clock_now();
     int turns = 0;
 
     fk_timer_start(*state, &timer, FK_MS(20) + 1);
-    for (; !story[0]; turns++)
+    for (; !events_seen[0]; turns++)
         fk_loop_turn(*state, FK_NEVER);
     assert_true(fk_clock_now() - before > FK_MS(20));
     assert_in_range(turns, 1, 2);
@@ -88,7 +88,7 @@ static void cancel_and_free(void *arg)
 {
     repeater *victim = arg;
 
-    tell((void *)"x");
+    record((void *)"x");
     fk_timer_cancel(victim->loop, &victim->timer);
     free(victim);
 }
@@ -99,7 +99,7 @@ static void a_due_timer_can_be_cancelled_and_freed_by_a_task_a_timer_or_itself(v
 
     for (size_t i = 0; i < 3; i++) {
         victims[i] = malloc(sizeof *victims[i]);
-        *victims[i] = (repeater){ .timer = TELLS("!"), .loop = *state };
+        *victims[i] = (repeater){ .timer = RECORDS("!"), .loop = *state };
     }
 
     fk_task task = { .run = cancel_and_free, .arg = victims[0] };
@@ -110,34 +110,34 @@ static void a_due_timer_can_be_cancelled_and_freed_by_a_task_a_timer_or_itself(v
     for (size_t i = 0; i < 3; i++)
         fk_timer_start_fixed_rate(*state, &victims[i]->timer, 0, 1);
     fk__loop_advance(*state, 10);
-    assert_string_equal(story, "xxx");
+    assert_string_equal(events_seen, "xxx");
 }
 
 static void the_longest_delay_never_fires_and_disturbs_nothing(void **state)
 {
-    fk_timer never = TELLS("!");
-    fk_timer soon = TELLS("s");
+    fk_timer never = RECORDS("!");
+    fk_timer soon = RECORDS("s");
 
     fk_timer_start(*state, &never, FK_NEVER);
     fk_timer_start_fixed_rate(*state, &soon, FK_MS(1), FK_NEVER);
-    while (!story[0])
+    while (!events_seen[0])
         fk_loop_turn(*state, FK_NEVER);
     fk_loop_turn(*state, 0);
-    assert_string_equal(story, "s");
+    assert_string_equal(events_seen, "s");
     fk_timer_cancel(*state, &never);
     fk_timer_cancel(*state, &soon);
     assert_false(fk_timer_is_pending(&never));
 }
 
-static void hastening_only_brings_a_timer_forward(void **state)
+static void run_by_only_brings_a_timer_forward(void **state)
 {
-    fk_timer timer = TELLS("t");
+    fk_timer timer = RECORDS("t");
 
     fk__timer_hasten(*state, &timer, 20);
     fk__timer_hasten(*state, &timer, 10);
     fk__timer_hasten(*state, &timer, 30);
     fk__loop_advance(*state, 10);
-    assert_string_equal(story, "t");
+    assert_string_equal(events_seen, "t");
 }
 
 /* The model of a timer. */
@@ -193,12 +193,12 @@ static void start_without_a_function(void *loop)
 
 static void start_without_a_period(void *loop)
 {
-    fk_timer_start_fixed_rate(loop, &(fk_timer)TELLS(""), 1, 0);
+    fk_timer_start_fixed_rate(loop, &(fk_timer)RECORDS(""), 1, 0);
 }
 
 static void start_without_a_gap(void *loop)
 {
-    fk_timer_start_fixed_delay(loop, &(fk_timer)TELLS(""), 1, 0);
+    fk_timer_start_fixed_delay(loop, &(fk_timer)RECORDS(""), 1, 0);
 }
 
 static void misuse_names_the_rule(void **state)
@@ -218,7 +218,7 @@ int main(void)
         LOOP_TEST(a_timer_that_cannot_keep_its_rate_lets_the_loop_poll_between_runs),
         MANUAL_TEST(a_due_timer_can_be_cancelled_and_freed_by_a_task_a_timer_or_itself),
         LOOP_TEST(the_longest_delay_never_fires_and_disturbs_nothing),
-        MANUAL_TEST(hastening_only_brings_a_timer_forward),
+        MANUAL_TEST(run_by_only_brings_a_timer_forward),
         MANUAL_TEST(random_starts_moves_and_cancels_match_a_model),
         LOOP_TEST(misuse_names_the_rule),
     };

@@ -1,5 +1,7 @@
-/* From an address in memory to one in a file, and from there to the source. */
-#include "lib/base/code.h"
+/*
+ * Finds the file and offset of a code address with dladdr1(), and its source line with addr2line.
+ */
+#include "lib/base/symbolize.h"
 
 #include <fyke/log.h>
 
@@ -12,12 +14,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-void fk__code_locate(fk__code_place *out, uintptr_t address)
+void fk__code_locate(fk__code_location *out, uintptr_t address)
 {
     struct link_map *module = NULL;
     Dl_info unused;
 
-    *out = (fk__code_place){ .file = "?" };
+    *out = (fk__code_location){ .file = "?" };
     // NOLINTNEXTLINE(performance-no-int-to-ptr): C has no other way from a function to a void *
     dladdr1((void *)address, &unused, (void **)&module, RTLD_DL_LINKMAP);
     if (module && module->l_name[0])
@@ -29,9 +31,10 @@ void fk__code_locate(fk__code_place *out, uintptr_t address)
 }
 
 /* Stores what addr2line says, or nothing if it cannot be run. */
-static void look_up(fk__code_place *place, char *text, size_t size)
+static void look_up(fk__code_location *location, char *text, size_t size)
 {
-    char *argv[] = { (char[]){ "addr2line" }, (char[]){ "-fipse" }, place->file, place->offset, 0 };
+    char *argv[] = { (char[]){ "addr2line" }, (char[]){ "-fipse" }, location->file,
+                     location->offset, 0 };
     posix_spawn_file_actions_t actions;
     int ends[2];
     pid_t child;
@@ -53,14 +56,14 @@ static void look_up(fk__code_place *place, char *text, size_t size)
 
 void fk__code_log(uintptr_t address)
 {
-    fk__code_place place;
+    fk__code_location location;
     char text[2048];
     char *rest = text;
 
-    fk__code_locate(&place, address);
-    look_up(&place, text, sizeof text);
+    fk__code_locate(&location, address);
+    look_up(&location, text, sizeof text);
     if (text[0] == '\0' || text[0] == '?') {
-        fk_log(FK_LOG_ERROR, "    %s %s", place.file, place.offset);
+        fk_log(FK_LOG_ERROR, "    %s %s", location.file, location.offset);
         return;
     }
     for (const char *line; (line = strsep(&rest, "\n")) && line[0];)

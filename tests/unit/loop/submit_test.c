@@ -36,45 +36,45 @@ static void *send_letters(void *arg)
     return NULL;
 }
 
-static eventfd_t rings(const fk_loop *loop)
+static eventfd_t wakeups(const fk_loop *loop)
 {
     eventfd_t total = 0;
 
-    if (eventfd_read(loop->inbox.wakeup.fd, &total) == 0)
-        eventfd_write(loop->inbox.wakeup.fd, total);
+    if (eventfd_read(loop->submitted.wakeup.fd, &total) == 0)
+        eventfd_write(loop->submitted.wakeup.fd, total);
     return total;
 }
 
-static void a_thousand_tasks_in_one_sleep_ring_once_and_keep_their_order(void **state)
+static void a_thousand_tasks_in_one_sleep_wake_it_once_and_keep_their_order(void **state)
 {
     static sender senders[SENDERS];
     pthread_t threads[SENDERS];
     fk_loop *loop = *state;
 
-    assert_true(fk__inbox_sleep(&loop->inbox));
+    assert_true(fk__submit_queue_sleep(&loop->submitted));
     for (size_t i = 0; i < SENDERS; i++) {
         senders[i].loop = loop;
         threads[i] = new_thread(send_letters, &senders[i]);
     }
     for (size_t i = 0; i < SENDERS; i++)
         pthread_join(threads[i], NULL);
-    assert_int_equal(rings(loop), 1);
-    fk__inbox_wake(&loop->inbox);
+    assert_int_equal(wakeups(loop), 1);
+    fk__submit_queue_wake(&loop->submitted);
     fk__loop_advance(loop, 0);
     for (size_t i = 0; i < SENDERS; i++)
         assert_int_equal(senders[i].in_order, LETTERS);
 }
 
-static void a_task_that_comes_before_the_sleep_rings_no_wakeup_but_prevents_it(void **state)
+static void a_task_that_comes_before_the_sleep_sends_no_wakeup_but_prevents_it(void **state)
 {
     fk_loop *loop = *state;
-    fk_task task = TELLS("t");
+    fk_task task = RECORDS("t");
 
     assert_int_equal(fk_task_submit(loop, &task), 0);
-    assert_int_equal(rings(loop), 0);
-    assert_false(fk__inbox_sleep(&loop->inbox));
+    assert_int_equal(wakeups(loop), 0);
+    assert_false(fk__submit_queue_sleep(&loop->submitted));
     fk__loop_advance(loop, 0);
-    assert_string_equal(story, "t");
+    assert_string_equal(events_seen, "t");
 }
 
 enum { RALLY = 5000 };
@@ -117,12 +117,12 @@ static void no_wake_up_is_lost_while_the_loop_falls_asleep(void **state)
     pthread_join(server, NULL);
     fk__loop_advance(*state, 0);
     assert_int_equal(game.hits, RALLY);
-    assert_int_equal(game.loop->inbox.rings_owed, 0);
+    assert_int_equal(game.loop->submitted.unread_wakeups, 0);
 }
 
 static void submit_a_queued_task(void *loop)
 {
-    fk_task task = TELLS("");
+    fk_task task = RECORDS("");
 
     fk_task_queue(loop, &task);
     fk_task_submit(loop, &task);
@@ -130,7 +130,7 @@ static void submit_a_queued_task(void *loop)
 
 static void cancel_a_submitted_task(void *loop)
 {
-    fk_task task = TELLS("");
+    fk_task task = RECORDS("");
 
     fk_task_submit(loop, &task);
     fk_task_cancel(&task);
@@ -145,8 +145,8 @@ static void misuse_names_the_rule(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        MANUAL_TEST(a_thousand_tasks_in_one_sleep_ring_once_and_keep_their_order),
-        MANUAL_TEST(a_task_that_comes_before_the_sleep_rings_no_wakeup_but_prevents_it),
+        MANUAL_TEST(a_thousand_tasks_in_one_sleep_wake_it_once_and_keep_their_order),
+        MANUAL_TEST(a_task_that_comes_before_the_sleep_sends_no_wakeup_but_prevents_it),
         MANUAL_TEST(no_wake_up_is_lost_while_the_loop_falls_asleep),
         LOOP_TEST(misuse_names_the_rule),
     };

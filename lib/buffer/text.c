@@ -1,8 +1,33 @@
-/* Validates UTF-8. Runs of ASCII, the usual case, are checked 16 bytes at a time. */
+/* Text in byte views: comparing it, splitting it, and validating its UTF-8. */
 #include "lib/base/utf8.h"
 
 #include <fyke/utf8.h>
 
+static int ascii_lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c;
+}
+
+bool fk_equal_nocase(fk_bytes a, fk_bytes b)
+{
+    if (a.len != b.len)
+        return false;
+    for (size_t i = 0; i < a.len; i++)
+        if (a.ptr[i] != b.ptr[i] && ascii_lower(a.ptr[i]) != ascii_lower(b.ptr[i]))
+            return false;
+    return true;
+}
+
+bool fk_split(fk_bytes *rest, char separator, fk_bytes *part)
+{
+    const char *found = rest->len ? memchr(rest->ptr, separator, rest->len) : NULL;
+
+    *part = fk_slice(*rest, 0, found ? (size_t)(found - rest->ptr) : rest->len);
+    *rest = fk_skip(*rest, part->len + (found ? 1 : 0));
+    return found != NULL;
+}
+
+/* Most text is ASCII, so it is checked 16 bytes at a time. */
 static size_t count_ascii(const char *text, size_t len)
 {
     size_t count = 0;

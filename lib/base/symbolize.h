@@ -1,6 +1,6 @@
-/* Naming a place in the program's code, for the log. */
-#ifndef LIB_BASE_CODE_H
-#define LIB_BASE_CODE_H
+/* Turns a code address into something that a person can read in the log. */
+#ifndef LIB_BASE_SYMBOLIZE_H
+#define LIB_BASE_SYMBOLIZE_H
 
 #include <limits.h>
 #include <stdint.h>
@@ -9,9 +9,9 @@
 typedef struct {
     char file[PATH_MAX];
     char offset[sizeof "0x0123456789abcdef"];
-} fk__code_place;
+} fk__code_location;
 
-void fk__code_locate(fk__code_place *out, uintptr_t address);
+void fk__code_locate(fk__code_location *out, uintptr_t address);
 
 /* Logs the function, source file and line as an error. Slow: it runs addr2line. */
 void fk__code_log(uintptr_t address);
