@@ -1,10 +1,12 @@
-/* The wire format of control messages. */
+/*
+ * The wire format of control messages: one packet of a fixed size. A master may talk to workers of
+ * an older or newer program, so a packet of an unknown type is skipped, and is not fatal.
+ */
 #include "lib/ipc/control.h"
 
+#include "lib/ipc/fd_passing.h"
+
 #include <errno.h>
-#include <stdalign.h>
-#include <string.h>
-#include <sys/socket.h>
 
 struct packet {
     uint32_t version;
@@ -29,32 +31,11 @@ int fk__control_send(int socket, fk__control message)
     return send(socket, &packet, sizeof packet, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
-/* A packet, and room for exactly one descriptor. */
-struct envelope {
-    struct packet packet;
-    struct iovec payload;
-    alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
-};
-
-static struct msghdr prepare(struct envelope *envelope)
-{
-    *envelope = (struct envelope){ .payload = { &envelope->packet, sizeof envelope->packet } };
-    return (struct msghdr){ .msg_iov = &envelope->payload,
-                            .msg_iovlen = 1,
-                            .msg_control = envelope->rights,
-                            .msg_controllen = CMSG_LEN(sizeof(int)) };
-}
-
 int fk__control_send_log(int socket, int file)
 {
-    struct envelope envelope;
-    struct msghdr message = prepare(&envelope);
-    struct cmsghdr rights = { .cmsg_len = CMSG_LEN(sizeof file),
-                              .cmsg_level = SOL_SOCKET,
-                              .cmsg_type = SCM_RIGHTS };
-    envelope.packet = (struct packet){ .version = FK__IPC_VERSION, .type = FK__CONTROL_LOG };
-    memcpy(envelope.rights, &rights, sizeof rights);
-    memcpy(envelope.rights + CMSG_LEN(0), &file, sizeof file);
+    struct packet packet = { .version = FK__IPC_VERSION, .type = FK__CONTROL_LOG };
+    fk__msg_buffers buffers = { .parts = { { &packet, sizeof packet } } };
+    struct msghdr message = fk__msg_with_fds(&buffers, 1, &file, 1);
     return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
@@ -65,21 +46,16 @@ int fk__control_receive(int socket, fk__control *out)
 
 int fk__control_receive_with_file(int socket, fk__control *out, int *file)
 {
-    struct envelope envelope;
-    struct msghdr message = prepare(&envelope);
-    if (file)
-        *file = -1;
-    else
-        message.msg_controllen = 0; /* so the kernel closes any */
+    struct packet packet;
+    fk__msg_buffers buffers = { .parts = { { &packet, sizeof packet } } };
+    struct msghdr message = fk__msg_with_room(&buffers, 1, file ? 1 : 0);
 
     ssize_t size;
-    do /* A peer that left messages unread gives one reset, ahead of what it sent. */
+    do /* A peer that closed with messages unread causes one reset, ahead of what it sent. */
         size = recvmsg(socket, &message, MSG_TRUNC | MSG_CMSG_CLOEXEC);
     while (size < 0 && errno == ECONNRESET);
-    if (file && size >= 0 && message.msg_controllen >= CMSG_LEN(sizeof *file))
-        memcpy(file, envelope.rights + CMSG_LEN(0), sizeof *file);
-
-    struct packet packet = envelope.packet;
+    if (file && (size < 0 || fk__msg_get_fds(&message, file) == 0))
+        *file = -1;
     if (size <= 0)
         return size < 0 ? -errno : -EPIPE;
     if (size != sizeof packet || packet.version != FK__IPC_VERSION ||

@@ -4,22 +4,21 @@
 
 #include <fyke/clock.h>
 
-/* In every message of either pair. It changes with their layout or meaning. */
+/* In every message between master and worker. Raise it when their layout or meaning changes. */
 enum { FK__IPC_VERSION = 1 };
 
-/* The end of the master's stream says that no more connections will come: drain, then exit. */
+/* When the master closes its end, no more connections will come: the worker drains and exits. */
 typedef enum {
-    FK__CONTROL_READY,    /* worker: I take connections */
-    FK__CONTROL_FULL,     /* worker: I take none until I say READY; `count` is ENOMEM or EMFILE */
-    FK__CONTROL_RETIRE,   /* worker: I was asked to stop, so replace me */
-    FK__CONTROL_PROBE,    /* master: show that you are alive, by saying READY or FULL */
-    FK__CONTROL_DRAIN,    /* master: finish your connections, and those to come, in `timeout` */
+    FK__CONTROL_READY,    /* worker: it takes connections */
+    FK__CONTROL_FULL,     /* worker: it takes none until READY; `count` is ENOMEM or EMFILE */
+    FK__CONTROL_RETIRE,   /* worker: it got SIGTERM, and asks to be replaced */
+    FK__CONTROL_PROBE,    /* master: answer with READY or FULL */
+    FK__CONTROL_DRAIN,    /* master: finish all connections within `timeout` */
     FK__CONTROL_MIGRATE,  /* master: the same, but send back those that can move */
     FK__CONTROL_SHED,     /* master: send back up to `count` connections, and carry on */
-    FK__CONTROL_BUDGET,   /* master: your share of the memory is now `count` bytes */
-    FK__CONTROL_PIPELINE, /* master: before MIGRATE, `count` marks a listener that is still served
-                           */
-    FK__CONTROL_VERSIONS, /* master: likewise, the heirs read `versions` of format `count` */
+    FK__CONTROL_BUDGET,   /* master: the worker's memory budget is `count` bytes */
+    FK__CONTROL_PIPELINE, /* master: before MIGRATE; `count` is a served pipeline's hash */
+    FK__CONTROL_VERSIONS, /* master: before MIGRATE; state `count` is read in `versions` */
     FK__CONTROL_LOG,      /* master: log to the file that comes with this */
     FK__CONTROL_TYPES,
 } fk__control_type;

@@ -1,18 +1,22 @@
-/* Batches of descriptors in flight, and the room to receive them. */
+/*
+ * Sends and receives connections in batches, one system call for each batch. A message is a packet
+ * and the socket's descriptor. The saved state of a moving connection follows the packet, or is in
+ * a memfd if it is long, since a message must fit in the socket's buffer.
+ */
 #include "lib/ipc/handoff.h"
 
 #include "lib/ipc/control.h"
+#include "lib/ipc/fd_passing.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <poll.h>
-#include <stdalign.h>
 #include <stdbool.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum { MAX_COUNTED = 64 };
@@ -25,20 +29,84 @@ struct packet {
 };
 
 /* What one message's header points to. */
-struct envelope {
+struct buffers {
     struct packet packet;
-    struct iovec payload[2];
-    alignas(struct cmsghdr) char rights[CMSG_SPACE(2 * sizeof(int))];
+    fk__msg_buffers msg;
 };
+
+/* Returns a descriptor or -errno. */
+static int write_to_memfd(fk_bytes state)
+{
+    int fd = memfd_create("fyke-state", MFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    while (state.len > 0) {
+        ssize_t written = write(fd, state.ptr, state.len);
+        if (written < 0) {
+            int err = -errno;
+            close(fd);
+            return err;
+        }
+        state = fk_skip(state, (size_t)written);
+    }
+    return fd;
+}
+
+int fk__handoff_set_state(fk__handoff *handoff, fk_bytes state)
+{
+    if (state.len > FK__HANDOFF_INLINE) {
+        handoff->state_fd = write_to_memfd(state);
+        if (handoff->state_fd < 0)
+            return handoff->state_fd;
+    } else {
+        handoff->state = malloc(state.len);
+        if (!handoff->state)
+            return -ENOMEM;
+        memcpy(handoff->state, state.ptr, state.len);
+    }
+    handoff->state_size = state.len;
+    return 0;
+}
+
+int fk__handoff_get_state(fk__handoff *handoff, fk_bytes *state)
+{
+    if (fk__handoff_has_file(handoff) && !handoff->state) {
+        void *view = mmap(NULL, handoff->state_size, PROT_READ, MAP_PRIVATE, handoff->state_fd, 0);
+        if (view == MAP_FAILED)
+            return -errno;
+        handoff->state = view;
+    }
+    *state = fk_view(handoff->state, handoff->state_size);
+    return 0;
+}
+
+void fk__handoff_drop_state(fk__handoff *handoff)
+{
+    if (fk__handoff_has_file(handoff)) {
+        if (handoff->state)
+            munmap(handoff->state, handoff->state_size);
+        close(handoff->state_fd);
+    } else {
+        free(handoff->state);
+    }
+    handoff->state = NULL;
+    handoff->state_size = 0;
+}
+
+void fk__handoff_close(fk__handoff *handoff)
+{
+    fk__handoff_drop_state(handoff);
+    close(handoff->fd);
+}
 
 static size_t inline_size(const fk__handoff *handoff)
 {
     return fk__handoff_has_file(handoff) ? 0 : handoff->state_size;
 }
 
-static size_t rights_size(const fk__handoff *handoff)
+static size_t fd_count(const fk__handoff *handoff)
 {
-    return CMSG_LEN((fk__handoff_has_file(handoff) ? 2 : 1) * sizeof(int));
+    return fk__handoff_has_file(handoff) ? 2 : 1;
 }
 
 size_t fk__handoff_size(const fk__handoff *handoff)
@@ -46,73 +114,55 @@ size_t fk__handoff_size(const fk__handoff *handoff)
     return sizeof(struct packet) + inline_size(handoff);
 }
 
-static struct mmsghdr prepare(struct envelope *envelope, struct iovec state, size_t rights)
+static void point_at(struct buffers *buffers, void *state, size_t state_size)
 {
-    *envelope =
-        (struct envelope){ .payload = { { &envelope->packet, sizeof envelope->packet }, state } };
-    return (struct mmsghdr){ .msg_hdr = { .msg_iov = envelope->payload,
-                                          .msg_iovlen = 2,
-                                          .msg_control = envelope->rights,
-                                          .msg_controllen = rights } };
+    buffers->msg.parts[0] = (struct iovec){ &buffers->packet, sizeof buffers->packet };
+    buffers->msg.parts[1] = (struct iovec){ state, state_size };
 }
 
-static struct mmsghdr pack(struct envelope *envelope, const fk__handoff *handoff)
+static struct msghdr pack(struct buffers *buffers, const fk__handoff *handoff)
 {
-    struct iovec state = { handoff->state, inline_size(handoff) };
-    struct mmsghdr message = prepare(envelope, state, rights_size(handoff));
-    struct cmsghdr rights = { .cmsg_len = rights_size(handoff),
-                              .cmsg_level = SOL_SOCKET,
-                              .cmsg_type = SCM_RIGHTS };
     int fds[] = { handoff->fd, handoff->state_fd };
-    memcpy(envelope->rights, &rights, sizeof rights);
-    memcpy(envelope->rights + CMSG_LEN(0), fds, sizeof fds);
-    envelope->packet =
+    buffers->packet =
         (struct packet){ FK__IPC_VERSION, handoff->listener, handoff->source, handoff->state_size };
-    return message;
+    point_at(buffers, handoff->state, inline_size(handoff));
+    return fk__msg_with_fds(&buffers->msg, 2, fds, fd_count(handoff));
 }
 
-static int check(const struct envelope *envelope, const struct mmsghdr *message,
-                 const fk__handoff *handoff, size_t rights)
+static fk__handoff unpack(const struct buffers *buffers, const struct mmsghdr *message)
 {
-    if (message->msg_hdr.msg_flags & MSG_CTRUNC)
-        return -EMFILE;
-    bool sound = !(message->msg_hdr.msg_flags & MSG_TRUNC) &&
-                 envelope->packet.version == FK__IPC_VERSION &&
-                 message->msg_len == fk__handoff_size(handoff) && rights == rights_size(handoff);
-    return sound ? 0 : -EPROTO;
-}
-
-static fk__handoff unpack(const struct envelope *envelope, const struct mmsghdr *message)
-{
-    struct cmsghdr rights;
-    int fds[2];
-    memcpy(&rights, envelope->rights, sizeof rights);
-    memcpy(fds, envelope->rights + CMSG_LEN(0), sizeof fds);
-
-    const struct packet *packet = &envelope->packet;
+    int fds[2] = { -1, -1 }, err = 0;
+    size_t count = fk__msg_get_fds(&message->msg_hdr, fds);
+    struct packet packet =
+        message->msg_len >= sizeof packet ? buffers->packet : (struct packet){ 0 };
     fk__handoff handoff = { .fd = fds[0],
-                            .listener = packet->listener,
-                            .source = packet->source,
-                            .state_size = packet->state_size,
+                            .listener = packet.listener,
+                            .source = packet.source,
+                            .state_size = packet.state_size,
                             .state_fd = fds[1] };
-    int err = check(envelope, message, &handoff, rights.cmsg_len);
-    if (!err && inline_size(&handoff))
+
+    if (message->msg_hdr.msg_flags & MSG_CTRUNC)
+        err = -EMFILE;
+    else if (message->msg_hdr.msg_flags & MSG_TRUNC || packet.version != FK__IPC_VERSION ||
+             message->msg_len != fk__handoff_size(&handoff) || count != fd_count(&handoff))
+        err = -EPROTO;
+    else if (inline_size(&handoff))
         err = fk__handoff_set_state(&handoff,
-                                    fk_view(envelope->payload[1].iov_base, handoff.state_size));
+                                    fk_view(buffers->msg.parts[1].iov_base, handoff.state_size));
     if (!err)
         return handoff;
-    for (size_t i = 0; i < 2 && CMSG_LEN((i + 1) * sizeof(int)) <= rights.cmsg_len; i++)
-        close(fds[i]);
+    while (count > 0)
+        close(fds[--count]);
     return (fk__handoff){ .fd = err };
 }
 
 int fk__handoff_send(int socket, fk__handoff *batch, size_t count)
 {
-    struct envelope envelopes[FK__HANDOFF_BATCH];
+    struct buffers buffers[FK__HANDOFF_BATCH];
     struct mmsghdr messages[FK__HANDOFF_BATCH];
     count = MIN(count, FK__HANDOFF_BATCH);
     for (size_t i = 0; i < count; i++)
-        messages[i] = pack(&envelopes[i], &batch[i]);
+        messages[i].msg_hdr = pack(&buffers[i], &batch[i]);
 
     int sent = sendmmsg(socket, messages, (unsigned)count, MSG_NOSIGNAL);
     if (sent < 0)
@@ -124,13 +174,14 @@ int fk__handoff_send(int socket, fk__handoff *batch, size_t count)
 
 int fk__handoff_receive(int socket, fk__handoff *batch, size_t count)
 {
-    struct envelope envelopes[FK__HANDOFF_BATCH];
+    struct buffers buffers[FK__HANDOFF_BATCH];
     struct mmsghdr messages[FK__HANDOFF_BATCH];
     char states[FK__HANDOFF_BATCH][FK__HANDOFF_INLINE];
     count = MIN(count, FK__HANDOFF_BATCH);
-    for (size_t i = 0; i < count; i++)
-        messages[i] = prepare(&envelopes[i], (struct iovec){ states[i], sizeof states[i] },
-                              sizeof envelopes[i].rights);
+    for (size_t i = 0; i < count; i++) {
+        point_at(&buffers[i], states[i], sizeof states[i]);
+        messages[i].msg_hdr = fk__msg_with_room(&buffers[i].msg, 2, 2);
+    }
 
     int received = recvmmsg(socket, messages, (unsigned)count, MSG_CMSG_CLOEXEC, NULL);
     if (received < 0)
@@ -140,7 +191,7 @@ int fk__handoff_receive(int socket, fk__handoff *batch, size_t count)
     size_t taken = 0;
     for (size_t i = 0; i < count && i < (size_t)received; i++)
         if (messages[i].msg_len > 0)
-            batch[taken++] = unpack(&envelopes[i], &messages[i]);
+            batch[taken++] = unpack(&buffers[i], &messages[i]);
     return taken > 0 ? (int)taken : -EPIPE;
 }
 
@@ -150,7 +201,10 @@ size_t fk__handoff_waiting(int socket)
     return ioctl(socket, FIONREAD, &bytes) < 0 ? 0 : (size_t)bytes;
 }
 
-/* The lowest free number is always given out first, so the highest ones are nearly always free. */
+/*
+ * A quick test with one system call. The kernel gives out the lowest free descriptor first, so the
+ * highest ones are nearly always free, and poll() reports those as POLLNVAL.
+ */
 static bool highest_are_free(size_t count)
 {
     struct pollfd probes[MAX_COUNTED];

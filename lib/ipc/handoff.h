@@ -8,8 +8,7 @@
 
 enum { FK__HANDOFF_BATCH = 16, FK__HANDOFF_INLINE = 4096 };
 
-/* In place of a listener: the state is from fk_worker_hand_over(), and `fd` is only a placeholder.
- */
+/* In place of a listener: the state is from fk_worker_hand_over(), and `fd` is a dummy. */
 #define FK__NO_LISTENER UINT32_MAX
 
 typedef struct {
@@ -28,7 +27,7 @@ static inline bool fk__handoff_has_file(const fk__handoff *handoff)
     return handoff->state_size > FK__HANDOFF_INLINE;
 }
 
-/* Gives it a copy of a state that is not empty. Returns 0, or -errno and does not. */
+/* Gives it a copy of `state`, which is not empty. Returns 0, or -errno with no state set. */
 int fk__handoff_set_state(fk__handoff *handoff, fk_bytes state);
 
 /* Lends the state until it is dropped. Returns 0 or -errno. */
@@ -39,16 +38,16 @@ void fk__handoff_drop_state(fk__handoff *handoff);
 void fk__handoff_close(fk__handoff *handoff);
 
 /*
- * Sends up to a batch, and closes those that went. Returns how many of the first did,
- * -EAGAIN if the queue is full, or -errno.
+ * Sends at most a batch from the front, and closes those that were sent. Returns how many, -EAGAIN
+ * if the queue is full, or -errno.
  */
 int fk__handoff_send(int socket, fk__handoff *batch, size_t count);
 
 /*
- * Receives at most `count`, up to a batch. The kernel closes a connection that finds no free
- * descriptor, so ask fk__free_descriptors() first, for two each: such a one has -EMFILE in place of
- * its `fd`, and a malformed message -EPROTO. Returns how many, -EAGAIN, -EPIPE at the end, or
- * -errno.
+ * Receives at most `count`, and at most a batch. Returns how many, -EAGAIN, -EPIPE at the end, or
+ * -errno. The kernel closes a connection that finds no free descriptor, so first check with
+ * fk__free_descriptors() that there are two for each. A connection lost that way has -EMFILE as its
+ * `fd`, and a malformed message has -EPROTO.
  */
 int fk__handoff_receive(int socket, fk__handoff *batch, size_t count);
 

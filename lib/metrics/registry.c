@@ -1,4 +1,7 @@
-/* Checking a series, and finding it the cells that it had before a reload. */
+/*
+ * Checks and registers metrics, and binds each series to cells of the metrics segment. Cells are
+ * found by a key made from the series' definition, so a total lasts through a reload.
+ */
 #include "lib/metrics/registry.h"
 
 #include <fyke/log.h>
@@ -23,7 +26,7 @@ static bool is_name(const char *text)
     return text && strspn(text, "0123456789") == 0 && *text && !text[strspn(text, allowed)];
 }
 
-static bool has_good_bounds(const fk_metric *metric)
+static bool has_valid_bounds(const fk_metric *metric)
 {
     if (metric->kind != FK_HISTOGRAM)
         return metric->bound_count == 0;
@@ -40,7 +43,7 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-/* All that gives its cells their meaning. Returns whether it fits. */
+/* The key has everything that gives the cells their meaning. Returns whether it fits. */
 static bool write_key(const fk_metric *metric, char key[FK__KEY_SIZE])
 {
     int len = snprintf(key, FK__KEY_SIZE, "%s %d %u %s=%s\n", metric->name, metric->kind,
@@ -50,7 +53,7 @@ static bool write_key(const fk_metric *metric, char key[FK__KEY_SIZE])
     return len < FK__KEY_SIZE;
 }
 
-static const char *find_fault(const fk_metric *metric)
+static const char *find_problem(const fk_metric *metric)
 {
     char key[FK__KEY_SIZE];
     if (!is_name(metric->name) || (metric->label && !is_name(metric->label)))
@@ -63,7 +66,7 @@ static const char *find_fault(const fk_metric *metric)
         return "its kind or its decimals are out of range";
     if (metric->sample && metric->kind != FK_GAUGE)
         return "only a gauge is sampled";
-    if (!has_good_bounds(metric))
+    if (!has_valid_bounds(metric))
         return "a histogram, and nothing else, has 1 to 32 rising bounds";
     return write_key(metric, key) ? NULL : "its name, label and bounds are too long";
 }
@@ -74,29 +77,29 @@ static bool can_share_name(const fk_metric *left, const fk_metric *right)
            strcmp(left->label, right->label) == 0 && strcmp(left->value, right->value) != 0;
 }
 
-static int refuse(const fk_metric *metric, int err, const char *why)
+static int reject(const fk_metric *metric, int err, const char *reason)
 {
-    fk_log(FK_LOG_ERROR, "cannot register the metric \"%s\": %s", or_empty(metric->name), why);
+    fk_log(FK_LOG_ERROR, "cannot register the metric \"%s\": %s", or_empty(metric->name), reason);
     return err;
 }
 
 static int add(fk_metric *metric)
 {
-    const char *fault = find_fault(metric);
-    if (fault)
-        return refuse(metric, -EINVAL, fault);
+    const char *problem = find_problem(metric);
+    if (problem)
+        return reject(metric, -EINVAL, problem);
     if (registry.segment)
-        return refuse(metric, -EBUSY, "the server has started");
+        return reject(metric, -EBUSY, "the server has started");
 
-    fk_metric **end = &registry.first, **after_namesakes = NULL;
+    fk_metric **end = &registry.first, **after_family = NULL;
     for (; *end; end = &(*end)->next_) {
         if (strcmp((*end)->name, metric->name) != 0)
             continue;
         if (!can_share_name(*end, metric))
-            return refuse(metric, -EEXIST, "the name is taken");
-        after_namesakes = &(*end)->next_;
+            return reject(metric, -EEXIST, "the name is taken");
+        after_family = &(*end)->next_;
     }
-    fk_metric **place = after_namesakes ? after_namesakes : end;
+    fk_metric **place = after_family ? after_family : end;
     metric->next_ = *place;
     *place = metric;
     return 0;
@@ -118,7 +121,7 @@ int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char
         unsigned cells = metric->kind == FK_HISTOGRAM ? (unsigned)metric->bound_count + 2 : 1;
         int index = fk__metrics_segment_assign_cells(segment, key, metric->kind == FK_GAUGE, cells);
         if (index < 0)
-            return refuse(metric, index,
+            return reject(metric, index,
                           "there are too many, with those that reloads have dropped since the "
                           "last restart");
         metric->index_ = (uint32_t)index;

@@ -9,7 +9,7 @@
 typedef struct {
     fk_metric *first; /* the series of one name are together */
     const char *name, *version;
-    fk__metrics_segment *segment; /* NULL until the series are placed */
+    fk__metrics_segment *segment; /* NULL until the series have cells */
     fk__counters *counters;
 } fk__registry;
 
@@ -23,7 +23,7 @@ const fk__registry *fk__metrics(void);
 /* In the master: gives every series its cells. Returns 0, or logs why not and returns -ENOSPC. */
 int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char *version);
 
-/* From now on, this process counts on that sheet. */
+/* Makes this process count in these counters. */
 void fk__metrics_use_counters(fk__counters *counters);
 
 #endif

@@ -1,4 +1,7 @@
-/* Reading the sheets while their owners write. */
+/*
+ * Copies and sums the processes' counters while they go on counting. There is no lock: a counter is
+ * one word, and a block's pid is read before and after it to notice a change of owner.
+ */
 #include "lib/metrics/snapshot.h"
 
 #include <stdlib.h>
@@ -14,7 +17,7 @@ static void copy_report(fk__report *copy, const fk__report *report, fk_time now)
         copy->lag = MAX(copy->lag, now - copy->next_tick);
 }
 
-/* Adds it to the totals. Returns whether one process had it for all that time. */
+/* Adds a block to the totals. Returns whether one process had it throughout. */
 static bool read_counters(const fk__counters *counters, fk__worker_snapshot *copy, uint64_t *totals)
 {
     copy->pid = FK__LOAD(counters->pid);
@@ -46,10 +49,11 @@ static int compare_workers(const void *left_item, const void *right_item)
 }
 
 /*
- * A worker trusts its own report, which is the freshest. But one that has just started may not have
- * reached its backend yet, so it goes by the others, as the master does.
+ * The server's health, as `reader` sees it. A serving worker goes by its own report, which is the
+ * freshest. One that has just started may not have reached its backend yet, so it goes by the
+ * others, as the master does: the server is healthy if any serving worker is.
  */
-static const char *diagnose(const fk__snapshot *snapshot, pid_t reader)
+static const char *find_health_problem(const fk__snapshot *snapshot, pid_t reader)
 {
     if (*snapshot->outage)
         return snapshot->outage;
@@ -87,8 +91,9 @@ fk__snapshot *fk__snapshot_take(void)
            sizeof snapshot->outage - 1);
     snapshot->generation = FK__LOAD(segment->generation);
     snapshot->uptime = fk_clock_now() - segment->started_at;
-    snapshot->health_problem = FK__LOAD(segment->stopping)
-                                   ? "the server is stopping"
-                                   : diagnose(snapshot, FK__LOAD(fk__metrics()->counters->pid));
+    snapshot->health_problem =
+        FK__LOAD(segment->stopping)
+            ? "the server is stopping"
+            : find_health_problem(snapshot, FK__LOAD(fk__metrics()->counters->pid));
     return snapshot;
 }

@@ -1,4 +1,4 @@
-/* A copy of the census, which the master or any worker can take. */
+/* A copy of the metrics segment, which the master or any worker can take. */
 #ifndef LIB_METRICS_SNAPSHOT_H
 #define LIB_METRICS_SNAPSHOT_H
 
@@ -25,7 +25,7 @@ typedef struct {
     char outage[FK__HEALTH_PROBLEM_SIZE]; /* why no worker takes connections, as the master says */
     uint64_t totals[FK__CELLS];
     size_t worker_count;
-    fk__worker_snapshot workers[]; /* by seat, and then the oldest first */
+    fk__worker_snapshot workers[]; /* by slot, and then the oldest first */
 } fk__snapshot;
 
 /* Returns NULL without memory. Release it with free(). */

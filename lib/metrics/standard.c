@@ -1,4 +1,4 @@
-/* Their names and meanings. */
+/* The metrics that every server has: their names, kinds and help texts. */
 #include "lib/metrics/standard.h"
 
 static const uint64_t lag_bounds[] = { 2000,   5000,   10000,   25000,  50000,

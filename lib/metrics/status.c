@@ -1,10 +1,145 @@
-/* The server, each worker, and every metric by its name. */
+/*
+ * Writes a snapshot as Prometheus's text and as JSON. Prometheus gets only the totals, since a
+ * series for each worker would end with that worker. The JSON has each worker too.
+ */
 #include "lib/metrics/status.h"
 
 #include "lib/metrics/standard.h"
 #include "lib/metrics/text.h"
 
+#include <fyke/json.h>
+
 #include <inttypes.h>
+
+/* Exactly `units` / 10^decimals, with no floating point and in any locale. */
+static void put_fixed(fk_buf *out, uint64_t units, unsigned decimals)
+{
+    for (; decimals > 0 && units % 10 == 0; decimals--)
+        units /= 10;
+    uint64_t one = 1;
+    for (unsigned i = 0; i < decimals; i++)
+        one *= 10;
+
+    fk_buf_printf(out, "%" PRIu64, units / one);
+    if (decimals > 0)
+        fk_buf_printf(out, ".%0*" PRIu64, (int)decimals, units % one);
+}
+
+/* The value of a counter or gauge, or the sum or a bound of a histogram. */
+static void put_amount(fk_buf *out, const fk_metric *metric, uint64_t cell)
+{
+    bool is_negative = metric->kind == FK_GAUGE && cell > INT64_MAX;
+    if (is_negative)
+        fk_buf_put(out, FK_LIT("-"));
+    put_fixed(out, is_negative ? -cell : cell, metric->decimals);
+}
+
+/* Whether the next series has the same name. */
+static bool family_continues(const fk_metric *metric)
+{
+    return metric->next_ && strcmp(metric->next_->name, metric->name) == 0;
+}
+
+/* Prometheus. */
+
+void fk__put_escaped(fk_buf *out, const char *text, const char *special)
+{
+    for (; *text; text++) {
+        if (strchr(special, *text))
+            fk_buf_put(out, FK_LIT("\\"));
+        fk_buf_put(out, (unsigned char)*text < ' ' ? FK_LIT(" ") : fk_view(text, 1));
+    }
+}
+
+static void put_label_value(fk_buf *out, const char *text)
+{
+    fk_buf_put(out, FK_LIT("\""));
+    fk__put_escaped(out, text, "\"\\");
+    fk_buf_put(out, FK_LIT("\""));
+}
+
+static void put_heading(fk_buf *out, const char *name, const char *help, fk_metric_kind kind)
+{
+    static const char *const kinds[] = { "counter", "gauge", "histogram" };
+    if (help) {
+        fk_buf_printf(out, "# HELP %s ", name);
+        fk__put_escaped(out, help, "\\");
+        fk_buf_put(out, FK_LIT("\n"));
+    }
+    fk_buf_printf(out, "# TYPE %s %s\n", name, kinds[kind]);
+}
+
+static void put_label(fk_buf *out, const fk_metric *metric, const char *before, const char *after)
+{
+    if (!metric->label)
+        return;
+    fk_buf_printf(out, "%s%s=", before, metric->label);
+    put_label_value(out, metric->value);
+    fk_buf_put(out, fk_text(after));
+}
+
+static void put_name(fk_buf *out, const fk_metric *metric, const char *suffix)
+{
+    fk_buf_printf(out, "%s%s", metric->name, suffix);
+    put_label(out, metric, "{", "}");
+    fk_buf_put(out, FK_LIT(" "));
+}
+
+static void put_buckets(fk_buf *out, const fk_metric *metric, const uint64_t *buckets)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i <= metric->bound_count; i++) {
+        fk_buf_printf(out, "%s_bucket{", metric->name);
+        put_label(out, metric, "", ",");
+        fk_buf_put(out, FK_LIT("le=\""));
+        if (i < metric->bound_count)
+            put_amount(out, metric, metric->bounds[i]);
+        else
+            fk_buf_put(out, FK_LIT("+Inf"));
+        count += buckets[i];
+        fk_buf_printf(out, "\"} %" PRIu64 "\n", count);
+    }
+    put_name(out, metric, "_count");
+    fk_buf_printf(out, "%" PRIu64 "\n", count);
+}
+
+static void put_series(fk_buf *out, const fk_metric *metric, const uint64_t *cells)
+{
+    if (metric->kind == FK_HISTOGRAM)
+        put_buckets(out, metric, cells + 1);
+    put_name(out, metric, metric->kind == FK_HISTOGRAM ? "_sum" : "");
+    put_amount(out, metric, *cells);
+    fk_buf_put(out, FK_LIT("\n"));
+}
+
+static void put_server(fk_buf *out, const fk__snapshot *snapshot)
+{
+    put_heading(out, "fyke_build_info", "The program and its version.", FK_GAUGE);
+    fk_buf_put(out, FK_LIT("fyke_build_info{program="));
+    put_label_value(out, fk__metrics()->name);
+    fk_buf_put(out, FK_LIT(",version="));
+    put_label_value(out, fk__metrics()->version);
+    fk_buf_put(out, FK_LIT("} 1\n"));
+
+    put_heading(out, "fyke_healthy", "Whether requests can be served.", FK_GAUGE);
+    fk_buf_printf(out, "fyke_healthy %d\n", !snapshot->health_problem);
+    put_heading(out, "fyke_uptime_seconds", "Time since the start, through reloads.", FK_GAUGE);
+    fk_buf_printf(out, "fyke_uptime_seconds %" PRId64 "\n", snapshot->uptime / FK_SECONDS(1));
+}
+
+void fk__prometheus_write(fk_buf *out, const fk__snapshot *snapshot)
+{
+    bool begins_family = true;
+    put_server(out, snapshot);
+    FK__EACH_METRIC (metric) {
+        if (begins_family)
+            put_heading(out, metric->name, metric->help, metric->kind);
+        put_series(out, metric, snapshot->totals + metric->index_);
+        begins_family = !family_continues(metric);
+    }
+}
+
+/* JSON. */
 
 const char *fk__worker_state_name(fk__worker_state state)
 {
@@ -15,7 +150,7 @@ const char *fk__worker_state_name(fk__worker_state state)
 static void put_seconds(fk_buf *out, const char *name, fk_time time)
 {
     fk_buf_printf(out, ",\"%s\":", name);
-    fk__put_fixed(out, time > 0 ? (uint64_t)time / 1000 : 0, 6);
+    put_fixed(out, time > 0 ? (uint64_t)time / 1000 : 0, 6);
 }
 
 static void put_health(fk_buf *out, const char *health_problem)
@@ -25,7 +160,7 @@ static void put_health(fk_buf *out, const char *health_problem)
         return;
     }
     fk_buf_put(out, FK_LIT(",\"healthy\":false,\"reason\":"));
-    fk__put_quoted(out, health_problem);
+    fk_json_put_string(out, fk_text(health_problem));
 }
 
 static void put_histogram(fk_buf *out, const fk_metric *metric, const uint64_t *cells)
@@ -34,7 +169,7 @@ static void put_histogram(fk_buf *out, const fk_metric *metric, const uint64_t *
     fk_buf_put(out, FK_LIT("{\"bounds\":["));
     for (size_t i = 0; i < metric->bound_count; i++) {
         fk_buf_put(out, fk_text(i ? "," : ""));
-        fk__put_amount(out, metric, metric->bounds[i]);
+        put_amount(out, metric, metric->bounds[i]);
     }
     fk_buf_put(out, FK_LIT("],\"buckets\":["));
     for (size_t i = 0; i <= metric->bound_count; i++) {
@@ -42,7 +177,7 @@ static void put_histogram(fk_buf *out, const fk_metric *metric, const uint64_t *
         count += cells[1 + i];
     }
     fk_buf_printf(out, "],\"count\":%" PRIu64 ",\"sum\":", count);
-    fk__put_amount(out, metric, cells[0]);
+    put_amount(out, metric, cells[0]);
     fk_buf_put(out, FK_LIT("}"));
 }
 
@@ -55,14 +190,14 @@ static void put_metrics(fk_buf *out, const uint64_t *cells)
         if (begins_family)
             fk_buf_printf(out, "\"%s\":%s", metric->name, metric->label ? "{" : "");
         if (metric->label) {
-            fk__put_quoted(out, metric->value);
+            fk_json_put_string(out, fk_text(metric->value));
             fk_buf_put(out, FK_LIT(":"));
         }
         if (metric->kind == FK_HISTOGRAM)
             put_histogram(out, metric, cells + metric->index_);
         else
-            fk__put_amount(out, metric, cells[metric->index_]);
-        begins_family = !fk__family_goes_on(metric);
+            put_amount(out, metric, cells[metric->index_]);
+        begins_family = !family_continues(metric);
         fk_buf_printf(out, "%s%s", metric->label && begins_family ? "}" : "",
                       metric->next_ ? "," : "");
     }
@@ -112,9 +247,9 @@ static void put_worker(fk_buf *out, const fk__worker_snapshot *worker)
 void fk__status_write(fk_buf *out, const fk__snapshot *snapshot)
 {
     fk_buf_put(out, FK_LIT("{\"name\":"));
-    fk__put_quoted(out, fk__metrics()->name);
+    fk_json_put_string(out, fk_text(fk__metrics()->name));
     fk_buf_put(out, FK_LIT(",\"version\":"));
-    fk__put_quoted(out, fk__metrics()->version);
+    fk_json_put_string(out, fk_text(fk__metrics()->version));
     fk_buf_printf(out, ",\"pid\":%d,\"generation\":%" PRIu32 ",\"connections\":%" PRIu64,
                   snapshot->pid, snapshot->generation, standard(snapshot->totals, FK__CONNECTIONS));
     put_seconds(out, "uptime_seconds", snapshot->uptime);

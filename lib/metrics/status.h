@@ -1,4 +1,4 @@
-/* A snapshot as the JSON of /status. docs/monitoring.md lists its fields. */
+/* A snapshot as text. docs/monitoring.md lists the metrics and the JSON's fields. */
 #ifndef LIB_METRICS_STATUS_H
 #define LIB_METRICS_STATUS_H
 
@@ -6,7 +6,10 @@
 
 #include <fyke/buf.h>
 
-/* Appends one line. */
+/* Appends the text of /metrics, in version 0.0.4 of Prometheus's format. */
+void fk__prometheus_write(fk_buf *out, const fk__snapshot *snapshot);
+
+/* Appends the JSON of /status, as one line. */
 void fk__status_write(fk_buf *out, const fk__snapshot *snapshot);
 
 /* "starting", "serving" or "draining". */

@@ -4,7 +4,6 @@
  */
 #include "worker/admin/admin.h"
 
-#include "lib/metrics/prometheus.h"
 #include "lib/metrics/status.h"
 #include "worker/health.h"
 

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-/* Whether this worker is leaving while the server goes on, as on a reload. False at a stop. */
+/* Whether this worker is leaving, as on a reload, and others can take over its work. */
 bool fk_worker_is_retiring(void);
 
 /*

@@ -99,7 +99,7 @@ static void a_malformed_message_is_skipped(void **state)
     assert_int_equal(message.timeout, FK_NEVER);
 }
 
-static void last_words_survive_a_peer_that_left_messages_unread(void **state)
+static void final_messages_survive_a_peer_that_left_messages_unread(void **state)
 {
     (void)state;
     fk__control message;
@@ -144,7 +144,7 @@ int main(void)
         PAIR_TEST(a_batch_arrives_in_order_even_after_its_sender_is_gone),
         PAIR_TEST(a_state_travels_in_the_message_or_in_a_file),
         PAIR_TEST(a_malformed_message_is_skipped),
-        PAIR_TEST(last_words_survive_a_peer_that_left_messages_unread),
+        PAIR_TEST(final_messages_survive_a_peer_that_left_messages_unread),
         PAIR_TEST(free_descriptors_are_counted_wherever_they_lie),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
