@@ -125,11 +125,12 @@ static fk_bytes without_huge_string(fk_bytes stream)
 
     for (size_t used; rest.len && fk__scan(&scanner, rest, &used) == 0;)
         take(&rest, used);
-    return fk__scan_awaited(&scanner) > 1 << 16 ? take(&stream, stream.len - rest.len) : stream;
+    bool is_huge = scanner.state == FK__SCAN_STRING && scanner.number > 1 << 16;
+    return is_huge ? take(&stream, stream.len - rest.len) : stream;
 }
 
 void check_framing(fk_bytes stream, void (*use)(fk_bytes reply))
 {
     stream = without_huge_string(stream);
-    CHECK(frame_all(in_one_piece(stream), use) == cut_all(in_pieces(stream), NULL));
+    CHECK(frame_all(in_one_piece(stream), use) == frame_all(in_pieces(stream), NULL));
 }
