@@ -1,3 +1,10 @@
+/*
+ * Answers reads from the store, and watches the commands that go to Redis: the replies to reads
+ * fill the store, and the replies to writes invalidate it.
+ *
+ * Redis sends no invalidation until it deletes an expired key, which may be much later. So each
+ * fill also asks for the key's PTTL, and the entry expires on its own.
+ */
 #include "worker/gateway/redis/cache/cache.h"
 
 #include "worker/gateway/redis/metrics.h"
@@ -7,15 +14,15 @@
 
 enum { MAX_FILLS = 256, TTL_NONE = -1, TTL_NO_KEY = -2, TTL_UNKNOWN = -3 };
 
-/* A key that is being read, for the cache too. */
+/* A key whose value will be cached when it arrives. */
 struct fill {
-    const char *key; /* where it is in the round's commands, which tells it from a namesake */
+    const char *key; /* points into the commands, since they may name one key twice */
     uint64_t stamp;
     int64_t ttl;
 };
 
-/* Commands on their way. The PTTLs of the fills go first, so each is known when its value comes. */
-struct round {
+/* Commands in flight. The PTTLs are sent first, so each TTL is known before its value arrives. */
+struct cache_request {
     struct tracker *tracker;
     fk_redis_frame_fn *done;
     void *arg;
@@ -23,7 +30,7 @@ struct round {
     fk_bytes unanswered;
     bool is_transaction;
     fk_time sent_at;
-    size_t replies_due; /* the PTTLs' too */
+    size_t replies_due; /* including those to the PTTLs */
     size_t fill_count, ttls_known, fills_done;
     struct fill fills[];
 };
@@ -40,7 +47,8 @@ static fk_bytes look_up_all(struct tracker *tracker, struct frame frame)
         fk_buf_put(&reply, value);
         fk_drop(&value);
     }
-    frame_end_command(&reply, 0, frame.count - 1); /* a reply's array is framed alike */
+    frame_end_command(&reply, 0,
+                      frame.count - 1); /* a reply has the same array header as a command */
     if (found && !reply.failed)
         fk_keep(&kept, fk_buf_bytes(&reply));
     fk_buf_clear(&reply);
@@ -70,7 +78,7 @@ static bool is_read(enum caching caching)
     return caching == CACHING_GET || caching == CACHING_MGET;
 }
 
-/* Any argument is taken for a key, which is simpler than knowing where each command has them. */
+/* Every argument is treated as a key, which is simpler than knowing where each command has them. */
 static void invalidate(struct store *store, enum caching caching, fk_bytes args)
 {
     if (caching == CACHING_WRITES_ANY)
@@ -89,29 +97,34 @@ void cache_note_ended(struct tracker *tracker, fk_bytes command)
     invalidate(tracker->store, caching_of(tracker, &frame), frame.args);
 }
 
-/* MGET also gives null for a key of another type, and a key may expire between the two replies. */
-static void add(const struct round *round, const struct fill *fill, fk_bytes key, fk_bytes value)
+/*
+ * The TTL and the value must agree on whether the key exists. They do not if it expired between the
+ * two commands, or if it has another type, for which MGET also gives null.
+ */
+static void add_value(const struct cache_request *request, const struct fill *fill, fk_bytes key,
+                      fk_bytes value)
 {
     bool is_string = value.len > 0 && value.ptr[0] == '$';
     bool exists = is_string && value.ptr[1] != '-';
-    fk_time life = fill->ttl < 0 ? SHELF_LIFE : FK_MS(MIN(fill->ttl, SHELF_LIFE / FK_MS(1)) - 1);
+    fk_time life =
+        fill->ttl < 0 ? CACHE_MAX_AGE : FK_MS(MIN(fill->ttl, CACHE_MAX_AGE / FK_MS(1)) - 1);
 
     if (!is_string || fill->ttl == TTL_UNKNOWN || exists == (fill->ttl == TTL_NO_KEY))
         return;
-    store_add(round->tracker->store, &round->tracker->source, key, fill->stamp, value,
-              round->sent_at + life);
+    store_add(request->tracker->store, &request->tracker->source, key, fill->stamp, value,
+              request->sent_at + life);
 }
 
-static void add_values(struct round *round, fk_bytes keys, fk_bytes values)
+static void add_values(struct cache_request *request, fk_bytes keys, fk_bytes values)
 {
     if (values.len && values.ptr[0] == '*')
         fk_resp_next(&values);
-    while (keys.len && round->fills_done < round->fill_count) {
+    while (keys.len && request->fills_done < request->fill_count) {
         fk_bytes key = frame_next(&keys);
         fk_bytes value = fk_resp_next_value(&values);
 
-        if (key.ptr == round->fills[round->fills_done].key)
-            add(round, &round->fills[round->fills_done++], key, value);
+        if (key.ptr == request->fills[request->fills_done].key)
+            add_value(request, &request->fills[request->fills_done++], key, value);
     }
 }
 
@@ -123,53 +136,53 @@ static bool covers_any(const struct store *store, fk_bytes keys)
     return false;
 }
 
-static void settle_next(struct round *round, fk_bytes reply)
+static void apply_next_reply(struct cache_request *request, fk_bytes reply)
 {
-    struct frame frame = frame_open(fk_resp_next_value(&round->unanswered));
-    enum caching caching = caching_of(round->tracker, &frame);
+    struct frame frame = frame_open(fk_resp_next_value(&request->unanswered));
+    enum caching caching = caching_of(request->tracker, &frame);
 
-    if (is_read(caching) && covers_any(round->tracker->store, frame.args))
+    if (is_read(caching) && covers_any(request->tracker->store, frame.args))
         fk_counter_add(&gateway_metrics[METRIC_CACHE_MISSES], 1);
     if (is_read(caching))
-        add_values(round, frame.args, reply);
+        add_values(request, frame.args, reply);
     else
-        invalidate(round->tracker->store, caching, frame.args);
+        invalidate(request->tracker->store, caching, frame.args);
 }
 
-static void count_reply(struct round *round)
+static void count_reply(struct cache_request *request)
 {
-    if (--round->replies_due > 0)
+    if (--request->replies_due > 0)
         return;
-    fk_drop(&round->commands);
-    fk_free(round);
+    fk_drop(&request->commands);
+    fk_free(request);
 }
 
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
-    struct round *round = arg;
+    struct cache_request *request = arg;
 
     /* A transaction's commands have run only when EXEC is answered. */
-    if (!round->is_transaction)
-        settle_next(round, reply);
-    while (round->replies_due == 1 && round->unanswered.len)
-        settle_next(round, FK_LIT(""));
-    round->done(round->arg, err, reply);
-    count_reply(round);
+    if (!request->is_transaction)
+        apply_next_reply(request, reply);
+    while (request->replies_due == 1 && request->unanswered.len)
+        apply_next_reply(request, FK_LIT(""));
+    request->done(request->arg, err, reply);
+    count_reply(request);
 }
 
 static void on_ttl(void *arg, int err, fk_bytes reply)
 {
-    struct round *round = arg;
+    struct cache_request *request = arg;
     fk_resp_item item = fk_resp_next(&reply);
 
-    round->fills[round->ttls_known++].ttl =
+    request->fills[request->ttls_known++].ttl =
         !err && item.kind == FK_RESP_INTEGER ? item.number : TTL_UNKNOWN;
-    count_reply(round);
+    count_reply(request);
 }
 
 /* Appends a PTTL for each key to cache, and notes it in `fills`. Returns how many. */
 static size_t plan_fills(struct tracker *tracker, fk_bytes commands, struct fill fills[MAX_FILLS],
-                         fk_buf *questions)
+                         fk_buf *ttl_commands)
 {
     size_t count = 0;
 
@@ -183,54 +196,55 @@ static size_t plan_fills(struct tracker *tracker, fk_bytes commands, struct fill
                 continue;
             fills[count++] =
                 (struct fill){ key.ptr, store_stamp(tracker->store, key), TTL_UNKNOWN };
-            fk_resp_put_command(questions, (fk_bytes[]){ FK_LIT("PTTL"), key }, 2);
+            fk_resp_put_command(ttl_commands, (fk_bytes[]){ FK_LIT("PTTL"), key }, 2);
         }
     }
     return count;
 }
 
-/* Takes over the commands, which are kept, unless it returns NULL. */
-static struct round *begin_round(struct tracker *tracker, fk_bytes commands)
+/* Sends the PTTLs. The request takes over the kept commands, unless this returns NULL. */
+static struct cache_request *new_request(struct tracker *tracker, fk_bytes commands)
 {
     struct backend *backend = tracker->backend;
     bool is_transaction = fk_equal_nocase(frame_open(commands).name, FK_LIT("multi"));
     bool may_fill = tracker->tracking && !is_transaction && !backend->cluster;
     struct fill fills[MAX_FILLS];
-    fk_buf questions = { 0 };
-    size_t count = may_fill ? plan_fills(tracker, commands, fills, &questions) : 0;
-    struct round *round = fk_alloc(sizeof *round + count * sizeof *fills);
+    fk_buf ttl_commands = { 0 };
+    size_t count = may_fill ? plan_fills(tracker, commands, fills, &ttl_commands) : 0;
+    struct cache_request *request = fk_alloc(sizeof *request + count * sizeof *fills);
 
-    if (round) {
-        *round = (struct round){ .tracker = tracker,
-                                 .commands = commands,
-                                 .unanswered = commands,
-                                 .is_transaction = is_transaction,
-                                 .sent_at = fk_loop_now(backend->loop) };
-        memcpy(round->fills, fills, count * sizeof *fills);
-        if (count && !questions.failed &&
-            backend_send(backend, on_ttl, round, fk_buf_bytes(&questions), count) == 0)
-            round->fill_count = round->replies_due = count;
+    if (request) {
+        *request = (struct cache_request){ .tracker = tracker,
+                                           .commands = commands,
+                                           .unanswered = commands,
+                                           .is_transaction = is_transaction,
+                                           .sent_at = fk_loop_now(backend->loop) };
+        memcpy(request->fills, fills, count * sizeof *fills);
+        if (count && !ttl_commands.failed &&
+            backend_send(backend, on_ttl, request, fk_buf_bytes(&ttl_commands), count) == 0)
+            request->fill_count = request->replies_due = count;
     }
-    fk_buf_clear(&questions);
-    return round;
+    fk_buf_clear(&ttl_commands);
+    return request;
 }
 
 int cache_send(struct tracker *tracker, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
                size_t count)
 {
     fk_bytes kept;
-    struct round *round = fk_keep(&kept, commands) == 0 ? begin_round(tracker, kept) : NULL;
+    struct cache_request *request =
+        fk_keep(&kept, commands) == 0 ? new_request(tracker, kept) : NULL;
 
-    if (!round) {
+    if (!request) {
         fk_drop(&kept);
         return -ENOMEM;
     }
-    round->done = done;
-    round->arg = arg;
+    request->done = done;
+    request->arg = arg;
 
-    int err = backend_send(tracker->backend, on_reply, round, kept, count);
-    round->replies_due += err ? 1 : count;
+    int err = backend_send(tracker->backend, on_reply, request, kept, count);
+    request->replies_due += err ? 1 : count;
     if (err)
-        count_reply(round);
+        count_reply(request);
     return err;
 }

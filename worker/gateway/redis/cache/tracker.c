@@ -1,3 +1,8 @@
+/*
+ * A link can die in silence, and its invalidations are then lost. So the tracker sends a PING on
+ * each tick. Redis answers in order, so the PONG proves that every invalidation from before the
+ * PING has arrived. Each PONG extends the lease on this worker's entries, counted from its PING.
+ */
 #include "worker/gateway/redis/cache/tracker.h"
 
 #include <fyke/log.h>
@@ -7,7 +12,7 @@
 #define TICK FK_MS(250)
 #define LEASE FK_SECONDS(1)
 
-static void lose_track(struct tracker *tracker)
+static void stop_tracking(struct tracker *tracker)
 {
     store_lease(tracker->store, &tracker->source, 0);
     if (tracker->tracking)
@@ -22,7 +27,7 @@ static void close_link(struct tracker *tracker)
     fk_redis *redis = tracker->redis;
 
     tracker->redis = NULL;
-    lose_track(tracker);
+    stop_tracking(tracker);
     fk_redis_close(redis);
 }
 
@@ -32,38 +37,37 @@ void tracker_stop(struct tracker *tracker)
     close_link(tracker);
 }
 
-/* Every worker meets the same obstacle, and the first says so. */
-static void give_up(struct tracker *tracker, const char *error, fk_bytes detail)
+/* For an error that a new link would not cure. Every worker gets it, and only one logs it. */
+static void disable_cache(struct tracker *tracker, const char *error, fk_bytes detail)
 {
-    const struct store_options *options = &tracker->store->options;
-
-    if (atomic_exchange(&options->directory->complained_of, options->start) != options->start)
+    if (store_is_first_to_report(tracker->store))
         fk_log(FK_LOG_ERROR, "--cache is off, since %s%.*s", error, (int)detail.len, detail.ptr);
     tracker_stop(tracker);
 }
 
-static bool has_failed(struct tracker *tracker, int err, fk_bytes reply)
+/* Returns whether the reply was a failure. */
+static bool handle_failure(struct tracker *tracker, int err, fk_bytes reply)
 {
     fk_resp_item item = fk_resp_next(&reply);
-    bool is_refusal = !err && item.kind == FK_RESP_ERROR;
+    bool is_error = !err && item.kind == FK_RESP_ERROR;
 
-    if (is_refusal && reply_is_permanent_error(item.text))
-        give_up(tracker, "Redis refuses to track keys: ", item.text);
-    else if (is_refusal || (err && err != -ECANCELED))
+    if (is_error && reply_is_permanent_error(item.text))
+        disable_cache(tracker, "Redis refuses to track keys: ", item.text);
+    else if (is_error || (err && err != -ECANCELED))
         close_link(tracker);
-    return err || is_refusal;
+    return err || is_error;
 }
 
 static void on_tracking(void *tracker, int err, fk_bytes reply)
 {
-    has_failed(tracker, err, reply);
+    handle_failure(tracker, err, reply);
 }
 
-static void on_proof(void *arg, int err, fk_bytes reply)
+static void on_heartbeat(void *arg, int err, fk_bytes reply)
 {
     struct tracker *tracker = arg;
 
-    if (has_failed(tracker, err, reply))
+    if (handle_failure(tracker, err, reply))
         return;
     tracker->tracking = true;
     store_lease(tracker->store, &tracker->source, tracker->sent_at + LEASE);
@@ -76,20 +80,20 @@ static void send_one(struct tracker *tracker, fk_redis_frame_fn *done, fk_bytes 
         close_link(tracker);
 }
 
-static void ask_for_proof(struct tracker *tracker, fk_bytes command)
+static void send_heartbeat(struct tracker *tracker, fk_bytes command)
 {
     tracker->sent_at = fk_loop_now(tracker->backend->loop);
-    send_one(tracker, on_proof, command);
+    send_one(tracker, on_heartbeat, command);
 }
 
-/* RESP2 has notices only by redirection, so the link redirects them to itself. */
+/* RESP2 has invalidations only by REDIRECT, so the link redirects them to itself. */
 static void on_client_id(void *arg, int err, fk_bytes reply)
 {
     struct tracker *tracker = arg;
     const struct store *store = tracker->store;
     fk_buf command = { 0 };
 
-    if (has_failed(tracker, err, reply))
+    if (handle_failure(tracker, err, reply))
         return;
 
     const fk_bytes words[] = { FK_LIT("CLIENT"), FK_LIT("TRACKING"), FK_LIT("ON"),
@@ -103,8 +107,9 @@ static void on_client_id(void *arg, int err, fk_bytes reply)
     }
     frame_end_command(&command, 0, count + 2 * store->prefix_count);
 
+    /* An empty command cannot be sent, so a lack of memory closes the link. */
     send_one(tracker, on_tracking, command.failed ? FK_LIT("") : fk_buf_bytes(&command));
-    ask_for_proof(tracker, FK_LIT("*2\r\n$9\r\nSUBSCRIBE\r\n$20\r\n__redis__:invalidate\r\n"));
+    send_heartbeat(tracker, FK_LIT("*2\r\n$9\r\nSUBSCRIBE\r\n$20\r\n__redis__:invalidate\r\n"));
     fk_buf_clear(&command);
 }
 
@@ -113,21 +118,21 @@ static void on_link(void *arg, bool up)
     if (up)
         send_one(arg, on_client_id, FK_LIT("*2\r\n$6\r\nCLIENT\r\n$2\r\nID\r\n"));
     else
-        lose_track(arg);
+        stop_tracking(arg);
 }
 
 /* Its payload is an array of keys, or null after a flush. */
-static void on_notice(void *arg, fk_bytes notice)
+static void on_invalidation(void *arg, fk_bytes message)
 {
     struct store *store = ((struct tracker *)arg)->store;
 
-    fk_resp_next(&notice);
-    frame_next(&notice);
-    frame_next(&notice);
-    if (fk_resp_next(&notice).kind != FK_RESP_ARRAY)
+    fk_resp_next(&message);
+    frame_next(&message);
+    frame_next(&message);
+    if (fk_resp_next(&message).kind != FK_RESP_ARRAY)
         store_invalidate_all(store);
-    while (notice.len)
-        store_invalidate(store, frame_next(&notice));
+    while (message.len)
+        store_invalidate(store, frame_next(&message));
 }
 
 static void on_tick(void *arg)
@@ -135,15 +140,15 @@ static void on_tick(void *arg)
     struct tracker *tracker = arg;
     fk_redis_options options = { .url = tracker->backend->options.url,
                                  .on_link = on_link,
-                                 .on_message = on_notice,
+                                 .on_message = on_invalidation,
                                  .arg = tracker };
 
     if (tracker->backend->cluster)
-        give_up(tracker, "Redis is a cluster", FK_LIT(""));
+        disable_cache(tracker, "Redis is a cluster", FK_LIT(""));
     else if (!tracker->redis)
         backend_open_link(tracker->backend, &tracker->redis, options);
     else if (tracker->tracking && !tracker->sent_at)
-        ask_for_proof(tracker, FK_LIT("*1\r\n$4\r\nPING\r\n"));
+        send_heartbeat(tracker, FK_LIT("*1\r\n$4\r\nPING\r\n"));
 }
 
 void tracker_start(struct tracker *tracker, struct store *store, struct backend *backend,
