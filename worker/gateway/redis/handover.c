@@ -1,3 +1,11 @@
+/*
+ * handover.h describes the protocol. Its three formats pass between the workers of an upgrade, and
+ * are written with fk_save_number() and fk_save_bytes():
+ *
+ *     ticket:  the journal's channel, the secret, the server's address and run id, a number
+ *     marker:  the secret, the channel for the reply, the number of each ticket
+ *     reply:   the secret, the position of each ticket, the least of those, the journal from there
+ */
 #include "worker/gateway/redis/handover.h"
 
 #include <fyke/migration.h>
@@ -6,27 +14,28 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Redis cuts a subscriber that is 32 MiB behind, and several old workers may reply at once. */
-enum { MAX_HELD = 8 * 1024 * 1024, SECRET_SIZE = 16, NUMBER_SIZE = sizeof(uint64_t) };
+/* Redis disconnects a subscriber that is 32 MiB behind, and several old workers may reply at once.
+ */
+enum { MAX_LOG_SIZE = 8 * 1024 * 1024, SECRET_SIZE = 16, NUMBER_SIZE = sizeof(uint64_t) };
 
-/* In a reply, for a ticket whose messages are not all there. */
+/* In a reply, for a ticket that is unknown or has lost messages. */
 #define NO_POSITION UINT64_MAX
 
-/* Messages in their order, each once however many streams it is for. */
-struct backlog {
+/* Serialised messages in order. Each is stored once, however many streams add it. */
+struct message_log {
     fk_buf entries;
-    uint64_t last; /* the number of the last message that was offered */
+    uint64_t last; /* the number of the last message that was added */
 };
 
 /* Returns false if the message does not fit. */
-static bool backlog_add(struct backlog *backlog, const struct message *message)
+static bool log_append(struct message_log *log, const struct message *message)
 {
-    fk_buf *entries = &backlog->entries;
+    fk_buf *entries = &log->entries;
     size_t len = fk_buf_len(entries);
 
-    if (backlog->last == message->number)
+    if (log->last == message->number)
         return true;
-    if (len + message->pattern.len + message->channel.len + message->payload.len > MAX_HELD)
+    if (len + message->pattern.len + message->channel.len + message->payload.len > MAX_LOG_SIZE)
         return false;
     fk_save_number(entries, message->by_pattern);
     fk_save_bytes(entries, message->pattern);
@@ -36,7 +45,7 @@ static bool backlog_add(struct backlog *backlog, const struct message *message)
         fk_buf_truncate(entries, len);
         return false;
     }
-    backlog->last = message->number;
+    log->last = message->number;
     return true;
 }
 
@@ -52,13 +61,13 @@ static bool subscribe_to_new_channel(struct subscriber *subscriber,
     return subscriber_add(subscriber, subscription, fk_text(channel), false);
 }
 
-/* Opens a marker or a reply. */
-static bool has_secret(fk_saved *payload, const char secret[SECRET_SIZE])
+/* Consumes the first field of a marker or a reply, and checks it. */
+static bool take_secret(fk_saved *payload, const char secret[SECRET_SIZE])
 {
     return fk_equal(fk_restore_bytes(payload), fk_view(secret, SECRET_SIZE));
 }
 
-/* The old worker. A position counts the bytes that the journal had taken until then. */
+/* The old worker. A position is an offset in all the bytes that the journal has ever held. */
 
 struct ticket {
     TAILQ_ENTRY(ticket) in_journal;
@@ -75,23 +84,23 @@ struct journal {
     struct subscriber *subscriber;
     TAILQ_HEAD(, ticket) tickets; /* those that are pending or valid, in order of position */
     size_t users;                 /* all its tickets */
-    uint64_t issued;
+    uint64_t last_number;
     bool is_confirmed;
     char secret[SECRET_SIZE];
-    uint64_t start; /* the position of the backlog's first byte */
-    struct backlog backlog;
+    uint64_t start; /* the position of the log's first byte */
+    struct message_log log;
 };
 
 static uint64_t end_of(const struct journal *journal)
 {
-    return journal->start + fk_buf_len(&journal->backlog.entries);
+    return journal->start + fk_buf_len(&journal->log.entries);
 }
 
-static void forget_before(struct journal *journal, uint64_t position)
+static void discard_before(struct journal *journal, uint64_t position)
 {
     if (position <= journal->start)
         return;
-    fk_buf_consume(&journal->backlog.entries, position - journal->start);
+    fk_buf_consume(&journal->log.entries, position - journal->start);
     journal->start = position;
 }
 
@@ -99,10 +108,10 @@ static void trim(struct journal *journal)
 {
     const struct ticket *first = TAILQ_FIRST(&journal->tickets);
 
-    forget_before(journal, first ? first->position : end_of(journal));
+    discard_before(journal, first ? first->position : end_of(journal));
 }
 
-static void renew(struct ticket *ticket)
+static void restart_expiry(struct ticket *ticket)
 {
     const struct backend *backend = ticket->journal->subscriber->backend;
 
@@ -114,8 +123,8 @@ static bool is_listed(const struct ticket *ticket)
     return ticket->state == TICKET_PENDING || ticket->state == TICKET_VALID;
 }
 
-/* A refusal stands until it expires, so that the stream moves and does not ask again. */
-static void retire(void *arg)
+/* A pending ticket stays REFUSED for one more timeout, so that its stream moves without one. */
+static void end_ticket(void *arg)
 {
     struct ticket *ticket = arg;
 
@@ -123,17 +132,17 @@ static void retire(void *arg)
         TAILQ_REMOVE(&ticket->journal->tickets, ticket, in_journal);
     ticket->state = ticket->state == TICKET_PENDING ? TICKET_REFUSED : TICKET_DONE;
     if (ticket->state == TICKET_REFUSED)
-        renew(ticket);
+        restart_expiry(ticket);
     fk_task_queue(ticket->journal->subscriber->backend->loop, ticket->wake);
 }
 
-/* Its link has failed. Later tickets get another journal. */
+/* Ends all its tickets. Later ones get a new journal. */
 static void abandon_journal(struct journal *journal)
 {
     if (journal->subscriber->journal == journal)
         journal->subscriber->journal = NULL;
     while (!TAILQ_EMPTY(&journal->tickets))
-        retire(TAILQ_FIRST(&journal->tickets));
+        end_ticket(TAILQ_FIRST(&journal->tickets));
 }
 
 static void on_journal_confirmed(struct subscription *markers)
@@ -141,7 +150,7 @@ static void on_journal_confirmed(struct subscription *markers)
     struct journal *journal = markers->arg;
     struct ticket *ticket;
 
-    if (journal->is_confirmed)
+    if (journal->is_confirmed) /* so the link was lost, and messages with it */
         abandon_journal(journal);
     journal->is_confirmed = true;
     TAILQ_FOREACH (ticket, &journal->tickets, in_journal)
@@ -154,32 +163,28 @@ static void on_journal_failed(struct subscription *markers, const struct error *
     abandon_journal(markers->arg);
 }
 
-/* Returns its position. Tickets are claimed nearly in order, so the search is short. */
+/* Ends a ticket, and returns its position. Claims come nearly in order, so the search is short. */
 static uint64_t redeem(struct journal *journal, uint64_t number)
 {
     struct ticket *ticket;
 
     TAILQ_FOREACH (ticket, &journal->tickets, in_journal) {
         if (ticket->number == number) {
-            retire(ticket);
+            end_ticket(ticket);
             return ticket->position >= journal->start ? ticket->position : NO_POSITION;
         }
     }
     return NO_POSITION;
 }
 
-/*
- * A marker is the secret, the channel for the reply, and the tickets' numbers. The reply is the
- * secret, the position of each ticket, the least of those, and the journal from there on.
- */
-static void answer_marker(struct subscription *markers, struct message *message)
+static void on_marker(struct subscription *markers, struct message *message)
 {
     struct journal *journal = markers->arg;
     fk_saved marker = { .rest = message->payload };
     uint64_t least = end_of(journal);
     fk_buf reply = { 0 };
 
-    if (!has_secret(&marker, journal->secret))
+    if (!take_secret(&marker, journal->secret))
         return;
 
     fk_bytes channel = fk_restore_bytes(&marker);
@@ -192,17 +197,16 @@ static void answer_marker(struct subscription *markers, struct message *message)
         least = position < least ? position : least;
     }
     fk_save_number(&reply, least);
-    fk_buf_put(&reply, fk_skip(fk_buf_bytes(&journal->backlog.entries), least - journal->start));
+    fk_buf_put(&reply, fk_skip(fk_buf_bytes(&journal->log.entries), least - journal->start));
     if (!reply.failed)
         subscriber_publish(journal->subscriber, channel, fk_buf_bytes(&reply));
     fk_buf_clear(&reply);
     trim(journal);
 }
 
-static const struct subscription_callbacks journal_callbacks = { .on_confirmed =
-                                                                     on_journal_confirmed,
-                                                                 .on_failed = on_journal_failed,
-                                                                 .on_message = answer_marker };
+static const struct subscription_callbacks journal_callbacks = {
+    .on_confirmed = on_journal_confirmed, .on_failed = on_journal_failed, .on_message = on_marker
+};
 
 static struct journal *journal_of(struct subscriber *subscriber)
 {
@@ -235,15 +239,15 @@ struct ticket *ticket_new(struct subscriber *subscriber, fk_task *wake)
     *ticket = (struct ticket){
         .journal = journal,
         .state = journal->is_confirmed ? TICKET_VALID : TICKET_PENDING,
-        .number = ++journal->issued,
+        .number = ++journal->last_number,
         .position = end_of(journal),
         .wake = wake,
-        .expiry = { .run = retire, .arg = ticket },
+        .expiry = { .run = end_ticket, .arg = ticket },
     };
     TAILQ_INSERT_TAIL(&journal->tickets, ticket, in_journal);
     journal->users++;
     fk_loop_hold(subscriber->backend->loop);
-    renew(ticket);
+    restart_expiry(ticket);
     return ticket;
 }
 
@@ -259,7 +263,7 @@ void ticket_save(struct ticket *ticket, fk_buf *out)
     ticket->position = end_of(journal);
     TAILQ_REMOVE(&journal->tickets, ticket, in_journal);
     TAILQ_INSERT_TAIL(&journal->tickets, ticket, in_journal);
-    renew(ticket);
+    restart_expiry(ticket);
 
     fk_save_bytes(out, subscription_name(&journal->markers));
     fk_save_bytes(out, fk_view(journal->secret, SECRET_SIZE));
@@ -268,7 +272,7 @@ void ticket_save(struct ticket *ticket, fk_buf *out)
     fk_save_number(out, ticket->number);
 }
 
-/* When the journal is full, the streams that left first lose their places. */
+/* When the journal is full, the oldest tickets lose their messages first. */
 void ticket_record(struct ticket *ticket, const struct message *message)
 {
     struct journal *journal = ticket->journal;
@@ -277,12 +281,12 @@ void ticket_record(struct ticket *ticket, const struct message *message)
     if (ticket->state != TICKET_VALID || ticket->position < journal->start)
         return;
     for (; oldest; oldest = TAILQ_NEXT(oldest, in_journal)) {
-        forget_before(journal, oldest->position);
-        if (backlog_add(&journal->backlog, message))
+        discard_before(journal, oldest->position);
+        if (log_append(&journal->log, message))
             return;
     }
-    forget_before(journal, end_of(journal));
-    journal->start++; /* past every ticket */
+    discard_before(journal, end_of(journal));
+    journal->start++; /* the message does not fit at all: every ticket has a gap */
 }
 
 void ticket_free(struct ticket *ticket)
@@ -302,18 +306,23 @@ void ticket_free(struct ticket *ticket)
         return;
     abandon_journal(journal);
     subscription_remove(&journal->markers);
-    fk_buf_clear(&journal->backlog.entries);
+    fk_buf_clear(&journal->log.entries);
     fk_free(journal);
 }
 
-/* The new worker. It has one marker under way for each journal, and later claims wait their turn.
- */
+/* The new worker. It has one marker in flight for each journal. Later claims wait for the next. */
 
-enum claim_state { CLAIM_UNSTARTED, CLAIM_WAITING, CLAIM_IN_MARKER, CLAIM_DONE };
+/* Any state becomes DONE, with a gap, on a failure or a timeout. */
+enum claim_state {
+    CLAIM_UNSTARTED, /* -> WAITING at claim_start() */
+    CLAIM_WAITING,   /* -> IN_MARKER when the next marker is published */
+    CLAIM_IN_MARKER, /* -> DONE when the reply has been replayed */
+    CLAIM_DONE,
+};
 
 struct claim {
-    TAILQ_ENTRY(claim) in_pickup;
-    struct pickup *pickup;
+    TAILQ_ENTRY(claim) in_reader;
+    struct journal_reader *reader;
     enum claim_state state;
     uint64_t number;
     size_t index;      /* in the marker */
@@ -324,79 +333,84 @@ struct claim {
     fk_timer expiry;
 };
 
-enum pickup_state { PICKUP_IDLE, PICKUP_AWAITING_MARKER, PICKUP_AWAITING_REPLY, PICKUP_FAILED };
+enum reader_state {
+    READER_IDLE,            /* -> AWAITING_MARKER when it publishes one */
+    READER_AWAITING_MARKER, /* -> AWAITING_REPLY when that comes back from Redis */
+    READER_AWAITING_REPLY,  /* buffers messages; -> IDLE at the reply */
+    READER_FAILED,          /* from any state, and final */
+};
 
-/* The claims on one journal. */
-struct pickup {
-    LIST_ENTRY(pickup) in_subscriber;
+/* Reads one old worker's journal, for all the claims on it. */
+struct journal_reader {
+    LIST_ENTRY(journal_reader) in_subscriber;
     struct subscriber *subscriber;
     struct subscription markers, replies;
     TAILQ_HEAD(, claim) claims;
-    enum pickup_state state;
-    fk_task advance;
+    enum reader_state state;
+    fk_task send_marker;
     char secret[SECRET_SIZE];
     char address[ADDRESS_SIZE], run_id[RUN_ID_SIZE]; /* where the old worker listens */
-    struct backlog later;                            /* what has come after the marker */
+    struct message_log after_marker;
     bool has_overflowed;
 };
 
-static fk_loop *loop_of(const struct pickup *pickup)
+static fk_loop *loop_of(const struct journal_reader *reader)
 {
-    return pickup->subscriber->backend->loop;
+    return reader->subscriber->backend->loop;
 }
 
-static void conclude(struct claim *claim)
+static void finish_claim(struct claim *claim)
 {
     claim->state = CLAIM_DONE;
-    fk_task_queue(loop_of(claim->pickup), claim->wake);
+    fk_task_queue(loop_of(claim->reader), claim->wake);
 }
 
-static void give_up(void *arg)
+static void fail_claim(void *arg)
 {
     struct claim *claim = arg;
 
     if (claim->state == CLAIM_DONE)
         return;
-    conclude(claim);
+    finish_claim(claim);
     claim->on_gap(claim->arg);
 }
 
-static void fail(struct pickup *pickup)
+static void fail_reader(struct journal_reader *reader)
 {
     struct claim *claim;
 
-    pickup->state = PICKUP_FAILED;
-    TAILQ_FOREACH (claim, &pickup->claims, in_pickup)
-        give_up(claim);
+    reader->state = READER_FAILED;
+    TAILQ_FOREACH (claim, &reader->claims, in_reader)
+        fail_claim(claim);
 }
 
-/* Another node, or a replica, would pass the marker on too, but at another place in its order. */
-static bool is_at_same_server(const struct pickup *pickup)
+/* Another node, or a replica, would deliver the marker too, but at another point in its order. */
+static bool is_at_same_server(const struct journal_reader *reader)
 {
-    const struct subscriber *subscriber = pickup->subscriber;
+    const struct subscriber *subscriber = reader->subscriber;
 
-    if (pickup->run_id[0] && subscriber->run_id[0])
-        return strcmp(pickup->run_id, subscriber->run_id) == 0;
-    return strcmp(pickup->address, subscriber->address) == 0;
+    if (reader->run_id[0] && subscriber->run_id[0])
+        return strcmp(reader->run_id, subscriber->run_id) == 0;
+    return strcmp(reader->address, subscriber->address) == 0;
 }
 
 static void send_marker(void *arg)
 {
-    struct pickup *pickup = arg;
+    struct journal_reader *reader = arg;
     struct claim *claim;
     fk_buf marker = { 0 };
     size_t count = 0;
 
-    if (pickup->state != PICKUP_IDLE || !subscription_is_confirmed(&pickup->markers) ||
-        !subscription_is_confirmed(&pickup->replies))
+    if (reader->state != READER_IDLE || !subscription_is_confirmed(&reader->markers) ||
+        !subscription_is_confirmed(&reader->replies))
         return;
-    if (!is_at_same_server(pickup)) {
-        fail(pickup);
+    if (!is_at_same_server(reader)) {
+        fail_reader(reader);
         return;
     }
-    fk_save_bytes(&marker, fk_view(pickup->secret, SECRET_SIZE));
-    fk_save_bytes(&marker, subscription_name(&pickup->replies));
-    TAILQ_FOREACH (claim, &pickup->claims, in_pickup) {
+    fk_save_bytes(&marker, fk_view(reader->secret, SECRET_SIZE));
+    fk_save_bytes(&marker, subscription_name(&reader->replies));
+    TAILQ_FOREACH (claim, &reader->claims, in_reader) {
         if (claim->state != CLAIM_WAITING)
             continue;
         claim->state = CLAIM_IN_MARKER;
@@ -404,22 +418,22 @@ static void send_marker(void *arg)
         fk_save_number(&marker, claim->number);
     }
     if (marker.failed) {
-        fail(pickup);
+        fail_reader(reader);
     } else if (count > 0) {
-        pickup->state = PICKUP_AWAITING_MARKER;
-        subscriber_publish(pickup->subscriber, subscription_name(&pickup->markers),
+        reader->state = READER_AWAITING_MARKER;
+        subscriber_publish(reader->subscriber, subscription_name(&reader->markers),
                            fk_buf_bytes(&marker));
     }
     fk_buf_clear(&marker);
 }
 
 /* `position` is that of the first entry. */
-static void replay(struct pickup *pickup, fk_bytes entries, uint64_t position)
+static void replay(struct journal_reader *reader, fk_bytes entries, uint64_t position)
 {
     fk_saved saved = { .rest = entries };
 
     while (saved.rest.len) {
-        struct message message = { .replay = pickup,
+        struct message message = { .replay = reader,
                                    .number = position + (entries.len - saved.rest.len) };
         message.by_pattern = fk_restore_number(&saved);
         message.pattern = fk_restore_bytes(&saved);
@@ -427,7 +441,7 @@ static void replay(struct pickup *pickup, fk_bytes entries, uint64_t position)
         message.payload = fk_restore_bytes(&saved);
         if (saved.failed)
             return;
-        subscriber_deliver(pickup->subscriber, &message);
+        subscriber_deliver(reader->subscriber, &message);
     }
 }
 
@@ -438,109 +452,110 @@ static uint64_t position_at(fk_bytes positions, size_t index)
     return fk_restore_number(&(fk_saved){ .rest = fk_skip(positions, index * NUMBER_SIZE) });
 }
 
-static void take_reply(struct pickup *pickup, fk_saved reply)
+/* Replays the journal, each claim from its own position, and then the buffer for all of them. */
+static void take_reply(struct journal_reader *reader, fk_saved reply)
 {
     fk_bytes positions = fk_restore_bytes(&reply);
     uint64_t least = fk_restore_number(&reply);
     struct claim *claim;
 
-    TAILQ_FOREACH (claim, &pickup->claims, in_pickup)
+    TAILQ_FOREACH (claim, &reader->claims, in_reader)
         claim->position = position_at(positions, claim->index);
-    replay(pickup, reply.rest, least);
+    replay(reader, reply.rest, least);
 
-    TAILQ_FOREACH (claim, &pickup->claims, in_pickup) {
+    TAILQ_FOREACH (claim, &reader->claims, in_reader) {
         if (claim->state == CLAIM_IN_MARKER &&
-            (claim->position == NO_POSITION || pickup->has_overflowed))
-            give_up(claim);
+            (claim->position == NO_POSITION || reader->has_overflowed))
+            fail_claim(claim);
         claim->position = 0;
     }
-    replay(pickup, fk_buf_bytes(&pickup->later.entries), 0);
+    replay(reader, fk_buf_bytes(&reader->after_marker.entries), 0);
 
-    TAILQ_FOREACH (claim, &pickup->claims, in_pickup)
+    TAILQ_FOREACH (claim, &reader->claims, in_reader)
         if (claim->state == CLAIM_IN_MARKER)
-            conclude(claim);
-    fk_buf_clear(&pickup->later.entries);
-    pickup->has_overflowed = false;
-    pickup->state = PICKUP_IDLE;
-    fk_task_queue(loop_of(pickup), &pickup->advance);
+            finish_claim(claim);
+    fk_buf_clear(&reader->after_marker.entries);
+    reader->has_overflowed = false;
+    reader->state = READER_IDLE;
+    fk_task_queue(loop_of(reader), &reader->send_marker);
 }
 
-static void on_pickup_message(struct subscription *subscription, struct message *message)
+static void on_reader_message(struct subscription *subscription, struct message *message)
 {
-    struct pickup *pickup = subscription->arg;
+    struct journal_reader *reader = subscription->arg;
     fk_saved payload = { .rest = message->payload };
 
-    if (!has_secret(&payload, pickup->secret))
+    if (!take_secret(&payload, reader->secret))
         return;
-    if (subscription == &pickup->replies && pickup->state == PICKUP_AWAITING_REPLY)
-        take_reply(pickup, payload);
-    else if (subscription == &pickup->markers && pickup->state == PICKUP_AWAITING_MARKER &&
-             fk_equal(fk_restore_bytes(&payload), subscription_name(&pickup->replies)))
-        pickup->state = PICKUP_AWAITING_REPLY;
+    if (subscription == &reader->replies && reader->state == READER_AWAITING_REPLY)
+        take_reply(reader, payload);
+    else if (subscription == &reader->markers && reader->state == READER_AWAITING_MARKER &&
+             fk_equal(fk_restore_bytes(&payload), subscription_name(&reader->replies)))
+        reader->state = READER_AWAITING_REPLY;
 }
 
-/* With a marker under way, a confirmation means that the link was lost. */
-static void on_pickup_confirmed(struct subscription *subscription)
+/* With a marker in flight, a confirmation means that the link was lost. */
+static void on_reader_confirmed(struct subscription *subscription)
 {
-    struct pickup *pickup = subscription->arg;
+    struct journal_reader *reader = subscription->arg;
 
-    if (pickup->state == PICKUP_IDLE)
-        fk_task_queue(loop_of(pickup), &pickup->advance);
+    if (reader->state == READER_IDLE)
+        fk_task_queue(loop_of(reader), &reader->send_marker);
     else
-        fail(pickup);
+        fail_reader(reader);
 }
 
-static void on_pickup_failed(struct subscription *subscription, const struct error *why)
+static void on_reader_failed(struct subscription *subscription, const struct error *why)
 {
     (void)why;
-    fail(subscription->arg);
+    fail_reader(subscription->arg);
 }
 
-static const struct subscription_callbacks pickup_callbacks = { .on_confirmed = on_pickup_confirmed,
-                                                                .on_failed = on_pickup_failed,
-                                                                .on_message = on_pickup_message };
+static const struct subscription_callbacks reader_callbacks = { .on_confirmed = on_reader_confirmed,
+                                                                .on_failed = on_reader_failed,
+                                                                .on_message = on_reader_message };
 
-static void free_pickup(struct pickup *pickup)
+static void free_reader(struct journal_reader *reader)
 {
-    if (pickup->markers.topic)
-        subscription_remove(&pickup->markers);
-    if (pickup->replies.topic)
-        subscription_remove(&pickup->replies);
-    LIST_REMOVE(pickup, in_subscriber);
-    fk_task_cancel(&pickup->advance);
-    fk_buf_clear(&pickup->later.entries);
-    fk_free(pickup);
+    if (reader->markers.topic)
+        subscription_remove(&reader->markers);
+    if (reader->replies.topic)
+        subscription_remove(&reader->replies);
+    LIST_REMOVE(reader, in_subscriber);
+    fk_task_cancel(&reader->send_marker);
+    fk_buf_clear(&reader->after_marker.entries);
+    fk_free(reader);
 }
 
-/* Reads the ticket up to its number. */
-static struct pickup *pickup_for(struct subscriber *subscriber, fk_saved *ticket)
+/* Finds or makes the reader of a ticket's journal. Consumes the ticket up to its number. */
+static struct journal_reader *reader_for(struct subscriber *subscriber, fk_saved *ticket)
 {
     fk_bytes channel = fk_restore_bytes(ticket), secret = fk_restore_bytes(ticket);
     fk_bytes address = fk_restore_bytes(ticket), run_id = fk_restore_bytes(ticket);
-    struct pickup *pickup;
+    struct journal_reader *reader;
 
     if (ticket->failed || secret.len != SECRET_SIZE)
         return NULL;
-    LIST_FOREACH (pickup, &subscriber->pickups, in_subscriber)
-        if (pickup->state != PICKUP_FAILED &&
-            fk_equal(subscription_name(&pickup->markers), channel))
-            return pickup;
-    if (!(pickup = fk_alloc(sizeof *pickup)))
+    LIST_FOREACH (reader, &subscriber->readers, in_subscriber)
+        if (reader->state != READER_FAILED &&
+            fk_equal(subscription_name(&reader->markers), channel))
+            return reader;
+    if (!(reader = fk_alloc(sizeof *reader)))
         return NULL;
 
-    *pickup = (struct pickup){ .subscriber = subscriber,
-                               .markers = { .callbacks = &pickup_callbacks, .arg = pickup },
-                               .replies = { .callbacks = &pickup_callbacks, .arg = pickup },
-                               .advance = { .run = send_marker, .arg = pickup } };
-    TAILQ_INIT(&pickup->claims);
-    LIST_INSERT_HEAD(&subscriber->pickups, pickup, in_subscriber);
-    memcpy(pickup->secret, secret.ptr, SECRET_SIZE);
-    snprintf(pickup->address, sizeof pickup->address, "%.*s", (int)address.len, address.ptr);
-    snprintf(pickup->run_id, sizeof pickup->run_id, "%.*s", (int)run_id.len, run_id.ptr);
-    if (subscriber_add(subscriber, &pickup->markers, channel, false) &&
-        subscribe_to_new_channel(subscriber, &pickup->replies))
-        return pickup;
-    free_pickup(pickup);
+    *reader = (struct journal_reader){ .subscriber = subscriber,
+                                       .markers = { .callbacks = &reader_callbacks, .arg = reader },
+                                       .replies = { .callbacks = &reader_callbacks, .arg = reader },
+                                       .send_marker = { .run = send_marker, .arg = reader } };
+    TAILQ_INIT(&reader->claims);
+    LIST_INSERT_HEAD(&subscriber->readers, reader, in_subscriber);
+    memcpy(reader->secret, secret.ptr, SECRET_SIZE);
+    snprintf(reader->address, sizeof reader->address, "%.*s", (int)address.len, address.ptr);
+    snprintf(reader->run_id, sizeof reader->run_id, "%.*s", (int)run_id.len, run_id.ptr);
+    if (subscriber_add(subscriber, &reader->markers, channel, false) &&
+        subscribe_to_new_channel(subscriber, &reader->replies))
+        return reader;
+    free_reader(reader);
     return NULL;
 }
 
@@ -549,27 +564,27 @@ struct claim *claim_new(struct subscriber *subscriber, fk_bytes ticket, fk_task 
 {
     fk_saved saved = { .rest = ticket };
     struct claim *claim = fk_alloc(sizeof *claim);
-    struct pickup *pickup = claim ? pickup_for(subscriber, &saved) : NULL;
+    struct journal_reader *reader = claim ? reader_for(subscriber, &saved) : NULL;
 
-    if (!pickup) {
+    if (!reader) {
         fk_free(claim);
         return NULL;
     }
-    *claim = (struct claim){ .pickup = pickup,
+    *claim = (struct claim){ .reader = reader,
                              .number = fk_restore_number(&saved),
                              .wake = wake,
                              .on_gap = on_gap,
                              .arg = arg,
-                             .expiry = { .run = give_up, .arg = claim } };
-    TAILQ_INSERT_TAIL(&pickup->claims, claim, in_pickup);
-    fk_timer_start(loop_of(pickup), &claim->expiry, subscriber->backend->options.timeout);
+                             .expiry = { .run = fail_claim, .arg = claim } };
+    TAILQ_INSERT_TAIL(&reader->claims, claim, in_reader);
+    fk_timer_start(loop_of(reader), &claim->expiry, subscriber->backend->options.timeout);
     return claim;
 }
 
 void claim_start(struct claim *claim)
 {
     claim->state = CLAIM_WAITING;
-    fk_task_queue_tail(loop_of(claim->pickup), &claim->pickup->advance);
+    fk_task_queue_tail(loop_of(claim->reader), &claim->reader->send_marker);
 }
 
 bool claim_has_started(const struct claim *claim)
@@ -589,11 +604,11 @@ bool claim_should_deliver(struct claim *claim, const struct message *message)
     if (claim->state != CLAIM_IN_MARKER)
         return false;
 
-    struct pickup *pickup = claim->pickup;
+    struct journal_reader *reader = claim->reader;
     if (message->replay)
-        return message->replay == pickup && message->number >= claim->position;
-    if (pickup->state == PICKUP_AWAITING_REPLY && !backlog_add(&pickup->later, message))
-        pickup->has_overflowed = true;
+        return message->replay == reader && message->number >= claim->position;
+    if (reader->state == READER_AWAITING_REPLY && !log_append(&reader->after_marker, message))
+        reader->has_overflowed = true;
     return false;
 }
 
@@ -602,10 +617,10 @@ void claim_free(struct claim *claim)
     if (!claim)
         return;
 
-    struct pickup *pickup = claim->pickup;
-    TAILQ_REMOVE(&pickup->claims, claim, in_pickup);
-    fk_timer_cancel(loop_of(pickup), &claim->expiry);
+    struct journal_reader *reader = claim->reader;
+    TAILQ_REMOVE(&reader->claims, claim, in_reader);
+    fk_timer_cancel(loop_of(reader), &claim->expiry);
     fk_free(claim);
-    if (TAILQ_EMPTY(&pickup->claims))
-        free_pickup(pickup);
+    if (TAILQ_EMPTY(&reader->claims))
+        free_reader(reader);
 }

@@ -1,3 +1,4 @@
+/* Recognises the channels that do not belong to clients: fyke's own, and those that name keys. */
 #include "worker/gateway/redis/message.h"
 
 #include <ctype.h>

@@ -30,8 +30,8 @@ struct message {
     fk_bytes channel;
     fk_bytes payload;
     struct channel_info channel_info;
-    uint64_t number;             /* increases along its link, or along its replay */
-    const struct pickup *replay; /* set if it is replayed for streams that moved here */
+    uint64_t number;                     /* increases along its link, or along its replay */
+    const struct journal_reader *replay; /* set if it is replayed for streams that moved here */
 
     /* Empty at first, and freed after delivery. Receivers share their encodings of it here. */
     fk_buf encoded[MESSAGE_ENCODINGS];
