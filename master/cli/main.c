@@ -6,9 +6,7 @@
 #include "master/cli/private_redis.h"
 #include "master/cli/settings.h"
 #include "worker/gateway/core/scripts.h"
-#include "worker/gateway/http/access_log.h"
 #include "worker/gateway/http/handler.h"
-#include "worker/gateway/redis/metrics.h"
 
 /* What the server sets up itself if the user gives no --redis or no --token. */
 struct defaults {
@@ -17,21 +15,16 @@ struct defaults {
     char token[TOKEN_SIZE];
 };
 
-static fk_bytes log_target(const fk_http_request *request)
-{
-    return label_request(&settings.gateway, request);
-}
-
 static int on_configure(fk_master *master, void *arg)
 {
     (void)arg;
+    settings.http.core = &settings.gateway;
     settings.gateway.drain_timeout = fk_master_drain_timeout(master);
     settings.gateway.worker_memory = fk_master_worker_memory(master);
-    settings.http.log_target = log_target;
-    settings.http.on_status = metrics_count_response;
-    gateway_configure_http(&settings.gateway, &settings.http);
 
-    int err = gateway_register_metrics(&settings.gateway);
+    int err = gateway_configure_http(&settings.http);
+    if (!err)
+        err = gateway_register_metrics(&settings.gateway);
     if (!err)
         err = settings_check(master);
     if (!err && fk_master_is_trial(master))
@@ -145,7 +138,7 @@ static void on_take_over(fk_loop *loop, fk_bytes state, void *arg)
 {
     (void)loop;
     (void)arg;
-    gateway_take_over(&settings.gateway, state);
+    gateway_take_over(&settings.http, state);
 }
 
 static const char *check_health(void *arg)
@@ -165,8 +158,8 @@ int main(int argc, char **argv)
             "  fyke serve\n"
             "  FYKE_TOKEN=secret fyke serve --listen 0.0.0.0:8079 --redis redis://db:6379\n",
         .listen = "127.0.0.1:8079",
-        .pipeline = FK_PIPELINE(fk_http_server(&settings.http),
-                                { &gateway_handler, &settings.gateway, NULL }),
+        .pipeline = FK_PIPELINE(fk_http_server(&settings.http.codec),
+                                { &gateway_handler, &settings.http, NULL }),
         /* A job's window bounds what is queued, and a reply may be as large as memory allows. */
         .socket = { .max_queued = SIZE_MAX },
         .protocols = (const char *const[]){ "http/1.1", "http/1.0", NULL },

@@ -75,7 +75,7 @@ const fk_option settings_table[] = {
     { .name = "max-body",
       .help = "The largest body of a request.",
       .preset = "64M",
-      .size = &settings.http.max_body,
+      .size = &settings.http.codec.max_body,
       .min = 1,
       .max = LARGEST_VALUE },
     { .name = "max-blocking",
@@ -92,7 +92,7 @@ const fk_option settings_table[] = {
     { .name = "cors",
       .value = "ORIGIN",
       .help = "Lets pages from this origin call the gateway; * is any.",
-      .list = &settings.gateway.origins,
+      .list = &settings.http.origins,
       .check = validate_origin },
     { .name = "cache",
       .value = "PREFIX",
@@ -274,7 +274,7 @@ int settings_check(fk_master *master)
 {
     int err = check_tokens(&settings.gateway);
 
-    if (!err && (err = normalize_origins(&settings.gateway.origins)))
+    if (!err && (err = normalize_origins(&settings.http.origins)))
         fk_log(FK_LOG_ERROR, "there is no memory for --cors");
     if (!err)
         err = load_redis_tls(master, &settings.gateway);

@@ -2,14 +2,14 @@
 #ifndef MASTER_CLI_SETTINGS_H
 #define MASTER_CLI_SETTINGS_H
 
-#include "worker/gateway/core/gateway.h"
+#include "worker/gateway/http/handler.h"
 
 #include <fyke/section.h>
 #include <fyke/server.h>
 
 struct settings {
     struct gateway gateway;
-    fk_http_options http;
+    struct http_gateway http;
     const char *data_dir;
 };
 

@@ -17,6 +17,16 @@ LAYERS = ["shm", "lib", "worker", "master"]
 PUBLIC = Path("lib/include/fyke")
 OUTSIDE_THE_CORE = ["lib/redis", "worker/gateway", "master/cli"]
 LIKE_ANY_USER = [*OUTSIDE_THE_CORE, "lib/http", "lib/websocket", "lib/codec", "docs/examples"]
+GATEWAY = Path("worker/gateway")
+GATEWAY_LAYERS = ["redis", "core", "http"]
+
+# What only the gateway's http/ may have in its code: the library's HTTP and JSON, the names of
+# HTTP's mechanisms, or a status. A duration such as FK_MS(500) is none, nor is the 100 of Continue.
+HTTP_IN_CODE = re.compile(
+    r"<fyke/(?:http|websocket|json)\.h>|\b(?i:fk_(?:http|ws|json)_\w+|(?:http|sse|cors)_\w+)"
+    r"|(?<!FK_MS\()\b(?:20[0-6]|30[1-8]|4[01]\d|42\d|431|50[0-5])\b"
+)
+HTTP_SYMBOL = re.compile(r"fk__?(?:http|ws|json)_")
 
 FILES = sorted(
     path.relative_to(ROOT)
@@ -47,6 +57,25 @@ def find_circle(edges):
     except graphlib.CycleError as error:
         return list(itertools.pairwise(error.args[1]))
     return []
+
+
+def gateway_layer(path):
+    """The name of its folder in the gateway, or None outside it."""
+    return path.parts[2] if GATEWAY in path.parents else None
+
+
+def upward_in_gateway(edges):
+    layers = [(gateway_layer(user), gateway_layer(used), user, used) for user, used in edges]
+    return [
+        f"{user} uses {used}"
+        for low, high, user, used in layers
+        if low and high and GATEWAY_LAYERS.index(low) < GATEWAY_LAYERS.index(high)
+    ]
+
+
+def http_in(text):
+    """Comments and a histogram's bounds do not count."""
+    return HTTP_IN_CODE.findall(re.sub(r"/\*.*?\*/|bounds\[\] = \{.*?\}", "", text, flags=re.S))
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +188,45 @@ def test_needs_only_public_names_of_the_library(name, needs, definers):
     }
     assert used
     assert used - public == set()
+
+
+def test_the_gateway_is_three_layers_that_depend_one_way(includes, calls):
+    assert {gateway_layer(path) for path in FILES} == {None, *GATEWAY_LAYERS}
+    for edges in (includes, calls):
+        layers = {(gateway_layer(user), gateway_layer(used)) for user, used in edges}
+        assert {("http", "core"), ("core", "redis")} <= layers
+        assert upward_in_gateway(edges) == []
+        assert upward_in_gateway((used, user) for user, used in edges), "the check can fail"
+
+
+def test_only_the_gateways_http_layer_knows_http(needs):
+    by_text = {path: http_in((ROOT / path).read_text()) for path in FILES if gateway_layer(path)}
+    by_symbol = {source for source, name in needs if HTTP_SYMBOL.match(name)}
+    assert {path: hits for path, hits in by_text.items() if hits and "http" not in path.parts} == {}
+    assert {"<fyke/http.h>", "503"} <= set().union(*by_text.values())
+    assert {gateway_layer(source) for source in by_symbol} - {None} == {"http"}
+
+
+@pytest.mark.parametrize(
+    "code, found",
+    [
+        ("#include <fyke/http.h>", ["<fyke/http.h>"]),
+        ("void f(const fk_http_request *request);", ["fk_http_request"]),
+        ("struct http_response response; cors_match(a, b);", ["http_response", "cors_match"]),
+        ("return busy ? 503 : 400;", ["503", "400"]),
+        ("/* a 503 */ wait(FK_MS(500), 4096, 5000);", []),
+    ],
+)
+def test_the_search_for_http_finds_it(code, found):
+    assert http_in(code) == found
+
+
+def test_the_gateways_core_reaches_clients_only_through_sessions(needs):
+    """It calls nothing that takes a channel, so a session need not be one."""
+    headers = [ROOT / PUBLIC / name for name in ("handler.h", "pipeline.h", "socket.h")]
+    on_channels = {"fk_is_moving", "fk_has_moved"}.union(*map(symbols.declared, headers))
+    users = {gateway_layer(source) for source, name in needs if name in on_channels}
+    assert "http" in users and "core" not in users
 
 
 def test_only_the_redis_client_sees_hiredis(needs):

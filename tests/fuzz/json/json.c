@@ -62,7 +62,7 @@ static void check_base64(fk_bytes text, fk_bytes original)
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static void check_value(const json_t *value, fk_bytes *reply, enum format format)
+static void check_value(const json_t *value, fk_bytes *reply, enum result_format format)
 {
     fk_resp_item item = fk_resp_next(reply);
 
@@ -79,13 +79,13 @@ static void check_value(const json_t *value, fk_bytes *reply, enum format format
     }
 }
 
-static void check_outcome(fk_bytes reply, enum format format)
+static void check_result(fk_bytes reply, enum result_format format)
 {
     bool is_error = reply.ptr[0] == '-';
     bool is_plain = is_error || fk_equal(reply, FK_LIT("+OK\r\n"));
     fk_buf out = { 0 };
 
-    outcome_put_reply(&out, format, reply);
+    result_put_reply(&out, format, reply);
     json_t *outcome = json_loadb(out.start, fk_buf_len(&out), JSON_ALLOW_NUL, NULL);
     CHECK(json_object_size(outcome) == 1);
     check_value(json_object_get(outcome, is_error ? "error" : "result"), &reply,
@@ -119,7 +119,7 @@ static void check_error_is_one_reply(fk_bytes input)
     char *text = to_string(input);
     fk_buf out = { 0 };
 
-    outcome_put_error(&out, FORMAT_RESP, text);
+    result_put_error(&out, FORMAT_RESP, text);
     CHECK_SAME(first_reply(fk_buf_bytes(&out)), fk_buf_bytes(&out));
     fk_buf_clear(&out);
     free(text);
@@ -133,7 +133,7 @@ void fuzz(fk_bytes input)
     check_round_trip(input);
     check_error_is_one_reply(input);
     if (reply.len) {
-        check_outcome(reply, FORMAT_JSON);
-        check_outcome(reply, FORMAT_BASE64);
+        check_result(reply, FORMAT_JSON);
+        check_result(reply, FORMAT_BASE64);
     }
 }

@@ -1,23 +1,37 @@
+/* Opens one upstream for each Redis URL in the settings, and makes a principal of each token. */
 #include "worker/gateway/core/gateway.h"
 
 #include "worker/gateway/redis/blocking.h"
 #include "worker/gateway/redis/metrics.h"
 
+#include <openssl/crypto.h>
+
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* Redis allows its own subscribers as much. */
+/* The output that a stream may fall behind by. Redis allows its own subscribers as much. */
 enum { MAX_BACKLOG = 32 * 1024 * 1024 };
 
 /* Every kind of link to one Redis. */
 struct upstream {
     const char *url;
+    char name[sizeof(fk_redis_endpoint) + sizeof "/-2147483648"];
     struct backend backend;
     struct link_pool links;
     struct pubsub pubsub;
     struct tracker tracker;
 };
+
+/* The settings have been checked, so the URL is valid. */
+static fk_redis_endpoint endpoint_of(const char *url)
+{
+    fk_redis_endpoint endpoint = { 0 };
+
+    fk_redis_url_endpoint(&endpoint, url);
+    return endpoint;
+}
 
 static struct upstream *find_upstream(const struct gateway *gateway, const char *url)
 {
@@ -32,11 +46,13 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     size_t index = gateway->upstream_count++;
     struct upstream *upstream = &gateway->upstreams[index];
     struct backend_options options = gateway->redis;
+    fk_redis_endpoint endpoint = endpoint_of(url);
     bool has_one_token = !gateway->read_only_token && gateway->more_count == 0;
 
     upstream->url = options.url = url;
+    snprintf(upstream->name, sizeof upstream->name, "%s/%d", endpoint.address, endpoint.database);
     options.slot_cache = &gateway->slot_caches[index];
-    /* A wait may take two graces, and on a reload half of the drain can pass before they begin. */
+    /* Ending a blocking command can take two grace periods, and begin halfway through a drain. */
     upstream->links =
         (struct link_pool){ .backend = &upstream->backend,
                             .limit = gateway->max_blocking,
@@ -51,13 +67,6 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     return err;
 }
 
-static int database_of(const char *url)
-{
-    fk_redis_endpoint endpoint;
-
-    return fk_redis_url_endpoint(&endpoint, url) == 0 ? endpoint.database : 0;
-}
-
 /*
  * Only the numbers are compared. Two addresses never prove that there are two servers: they may be
  * a name and its IP address, a socket and a port, a proxy, or two nodes of one cluster.
@@ -66,7 +75,7 @@ static bool has_several_databases(const struct gateway *gateway)
 {
     for (size_t i = 0; i < gateway->more_count; i++) {
         const char *url = gateway->more_tokens[i].url;
-        if (url && database_of(url) != database_of(gateway->redis.url))
+        if (url && endpoint_of(url).database != endpoint_of(gateway->redis.url).database)
             return true;
     }
     return false;
@@ -83,7 +92,8 @@ static int add_principal(struct gateway *gateway, fk_loop *loop, struct gateway_
         .token = fk_text(token.token),
         .read_only = token.read_only,
         .is_fenced = has_several_databases(gateway),
-        .database = database_of(url),
+        .database = endpoint_of(url).database,
+        .redis_name = upstream->name,
         .backend = &upstream->backend,
         .links = &upstream->links,
         .pubsub = &upstream->pubsub,
@@ -131,6 +141,19 @@ void gateway_stop(struct gateway *gateway)
     store_close(&gateway->store);
 }
 
+/* The comparison takes the same time wherever the tokens differ. */
+const struct principal *gateway_find_principal(const struct gateway *gateway, fk_bytes token)
+{
+    for (size_t i = 0; i < gateway->principal_count; i++) {
+        const struct principal *principal = &gateway->principals[i];
+
+        if (token.len == principal->token.len &&
+            CRYPTO_memcmp(token.ptr, principal->token.ptr, token.len) == 0)
+            return principal;
+    }
+    return NULL;
+}
+
 const char *gateway_check_health(const struct gateway *gateway)
 {
     return backend_health(gateway->principals[0].backend);
@@ -172,6 +195,6 @@ int gateway_register_metrics(struct gateway *gateway)
     };
 
     links[0].arg = links[1].arg = gateway;
-    int err = metrics_register();
+    int err = fk_metrics_register(gateway_metrics, METRIC_COUNT);
     return err ? err : fk_metrics_register(links, 2);
 }

@@ -1,4 +1,4 @@
-/* The Redis gateway: its configuration, and each worker's grants and links to Redis. */
+/* The Redis gateway: its configuration, and each worker's principals and links to Redis. */
 #ifndef WORKER_GATEWAY_CORE_GATEWAY_H
 #define WORKER_GATEWAY_CORE_GATEWAY_H
 
@@ -18,7 +18,6 @@ struct gateway {
     const char *read_only_token; /* may be NULL */
     struct gateway_token *more_tokens;
     size_t more_count;
-    fk_option_list origins;
     int max_blocking;
     fk_time drain_timeout;
     size_t worker_memory;
@@ -34,7 +33,7 @@ struct gateway {
     bool stopped;
 };
 
-/* Before the workers start. Returns 0, or -errno having said why. */
+/* Before the workers start. Returns 0, or -errno having logged the cause. */
 int gateway_register_metrics(struct gateway *gateway);
 
 /* In each worker. Starting returns 0 or -errno. Stopping fails the requests under way and all
@@ -42,7 +41,10 @@ int gateway_register_metrics(struct gateway *gateway);
 int gateway_start(struct gateway *gateway, fk_loop *loop);
 void gateway_stop(struct gateway *gateway);
 
-/* As fk_server's hook. A token's own Redis has no say: the other tokens can still be served. */
+/* The principal that has this token, or NULL. */
+const struct principal *gateway_find_principal(const struct gateway *gateway, fk_bytes token);
+
+/* As fk_server's hook. Only the main Redis counts, not one that a single token has. */
 const char *gateway_check_health(const struct gateway *gateway);
 
 #endif

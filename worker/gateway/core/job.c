@@ -1,382 +1,757 @@
+/*
+ * Runs a batch of commands.
+ *
+ * All clients share one link to Redis, which is never paused. To bound what one client can have
+ * queued, a job sends a window of commands, and sends the next only when all are answered and the
+ * client is writable. A command that takes another route (route.h) ends the window and runs alone,
+ * which keeps the results in order. If its client leaves, a job runs on to its end or to its first
+ * blocking command.
+ *
+ * A job can move to another worker when it has nothing in flight:
+ *
+ *   1. The worker tries to move the session, and save() returns -EAGAIN. From then on the session
+ *      is SESSION_MOVING. A long pipeline sends no further window, and a blocking command is taken
+ *      back from Redis. Any other job just finishes.
+ *   2. At a later try save() appends the response so far and the unsent commands. It gives nothing
+ *      up, since the move can still fail.
+ *   3. on_wake() sees how that went. It discards the job if the session has moved, and otherwise
+ *      carries on. No event says that the worker has stopped trying, so a resting job polls.
+ *   4. The next worker calls job_restore().
+ *
+ * A pipeline that has lost its client has no session to move with. It passes the same state to
+ * fk_worker_hand_over() itself.
+ */
 #include "worker/gateway/core/job.h"
 
 #include "worker/gateway/core/policy.h"
-#include "worker/gateway/core/window.h"
-#include "worker/gateway/http/saved.h"
+#include "worker/gateway/core/route.h"
 #include "worker/gateway/redis/blocking.h"
 #include "worker/gateway/redis/cache/cache.h"
 #include "worker/gateway/redis/metrics.h"
 
+#include <fyke/log.h>
+#include <fyke/resp.h>
 #include <fyke/worker.h>
 
 #include <errno.h>
 #include <sys/param.h>
 
-#define MOVE_POLL FK_MS(10)
+#define MOVE_POLL_INTERVAL FK_MS(10)
 #define LONG_PIPELINE FK_SECONDS(1)
+#define MIN_WINDOW_TIME FK_MS(50)
 
-/* Room for what other handlers save after the job, so that a large state does not double. */
-enum { STATE_MARGIN = 16 * 1024 };
+enum {
+    WINDOW_BYTES = 1024 * 1024, /* of replies, which each window after the first aims at */
+    MAX_WINDOW_GROWTH = 8,      /* times the initial window, as the next replies may be larger */
+    MAX_CACHE_STALLS = 8,       /* windows that a job may end early for a cache hit */
+    STATE_MARGIN = 16 * 1024,   /* for what is saved after the job, so the buffer does not double */
+};
 
-/* Waiting for a round to end, so as to answer from the cache, pays only so often. */
-enum { MAX_ROUNDS_CUT_SHORT = 8 };
+/* RUNNING <-> SAVED, and either -> HALTED. */
+enum job_state {
+    JOB_RUNNING,
+    JOB_SAVED,  /* since it last woke, so another worker may have it */
+    JOB_HALTED, /* a command got no reply, so the rest get errors and are not sent */
+};
+
+struct job {
+    struct request request;
+    struct batch batch; /* its entries are consumed as they are sent */
+    enum job_state state;
+    int cache_stalls;
+    struct batch_scripts scripts;
+    bool reports_each;  /* a failure goes to single commands, and not to the whole request */
+    fk_time started_at; /* 0 once it has blocked, since the client chose that delay */
+    size_t in_flight;
+
+    struct {
+        size_t count;
+        size_t reply_bytes;
+        fk_time sent_at;
+    } window; /* the latest */
+
+    struct blocking_call *blocking; /* for the next entry, which is consumed when the call ends */
+    fk_time blocking_until;         /* when that entry times out, if another worker began it */
+
+    struct response response; /* last: the front end's struct extends it */
+};
+
+static const struct error not_sent_stopping = {
+    ERROR_UNAVAILABLE, "the command was not sent, since the server is stopping"
+};
+static const struct error not_sent_halted = {
+    ERROR_UNAVAILABLE, "the command was not sent, since an earlier one got no answer"
+};
+
+static struct backend *backend_of(const struct job *job)
+{
+    return job->request.principal->backend;
+}
+
+static fk_time now(const struct job *job)
+{
+    return fk_loop_now(backend_of(job)->loop);
+}
+
+static fk_bytes unsent(const struct job *job)
+{
+    return fk_buf_bytes(&job->batch.entries);
+}
+
+static bool has_unsent(const struct job *job)
+{
+    return fk_buf_len(&job->batch.entries) > 0;
+}
 
 static fk_bytes next_entry(const struct job *job)
 {
-    fk_bytes entries = fk_buf_bytes(&job->order.entries);
+    fk_bytes entries = unsent(job);
 
-    return fk_resp_next_value(&entries);
+    return job->batch.kind == BATCH_COMMAND ? entries : fk_resp_next_value(&entries);
 }
 
-static void fail_next(struct job *job, const struct error *why)
+static bool has_client(const struct job *job)
 {
-    fk_buf_consume(&job->order.entries, next_entry(job).len);
-    answer_add_error(&job->answer, why);
+    return job->request.session && !job->request.session->hung_up;
 }
 
-static void answer_next(struct job *job, fk_bytes reply)
+/* Whether the client has commands on the shared link, which any other route would overtake. */
+static bool is_behind_others(const struct job *job)
 {
-    fk_buf_consume(&job->order.entries, next_entry(job).len);
-    job->heard = true;
-    answer_add_reply(&job->answer, reply);
+    return job->request.session && job->request.session->in_flight > 0;
 }
 
-static void answer_from_cache(struct job *job, fk_bytes reply)
+/* Results and failures. */
+
+static void add_reply(struct job *job, fk_bytes reply)
 {
-    fk_counter_add(&gateway_metrics[METRIC_CACHE_HITS], 1);
-    answer_next(job, reply);
+    enum error_kind kind = ERROR_NONE;
+    char room[SCRIPT_REPLY_LEN];
+
+    if (reply.len && reply.ptr[0] == '-')
+        kind = backend_judge_error(backend_of(job), reply, job->scripts.runs);
+    else if (job->scripts.loads)
+        reply = scripts_restore(job->request.principal, reply, room);
+    job->reports_each = true;
+    job->response.ops->reply(&job->response, reply, kind);
 }
 
-static void free_wait(struct job *job)
+static void fail_next_entry(struct job *job, const struct error *error)
 {
-    if (job->wait) {
-        blocking_call_free(job->wait);
-        fk_gauge_add(&gateway_metrics[METRIC_BLOCKING], -1);
+    fk_buf_consume(&job->batch.entries, next_entry(job).len);
+    job->response.ops->error(&job->response, error);
+}
+
+static void log_unsent(fk_bytes entries, const char *cause)
+{
+    size_t count = 0;
+
+    for (; entries.len; count++)
+        fk_resp_next_value(&entries);
+    fk_log(FK_LOG_WARN, "%zu commands of a pipeline were not sent: %s", count, cause);
+}
+
+/*
+ * Sends no more commands. If none has a result yet, the whole request fails. The log is for a loss
+ * that no client may see, unless the client caused it, as by leaving while a command blocks.
+ */
+__attribute__((cold)) static void halt(struct job *job, const struct error *error)
+{
+    if (job->state != JOB_HALTED && job->batch.kind == BATCH_PIPELINE && has_unsent(job)) {
+        if (backend_of(job)->closed)
+            log_unsent(unsent(job), "--drain-timeout ran out");
+        else if (!has_client(job) && error->kind >= ERROR_UNAVAILABLE)
+            log_unsent(unsent(job), error->text);
     }
-    job->wait = NULL;
-    job->until = 0;
+    job->state = JOB_HALTED;
+    if (!job->reports_each && job->response.ops->fail(&job->response, error))
+        fk_buf_clear(&job->batch.entries);
 }
 
-static void end_wait(void *arg, const struct error *why, fk_bytes reply)
+__attribute__((cold)) static void halt_for(struct job *job, int err)
+{
+    struct error error;
+
+    backend_explain(backend_of(job), err, &error);
+    halt(job, &error);
+}
+
+static void free_job(struct job *job)
+{
+    request_detach(&job->request);
+    fk_buf_clear(&job->batch.entries);
+    fk_loop_release(backend_of(job)->loop);
+    fk_free(job);
+}
+
+static void finish(struct job *job)
+{
+    if (job->started_at)
+        fk_histogram_add(&gateway_metrics[METRIC_DURATION],
+                         (uint64_t)(now(job) - job->started_at) / 1000);
+    job->response.ops->finish(&job->response);
+    free_job(job);
+}
+
+/* Frees a job that is done. A cluster keeps order only within a window, so there it stays current.
+ */
+static void finish_or_wait(struct job *job)
+{
+    if (has_unsent(job) || job->in_flight > 0)
+        request_set_current(&job->request, has_unsent(job) || backend_of(job)->cluster);
+    else
+        finish(job);
+}
+
+/* Counting what is in flight. */
+
+static void count_sent(struct job *job, size_t count)
+{
+    job->in_flight += count;
+    if (job->request.session)
+        job->request.session->in_flight += (uint32_t)count;
+}
+
+/* Takes the result of a call that sends `count` commands. */
+static void check_sent(struct job *job, int err, size_t count)
+{
+    struct error error;
+
+    if (!err) {
+        count_sent(job, count);
+    } else if (err == -ENOMEM) {
+        error_no_memory(&error);
+        halt(job, &error);
+    } else if (backend_of(job)->closed) {
+        halt(job, &not_sent_stopping);
+    } else {
+        halt_for(job, err);
+    }
+}
+
+/* Ends each callback from the backend. It may free the job. */
+static void count_reply(struct job *job)
+{
+    struct session *session = job->request.session;
+
+    if (session && --session->in_flight == 0)
+        session_wake(session);
+    if (--job->in_flight > 0)
+        return;
+    if (has_unsent(job))
+        request_wake(&job->request);
+    finish_or_wait(job);
+}
+
+/* Callbacks from the backend. */
+
+/* -ENOMEM means that the command ran, and that only its reply is lost. */
+__attribute__((cold)) static void add_failure(struct job *job, int err)
+{
+    struct error error;
+
+    backend_explain(backend_of(job), err, &error);
+    job->reports_each |= err == -ENOMEM || backend_of(job)->closed;
+    if (err == -ENOMEM)
+        job->window.reply_bytes += WINDOW_BYTES;
+    else if (!backend_of(job)->cluster) /* where a dead master fails only its own slots */
+        halt(job, &error);
+    job->response.ops->error(&job->response, &error);
+}
+
+static void on_reply(void *arg, int err, fk_bytes reply)
 {
     struct job *job = arg;
-    const struct session *session = session_of(job->answer.client);
 
-    /* In a drain, a pipeline's response tells each command's fate. */
-    job->heard |= job->principal->backend->closed || (session && session->draining);
-    if (job->principal->tracker)
-        cache_note_ended(job->principal->tracker, next_entry(job));
-    if (why) {
-        fail_next(job, why);
-        job_halt(job, why);
-    } else {
-        answer_next(job, reply);
-        round_judge_reply(job, reply);
-    }
-    free_wait(job);
-    job_wake(job);
+    job->window.reply_bytes += reply.len;
+    if (err)
+        add_failure(job, err);
+    else
+        add_reply(job, reply);
+    count_reply(job);
 }
 
-static void start_wait(struct job *job)
+/* Returns false if the reply fails the transaction. Only the last one, EXEC's, has results. */
+static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error *error)
 {
-    struct error why;
+    fk_bytes elements = reply;
+    fk_resp_item item = fk_resp_next(&elements);
+
+    if (item.kind == FK_RESP_ERROR) {
+        if (job->in_flight == job->window.count)
+            error_set(error, ERROR_INVALID,
+                      "ERR the commands were sent, but Redis refused MULTI: %.*s",
+                      (int)item.text.len, item.text.ptr);
+        else
+            error_set(error, backend_judge_error(backend_of(job), reply, false),
+                      "EXECABORT the transaction was discarded: %.*s", (int)item.text.len,
+                      item.text.ptr);
+        backend_mark_stale(backend_of(job));
+        return false;
+    }
+    if (job->in_flight > 1)
+        return true;
+    if (item.kind != FK_RESP_ARRAY || (size_t)item.number != job->window.count - 2)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "Redis's reply to EXEC could not be read; the commands may have run");
+    while (elements.len)
+        add_reply(job, fk_resp_next_value(&elements));
+    return true;
+}
+
+/* The response keeps the first failure, which names the cause. EXEC's own error does not. */
+static void on_transaction_reply(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+    struct error error;
+
+    if (err)
+        backend_explain(backend_of(job), err, &error);
+    if (err || !take_transaction_reply(job, reply, &error))
+        job->response.ops->fail(&job->response, &error);
+    count_reply(job);
+}
+
+static void on_command_table(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+    const struct backend *backend = backend_of(job);
+
+    (void)reply;
+    if (err)
+        halt_for(job, err);
+    else if (!backend->table && backend->error.kind)
+        halt(job, &backend->error);
+    count_reply(job);
+}
+
+/* On a cluster, the node that failed may not be one that the job needs. */
+static void on_scripts_looked_up(void *arg, int err, fk_bytes reply)
+{
+    struct job *job = arg;
+
+    (void)reply;
+    if (err && !backend_of(job)->cluster)
+        halt_for(job, err);
+    count_reply(job);
+}
+
+/* Blocking commands. */
+
+static void free_blocking(struct job *job)
+{
+    if (job->blocking) {
+        blocking_call_free(job->blocking);
+        fk_gauge_add(&gateway_metrics[METRIC_BLOCKING], -1);
+    }
+    job->blocking = NULL;
+    job->blocking_until = 0;
+}
+
+static void on_blocking_done(void *arg, const struct error *error, fk_bytes reply)
+{
+    struct job *job = arg;
+    const struct session *session = job->request.session;
+
+    job->reports_each |= backend_of(job)->closed || (session && session->draining);
+    if (job->request.principal->tracker)
+        cache_note_ended(job->request.principal->tracker, next_entry(job));
+    if (error) {
+        fail_next_entry(job, error);
+        halt(job, error);
+    } else {
+        fk_buf_consume(&job->batch.entries, next_entry(job).len);
+        add_reply(job, reply);
+    }
+    free_blocking(job);
+    request_wake(&job->request);
+}
+
+static void start_blocking(struct job *job)
+{
+    struct error error;
     struct wait_options options = {
         .command = next_entry(job),
-        .until = job->until,
-        .owner = job->principal,
-        .held = fk_buf_len(&job->order.entries) + fk_buf_len(&job->answer.body),
-        .done = end_wait,
+        .until = job->blocking_until,
+        .owner = job->request.principal,
+        .held = unsent(job).len + job->response.ops->buffered(&job->response),
+        .done = on_blocking_done,
         .arg = job,
     };
 
-    job->wait = blocking_call_start(job->principal->links, &options);
-    job->began = 0;
-    fk_gauge_add(&gateway_metrics[METRIC_BLOCKING], job->wait != NULL);
-    if (!job->wait) {
-        error_no_memory(&why);
-        end_wait(job, &why, FK_LIT(""));
+    job->started_at = 0;
+    job->blocking = blocking_call_start(job->request.principal->links, &options);
+    if (job->blocking) {
+        fk_gauge_add(&gateway_metrics[METRIC_BLOCKING], 1);
+    } else {
+        error_no_memory(&error);
+        on_blocking_done(job, &error, FK_LIT(""));
     }
 }
 
-/* What a command took for a client that has left would be lost. */
-static void review_wait(struct job *job)
+/* Without a client the command ends at once, because whatever it popped would be lost. */
+static void check_blocking(struct job *job)
 {
-    const struct session *session = session_of(job->answer.client);
-    struct error why;
+    static const struct error client_left = {
+        ERROR_INVALID, "the client closed its side, so the command no longer blocks"
+    };
 
-    if (!session || session->hung_up) {
-        error_set(&why, ERROR_INVALID,
-                  "the client closed its side, so the command no longer blocks");
-        end_wait(job, &why, FK_LIT(""));
-    } else if (session->draining) {
-        blocking_call_drain(job->wait);
+    if (!has_client(job))
+        on_blocking_done(job, &client_left, FK_LIT(""));
+    else if (job->request.session->draining)
+        blocking_call_drain(job->blocking);
+}
+
+/* Sending. */
+
+/*
+ * How many commands the next window may have, judging by the last. It must also be answered well
+ * within --redis-timeout and within a drain, since a job moves only between windows.
+ */
+static size_t window_limit(const struct job *job)
+{
+    const struct backend *backend = backend_of(job);
+    size_t initial = session_initial_window(backend->loop);
+
+    if (job->window.count == 0)
+        return initial;
+
+    fk_time budget = MIN(backend->options.timeout / 10, job->request.principal->links->grace / 2);
+    fk_time per_command = (now(job) - job->window.sent_at) / (fk_time)job->window.count;
+    size_t by_time = MAX(initial, (size_t)(MAX(budget, MIN_WINDOW_TIME) / (per_command + 1)));
+    size_t by_size = job->window.count * WINDOW_BYTES / (job->window.reply_bytes + 1);
+    return MAX(1, MIN(MIN(by_size, by_time), MAX_WINDOW_GROWTH * initial));
+}
+
+/* Sends the next `count` entries, which are `size` bytes. */
+static void send_window(struct job *job, fk_redis_frame_fn *done, size_t size, size_t count)
+{
+    const struct principal *principal = job->request.principal;
+    fk_bytes commands = fk_slice(unsent(job), 0, size);
+    int err = principal->tracker ? cache_send(principal->tracker, done, job, commands, count)
+                                 : backend_send(principal->backend, done, job, commands, count);
+
+    if (!err && size == unsent(job).len) {
+        fk_buf_clear(&job->batch.entries);
+    } else if (!err) {
+        fk_buf_consume(&job->batch.entries, size);
+        job->window.sent_at = now(job);
     }
+    job->window.count = count;
+    job->window.reply_bytes = 0;
+    check_sent(job, err, count);
 }
 
-/* What does not take the shared link would overtake the client's commands there. */
-static bool must_wait_its_turn(const struct job *job)
+static void send_kill(struct job *job)
 {
-    const struct session *session = session_of(job->answer.client);
+    fk_bytes command = next_entry(job);
+    int err = backend_kill(backend_of(job), on_reply, job, command);
 
-    return session && session->in_flight > 0;
+    if (!err)
+        fk_buf_consume(&job->batch.entries, command.len);
+    check_sent(job, err, 1);
 }
 
-static bool may_ask_cache(const struct job *job, size_t round_so_far)
+/* If the look-up cannot be sent, the script goes to Redis as it is. */
+static void look_up_scripts(struct job *job)
 {
-    return job->principal->tracker &&
-           (round_so_far == 0 || job->rounds_cut_short < MAX_ROUNDS_CUT_SHORT);
+    job->scripts.looked_up = true;
+    if (scripts_look_up(job->request.principal, unsent(job), on_scripts_looked_up, job) == 0)
+        count_sent(job, 1);
 }
 
-/* A round ends before an entry that takes another route, which keeps the outcomes in order. */
+static void send_transaction(struct job *job)
+{
+    struct error error;
+    size_t count = 0;
+    enum route route =
+        route_transaction(job->request.principal, &job->scripts, unsent(job), &count, &error);
+
+    if (route == ROUTE_SHARED)
+        send_window(job, on_transaction_reply, unsent(job).len, count);
+    else if (route == ROUTE_LOOKUP)
+        look_up_scripts(job);
+    else
+        halt(job, &error);
+}
+
+/* Sends a window, or else deals with one entry that takes another route. Returns as step() does. */
 static bool send_commands(struct job *job)
 {
-    fk_bytes rest = fk_buf_bytes(&job->order.entries);
-    size_t limit = round_limit(job);
-    enum route route = SHARED_LINK;
-    struct error why;
-    fk_bytes cached = { 0 };
-    size_t count = 0;
-    size_t size = 0;
+    const struct principal *principal = job->request.principal;
+    bool is_single = job->batch.kind == BATCH_COMMAND;
+    size_t limit = is_single ? 1 : window_limit(job);
+    fk_bytes rest = unsent(job);
+    fk_bytes entry = { 0 }, cached = { 0 };
+    enum route route = ROUTE_SHARED;
+    size_t count = 0, size = 0;
+    struct error error;
 
-    for (; count < limit && rest.len; count++) {
-        fk_bytes entry = fk_resp_next_value(&rest);
-        route = round_route(job, entry, may_ask_cache(job, count) ? &cached : NULL, &why);
-        if (route != SHARED_LINK)
+    for (; count < limit && rest.len; count++, size += entry.len) {
+        /* A hit ends the window. That costs a round trip, so it pays only a few times. */
+        bool uses_cache = principal->tracker && (!count || job->cache_stalls < MAX_CACHE_STALLS);
+
+        entry = is_single ? rest : fk_resp_next_value(&rest);
+        route = route_command(principal, &job->scripts, entry, uses_cache ? &cached : NULL, &error);
+        if (route != ROUTE_SHARED)
             break;
-        size += entry.len;
     }
 
-    bool goes_on = count > 0 || !must_wait_its_turn(job);
-    job->rounds_cut_short += count > 0 && route == CACHE;
-    if (count > 0)
-        round_send(job, size, count);
-    else if (goes_on && route == CACHE)
-        answer_from_cache(job, cached);
-    else if (goes_on && route == OWN_LINK)
-        start_wait(job);
-    else if (goes_on && route == KILL)
-        round_send_kill(job);
-    else if (goes_on && route == UNKNOWN_SCRIPT)
-        round_read_markers(job);
-    else if (goes_on)
-        fail_next(job, &why);
-    if (route == CACHE)
+    bool must_wait = count == 0 && is_behind_others(job);
+    if (count > 0) {
+        job->cache_stalls += route == ROUTE_CACHE;
+        send_window(job, on_reply, size, count);
+    } else if (must_wait) {
+        /* The entry is routed again when its turn comes. */
+    } else if (route == ROUTE_CACHE) {
+        fk_counter_add(&gateway_metrics[METRIC_CACHE_HITS], 1);
+        fk_buf_consume(&job->batch.entries, entry.len);
+        add_reply(job, cached);
+    } else if (route == ROUTE_BLOCKING) {
+        start_blocking(job);
+    } else if (route == ROUTE_KILL) {
+        send_kill(job);
+    } else if (route == ROUTE_LOOKUP) {
+        look_up_scripts(job);
+    } else {
+        fail_next_entry(job, &error);
+    }
+    if (route == ROUTE_CACHE)
         fk_drop(&cached);
-    return goes_on;
+    return !must_wait;
 }
 
-static bool skip_next(struct job *job)
+/* Keeps one entry of a batch that has two readings. `arity` is as COMMAND gives it. */
+static void choose_reading(struct batch *batch, int arity)
 {
-    static const struct error
-        stopping = { ERROR_UNAVAILABLE, "the command was not sent, since the server is stopping" },
-        halted = { ERROR_UNAVAILABLE,
-                   "the command was not sent, since an earlier one got no answer" };
+    fk_bytes both = fk_buf_bytes(&batch->entries);
+    size_t first = fk_resp_next_value(&both).len;
 
-    if (must_wait_its_turn(job))
-        return false;
-    fail_next(job, job->principal->backend->closed ? &stopping : &halted);
-    return true;
-}
-
-static void settle_empty_body(struct job *job)
-{
-    struct frame frame = frame_open(fk_buf_bytes(&job->order.entries));
-    const struct command *command = command_table_find(job->principal->backend->table, &frame);
-
-    order_settle(&job->order, command ? command->arity : 0);
-}
-
-/* Returns false if the job has to wait for the client's earlier commands. */
-static bool take_step(struct job *job)
-{
-    if (job->halted)
-        return skip_next(job);
-    if (backend_may_reorder(job->principal->backend) && must_wait_its_turn(job))
-        return false;
-    if (!job->principal->backend->table)
-        round_await_table(job);
-    else if (job->order.path_words)
-        settle_empty_body(job);
-    else if (job->order.form == FORM_TRANSACTION)
-        round_send_transaction(job);
+    if (batch->first_if_arity == (size_t)MAX(arity, -arity))
+        fk_buf_truncate(&batch->entries, first);
     else
+        fk_buf_consume(&batch->entries, first);
+    batch->first_if_arity = 0;
+}
+
+/* Redis lists no commands while a script runs, so the command that ends a script cannot wait. */
+__attribute__((cold)) static void wait_for_command_table(struct job *job)
+{
+    fk_bytes entries = unsent(job);
+
+    if (job->request.principal->read_only || entries.ptr[0] != '*' || !backend_is_kill(entries)) {
+        check_sent(job, backend_await_table(backend_of(job), on_command_table, job), 1);
+        return;
+    }
+    if (job->batch.first_if_arity)
+        choose_reading(&job->batch, 2);
+    send_kill(job);
+}
+
+/* Does the next thing. Returns false if the job must first wait for the client's earlier commands.
+ */
+static bool step(struct job *job)
+{
+    const struct backend *backend = backend_of(job);
+
+    if ((job->state == JOB_HALTED || backend_may_reorder(backend)) && is_behind_others(job))
+        return false;
+
+    if (job->state == JOB_HALTED) {
+        fail_next_entry(job, backend->closed ? &not_sent_stopping : &not_sent_halted);
+    } else if (!backend->table) {
+        wait_for_command_table(job);
+    } else if (job->batch.first_if_arity) {
+        struct frame frame = frame_open(unsent(job));
+        const struct command *command = command_table_find(backend->table, &frame);
+        choose_reading(&job->batch, command ? command->arity : 0);
+    } else if (job->batch.kind == BATCH_TRANSACTION) {
+        send_transaction(job);
+    } else {
         return send_commands(job);
+    }
     return true;
 }
 
-static bool may_go_on(const struct job *job)
+static bool can_send(const struct job *job)
 {
-    const fk_ctx *ctx = fk_ref_get(job->answer.client);
-
-    return job_has_unsent(job) && job->in_flight == 0 && !job->wait &&
-           (!ctx || fk_is_writable(ctx));
+    return has_unsent(job) && job->in_flight == 0 && !job->blocking;
 }
 
-static void advance(struct job *job)
+static bool is_writable(const struct session *session)
 {
-    while (may_go_on(job) && take_step(job))
+    return !session || session->ops->is_writable(session);
+}
+
+/* Runs until the job has to wait. It may free the job. */
+static void run(struct job *job)
+{
+    while (can_send(job) && is_writable(job->request.session) && step(job))
         continue;
-    if (job->wait)
-        review_wait(job);
-    job_take_stock(job);
+    if (job->blocking)
+        check_blocking(job);
+    finish_or_wait(job);
 }
 
-static bool is_between_rounds(const struct job *job)
+/* Moving to another worker. */
+
+static bool is_between_windows(const struct job *job)
 {
-    return job->order.form == FORM_PIPELINE && job_has_unsent(job) && job->in_flight == 0 &&
-           !job->wait && !job->halted;
+    return job->batch.kind == BATCH_PIPELINE && job->state != JOB_HALTED && can_send(job);
 }
 
-/* A short pipeline had better finish here, under the settings that it began with. */
+/* A short pipeline finishes here, under the settings that it began with. */
 static bool is_ready_to_move(const struct job *job)
 {
-    fk_time age = fk_loop_now(job->principal->backend->loop) - job->began;
+    fk_time long_enough = MIN(LONG_PIPELINE, job->request.principal->links->grace / 2);
 
-    return is_between_rounds(job) && age >= MIN(LONG_PIPELINE, job->principal->links->grace / 2);
+    return is_between_windows(job) && now(job) - job->started_at >= long_enough;
 }
 
-/* `command` takes the place of the next entry. */
+/* `command` takes the place of the next entry, and `until` is when it times out, or 0. */
 static void put_state(const struct job *job, fk_buf *state, fk_bytes command, fk_time until)
 {
-    fk_bytes rest = fk_skip(fk_buf_bytes(&job->order.entries), next_entry(job).len);
+    fk_bytes rest = fk_skip(unsent(job), next_entry(job).len);
 
-    saved_put_head(state, SAVED_JOB, job->principal->token, &job->answer);
+    job->response.ops->save(&job->response, job->request.principal, state);
     fk_save_number(state, (uint64_t)until);
     fk_buf_reserve(state, command.len + rest.len + STATE_MARGIN);
     fk_buf_put(state, command);
     fk_buf_put(state, rest);
 }
 
-/* Only a long pipeline or a job that blocks is worth moving: any other ends soon. */
-static int save(void *arg, fk_buf *state)
+static int save(struct request *request, fk_buf *state)
 {
-    struct job *job = arg;
+    struct job *job = (struct job *)request;
     fk_bytes command = next_entry(job);
-    fk_time until = job->until;
-    int err = job->wait               ? blocking_call_suspend(job->wait, &command, &until)
-              : is_ready_to_move(job) ? 0
-                                      : -EAGAIN;
+    fk_time until = job->blocking_until;
+    int err = is_ready_to_move(job) ? 0 : -EAGAIN;
 
-    fk_set_deadline(fk_ref_get(job->answer.client), err ? MOVE_POLL : 0);
+    if (job->blocking)
+        err = blocking_call_suspend(job->blocking, &command, &until);
+    request->session->ops->wake_after(request->session, err ? MOVE_POLL_INTERVAL : 0);
     if (err)
         return err;
     put_state(job, state, command, until);
-    job->saved = true;
+    job->state = JOB_SAVED;
     return 0;
 }
 
-static bool has_moved(const struct job *job)
-{
-    const fk_ctx *ctx = fk_ref_get(job->answer.client);
-
-    return ctx ? fk_has_moved(ctx) : job->holder.has_moved;
-}
-
-/* Moves a job that has no connection to go with. Returns whether it went. */
+/* Moves a pipeline that has no session, if this worker is retiring. Returns whether it went. */
 static bool hand_over(const struct job *job)
 {
     fk_buf state = { 0 };
 
-    if (!fk_worker_is_retiring() || !is_ready_to_move(job) || session_of(job->answer.client))
+    if (job->request.session || !fk_worker_is_retiring() || !is_ready_to_move(job))
         return false;
-    put_state(job, &state, next_entry(job), job->until);
+    put_state(job, &state, next_entry(job), job->blocking_until);
     bool went = !state.failed && fk_worker_hand_over(fk_buf_bytes(&state)) == 0;
     fk_buf_clear(&state);
     return went;
 }
 
-/* Frees a job that goes on in another worker. */
-static void forget(struct job *job)
-{
-    free_wait(job);
-    fk_buf_clear(&job->order.entries);
-    job->began = 0;
-    job_take_stock(job);
-}
-
-/* While its client is to move, a job rests between rounds, and looks again every MOVE_POLL. */
 static void on_wake(void *arg)
 {
     struct job *job = arg;
-    fk_ctx *ctx = fk_ref_get(job->answer.client);
-    const struct session *session = session_of(job->answer.client);
-    bool was_saved = job->saved;
+    struct session *session = job->request.session;
+    enum session_state session_state = request_session_state(&job->request);
+    bool was_saved = job->state == JOB_SAVED;
 
-    job->saved = false;
-    if ((was_saved && has_moved(job)) || hand_over(job)) {
-        forget(job);
+    if (was_saved)
+        job->state = JOB_RUNNING;
+    if ((was_saved && session_state == SESSION_MOVED) || hand_over(job)) {
+        free_blocking(job);
+        job->response.ops->discard(&job->response);
+        free_job(job);
         return;
     }
-    if (ctx && fk_is_moving(ctx)) {
-        fk_set_deadline(ctx, MOVE_POLL);
-        if (is_ready_to_move(job) && !was_saved) /* after a failed move it does one more round */
+    if (session_state == SESSION_MOVING) {
+        session->ops->wake_after(session, MOVE_POLL_INTERVAL);
+        if (is_ready_to_move(job) && !was_saved) /* after a failed move, it sends one more window */
             return;
-    } else if (job->wait) {
-        wait_resume(job->wait);
+    } else if (job->blocking) {
+        wait_resume(job->blocking);
     }
-    /* Only a write shows whether such a client has left, so that the job can be handed over. */
-    if (session && session->hung_up && session->draining && is_between_rounds(job))
-        answer_flush(&job->answer);
-    advance(job);
+    /* A client that has hung up may be gone. Only a write tells, and allows hand_over(). */
+    if (session && session->hung_up && session->draining && is_between_windows(job))
+        job->response.ops->flush(&job->response);
+    run(job);
 }
 
-static bool start(const struct principal *principal, const struct order *order,
-                  const struct answer *answer, fk_time until)
+/* Starting. */
+
+static struct job *new_job(struct session *session, const struct principal *principal,
+                           const struct batch *batch, const struct response *response)
 {
-    struct job *job = fk_alloc(sizeof *job);
+    struct job *job = fk_alloc(offsetof(struct job, response) + response->ops->size);
+
+    if (!job)
+        return NULL;
+    *job = (struct job){
+        .request = { .principal = principal, .wake = { .run = on_wake, .arg = job }, .save = save },
+        .batch = *batch,
+        .started_at = fk_loop_now(principal->backend->loop),
+    };
+    memcpy(&job->response, response, response->ops->size);
+    if (principal->is_fenced)
+        policy_narrow_flushes(&job->batch.entries);
+    request_attach(&job->request, session);
+    fk_loop_hold(principal->backend->loop);
+    return job;
+}
+
+bool job_start(struct session *session, const struct principal *principal,
+               const struct batch *batch, const struct response *response)
+{
+    struct job *job = new_job(session, principal, batch, response);
 
     if (!job)
         return false;
-    *job = (struct job){
-        .principal = principal,
-        .order = *order,
-        .answer = *answer,
-        .holder = { .wake = { .run = on_wake, .arg = job }, .save = save },
-        .until = until,
-        .began = fk_loop_now(principal->backend->loop),
-        .heard = answer->has_outcomes,
-    };
-    if (principal->is_fenced)
-        policy_narrow_flushes(&job->order.entries);
-    fk_loop_hold(principal->backend->loop);
-    advance(job);
+    run(job);
     return true;
 }
 
-bool job_start(const struct principal *principal, const struct order *order,
-               const struct answer *answer)
+static void refuse_saved(struct saved_job saved, struct response *response, enum error_kind kind,
+                         const char *cause)
 {
-    return start(principal, order, answer, 0);
+    fk_bytes entries = saved.rest.rest;
+    struct error error;
+
+    error_set(&error, kind, "the command did not run, since %s", cause);
+    if (saved.kind == BATCH_PIPELINE)
+        log_unsent(entries, cause);
+    if (saved.has_results || !response->ops->fail(response, &error))
+        for (; entries.len; fk_resp_next_value(&entries))
+            response->ops->error(response, &error);
+    response->ops->finish(response);
 }
 
-static void refuse_entries(struct answer *answer, fk_bytes entries, enum error_kind kind,
-                           const char *cause)
+void job_restore(struct session *session, struct saved_job saved, struct response *response)
 {
-    struct error why;
+    fk_time blocking_until = (fk_time)fk_restore_number(&saved.rest);
+    struct batch batch = { .kind = saved.kind };
 
-    error_set(&why, kind, "the command did not run, since %s", cause);
-    if (answer->is_list)
-        job_log_unsent(entries, cause);
-    if (!answer->has_outcomes)
-        answer_refuse(answer, &why);
-    for (; entries.len && !answer->refused; fk_resp_next_value(&entries))
-        answer_add_error(answer, &why);
-    answer_finish(answer);
-}
-
-void job_restore(const struct principal *principal, struct answer *answer, fk_saved state)
-{
-    fk_time until = (fk_time)fk_restore_number(&state);
-    struct order order = { .form = answer->is_list ? FORM_PIPELINE : FORM_COMMAND };
-
-    if (!principal) {
-        refuse_entries(answer, state.rest, ERROR_UNAUTHENTICATED, "the token is no longer valid");
+    if (!saved.principal) {
+        refuse_saved(saved, response, ERROR_UNAUTHENTICATED, "the token is no longer valid");
         return;
     }
-    fk_buf_put(&order.entries, state.rest);
-    if (order.entries.failed || !start(principal, &order, answer, until)) {
-        fk_buf_clear(&order.entries);
-        refuse_entries(answer, state.rest, ERROR_UNAVAILABLE,
-                       "the next worker had no memory for the request");
+    /* One pipeline must not write to two places. A lone blocking command has done nothing yet. */
+    if (saved.kind == BATCH_PIPELINE && saved.redis_name.len &&
+        !fk_equal(saved.redis_name, fk_text(saved.principal->redis_name))) {
+        refuse_saved(saved, response, ERROR_UNAVAILABLE, "a reload gave the token another Redis");
+        return;
     }
+
+    fk_buf_put(&batch.entries, saved.rest.rest);
+    struct job *job =
+        batch.entries.failed ? NULL : new_job(session, saved.principal, &batch, response);
+    if (!job) {
+        fk_buf_clear(&batch.entries);
+        refuse_saved(saved, response, ERROR_UNAVAILABLE,
+                     "the next worker had no memory for the request");
+        return;
+    }
+    job->blocking_until = blocking_until;
+    job->reports_each = saved.has_results;
+    run(job);
 }

@@ -1,24 +1,84 @@
-/*
- * Carries out an order. Its commands go to Redis in rounds, so that a client has a bounded number
- * in flight, and the next round waits until the client reads. If its client leaves, a job runs on
- * to its end or its first blocking command. Between rounds, a pipeline can move to another worker.
- */
+/* A job runs one request's batch of commands, and gives their results to a response. */
 #ifndef WORKER_GATEWAY_CORE_JOB_H
 #define WORKER_GATEWAY_CORE_JOB_H
 
-#include "worker/gateway/core/principal.h"
-#include "worker/gateway/http/request.h"
+#include "worker/gateway/core/session.h"
 
 #include <fyke/migration.h>
 
-/* Takes over the order and the answer. Returns false, having taken neither, without memory. */
-bool job_start(const struct principal *principal, const struct order *order,
-               const struct answer *answer);
+enum batch_kind { BATCH_COMMAND, BATCH_PIPELINE, BATCH_TRANSACTION };
+
+/* What one request asks for. */
+struct batch {
+    enum batch_kind kind;
+
+    /*
+     * Commands in RESP. A RESP error stands in for one that could not be parsed. A transaction
+     * includes its MULTI and EXEC.
+     */
+    fk_buf entries;
+
+    /*
+     * If not 0, a BATCH_COMMAND has two entries, which are two readings of the request. The first
+     * is meant if the command needs this many words, and otherwise the second.
+     */
+    size_t first_if_arity;
+};
 
 /*
- * Goes on with a job that another worker saved, and takes over the answer. Without a grant, or
- * without memory, each command that is left gets an error.
+ * Where a job's results go. The front end's own struct starts with this one. It must work without
+ * a client, because a job outlives its session.
  */
-void job_restore(const struct principal *principal, struct answer *answer, fk_saved state);
+struct response {
+    const struct response_ops *ops;
+};
+
+struct response_ops {
+    size_t size; /* of the front end's struct, which the job stores in its own allocation */
+
+    /* The next command's result. `kind` is ERROR_NONE unless the reply is an error. */
+    void (*reply)(struct response *, fk_bytes reply, enum error_kind kind);
+
+    /* The same, for a command that has no reply from Redis. */
+    void (*error)(struct response *, const struct error *);
+
+    /*
+     * Replaces all results, earlier and later, by one error; the first such error stands. Returns
+     * false, and changes nothing, if the client has been sent some results.
+     */
+    bool (*fail)(struct response *, const struct error *);
+
+    /* Sends the results so far. The response may also do that unasked. */
+    void (*flush)(struct response *);
+
+    /* One of these is the last call, and frees what the response holds. */
+    void (*finish)(struct response *);  /* sends the rest */
+    void (*discard)(struct response *); /* another worker will send it */
+
+    /* How many bytes of results it holds. */
+    size_t (*buffered)(const struct response *);
+
+    /* Appends what the next worker needs in order to call job_restore(). */
+    void (*save)(const struct response *, const struct principal *, fk_buf *state);
+};
+
+/* Takes over the batch and the response. Without memory it takes neither, and returns false. */
+bool job_start(struct session *session, const struct principal *principal,
+               const struct batch *batch, const struct response *response);
+
+/* A job on arrival from another worker. The front end has read all but `rest` from the state. */
+struct saved_job {
+    const struct principal *principal; /* NULL if the token is no longer valid */
+    fk_bytes redis_name;               /* the principal's when it was saved; empty if unknown */
+    enum batch_kind kind;
+    bool has_results;
+    fk_saved rest;
+};
+
+/*
+ * Takes over the response, and continues the job. If it cannot, each remaining command gets an
+ * error. `session` is NULL if the job came without its client.
+ */
+void job_restore(struct session *session, struct saved_job saved, struct response *response);
 
 #endif

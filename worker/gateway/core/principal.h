@@ -1,4 +1,4 @@
-/* Tokens, and what each one grants. */
+/* A principal is whoever holds one token: what it may do, and which Redis it reaches. */
 #ifndef WORKER_GATEWAY_CORE_PRINCIPAL_H
 #define WORKER_GATEWAY_CORE_PRINCIPAL_H
 
@@ -7,26 +7,17 @@
 #include "worker/gateway/redis/link_pool.h"
 #include "worker/gateway/redis/pubsub.h"
 
-#include <fyke/http.h>
-
 struct principal {
     fk_bytes token;
     bool read_only;
     bool is_fenced; /* other tokens have other databases, so it must stay inside its own */
     int database;
+    const char *redis_name; /* address and database, by which two workers compare their settings */
     struct backend *backend;
     struct link_pool *links;
     struct pubsub *pubsub;
     struct tracker *tracker; /* NULL without a cache */
     struct script_view scripts;
 };
-
-/* The grant of this token, or NULL. */
-const struct principal *principal_match(const struct principal *principals, size_t count,
-                                        fk_bytes token);
-
-/* The grant whose token the request carries, or NULL. */
-const struct principal *principal_find(const struct principal *principals, size_t count,
-                                       const fk_http_request *request, struct error *why);
 
 #endif

@@ -1,24 +1,39 @@
+/*
+ * Subscribes for one client, and tells it whenever messages may have been missed.
+ *
+ * A stream has one input for each link that it listens on. That is one link, unless it wants
+ * keyspace notifications from a cluster: those come from each master separately.
+ *
+ * A stream moves to another worker with no message lost or repeated. redis/handover.h has the
+ * protocol between the two workers; each input goes through it separately:
+ *
+ *   1. save() gets a ticket for each input, and returns -EAGAIN until Redis has confirmed them.
+ *      It then appends the channels and the tickets, and the session moves.
+ *   2. The old stream stays subscribed without a session. It records what its client misses, until
+ *      each ticket is claimed or has expired.
+ *   3. In the next worker stream_restore() subscribes, and makes a claim from each ticket. The
+ *      claim replays what was recorded, and holds newer messages back until then.
+ *
+ * An input that cannot get a ticket moves without one, and the client is told of the gap.
+ */
 #include "worker/gateway/core/stream.h"
 
 #include "worker/gateway/core/policy.h"
-#include "worker/gateway/core/session.h"
-#include "worker/gateway/http/cors.h"
-#include "worker/gateway/http/event.h"
-#include "worker/gateway/http/saved.h"
-#include "worker/gateway/http/sse.h"
-#include "worker/gateway/http/subscribe.h"
 #include "worker/gateway/redis/handover.h"
 #include "worker/gateway/redis/metrics.h"
 #include "worker/gateway/redis/pubsub.h"
 
-#include <fyke/socket.h>
-
 #include <errno.h>
 #include <stdio.h>
 
-#define HEARTBEAT FK_SECONDS(15)
+#define HEARTBEAT_INTERVAL FK_SECONDS(15)
 
-enum phase { OPENING, LIVE, ENDED };
+/* OPENING -> LIVE, and either -> ENDED. A restored stream starts as LIVE. */
+enum stream_state {
+    STREAM_OPENING, /* Redis has yet to confirm the subscriptions */
+    STREAM_LIVE,
+    STREAM_ENDED, /* the client has been told; the stream is freed when it next wakes */
+};
 
 /* A stream's subscriptions on one link. */
 struct input {
@@ -28,162 +43,145 @@ struct input {
     struct claim *claim;   /* while the stream arrives from another worker */
     struct ticket *ticket; /* while it leaves for one */
     uint32_t count;
-    bool has_failed;
+    bool has_failed; /* so the stream opens without it */
     struct subscription subscriptions[];
 };
 
 struct stream {
-    struct holder holder;
-    const struct principal *principal;
-    fk_ref client;
-    const char *origin;   /* as the response names it, which may be "*" */
+    struct request request;
+    struct sink *sink;
     struct input *inputs; /* the first has every name; the others are for a cluster's masters */
     fk_time next_heartbeat;
-    uint32_t id;
-    uint8_t phase;
-    uint8_t dialect;
+    enum stream_state state;
     bool by_pattern;
     bool wants_keyspace;
-    bool knows_masters; /* it has an input for each, if it needs that */
-    char page_origin[]; /* the request's Origin if that was allowed, or empty */
+    bool has_all_masters; /* it has an input for each, or needs none */
 };
 
-static fk_loop *loop_of(const struct stream *stream)
+static const struct error no_memory = { ERROR_UNAVAILABLE,
+                                        "the server has no memory for the stream" };
+
+static bool has_client(const struct stream *stream)
 {
-    return stream->principal->backend->loop;
-}
+    enum session_state state = request_session_state(&stream->request);
 
-static void wake(struct stream *stream)
-{
-    fk_task_queue(loop_of(stream), &stream->holder.wake);
-}
-
-static fk_ctx *open_client(const struct stream *stream)
-{
-    fk_ctx *ctx = fk_ref_get(stream->client);
-
-    return ctx && fk_is_open(ctx) ? ctx : NULL;
-}
-
-static void end(struct stream *stream, const struct error *why)
-{
-    struct answer answer = { .client = stream->client, .id = stream->id, .origin = stream->origin };
-    fk_ctx *ctx = open_client(stream);
-    enum phase phase = stream->phase;
-
-    stream->phase = ENDED;
-    if (phase == OPENING) {
-        answer_refuse(&answer, why);
-        answer_finish(&answer);
-    } else if (phase != ENDED && ctx) {
-        feed_end_with_error(ctx, stream->id, subscription_name(stream->inputs->subscriptions),
-                            why->text);
-    }
-    wake(stream);
-}
-
-static void end_because(struct stream *stream, const char *reason)
-{
-    struct error why;
-
-    error_set(&why, ERROR_UNAVAILABLE, "%s", reason);
-    end(stream, &why);
-}
-
-/* An empty event is one that found no memory. */
-static void emit(struct stream *stream, fk_bytes event)
-{
-    fk_ctx *ctx = open_client(stream);
-
-    if (stream->phase != LIVE || !ctx)
-        return;
-    if (event.len == 0)
-        end_because(stream, "the server has no memory for a message");
-    else if (fk_queued_output(ctx) > stream->principal->pubsub->max_backlog)
-        end_because(stream, "the stream is read too slowly, and ends here");
-    else
-        feed_send(ctx, stream->id, event, false);
-}
-
-static void emit_about(const struct subscription *subscription, const char *kind, const char *text)
-{
-    const struct input *input = subscription->arg;
-    fk_buf event = { 0 };
-
-    event_put(&event, kind, subscription_name(subscription), text);
-    emit(input->stream, event.failed ? FK_LIT("") : fk_buf_bytes(&event));
-    fk_buf_clear(&event);
-}
-
-static void await_heartbeat(struct stream *stream, fk_ctx *ctx)
-{
-    stream->next_heartbeat = fk_loop_now(loop_of(stream)) + HEARTBEAT;
-    fk_set_deadline(ctx, HEARTBEAT);
+    return state == SESSION_OPEN || state == SESSION_MOVING;
 }
 
 static bool is_confirmed(const struct input *input)
 {
-    for (size_t i = input->count; i > 0; i--)
+    for (size_t i = input->count; i > 0; i--) /* the last is the likeliest not to be */
         if (!subscription_is_confirmed(&input->subscriptions[i - 1]))
             return false;
     return true;
 }
 
-/* A link that comes back reports its gap then. This is for one that stays down. */
-static void report_outages(const struct stream *stream)
-{
-    for (const struct input *input = stream->inputs; input; input = input->next)
-        for (size_t i = 0; i < input->count && !input->claim; i++)
-            if (!subscription_is_confirmed(&input->subscriptions[i]))
-                emit_about(&input->subscriptions[i], "error",
-                           "a server is unreachable; messages may be missed");
-}
+/* Output. */
 
-/* A master that is down does not keep the stream from opening. */
-static void open_if_ready(struct stream *stream)
+static void end(struct stream *stream, const struct error *error)
 {
-    fk_ctx *ctx = open_client(stream);
-
-    if (stream->phase != OPENING || !ctx || session_of(stream->client)->in_flight > 0 ||
-        !stream->knows_masters || !is_confirmed(stream->inputs))
+    if (stream->state == STREAM_ENDED)
         return;
-    for (const struct input *input = stream->inputs->next; input; input = input->next)
-        if (!input->has_failed && !is_confirmed(input))
-            return;
-
-    stream->phase = LIVE;
-    feed_begin(ctx, stream->id, stream->origin);
-    await_heartbeat(stream, ctx);
-    for (uint32_t i = 0; i < stream->inputs->count; i++) {
-        char count[sizeof "4294967295"];
-        snprintf(count, sizeof count, "%u", i + 1);
-        emit_about(&stream->inputs->subscriptions[i],
-                   stream->by_pattern ? "psubscribe" : "subscribe", count);
-    }
-    report_outages(stream);
+    stream->state = STREAM_ENDED;
+    stream->sink->ops->end(stream->sink, subscription_name(stream->inputs->subscriptions), error);
+    request_wake(&stream->request);
 }
 
-static void report_gap(struct subscription *subscription)
+static void end_because(struct stream *stream, const char *reason)
 {
-    emit_about(subscription, "error",
-               "the subscription was renewed; messages may have been missed");
+    struct error error;
+
+    error_set(&error, ERROR_UNAVAILABLE, "%s", reason);
+    end(stream, &error);
 }
 
-/* The others will report theirs when they are confirmed. */
+/* Whether an event may be sent. The link cannot wait for one client, so a slow one is cut off. */
+static bool check_backlog(struct stream *stream)
+{
+    const struct session *session = stream->request.session;
+
+    if (stream->state != STREAM_LIVE || !has_client(stream))
+        return false;
+    if (session->ops->queued_output(session) <= stream->request.principal->pubsub->max_backlog)
+        return true;
+    end_because(stream, "the stream is read too slowly, and ends here");
+    return false;
+}
+
+static void send_notice(const struct subscription *subscription, const char *kind, const char *text)
+{
+    struct stream *stream = ((struct input *)subscription->arg)->stream;
+
+    if (check_backlog(stream) &&
+        !stream->sink->ops->notice(stream->sink, kind, subscription_name(subscription), text))
+        end_because(stream, "the server has no memory for a message");
+}
+
+static void report_gap(const struct subscription *subscription)
+{
+    send_notice(subscription, "error",
+                "the subscription was renewed; messages may have been missed");
+}
+
+/* A subscription that is not confirmed reports its gap when it is. */
 static void report_gaps(void *arg)
 {
-    struct input *input = arg;
+    const struct input *input = arg;
 
     for (size_t i = 0; i < input->count; i++)
         if (subscription_is_confirmed(&input->subscriptions[i]))
             report_gap(&input->subscriptions[i]);
 }
 
+/* For links that stay down. One that comes back reports a gap then. */
+static void report_outages(const struct stream *stream)
+{
+    for (const struct input *input = stream->inputs; input; input = input->next)
+        for (size_t i = 0; i < input->count && !input->claim; i++)
+            if (!subscription_is_confirmed(&input->subscriptions[i]))
+                send_notice(&input->subscriptions[i], "error",
+                            "a server is unreachable; messages may be missed");
+}
+
+static void schedule_heartbeat(struct stream *stream)
+{
+    struct session *session = stream->request.session;
+
+    stream->next_heartbeat = fk_loop_now(request_loop(&stream->request)) + HEARTBEAT_INTERVAL;
+    session->ops->wake_after(session, HEARTBEAT_INTERVAL);
+}
+
+/* The client's earlier commands come first. A master that is down does not hold the stream up. */
+static void open_if_ready(struct stream *stream)
+{
+    const struct input *first = stream->inputs;
+
+    if (stream->state != STREAM_OPENING || !has_client(stream) ||
+        stream->request.session->in_flight > 0 || !stream->has_all_masters || !is_confirmed(first))
+        return;
+    for (const struct input *input = first->next; input; input = input->next)
+        if (!input->has_failed && !is_confirmed(input))
+            return;
+
+    stream->state = STREAM_LIVE;
+    schedule_heartbeat(stream);
+    stream->sink->ops->open(stream->sink);
+    for (uint32_t i = 0; i < first->count; i++) {
+        char count[sizeof "4294967295"];
+        snprintf(count, sizeof count, "%u", i + 1);
+        send_notice(&first->subscriptions[i], stream->by_pattern ? "psubscribe" : "subscribe",
+                    count);
+    }
+    report_outages(stream);
+}
+
+/* Callbacks from the subscriber. They may not subscribe or unsubscribe, which on_wake() does. */
+
 static void on_confirmed(struct subscription *subscription)
 {
     struct input *input = subscription->arg;
 
-    if (input->stream->phase == OPENING)
+    if (input->stream->state == STREAM_OPENING)
         open_if_ready(input->stream);
     else if (!input->claim || claim_has_started(input->claim))
         report_gap(subscription);
@@ -191,16 +189,18 @@ static void on_confirmed(struct subscription *subscription)
         claim_start(input->claim);
 }
 
-static void on_failed(struct subscription *subscription, const struct error *why)
+/* A refusal ends the stream. An outage ends it only if it cannot open. */
+static void on_failed(struct subscription *subscription, const struct error *error)
 {
     struct input *input = subscription->arg;
     struct stream *stream = input->stream;
+    bool is_opening = stream->state == STREAM_OPENING;
 
-    if (why->kind < ERROR_UNAVAILABLE || (stream->phase == OPENING && input == stream->inputs)) {
-        end(stream, why);
-    } else if (stream->phase == OPENING) {
+    if (error->kind < ERROR_UNAVAILABLE || (is_opening && input == stream->inputs)) {
+        end(stream, error);
+    } else if (is_opening) {
         input->has_failed = true;
-        wake(stream);
+        request_wake(&stream->request);
     }
 }
 
@@ -209,29 +209,35 @@ static void on_message(struct subscription *subscription, struct message *messag
     struct input *input = subscription->arg;
     struct stream *stream = input->stream;
 
-    if (!policy_may_receive(stream->principal, message->channel_info) ||
+    if (!policy_may_receive(stream->request.principal, message->channel_info) ||
         !claim_should_deliver(input->claim, message))
         return;
-    if (input->ticket && !open_client(stream))
+    if (input->ticket && !has_client(stream))
         ticket_record(input->ticket, message);
-    else
-        emit(stream, message_event(message, stream->dialect));
+    else if (check_backlog(stream) && !stream->sink->ops->message(stream->sink, message))
+        end_because(stream, "the server has no memory for a message");
 }
 
 static void on_masters_changed(struct subscription *subscription)
 {
-    const struct input *input = subscription->arg;
+    struct stream *stream = ((struct input *)subscription->arg)->stream;
 
-    if (!input->stream->wants_keyspace)
+    if (!stream->wants_keyspace)
         return;
-    input->stream->knows_masters = false;
-    wake(input->stream);
+    stream->has_all_masters = false;
+    request_wake(&stream->request);
 }
 
-static const struct subscription_callbacks callbacks = { on_confirmed, on_failed, on_message,
-                                                         on_masters_changed };
+static const struct subscription_callbacks callbacks = {
+    .on_confirmed = on_confirmed,
+    .on_failed = on_failed,
+    .on_message = on_message,
+    .on_masters_changed = on_masters_changed,
+};
 
-/* Adds one with room for `count` names, at the end of the list. Takes a NULL subscriber too. */
+/* Inputs. */
+
+/* Appends one with room for `count` names. Returns NULL without memory, or without a subscriber. */
 static struct input *add_input(struct stream *stream, struct subscriber *subscriber, size_t count)
 {
     struct input **last = &stream->inputs;
@@ -268,13 +274,14 @@ static bool subscribe(struct input *input, fk_bytes name)
 
     const struct subscription *previous = LIST_NEXT(subscription, in_topic);
     if (previous && previous->arg == input)
-        subscription_remove(subscription); /* it was named twice */
+        subscription_remove(subscription); /* the client named it twice */
     else
         input->count++;
     return true;
 }
 
-/* Without memory it ends the stream, and returns NULL. */
+/* Adds an input for a master's notifications. Without memory it ends the stream, and returns NULL.
+ */
 static struct input *add_master(struct stream *stream, struct subscriber *subscriber)
 {
     const struct input *first = stream->inputs;
@@ -286,7 +293,7 @@ static struct input *add_master(struct stream *stream, struct subscriber *subscr
             input = NULL;
     }
     if (!input)
-        end_because(stream, "the server has no memory for the stream");
+        end(stream, &no_memory);
     return input;
 }
 
@@ -299,15 +306,18 @@ static bool has_input_at(const struct stream *stream, const struct subscriber *s
     return input != NULL;
 }
 
-/* A master's successor is heard from too late, and a replica repeats its master's notifications. */
+/*
+ * Matches the inputs to a cluster's masters. A former master goes, since a replica repeats its
+ * master's notifications. A new one is subscribed to late, which is a gap.
+ */
 static void follow_masters(struct stream *stream)
 {
-    const struct pubsub *pubsub = stream->principal->pubsub;
+    const struct pubsub *pubsub = stream->request.principal->pubsub;
     struct subscriber *subscriber;
 
-    if (stream->knows_masters || !pubsub->knows_masters)
+    if (stream->has_all_masters || !pubsub->knows_masters)
         return;
-    stream->knows_masters = true;
+    stream->has_all_masters = true;
     for (struct input **place = &stream->inputs->next; *place;) {
         if ((*place)->subscriber->is_at_master) {
             place = &(*place)->next;
@@ -329,20 +339,23 @@ static void follow_masters(struct stream *stream)
     }
 }
 
-static void destroy(struct stream *stream)
+/* The stream's life. */
+
+static void free_stream(struct stream *stream)
 {
-    session_hold(stream->client, &stream->holder, false);
     while (stream->inputs)
         remove_input(&stream->inputs);
-    fk_task_cancel(&stream->holder.wake);
+    request_detach(&stream->request);
+    if (stream->sink)
+        stream->sink->ops->free(stream->sink);
     fk_free(stream);
     fk_gauge_add(&gateway_metrics[METRIC_STREAMS], -1);
 }
 
-/* Frees the claims and tickets that have served. Returns whether a ticket may yet be claimed. */
-static bool tidy_relays(struct stream *stream)
+/* Frees the claims and tickets that are done. Returns whether a ticket may yet be claimed. */
+static bool reap_handovers(struct stream *stream)
 {
-    bool is_awaited = false;
+    bool has_ticket = false;
 
     for (struct input *input = stream->inputs; input; input = input->next) {
         if (input->claim && claim_is_done(input->claim)) {
@@ -353,46 +366,46 @@ static bool tidy_relays(struct stream *stream)
             ticket_free(input->ticket);
             input->ticket = NULL;
         }
-        is_awaited |= input->ticket && ticket_state(input->ticket) == TICKET_VALID;
+        has_ticket |= input->ticket && ticket_state(input->ticket) == TICKET_VALID;
     }
-    return is_awaited;
+    return has_ticket;
 }
 
-/* A stream whose client has moved on lives until its tickets are spent. */
-static void review(void *arg)
+static void on_wake(void *arg)
 {
     struct stream *stream = arg;
-    fk_ctx *ctx = open_client(stream);
-    const struct session *session = session_of(stream->client);
-    bool is_awaited = tidy_relays(stream);
+    bool has_ticket = reap_handovers(stream);
 
-    if (stream->phase == ENDED || (!ctx && !is_awaited)) {
-        destroy(stream);
+    if (stream->state == STREAM_ENDED || (!has_client(stream) && !has_ticket)) {
+        free_stream(stream);
         return;
     }
-    if (!ctx)
+    if (has_client(stream))
+        follow_masters(stream);
+    if (!has_client(stream)) /* a write can end the session */
         return;
-    follow_masters(stream);
-    if (session->hung_up || session->draining) {
-        end_because(stream, session->hung_up ? "the client closed its side"
-                                             : "the server is closing the stream");
-    } else if (stream->phase == OPENING) {
+
+    if (stream->request.session->hung_up) {
+        end_because(stream, "the client closed its side");
+    } else if (stream->request.session->draining) {
+        end_because(stream, "the server is closing the stream");
+    } else if (stream->state == STREAM_OPENING) {
         open_if_ready(stream);
-    } else if (stream->phase == LIVE && fk_loop_now(loop_of(stream)) >= stream->next_heartbeat) {
-        feed_send(ctx, stream->id, FK_LIT(":\n\n"), false);
-        fk_flush(ctx); /* or thousands that are due together would each hold a buffer */
-        await_heartbeat(stream, ctx);
+    } else if (stream->state == STREAM_LIVE &&
+               fk_loop_now(request_loop(&stream->request)) >= stream->next_heartbeat) {
+        schedule_heartbeat(stream);
+        stream->sink->ops->heartbeat(stream->sink);
         report_outages(stream);
     }
 }
 
-/* An input that is not confirmed, or finds no memory, moves without a ticket: that is a gap. */
-static bool is_ready_to_move(struct input *input)
+/* Returns whether the input can move now. It gets no ticket if it is down, or without memory. */
+static bool prepare_move(struct input *input)
 {
     if (input->claim)
         return false;
     if (!input->ticket && is_confirmed(input))
-        input->ticket = ticket_new(input->subscriber, &input->stream->holder.wake);
+        input->ticket = ticket_new(input->subscriber, &input->stream->request.wake);
     return !input->ticket || ticket_state(input->ticket) == TICKET_VALID ||
            ticket_state(input->ticket) == TICKET_REFUSED;
 }
@@ -408,188 +421,137 @@ static void save_input(const struct input *input, fk_buf *state)
     fk_buf_clear(&ticket);
 }
 
-/* What tells one configured Redis from another. */
-static fk_redis_endpoint seed_of(const struct principal *principal)
+static int save(struct request *request, fk_buf *state)
 {
-    fk_redis_endpoint seed = { 0 };
+    struct stream *stream = (struct stream *)request;
 
-    fk_redis_url_endpoint(&seed, principal->backend->options.url);
-    return seed;
-}
+    if (stream->state != STREAM_LIVE)
+        return -EAGAIN;
 
-/*
- * Version 1 of the state has a channel's name first, and ends after the names. Each program takes
- * the other's state for that of a stream with a gap.
- */
-static int save(void *arg, fk_buf *state)
-{
-    struct stream *stream = arg;
-    struct answer answer = { .id = stream->id, .origin = stream->page_origin };
-    fk_redis_endpoint seed = seed_of(stream->principal);
-    bool is_ready = stream->phase == LIVE;
-
-    for (struct input *input = stream->inputs; input && stream->phase == LIVE; input = input->next)
-        is_ready &= is_ready_to_move(input);
+    bool is_ready = prepare_move(stream->inputs);
+    for (struct input *input = stream->inputs->next; input; input = input->next)
+        is_ready &= prepare_move(input);
     if (!is_ready)
         return -EAGAIN;
 
-    saved_put_head(state, SAVED_STREAM, stream->principal->token, &answer);
-    fk_save_bytes(state, FK_LIT(""));
-    fk_save_number(state, stream->dialect);
+    stream->sink->ops->save(stream->sink, request->principal, state);
     fk_save_number(state, stream->by_pattern);
     fk_save_number(state, stream->inputs->count);
     for (size_t i = 0; i < stream->inputs->count; i++)
         fk_save_bytes(state, subscription_name(&stream->inputs->subscriptions[i]));
-
-    fk_save_bytes(state, fk_text(stream->page_origin));
-    fk_save_bytes(state, fk_text(seed.address));
     for (const struct input *input = stream->inputs; input; input = input->next)
         save_input(input, state);
     return 0;
 }
 
-static void copy_text(char *out, size_t size, fk_bytes text)
+/* `node` is an address, or empty for the usual one. Returns NULL without memory. */
+static struct subscriber *subscriber_at(const struct stream *stream, enum subscriber_role role,
+                                        fk_bytes node)
 {
-    snprintf(out, size, "%.*s", (int)text.len, text.len ? text.ptr : "");
+    char address[ADDRESS_SIZE];
+
+    snprintf(address, sizeof address, "%.*s", (int)node.len, node.len ? node.ptr : "");
+    return pubsub_subscriber(stream->request.principal->pubsub, role, address);
 }
 
-/* `node` is the address at which it listens for messages, or empty for the usual one. */
-static struct stream *new_stream(const struct principal *principal, const struct answer *answer,
-                                 struct interest interest, fk_bytes page_origin, fk_bytes node)
+/* Takes over the sink, unless it returns NULL for lack of memory. */
+static struct stream *new_stream(struct session *session, const struct principal *principal,
+                                 struct channel_list channels, struct sink *sink, fk_bytes node)
 {
-    struct stream *stream = fk_alloc(sizeof *stream + page_origin.len + 1);
-    char address[ADDRESS_SIZE];
+    struct stream *stream = fk_alloc(sizeof *stream);
 
     if (!stream)
         return NULL;
     *stream = (struct stream){
-        .holder = { .wake = { .run = review, .arg = stream }, .save = save },
-        .principal = principal,
-        .client = answer->client,
-        .origin = answer->origin,
-        .id = answer->id,
-        .dialect = (uint8_t)interest.dialect,
-        .by_pattern = interest.by_pattern,
+        .request = { .principal = principal,
+                     .wake = { .run = on_wake, .arg = stream },
+                     .save = save },
+        .by_pattern = channels.by_pattern,
     };
-    copy_text(stream->page_origin, page_origin.len + 1, page_origin);
     fk_gauge_add(&gateway_metrics[METRIC_STREAMS], 1);
 
-    copy_text(address, sizeof address, node);
-    bool is_whole = add_input(
-        stream, pubsub_subscriber(principal->pubsub, SUBSCRIBER_MESSAGES, address), interest.count);
-    for (size_t i = 0; is_whole && i < interest.count; i++) {
-        fk_bytes name = fk_restore_bytes(&interest.names);
+    bool ok = add_input(stream, subscriber_at(stream, SUBSCRIBER_MESSAGES, node), channels.count);
+    for (size_t i = 0; ok && i < channels.count; i++) {
+        fk_bytes name = fk_restore_bytes(&channels.names);
         stream->wants_keyspace |=
-            !principal->read_only && channel_may_be_keyspace(name, interest.by_pattern);
-        is_whole = subscribe(stream->inputs, name);
+            !principal->read_only && channel_may_be_keyspace(name, channels.by_pattern);
+        ok = subscribe(stream->inputs, name);
     }
-    if (!is_whole) {
-        destroy(stream);
+    if (!ok) {
+        free_stream(stream);
         return NULL;
     }
-    stream->knows_masters = !stream->wants_keyspace;
-    session_hold(stream->client, &stream->holder, true);
-    wake(stream);
+    stream->sink = sink;
+    stream->has_all_masters = !stream->wants_keyspace;
+    request_attach(&stream->request, session);
+    request_set_current(&stream->request, true);
+    request_wake(&stream->request);
     return stream;
 }
 
-static bool admit(const struct principal *principal, struct interest interest, struct error *why)
+bool stream_check(const struct principal *principal, struct channel_list channels,
+                  struct error *error)
 {
-    for (size_t i = 0; i < interest.count; i++)
-        if (!policy_check_subscription(principal, fk_restore_bytes(&interest.names), why))
+    for (size_t i = 0; i < channels.count; i++)
+        if (!policy_check_subscription(principal, fk_restore_bytes(&channels.names), error))
             return false;
     return true;
 }
 
-bool stream_start(const struct principal *principal, const struct answer *answer,
-                  const fk_http_request *request, struct error *why)
+bool stream_start(struct session *session, const struct principal *principal,
+                  struct channel_list channels, struct sink *sink, struct error *error)
 {
-    const fk_bytes *origin =
-        cors_admits(answer->origin) ? fk_http_find_header(request, FK_LIT("origin")) : NULL;
-    struct interest interest = { 0 };
-    fk_buf names = { 0 };
-    bool started =
-        interest_read(&interest, &names, request, why) && admit(principal, interest, why);
-
-    if (started && fk_equal(request->method, FK_LIT("HEAD"))) {
-        feed_begin(fk_ref_get(answer->client), answer->id, answer->origin);
-        feed_send(fk_ref_get(answer->client), answer->id, FK_LIT(""), true);
-    } else if (started && !new_stream(principal, answer, interest, origin ? *origin : FK_LIT(""),
-                                      FK_LIT(""))) {
-        started = error_no_memory(why);
-    }
-    fk_buf_clear(&names);
-    return started;
+    return stream_check(principal, channels, error) &&
+           (new_stream(session, principal, channels, sink, FK_LIT("")) || error_no_memory(error));
 }
 
-static void claim_place(struct input *input, fk_bytes ticket)
+struct channel_list stream_restore_channels(fk_saved *state)
+{
+    struct channel_list channels = { .by_pattern = fk_restore_number(state) };
+
+    channels.count = fk_restore_number(state);
+    channels.names = *state;
+    for (size_t i = 0; i < channels.count; i++)
+        fk_restore_bytes(state);
+    return channels;
+}
+
+static void claim_ticket(struct input *input, fk_bytes ticket)
 {
     input->claim =
-        claim_new(input->subscriber, ticket, &input->stream->holder.wake, report_gaps, input);
+        claim_new(input->subscriber, ticket, &input->stream->request.wake, report_gaps, input);
     if (!input->claim)
         report_gaps(input);
     else if (is_confirmed(input))
         claim_start(input->claim);
 }
 
-static void restore_masters(struct stream *stream, fk_saved inputs)
+bool stream_restore(struct session *session, struct saved_stream saved, struct sink *sink,
+                    struct error *error)
 {
-    char address[ADDRESS_SIZE];
+    /* The saved addresses are void if a reload has given the token another Redis. */
+    bool is_same_redis = fk_equal(saved.redis_name, fk_text(saved.principal->redis_name));
+    fk_bytes node = fk_restore_bytes(&saved.rest);
 
-    while (inputs.rest.len && !inputs.failed && stream->wants_keyspace) {
-        copy_text(address, sizeof address, fk_restore_bytes(&inputs));
-
-        struct input *input = add_master(
-            stream, pubsub_subscriber(stream->principal->pubsub, SUBSCRIBER_KEYSPACE, address));
-        if (!input)
-            return;
-        claim_place(input, fk_restore_bytes(&inputs));
-    }
-}
-
-/* Takes the fields that follow the names. The configuration may have changed. */
-static bool resume(const struct principal *principal, const struct answer *answer,
-                   struct interest interest, fk_saved state, struct error *why)
-{
-    fk_bytes page_origin = fk_restore_bytes(&state);
-
-    if (!principal)
-        return error_set(why, ERROR_UNAUTHENTICATED, "the token is no longer valid");
-    if (page_origin.len && !cors_admits(answer->origin))
-        return error_set(why, ERROR_FORBIDDEN, "the origin is no longer allowed");
-    if (!admit(principal, interest, why))
+    if (!stream_check(saved.principal, saved.channels, error))
         return false;
 
-    fk_redis_endpoint seed = seed_of(principal);
-    bool has_same_nodes = fk_equal(fk_restore_bytes(&state), fk_text(seed.address));
-    fk_bytes node = fk_restore_bytes(&state);
-    struct stream *stream =
-        new_stream(principal, answer, interest, page_origin, has_same_nodes ? node : FK_LIT(""));
-    if (!stream)
-        return error_set(why, ERROR_UNAVAILABLE, "the server has no memory for the stream");
+    struct stream *stream = new_stream(session, saved.principal, saved.channels, sink,
+                                       is_same_redis ? node : FK_LIT(""));
+    if (!stream) {
+        *error = no_memory;
+        return false;
+    }
+    stream->state = STREAM_LIVE;
+    schedule_heartbeat(stream);
+    claim_ticket(stream->inputs, fk_restore_bytes(&saved.rest));
 
-    stream->phase = LIVE;
-    await_heartbeat(stream, fk_ref_get(answer->client));
-    claim_place(stream->inputs, fk_restore_bytes(&state));
-    if (has_same_nodes)
-        restore_masters(stream, state);
+    while (is_same_redis && stream->wants_keyspace && saved.rest.rest.len && !saved.rest.failed) {
+        node = fk_restore_bytes(&saved.rest);
+        struct input *input = add_master(stream, subscriber_at(stream, SUBSCRIBER_KEYSPACE, node));
+        if (!input)
+            break;
+        claim_ticket(input, fk_restore_bytes(&saved.rest));
+    }
     return true;
-}
-
-void stream_restore(const struct principal *principal, const struct answer *answer, fk_saved state)
-{
-    struct interest interest = { 0 };
-    struct error why;
-
-    fk_restore_bytes(&state);
-    interest.dialect = (enum dialect)fk_restore_number(&state);
-    interest.by_pattern = fk_restore_number(&state);
-    interest.count = fk_restore_number(&state);
-    interest.names = state;
-    for (size_t i = 0; i < interest.count; i++)
-        fk_restore_bytes(&state);
-
-    if (!resume(principal, answer, interest, state, &why))
-        feed_end_with_error(fk_ref_get(answer->client), answer->id,
-                            fk_restore_bytes(&interest.names), why.text);
 }

@@ -1,17 +1,66 @@
-/* /subscribe and /psubscribe: a response that carries Redis's messages for as long as it lasts. */
+/* A stream passes the messages of some channels to one client, for as long as that stays. */
 #ifndef WORKER_GATEWAY_CORE_STREAM_H
 #define WORKER_GATEWAY_CORE_STREAM_H
 
-#include "worker/gateway/core/principal.h"
-#include "worker/gateway/http/response.h"
+#include "worker/gateway/core/session.h"
+#include "worker/gateway/redis/message.h"
 
 #include <fyke/migration.h>
 
-/* Answers the request, once Redis has confirmed its subscriptions. */
-bool stream_start(const struct principal *principal, const struct answer *answer,
-                  const fk_http_request *request, struct error *why);
+/* What a stream subscribes to. There is at least one name. */
+struct channel_list {
+    bool by_pattern;
+    size_t count;
+    fk_saved names; /* each as fk_save_bytes() writes it */
+};
 
-/* Goes on with a stream that another worker saved, or ends it if it has no grant any more. */
-void stream_restore(const struct principal *principal, const struct answer *answer, fk_saved state);
+/* Where a stream's events go. The front end's own struct starts with this one. */
+struct sink {
+    const struct sink_ops *ops;
+};
+
+/* Only `end` and `free` are called without an open session. */
+struct sink_ops {
+    /* Accepts the request. It comes before any event, but not again after a move. */
+    void (*open)(struct sink *);
+
+    /* Each sends an event, or returns false without memory. */
+    bool (*message)(struct sink *, struct message *);
+    bool (*notice)(struct sink *, const char *kind, fk_bytes name, const char *text);
+
+    /* Shows the client, and any proxy, that the stream is alive. */
+    void (*heartbeat)(struct sink *);
+
+    /* Ends the stream with an error about `name`. Before `open`, that refuses the request. */
+    void (*end)(struct sink *, fk_bytes name, const struct error *);
+
+    /* Appends what the next worker needs in order to call stream_restore(). */
+    void (*save)(const struct sink *, const struct principal *, fk_buf *state);
+
+    void (*free)(struct sink *);
+};
+
+/* Whether the principal may subscribe to all of these. */
+bool stream_check(const struct principal *principal, struct channel_list channels,
+                  struct error *error);
+
+/* Takes over the sink, and opens it once Redis has confirmed the channels. Or returns false. */
+bool stream_start(struct session *session, const struct principal *principal,
+                  struct channel_list channels, struct sink *sink, struct error *error);
+
+/* A stream on arrival from another worker. */
+struct saved_stream {
+    const struct principal *principal;
+    fk_bytes redis_name; /* the principal's when it was saved; empty if unknown */
+    struct channel_list channels;
+    fk_saved rest; /* if it is empty, the client is told that messages may have been missed */
+};
+
+/* Reads the channels, which follow what the sink has saved. */
+struct channel_list stream_restore_channels(fk_saved *state);
+
+/* Takes over a sink that is open, and continues the stream. Or returns false. */
+bool stream_restore(struct session *session, struct saved_stream saved, struct sink *sink,
+                    struct error *error);
 
 #endif

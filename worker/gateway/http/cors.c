@@ -1,3 +1,4 @@
+/* Matches origins against --cors, and writes the headers that browsers look for. */
 #include "worker/gateway/http/cors.h"
 
 const char *cors_match(fk_option_list allowed, fk_bytes origin)
@@ -8,7 +9,7 @@ const char *cors_match(fk_option_list allowed, fk_bytes origin)
     return allowed.count ? "" : NULL;
 }
 
-const char *cors_find(fk_option_list allowed, const fk_http_request *request)
+const char *cors_match_request(fk_option_list allowed, const fk_http_request *request)
 {
     if (allowed.count == 0)
         return NULL;
@@ -23,7 +24,7 @@ size_t cors_put_headers(fk_http_header *out, const char *match)
 
     if (match)
         out[count++] = (fk_http_header){ FK_LIT("Vary"), FK_LIT("Origin") };
-    if (cors_admits(match)) {
+    if (cors_is_allowed(match)) {
         out[count++] = (fk_http_header){ FK_LIT("Access-Control-Allow-Origin"), fk_text(match) };
         out[count++] = (fk_http_header){ FK_LIT("Access-Control-Expose-Headers"),
                                          FK_LIT("Upstash-Sync-Token") };
@@ -31,7 +32,7 @@ size_t cors_put_headers(fk_http_header *out, const char *match)
     return count;
 }
 
-void cors_answer_preflight(fk_ctx *ctx, const fk_http_request *request, const char *origin)
+void cors_send_preflight(fk_ctx *ctx, const fk_http_request *request, const char *origin)
 {
     const fk_bytes *asked = fk_http_find_header(request, FK_LIT("access-control-request-headers"));
     const fk_http_header headers[] = {

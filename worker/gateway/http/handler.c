@@ -1,93 +1,167 @@
+/*
+ * Implements a session on an HTTP/1.1 connection, and turns its requests into jobs and streams.
+ * It also gives the codec the gateway's access log label, status counter and error headers.
+ */
 #include "worker/gateway/http/handler.h"
 
-#include "worker/gateway/core/job.h"
-#include "worker/gateway/core/session.h"
-#include "worker/gateway/core/stream.h"
 #include "worker/gateway/http/cors.h"
-#include "worker/gateway/http/saved.h"
-#include "worker/gateway/http/subscribe.h"
+#include "worker/gateway/http/request.h"
+#include "worker/gateway/http/sse.h"
 
 #include <fyke/log.h>
+#include <fyke/metrics.h>
 #include <fyke/socket.h>
 
 #include <errno.h>
+#include <stdio.h>
 
-static bool is_method(const fk_http_request *request, const char *method)
+/* The handler's state. */
+struct http_session {
+    struct session base;
+    fk_ref client;
+};
+
+/* The session's operations. */
+
+/* NULL between the handler's removal and its on_removed. */
+static fk_ctx *context_of(const struct session *session)
 {
-    return fk_equal(request->method, fk_text(method));
+    return fk_ref_get(((const struct http_session *)session)->client);
 }
 
-static bool has_known_method(const fk_http_request *request)
+static enum session_state get_state(const struct session *session)
 {
-    return is_method(request, "GET") || is_method(request, "POST") || is_method(request, "PUT") ||
-           is_method(request, "HEAD");
+    const fk_ctx *ctx = context_of(session);
+
+    if (ctx && fk_is_open(ctx))
+        return fk_is_moving(ctx) ? SESSION_MOVING : SESSION_OPEN;
+    return ctx && fk_has_moved(ctx) ? SESSION_MOVED : SESSION_CLOSED;
 }
 
-static void send_refusal(struct answer *answer, const struct error *why)
+static void pause_reading(struct session *session, bool paused)
 {
-    answer_refuse(answer, why);
-    answer_finish(answer);
+    fk_ctx *ctx = context_of(session);
+
+    if (ctx)
+        (paused ? fk_pause : fk_resume)(ctx);
 }
 
-/* Judges a request by its head. Returns NULL if it has been answered. */
-static const struct principal *receive(fk_ctx *ctx, const fk_http_request *request,
-                                       struct answer *answer)
+static bool is_writable(const struct session *session)
 {
-    const struct gateway *gateway = fk_config(ctx);
-    const char *origin = cors_find(gateway->origins, request);
-    const struct principal *principal = NULL;
-    struct error why;
+    const fk_ctx *ctx = context_of(session);
 
-    *answer = (struct answer){ .client = fk_ref_of(ctx), .id = request->id, .origin = origin };
-    if (has_known_method(request)) {
-        principal = principal_find(gateway->principals, gateway->principal_count, request, &why);
-    } else if (gateway->origins.count == 0 || !is_method(request, "OPTIONS")) {
-        error_set(&why, ERROR_BAD_METHOD, "the method must be GET, HEAD, POST or PUT");
-    } else if (!cors_admits(origin)) {
-        error_set(&why, ERROR_FORBIDDEN, "fyke was not started with --cors for this origin");
-    } else {
-        cors_answer_preflight(ctx, request, origin);
-        return NULL;
-    }
-    if (principal && (request->body.len || request->body_follows) &&
-        !order_accepts_body(request, &why))
-        principal = NULL;
-    if (!principal)
-        send_refusal(answer, &why);
-    return principal;
+    return !ctx || fk_is_writable(ctx);
 }
 
-static bool start_job(const struct principal *principal, struct answer *answer,
-                      const fk_http_request *request, struct error *why)
+static size_t queued_output(const struct session *session)
 {
-    struct order order = { 0 };
+    const fk_ctx *ctx = context_of(session);
 
-    if (order_read(&order, answer, request, why)) {
-        if (job_start(principal, &order, answer))
-            return true;
-        error_no_memory(why);
-    }
-    fk_buf_clear(&order.entries);
+    return ctx ? fk_queued_output(ctx) : 0;
+}
+
+static void wake_after(struct session *session, fk_time delay)
+{
+    fk_ctx *ctx = context_of(session);
+
+    if (ctx)
+        fk_set_deadline(ctx, delay);
+}
+
+static const struct session_ops session_ops = {
+    .state = get_state,
+    .pause = pause_reading,
+    .is_writable = is_writable,
+    .queued_output = queued_output,
+    .wake_after = wake_after,
+};
+
+/* Requests. */
+
+static bool start_job(struct session *session, const struct principal *principal,
+                      const fk_http_request *request, struct http_response *response,
+                      struct error *error)
+{
+    struct batch batch = { 0 };
+
+    if (request_read_batch(request, &batch, response, error) &&
+        (job_start(session, principal, &batch, &response->base) || error_no_memory(error)))
+        return true;
+    fk_buf_clear(&batch.entries);
     return false;
 }
 
-static void on_request(fk_ctx *ctx, fk_msg msg)
+/* With `body_follows` it is only the head, so that a stranger's body takes no memory. */
+static void serve(fk_ctx *ctx, const fk_http_request *request)
 {
-    const fk_http_request *request = FK_AS(fk_http_request, msg);
-    struct answer answer;
-    const struct principal *principal = receive(ctx, request, &answer);
-    struct error why;
+    const struct http_gateway *gateway = fk_config(ctx);
+    struct http_session *session = fk_state(ctx);
+    struct http_response response =
+        response_for(session->client, request->id, cors_match_request(gateway->origins, request));
+    const struct principal *principal = request_check_head(gateway->core, request, &response);
+    struct error error;
 
-    if (!principal)
+    if (!principal || request->body_follows)
         return;
-    if (interest_is_declared(request) ? !stream_start(principal, &answer, request, &why)
-                                      : !start_job(principal, &answer, request, &why))
-        send_refusal(&answer, &why);
+    if (request_is_subscription(request)
+            ? !sse_start(&session->base, principal, request, &response, &error)
+            : !start_job(&session->base, principal, request, &response, &error))
+        response_send_error(&response, &error);
 }
 
-static void wake_holder(fk_ctx *ctx)
+/* The settings may have changed since the request came. `session` is NULL if its client has left.
+ */
+static int restore(const struct http_gateway *gateway, struct http_session *session, fk_bytes bytes)
 {
-    session_wake(fk_state(ctx), fk_loop_of(ctx));
+    fk_saved state = { .rest = bytes };
+    struct http_response response =
+        response_for(session ? session->client : (fk_ref){ 0 }, 0, NULL);
+    struct saved_header header = response_restore(&response, &state);
+    const struct principal *principal = gateway_find_principal(gateway->core, header.token);
+
+    response.origin = cors_match(gateway->origins, header.origin);
+    if (header.kind == SAVED_JOB || header.kind == SAVED_JOB_V1) {
+        struct saved_job job = { .principal = principal,
+                                 .redis_name = header.redis_name,
+                                 .kind = response.is_list ? BATCH_PIPELINE : BATCH_COMMAND,
+                                 .has_results = response.state != RESPONSE_EMPTY,
+                                 .rest = state };
+        job_restore(session ? &session->base : NULL, job, &response.base);
+    } else if (session && (header.kind == SAVED_STREAM || header.kind == SAVED_STREAM_V1)) {
+        sse_restore(&session->base, principal, &response, header, state);
+    } else {
+        fk_buf_clear(&response.body);
+        return -EPROTO;
+    }
+    return 0;
+}
+
+void gateway_take_over(const struct http_gateway *gateway, fk_bytes state)
+{
+    if (restore(gateway, NULL, state) < 0)
+        fk_log(FK_LOG_WARN, "the rest of a pipeline was not sent: another version had saved it");
+}
+
+/* The handler. */
+
+static int on_added(fk_ctx *ctx, const void *cfg)
+{
+    struct http_session *session = fk_state(ctx);
+
+    (void)cfg;
+    session->base.ops = &session_ops;
+    session->client = fk_ref_of(ctx);
+    return 0;
+}
+
+static void on_removed(fk_ctx *ctx)
+{
+    session_close(fk_state(ctx), fk_has_moved(ctx));
+}
+
+static void on_read(fk_ctx *ctx, fk_msg msg)
+{
+    serve(ctx, FK_AS(fk_http_request, msg));
 }
 
 static void on_event(fk_ctx *ctx, fk_msg event)
@@ -95,19 +169,18 @@ static void on_event(fk_ctx *ctx, fk_msg event)
     const fk_http_request *head = FK_AS(fk_http_request, event);
     struct session *session = fk_state(ctx);
 
-    /* A stranger's body is refused before it takes any memory. */
-    if (head)
-        receive(ctx, head, &(struct answer){ 0 });
-    if (FK_AS(fk_hangup, event)) {
+    if (head) {
+        serve(ctx, head);
+    } else if (FK_AS(fk_hangup, event)) {
         session->hung_up = true;
-        wake_holder(ctx);
+        session_wake(session);
     }
 }
 
 static void on_writability(fk_ctx *ctx, bool writable)
 {
     if (writable)
-        wake_holder(ctx);
+        session_wake(fk_state(ctx));
 }
 
 static void on_drain(fk_ctx *ctx)
@@ -115,92 +188,119 @@ static void on_drain(fk_ctx *ctx)
     struct session *session = fk_state(ctx);
 
     session->draining = true;
-    wake_holder(ctx);
+    session_wake(session);
+}
+
+static void on_deadline(fk_ctx *ctx)
+{
+    session_wake(fk_state(ctx));
 }
 
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
-    const struct session *session = fk_state(ctx);
-
-    if (session->in_flight > 0)
-        return -EAGAIN;
-    return session->holder ? session->holder->save(session->holder->wake.arg, state) : 0;
+    return session_save(fk_state(ctx), state);
 }
 
-/* The configuration may have changed since the request came. */
-static int restore(const struct gateway *gateway, fk_ref client, fk_bytes saved)
+static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
-    fk_saved state = { .rest = saved };
-    struct answer answer = { .client = client };
-    struct saved_head head = saved_take_head(&state, &answer);
-    const struct principal *principal =
-        principal_match(gateway->principals, gateway->principal_count, head.token);
+    struct http_session *session = fk_state(ctx);
 
-    answer.origin = cors_match(gateway->origins, head.origin);
-    if (head.kind == SAVED_JOB) {
-        job_restore(principal, &answer, state);
-    } else if (head.kind == SAVED_STREAM) {
-        stream_restore(principal, &answer, state);
-    } else {
-        fk_buf_clear(&answer.body);
-        return -EPROTO;
-    }
-    return 0;
-}
-
-static int on_restore(fk_ctx *ctx, fk_bytes saved)
-{
-    struct session *session = fk_state(ctx);
-
-    session->hung_up = fk_peer_has_hung_up(ctx);
-    return saved.len ? restore(fk_config(ctx), fk_ref_of(ctx), saved) : 0;
-}
-
-void gateway_take_over(const struct gateway *gateway, fk_bytes state)
-{
-    if (restore(gateway, (fk_ref){ 0 }, state) < 0)
-        fk_log(FK_LOG_WARN, "the rest of a pipeline was not sent: another version had saved it");
-}
-
-static void on_removed(fk_ctx *ctx)
-{
-    struct session *session = fk_state(ctx);
-
-    if (session->holder)
-        session->holder->has_moved = fk_has_moved(ctx);
-    wake_holder(ctx);
-}
-
-static size_t put_refusal_headers(fk_ctx *codec, const fk_http_request *request, int status,
-                                  fk_http_header *out)
-{
-    const fk_ctx *ctx = fk_pipeline_find(codec, gateway_handler.name);
-    const struct gateway *gateway = ctx ? fk_config(ctx) : NULL;
-
-    (void)status;
-    out[0] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
-    return 1 + (gateway ? cors_put_headers(out + 1, cors_find(gateway->origins, request)) : 0);
-}
-
-void gateway_configure_http(const struct gateway *gateway, fk_http_options *options)
-{
-    static const char *const origin[] = { "origin", NULL };
-
-    options->answer_timeout = FK_NEVER; /* each command has a deadline, however long the job */
-    options->refusal_headers = put_refusal_headers;
-    options->refusal_fields = gateway->origins.count ? origin : NULL;
+    session->base.hung_up = fk_peer_has_hung_up(ctx);
+    return state.len ? restore(fk_config(ctx), session, state) : 0;
 }
 
 const fk_handler gateway_handler = {
     .name = "gateway",
-    .state_size = sizeof(struct session),
+    .state_size = sizeof(struct http_session),
+    .on_added = on_added,
     .on_removed = on_removed,
-    .on_read = on_request,
+    .on_read = on_read,
     .on_event = on_event,
     .on_writability = on_writability,
     .on_drain = on_drain,
-    .on_deadline = wake_holder,
-    .state_version = SAVED_VERSION,
+    .on_deadline = on_deadline,
     .on_save = on_save,
     .on_restore = on_restore,
+    .state_version = SAVED_VERSION,
+    .oldest_state_version = 1,
 };
+
+/* The codec's options. */
+
+/* Each status that the gateway or the codec sends, the usual ones first. */
+static const int statuses[] = { 200, 400, 401, 403, 503, 504, 204, 405, 408,
+                                413, 414, 415, 417, 431, 500, 501, 505 };
+enum { STATUS_COUNT = sizeof statuses / sizeof *statuses };
+
+static fk_metric responses[STATUS_COUNT];
+
+/* The gateway, for the callbacks below: the codec gives them no argument. */
+static const struct http_gateway *configured;
+
+static void count_response(int status)
+{
+    for (size_t i = 0; i < STATUS_COUNT; i++) {
+        if (statuses[i] == status) {
+            fk_counter_add(&responses[i], 1);
+            return;
+        }
+    }
+}
+
+/*
+ * A path holds keys and values, and a query may hold a token. So the log shows only the endpoint,
+ * or a command's name as Redis lists it, and never the client's own text.
+ */
+static fk_bytes log_target(const fk_http_request *request)
+{
+    static const char *const endpoints[] = { "/", "/pipeline", "/multi-exec", "/subscribe",
+                                             "/psubscribe" };
+    struct frame frame = { .count = 1 };
+    fk_bytes rest = request->path;
+
+    fk_split(&rest, '/', &frame.name);
+    fk_split(&rest, '/', &frame.name);
+    for (size_t i = 0; i < sizeof endpoints / sizeof *endpoints; i++)
+        if (fk_equal_nocase(frame.name, fk_text(endpoints[i] + 1)))
+            return fk_text(endpoints[i]);
+    for (size_t i = 0; i < configured->core->principal_count; i++) {
+        struct command_table *table = configured->core->principals[i].backend->table;
+        const struct command *command = table ? command_table_find(table, &frame) : NULL;
+        if (command)
+            return fk_text(command->name);
+    }
+    return FK_LIT("");
+}
+
+/* Gives the codec's own error responses the headers that the gateway's have. */
+static size_t put_refusal_headers(fk_ctx *codec, const fk_http_request *request, int status,
+                                  fk_http_header *out)
+{
+    (void)codec;
+    (void)status;
+    out[0] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
+    return 1 + cors_put_headers(out + 1, cors_match_request(configured->origins, request));
+}
+
+int gateway_configure_http(struct http_gateway *gateway)
+{
+    static const char *const origin_field[] = { "origin", NULL };
+    static char labels[STATUS_COUNT][sizeof "-2147483648"];
+    fk_http_options *options = &gateway->codec;
+
+    configured = gateway;
+    options->log_target = log_target;
+    options->on_status = count_response;
+    options->answer_timeout = FK_NEVER; /* each command has a deadline, however long the job is */
+    options->refusal_headers = put_refusal_headers;
+    options->refusal_fields = gateway->origins.count ? origin_field : NULL;
+
+    for (size_t i = 0; i < STATUS_COUNT; i++) {
+        snprintf(labels[i], sizeof labels[i], "%d", statuses[i]);
+        responses[i] = (fk_metric){ .name = "fyke_gateway_requests_total",
+                                    .help = "Requests that were answered, by HTTP status.",
+                                    .label = "code",
+                                    .value = labels[i] };
+    }
+    return fk_metrics_register(responses, STATUS_COUNT);
+}

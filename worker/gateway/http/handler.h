@@ -1,16 +1,27 @@
-/* The gateway's handler, which follows the HTTP codec and turns requests into jobs and streams. */
+/* The gateway's HTTP/1.1 front end, as the fyke command sees it. */
 #ifndef WORKER_GATEWAY_HTTP_HANDLER_H
 #define WORKER_GATEWAY_HTTP_HANDLER_H
 
 #include "worker/gateway/core/gateway.h"
 
-/* Its `cfg` is a gateway that has started. */
+#include <fyke/http.h>
+
+struct http_gateway {
+    const struct gateway *core; /* it must have started before the first connection */
+    fk_option_list origins;     /* of --cors */
+    fk_http_options codec;
+};
+
+/* Follows the HTTP codec. Its `cfg` is a struct http_gateway. */
 extern const fk_handler gateway_handler;
 
-/* For the codec's options: gives its own error responses the headers that the gateway's have. */
-void gateway_configure_http(const struct gateway *gateway, fk_http_options *options);
+/* Continues a job that another worker passed to fk_worker_hand_over(). */
+void gateway_take_over(const struct http_gateway *gateway, fk_bytes state);
 
-/* Goes on with a job that another worker handed over. */
-void gateway_take_over(const struct gateway *gateway, fk_bytes state);
+/*
+ * Before the workers start: completes the codec's options, and registers the count of responses by
+ * status. Returns 0, or -errno having logged the cause.
+ */
+int gateway_configure_http(struct http_gateway *gateway);
 
 #endif

@@ -1,46 +1,148 @@
+/* Picks a request's endpoint and reads its headers. url.c and json.c parse the commands. */
 #include "worker/gateway/http/request.h"
 
+#include "worker/gateway/http/cors.h"
 #include "worker/gateway/http/json.h"
 #include "worker/gateway/http/url.h"
 
-#include <fyke/resp.h>
+/* The head. */
 
-#include <stdlib.h>
+static bool is_method(const fk_http_request *request, const char *method)
+{
+    return fk_equal(request->method, fk_text(method));
+}
 
-static bool read_format(struct answer *answer, const fk_http_request *request, struct error *why)
+/* Answers a request whose method carries no command. Only a CORS preflight succeeds. */
+static void answer_other_method(const fk_http_request *request, struct http_response *response)
+{
+    if (!response->origin || !is_method(request, "OPTIONS"))
+        response_send_status(response, 405, "the method must be GET, HEAD, POST or PUT");
+    else if (!cors_is_allowed(response->origin))
+        response_send_status(response, 403, "fyke was not started with --cors for this origin");
+    else
+        cors_send_preflight(fk_ref_get(response->client), request, response->origin);
+}
+
+static bool find_bearer_token(const fk_http_request *request, fk_bytes *token)
+{
+    const fk_bytes *field = fk_http_find_header(request, FK_LIT("authorization"));
+    fk_bytes scheme;
+
+    if (!field)
+        return false;
+    *token = *field;
+    fk_split(token, ' ', &scheme);
+    while (token->len && token->ptr[0] == ' ')
+        *token = fk_skip(*token, 1);
+    return fk_equal_nocase(scheme, FK_LIT("bearer"));
+}
+
+static bool find_query_token(fk_bytes query, fk_buf *token, struct error *error)
+{
+    struct url_parameter parameter;
+
+    while (url_next_parameter(&query, &parameter))
+        if (fk_equal(parameter.name, FK_LIT("_token")))
+            return url_decode(parameter.value, token, error);
+    return false;
+}
+
+static const struct principal *check_token(const struct gateway *gateway, fk_bytes token,
+                                           struct error *error)
+{
+    const struct principal *principal = gateway_find_principal(gateway, token);
+
+    if (!principal)
+        error_set(error, ERROR_UNAUTHENTICATED, "Unauthorized: the token is not valid");
+    return principal;
+}
+
+static const struct principal *authenticate(const struct gateway *gateway,
+                                            const fk_http_request *request, struct error *error)
+{
+    fk_bytes token;
+
+    if (find_bearer_token(request, &token))
+        return check_token(gateway, token, error);
+
+    const struct principal *principal = NULL;
+    fk_buf decoded = { 0 };
+    bool is_given = find_query_token(request->query, &decoded, error);
+
+    if (decoded.failed)
+        error_no_memory(error);
+    else if (is_given)
+        principal = check_token(gateway, fk_buf_bytes(&decoded), error);
+    else
+        error_set(error, ERROR_UNAUTHENTICATED,
+                  "Unauthorized: send a token as 'Authorization: Bearer TOKEN'");
+    fk_buf_clear(&decoded);
+    return principal;
+}
+
+/* A body is stored as it is, so a compressed or partial one would be stored wrongly. */
+static bool check_body_headers(const fk_http_request *request, struct http_response *response)
+{
+    for (size_t i = 0; i < request->header_count; i++) {
+        const fk_http_header *field = &request->headers[i];
+
+        if (fk_equal_nocase(field->name, FK_LIT("content-encoding")) && field->value.len > 0 &&
+            !fk_equal_nocase(field->value, FK_LIT("identity"))) {
+            response_send_status(response, 415,
+                                 "Content-Encoding is not supported: send the body unencoded");
+            return false;
+        }
+        if (fk_equal_nocase(field->name, FK_LIT("content-range"))) {
+            response_send_status(response, 400,
+                                 "Content-Range is not supported: send the whole body");
+            return false;
+        }
+    }
+    return true;
+}
+
+const struct principal *request_check_head(const struct gateway *gateway,
+                                           const fk_http_request *request,
+                                           struct http_response *response)
+{
+    struct error error;
+
+    if (!is_method(request, "GET") && !is_method(request, "POST") && !is_method(request, "PUT") &&
+        !is_method(request, "HEAD")) {
+        answer_other_method(request, response);
+        return NULL;
+    }
+
+    const struct principal *principal = authenticate(gateway, request, &error);
+    if (!principal)
+        response_send_error(response, &error);
+    else if ((request->body.len || request->body_follows) && !check_body_headers(request, response))
+        return NULL;
+    return principal;
+}
+
+/* Commands. */
+
+static bool read_format(const fk_http_request *request, struct http_response *response,
+                        struct error *error)
 {
     const fk_bytes *encoding = fk_http_find_header(request, FK_LIT("upstash-encoding"));
     const fk_bytes *format = fk_http_find_header(request, FK_LIT("upstash-response-format"));
     bool base64 = encoding && fk_equal_nocase(*encoding, FK_LIT("base64"));
     bool resp = format && fk_equal_nocase(*format, FK_LIT("resp2"));
 
-    answer->wants_sync_token =
+    response->wants_sync_token =
         encoding || fk_http_find_header(request, FK_LIT("upstash-sync-token"));
     if (format && !resp && !fk_equal_nocase(*format, FK_LIT("json")))
-        return error_set(why, ERROR_INVALID, "Upstash-Response-Format must be json or resp2");
+        return error_set(error, ERROR_INVALID, "Upstash-Response-Format must be json or resp2");
     if (resp && base64)
-        return error_set(why, ERROR_INVALID,
+        return error_set(error, ERROR_INVALID,
                          "Upstash-Response-Format: resp2 cannot be encoded in base64");
-    answer->format = resp ? FORMAT_RESP : base64 ? FORMAT_BASE64 : FORMAT_JSON;
+    response->format = resp ? FORMAT_RESP : base64 ? FORMAT_BASE64 : FORMAT_JSON;
     return true;
 }
 
-bool order_accepts_body(const fk_http_request *request, struct error *why)
-{
-    for (size_t i = 0; i < request->header_count; i++) {
-        const fk_http_header *field = &request->headers[i];
-
-        if (fk_equal_nocase(field->name, FK_LIT("content-encoding")) && field->value.len > 0 &&
-            !fk_equal_nocase(field->value, FK_LIT("identity")))
-            return error_set(why, ERROR_BAD_ENCODING,
-                             "Content-Encoding is not supported: send the body unencoded");
-        if (fk_equal_nocase(field->name, FK_LIT("content-range")))
-            return error_set(why, ERROR_INVALID,
-                             "Content-Range is not supported: send the whole body");
-    }
-    return true;
-}
-
+/* Whether the path is `name`, with or without a final slash. */
 static bool is_endpoint(fk_bytes path, fk_bytes name)
 {
     if (path.len == name.len + 1 && path.ptr[name.len] == '/')
@@ -48,61 +150,99 @@ static bool is_endpoint(fk_bytes path, fk_bytes name)
     return fk_equal_nocase(path, name);
 }
 
-static bool read_transaction(struct order *order, fk_bytes body, struct error *why)
+static bool read_transaction(fk_bytes body, fk_buf *entries, struct error *error)
 {
-    fk_buf_put(&order->entries, FK_LIT("*1\r\n$5\r\nMULTI\r\n"));
-    if (!json_read_batch(body, &order->entries, why))
+    fk_buf_put(entries, FK_LIT("*1\r\n$5\r\nMULTI\r\n"));
+    if (!json_read_batch(body, entries, error))
         return false;
-    fk_buf_put(&order->entries, FK_LIT("*1\r\n$4\r\nEXEC\r\n"));
-    return !order->entries.failed || error_no_memory(why);
+    fk_buf_put(entries, FK_LIT("*1\r\n$4\r\nEXEC\r\n"));
+    return !entries->failed || error_no_memory(error);
 }
 
-static bool read_path(struct order *order, const fk_http_request *request, struct error *why)
+/* An empty body is an argument only if the path is one word short, which the job finds out. */
+static bool read_path(const fk_http_request *request, struct batch *batch, struct error *error)
 {
-    bool has_body = request->method.ptr[0] == 'P'; /* POST or PUT */
+    const fk_bytes *body = request_has_body(request) ? &request->body : NULL;
 
-    if (!url_read_command(request, has_body ? &request->body : NULL, &order->entries, why))
+    if (!url_read_command(request, body, &batch->entries, error))
         return false;
-    if (!has_body || request->body.len > 0)
+    if (!body || body->len > 0)
         return true;
-    order->path_words = url_segment_count(request);
-    return url_read_command(request, NULL, &order->entries, why);
+    batch->first_if_arity = url_segment_count(request) + 1;
+    return url_read_command(request, NULL, &batch->entries, error);
 }
 
-bool order_read(struct order *order, struct answer *answer, const fk_http_request *request,
-                struct error *why)
+bool request_read_batch(const fk_http_request *request, struct batch *batch,
+                        struct http_response *response, struct error *error)
 {
-    if (!read_format(answer, request, why))
+    if (!read_format(request, response, error))
         return false;
 
     if (is_endpoint(request->path, FK_LIT("/pipeline"))) {
-        order->form = FORM_PIPELINE;
-        answer->is_list = true;
-        return json_read_batch(request->body, &order->entries, why);
+        batch->kind = BATCH_PIPELINE;
+        response->is_list = true;
+        return json_read_batch(request->body, &batch->entries, error);
     }
     if (is_endpoint(request->path, FK_LIT("/multi-exec"))) {
-        order->form = FORM_TRANSACTION;
-        answer->is_list = true;
-        if (answer->format == FORMAT_RESP)
-            answer->format = FORMAT_JSON;
-        return read_transaction(order, request->body, why);
+        batch->kind = BATCH_TRANSACTION;
+        response->is_list = true;
+        if (response->format == FORMAT_RESP)
+            response->format = FORMAT_JSON;
+        return read_transaction(request->body, &batch->entries, error);
     }
     if (request->path.len > 1)
-        return read_path(order, request, why);
+        return read_path(request, batch, error);
     if (request->body.len == 0)
-        return error_set(why, ERROR_INVALID,
+        return error_set(error, ERROR_INVALID,
                          "no command: use a path such as /get/key, or POST [\"GET\",\"key\"]");
-    return json_read_command(request->body, &order->entries, why);
+    return json_read_command(request->body, &batch->entries, error);
 }
 
-void order_settle(struct order *order, int arity)
-{
-    fk_bytes both = fk_buf_bytes(&order->entries);
-    size_t first = fk_resp_next_value(&both).len;
+/* Subscriptions. */
 
-    if (order->path_words + 1 == (size_t)abs(arity))
-        fk_buf_truncate(&order->entries, first);
-    else
-        fk_buf_consume(&order->entries, first);
-    order->path_words = 0;
+static bool is_under(fk_bytes path, fk_bytes folder)
+{
+    bool ends_there =
+        path.len == folder.len || (path.len > folder.len && path.ptr[folder.len] == '/');
+
+    return ends_there && fk_equal_nocase(fk_slice(path, 0, folder.len), folder);
+}
+
+bool request_is_subscription(const fk_http_request *request)
+{
+    return is_under(request->path, FK_LIT("/subscribe")) ||
+           is_under(request->path, FK_LIT("/psubscribe"));
+}
+
+static bool add_channel(struct channel_list *channels, fk_buf *names, fk_bytes encoded,
+                        struct error *error)
+{
+    fk_buf name = { 0 };
+    bool decoded = url_decode(encoded, &name, error);
+
+    fk_save_bytes(names, fk_buf_bytes(&name));
+    channels->count++;
+    fk_buf_clear(&name);
+    return decoded;
+}
+
+bool request_read_channels(const fk_http_request *request, struct channel_list *channels,
+                           fk_buf *names, struct error *error)
+{
+    fk_bytes name = fk_skip(request->path, 1);
+    fk_bytes query = request->query;
+    struct url_parameter parameter;
+
+    fk_split(&name, '/', &(fk_bytes){ 0 });
+    channels->by_pattern = is_under(request->path, FK_LIT("/psubscribe"));
+    if (name.len && !add_channel(channels, names, name, error))
+        return false;
+    while (url_next_parameter(&query, &parameter))
+        if (fk_equal(parameter.name, FK_LIT("channel")) &&
+            !add_channel(channels, names, parameter.value, error))
+            return false;
+    channels->names.rest = fk_buf_bytes(names);
+    if (channels->count == 0)
+        return error_set(error, ERROR_INVALID, "no channel: use a path such as /subscribe/news");
+    return !names->failed || error_no_memory(error);
 }

@@ -1,30 +1,34 @@
-/* What a request asks for, in any of its forms, translated to RESP. */
+/* Reads an HTTP request in the Upstash REST protocol: its token, and what it asks for. */
 #ifndef WORKER_GATEWAY_HTTP_REQUEST_H
 #define WORKER_GATEWAY_HTTP_REQUEST_H
 
+#include "worker/gateway/core/gateway.h"
+#include "worker/gateway/core/stream.h"
 #include "worker/gateway/http/response.h"
 
-enum form { FORM_COMMAND, FORM_PIPELINE, FORM_TRANSACTION };
+/*
+ * Checks the method, the token and the headers that describe the body, which need not have come.
+ * Returns the token's principal, or NULL having sent the response.
+ */
+const struct principal *request_check_head(const struct gateway *gateway,
+                                           const fk_http_request *request,
+                                           struct http_response *response);
 
-struct order {
-    enum form form;
-    fk_buf entries; /* commands, and errors in the place of bad ones; MULTI and EXEC included */
+/* Whether it is POST or PUT. Its head must have passed the check. */
+static inline bool request_has_body(const fk_http_request *request)
+{
+    return request->method.ptr[0] == 'P';
+}
 
-    /*
-     * Whether an empty body is an argument depends on the command's arity. If this is not 0, there
-     * are two entries, with it and without, and this many of their words come from the path.
-     */
-    size_t path_words;
-};
+/* Whether it is for /subscribe or /psubscribe. */
+bool request_is_subscription(const fk_http_request *request);
 
-/* Whether the body, which need not have come yet, can be taken as it is. */
-bool order_accepts_body(const fk_http_request *request, struct error *why);
+/* Fills in a zeroed batch, and sets the response's format. Clear the batch if that fails. */
+bool request_read_batch(const fk_http_request *request, struct batch *batch,
+                        struct http_response *response, struct error *error);
 
-/* Reads the request into a zeroed order, and sets the form of the answer. */
-bool order_read(struct order *order, struct answer *answer, const fk_http_request *request,
-                struct error *why);
-
-/* Keeps one of the two entries of an order that has `path_words`. */
-void order_settle(struct order *order, int arity);
+/* Fills in a zeroed list, whose names are stored in `names`. */
+bool request_read_channels(const fk_http_request *request, struct channel_list *channels,
+                           fk_buf *names, struct error *error);
 
 #endif

@@ -1,162 +1,257 @@
+/*
+ * Collects a job's results in a body, and chooses the status and the headers. A long list is sent
+ * in chunks as it grows. From then on the status is 200, and a failure can only go to a command.
+ */
 #include "worker/gateway/http/response.h"
 
 #include "worker/gateway/http/cors.h"
 
 #include <errno.h>
 
-/* A list is sent in pieces once it is this long. */
-enum { PIECE_SIZE = 64 * 1024, MAX_HEADERS = 3 + CORS_MAX_HEADERS };
+enum { CHUNK_SIZE = 64 * 1024, MAX_HEADERS = 3 + CORS_MAX_HEADERS, SYNC_TOKEN_LEN = 16 };
 
-static const int statuses[] = {
-    [ERROR_NONE] = 200,         [ERROR_INVALID] = 400,     [ERROR_UNAUTHENTICATED] = 401,
-    [ERROR_FORBIDDEN] = 403,    [ERROR_BAD_METHOD] = 405,  [ERROR_TOO_LARGE] = 413,
-    [ERROR_BAD_ENCODING] = 415, [ERROR_UNAVAILABLE] = 503, [ERROR_TIMEOUT] = 504,
+static const uint16_t statuses[] = {
+    [ERROR_INVALID] = 400,   [ERROR_UNAUTHENTICATED] = 401, [ERROR_FORBIDDEN] = 403,
+    [ERROR_TOO_LARGE] = 413, [ERROR_UNAVAILABLE] = 503,     [ERROR_TIMEOUT] = 504,
 };
 
-struct headers {
-    fk_http_header items[MAX_HEADERS];
-    size_t count;
-    char sync_token[16];
-};
-
-static void add_header(struct headers *headers, const char *name, fk_bytes value)
-{
-    headers->items[headers->count++] = (fk_http_header){ fk_text(name), value };
-}
-
-/* With one Redis behind it any token will do, but clients expect it to change. */
-static fk_bytes new_sync_token(struct headers *headers, fk_time now)
+/* Every request goes to the primary, so any token will do. But clients expect it to change. */
+static fk_bytes new_sync_token(char text[SYNC_TOKEN_LEN], fk_time now)
 {
     static uint64_t last;
 
     last = (uint64_t)now > last ? (uint64_t)now : last + 1;
-    for (size_t i = 0; i < sizeof headers->sync_token; i++)
-        headers->sync_token[i] = "0123456789abcdef"[(last >> (60 - 4 * i)) & 0xf];
-    return fk_view(headers->sync_token, sizeof headers->sync_token);
+    for (size_t i = 0; i < SYNC_TOKEN_LEN; i++)
+        text[i] = "0123456789abcdef"[(last >> (60 - 4 * i)) & 0xf];
+    return fk_view(text, SYNC_TOKEN_LEN);
 }
 
-static void choose_headers(struct headers *headers, const struct answer *answer, fk_ctx *ctx)
+/* Stores the header that HTTP requires with this status, if any. Returns how many. */
+static size_t put_status_header(fk_http_header *out, int status)
 {
-    headers->count = 0;
-    add_header(headers, "Cache-Control", FK_LIT("no-store"));
-    if (answer->wants_sync_token)
-        add_header(headers, "Upstash-Sync-Token",
-                   new_sync_token(headers, fk_loop_now(fk_loop_of(ctx))));
-    if (answer->error == ERROR_UNAUTHENTICATED)
-        add_header(headers, "WWW-Authenticate", FK_LIT("Bearer"));
-    if (answer->error == ERROR_BAD_METHOD)
-        add_header(headers, "Allow", FK_LIT("GET, HEAD, POST, PUT"));
-    if (answer->error == ERROR_BAD_ENCODING)
-        add_header(headers, "Accept-Encoding", FK_LIT("identity"));
-    if (answer->origin)
-        headers->count += cors_put_headers(headers->items + headers->count, answer->origin);
+    if (status == 401)
+        *out = (fk_http_header){ FK_LIT("WWW-Authenticate"), FK_LIT("Bearer") };
+    else if (status == 405)
+        *out = (fk_http_header){ FK_LIT("Allow"), FK_LIT("GET, HEAD, POST, PUT") };
+    else if (status == 415)
+        *out = (fk_http_header){ FK_LIT("Accept-Encoding"), FK_LIT("identity") };
+    else
+        return 0;
+    return 1;
 }
 
-static void send_head(const struct answer *answer, fk_ctx *ctx, bool last)
+static void send_head(const struct http_response *response, fk_ctx *ctx, bool last)
 {
-    struct headers headers;
+    fk_http_header headers[MAX_HEADERS];
+    char sync_token[SYNC_TOKEN_LEN];
+    size_t count = 0;
 
-    choose_headers(&headers, answer, ctx);
-    fk_http_response response = {
-        .id = answer->id,
-        .status = statuses[answer->error],
+    headers[count++] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
+    if (response->wants_sync_token)
+        headers[count++] =
+            (fk_http_header){ FK_LIT("Upstash-Sync-Token"),
+                              new_sync_token(sync_token, fk_loop_now(fk_loop_of(ctx))) };
+    if (response->status)
+        count += put_status_header(headers + count, response->status);
+    if (response->origin)
+        count += cors_put_headers(headers + count, response->origin);
+
+    fk_http_response head = {
+        .id = response->id,
+        .status = response->status,
         .content_type =
-            answer->format == FORMAT_RESP ? "application/octet-stream" : "application/json",
-        .headers = headers.items,
-        .header_count = headers.count,
-        .body = fk_buf_bytes(&answer->body),
+            response->format == FORMAT_RESP ? "application/octet-stream" : "application/json",
+        .headers = headers,
+        .header_count = count,
+        .body = fk_buf_bytes(&response->body),
         .body_follows = !last,
     };
-    if (answer->body.failed) {
-        response.status = 503;
-        response.content_type = "application/json";
-        response.body = FK_LIT("{\"error\":\"the server ran out of memory for the response\"}");
-        response.body_follows = false;
+    if (response->body.failed) {
+        head.status = 503;
+        head.content_type = "application/json";
+        head.body = FK_LIT("{\"error\":\"the server ran out of memory for the response\"}");
+        head.body_follows = false;
     }
-    fk_http_respond(ctx, &response);
+    fk_http_respond(ctx, &head);
 }
 
-static void send_body(struct answer *answer, bool last)
+/* Without a client, the body is dropped. */
+static void send_body(struct http_response *response, bool last)
 {
-    fk_ctx *ctx = fk_ref_get(answer->client);
-    fk_http_chunk chunk = { .id = answer->id, .data = fk_buf_bytes(&answer->body), .last = last };
+    fk_ctx *ctx = fk_ref_get(response->client);
 
-    if (ctx && !answer->streaming)
-        send_head(answer, ctx, last);
-    else if (ctx && answer->body.failed)
-        fk_fail(ctx, -ENOMEM); /* only an unfinished body can still tell the client */
-    else if (ctx)
+    if (ctx && response->state != RESPONSE_STREAMING) {
+        send_head(response, ctx, last);
+    } else if (ctx && response->body.failed) {
+        fk_fail(ctx, -ENOMEM); /* after the head, only a cut body can tell the client */
+    } else if (ctx) {
+        fk_http_chunk chunk = { response->id, fk_buf_bytes(&response->body), last };
         fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
-    answer->streaming = true;
-    fk_buf_clear(&answer->body);
+    }
+    response->state = RESPONSE_STREAMING;
+    fk_buf_clear(&response->body);
 }
 
-static void open_outcome(struct answer *answer)
+static bool is_json_list(const struct http_response *response)
 {
-    if (answer->is_list && answer->format != FORMAT_RESP)
-        fk_buf_put(&answer->body, answer->has_outcomes ? FK_LIT(",") : FK_LIT("["));
+    return response->is_list && response->format != FORMAT_RESP;
 }
 
-void answer_flush(struct answer *answer)
+static void set_error(struct http_response *response, int status, const char *text)
 {
-    if (answer->is_list && !answer->refused && fk_buf_len(&answer->body) && !answer->body.failed)
-        send_body(answer, false);
+    response->state = RESPONSE_FAILED;
+    response->status = (uint16_t)status;
+    response->format = FORMAT_JSON;
+    response->is_list = false;
+    fk_buf_clear(&response->body);
+    result_put_error(&response->body, FORMAT_JSON, text);
 }
 
-static void close_outcome(struct answer *answer)
+static bool fail(struct response *base, const struct error *error)
 {
-    answer->has_outcomes = true;
-    if (fk_buf_len(&answer->body) >= PIECE_SIZE)
-        answer_flush(answer);
+    struct http_response *response = (struct http_response *)base;
+
+    if (response->state == RESPONSE_EMPTY || response->state == RESPONSE_BUFFERING)
+        set_error(response, statuses[error->kind], error->text);
+    return response->state == RESPONSE_FAILED;
 }
 
-void answer_add_reply(struct answer *answer, fk_bytes reply)
+static void flush(struct response *base)
 {
-    if (answer->refused || answer->body.failed)
-        return;
+    struct http_response *response = (struct http_response *)base;
 
-    size_t start = fk_buf_len(&answer->body);
-    open_outcome(answer);
-    outcome_put_reply(&answer->body, answer->format, reply);
-    if (answer->body.failed) {
-        struct error why;
-        error_set(&why, ERROR_UNAVAILABLE,
-                  "the command ran, but the server has no memory for its reply");
-        fk_buf_truncate(&answer->body, start);
-        answer_add_error(answer, &why);
+    if (response->is_list && fk_buf_len(&response->body) && !response->body.failed)
+        send_body(response, false);
+}
+
+static void begin_result(struct http_response *response)
+{
+    if (is_json_list(response))
+        fk_buf_put(&response->body, response->state == RESPONSE_EMPTY ? FK_LIT("[") : FK_LIT(","));
+}
+
+static void end_result(struct http_response *response)
+{
+    if (response->state == RESPONSE_EMPTY)
+        response->state = RESPONSE_BUFFERING;
+    if (fk_buf_len(&response->body) >= CHUNK_SIZE)
+        flush(&response->base);
+}
+
+static void add_error(struct response *base, const struct error *error)
+{
+    struct http_response *response = (struct http_response *)base;
+
+    if (!response->is_list) {
+        fail(base, error);
         return;
     }
-    if (!answer->is_list && reply.ptr[0] == '-')
-        answer->error = ERROR_INVALID;
-    close_outcome(answer);
+    begin_result(response);
+    result_put_error(&response->body, response->format, error->text);
+    end_result(response);
 }
 
-void answer_add_error(struct answer *answer, const struct error *why)
+static void add_reply(struct response *base, fk_bytes reply, enum error_kind kind)
 {
-    if (answer->refused || !answer->is_list) {
-        answer_refuse(answer, why);
+    static const struct error no_memory = {
+        ERROR_UNAVAILABLE, "the command ran, but the server has no memory for its reply"
+    };
+    struct http_response *response = (struct http_response *)base;
+    size_t start = fk_buf_len(&response->body);
+
+    if (response->state == RESPONSE_FAILED || response->body.failed)
+        return;
+    begin_result(response);
+    result_put_reply(&response->body, response->format, reply);
+    if (response->body.failed) {
+        fk_buf_truncate(&response->body, start);
+        add_error(base, &no_memory);
         return;
     }
-    open_outcome(answer);
-    outcome_put_error(&answer->body, answer->format, why->text);
-    close_outcome(answer);
+    if (kind != ERROR_NONE && !response->is_list)
+        response->status = statuses[kind];
+    end_result(response);
 }
 
-bool answer_refuse(struct answer *answer, const struct error *why)
+static void finish(struct response *base)
 {
-    if (answer->streaming || answer->refused)
-        return answer->refused;
-    answer->refused = true;
-    answer->error = why->kind;
-    answer->format = FORMAT_JSON;
-    fk_buf_clear(&answer->body);
-    outcome_put_error(&answer->body, FORMAT_JSON, why->text);
-    return true;
+    struct http_response *response = (struct http_response *)base;
+
+    if (is_json_list(response))
+        fk_buf_put(&response->body, response->state == RESPONSE_EMPTY ? FK_LIT("[]") : FK_LIT("]"));
+    send_body(response, true);
 }
 
-void answer_finish(struct answer *answer)
+static void discard(struct response *base)
 {
-    if (answer->is_list && !answer->refused && answer->format != FORMAT_RESP)
-        fk_buf_put(&answer->body, answer->has_outcomes ? FK_LIT("]") : FK_LIT("[]"));
-    send_body(answer, true);
+    fk_buf_clear(&((struct http_response *)base)->body);
+}
+
+static size_t buffered(const struct response *base)
+{
+    return fk_buf_len(&((const struct http_response *)base)->body);
+}
+
+static void save_job(const struct response *base, const struct principal *principal, fk_buf *state)
+{
+    response_save((const struct http_response *)base, SAVED_JOB, principal, state);
+}
+
+const struct response_ops http_response_ops = {
+    .size = sizeof(struct http_response),
+    .reply = add_reply,
+    .error = add_error,
+    .fail = fail,
+    .flush = flush,
+    .finish = finish,
+    .discard = discard,
+    .buffered = buffered,
+    .save = save_job,
+};
+
+void response_send_status(struct http_response *response, int status, const char *text)
+{
+    set_error(response, status, text);
+    send_body(response, true);
+}
+
+void response_send_error(struct http_response *response, const struct error *error)
+{
+    response_send_status(response, statuses[error->kind], error->text);
+}
+
+void response_save(const struct http_response *response, enum saved_kind kind,
+                   const struct principal *principal, fk_buf *state)
+{
+    fk_save_number(state, kind);
+    fk_save_bytes(state, principal->token);
+    fk_save_bytes(state, fk_text(response->origin ? response->origin : ""));
+    fk_save_number(state, response->id);
+    fk_save_number(state, response->format);
+    fk_save_number(state, response->is_list);
+    fk_save_number(state, response->wants_sync_token);
+    fk_save_number(state, response->state != RESPONSE_EMPTY);
+    fk_save_number(state, response->state == RESPONSE_STREAMING);
+    fk_save_bytes(state, fk_buf_bytes(&response->body));
+    fk_save_bytes(state, fk_text(principal->redis_name));
+}
+
+struct saved_header response_restore(struct http_response *response, fk_saved *state)
+{
+    struct saved_header header = { .kind = fk_restore_number(state) };
+
+    header.token = fk_restore_bytes(state);
+    header.origin = fk_restore_bytes(state);
+    response->id = (uint32_t)fk_restore_number(state);
+    response->format = (enum result_format)fk_restore_number(state);
+    response->is_list = fk_restore_number(state);
+    response->wants_sync_token = fk_restore_number(state);
+    if (fk_restore_number(state))
+        response->state = RESPONSE_BUFFERING;
+    if (fk_restore_number(state))
+        response->state = RESPONSE_STREAMING;
+    fk_buf_put(&response->body, fk_restore_bytes(state));
+    if (header.kind >= SAVED_JOB)
+        header.redis_name = fk_restore_bytes(state);
+    return header;
 }

@@ -1,40 +1,68 @@
-/* The HTTP response to one request, built from the outcomes of its commands as they come. */
+/* The HTTP response to one request. It implements a job's response, and reports errors. */
 #ifndef WORKER_GATEWAY_HTTP_RESPONSE_H
 #define WORKER_GATEWAY_HTTP_RESPONSE_H
 
+#include "worker/gateway/core/job.h"
 #include "worker/gateway/http/result.h"
-#include "worker/gateway/redis/error.h"
 
 #include <fyke/http.h>
 
-/* The caller sets the first group of fields and zeroes the rest. */
-struct answer {
-    fk_ref client;
-    uint32_t id;
-    enum format format;
-    bool is_list; /* of outcomes, where an error is no failure of the request */
-    bool wants_sync_token;
-    const char *origin; /* from cors_find() */
-
-    fk_buf body;
-    enum error_kind error;
-    bool has_outcomes;
-    bool streaming; /* the start of a long list has left already */
-    bool refused;
+/* EMPTY -> BUFFERING -> STREAMING, and either of the first two -> FAILED. */
+enum response_state {
+    RESPONSE_EMPTY,
+    RESPONSE_BUFFERING, /* it has results, and has sent nothing */
+    RESPONSE_STREAMING, /* the head and the start of a list have been sent */
+    RESPONSE_FAILED,    /* the body is one error, and results are ignored */
 };
 
-/* Each adds the outcome of the next command, unless the request has been refused. */
-void answer_add_reply(struct answer *answer, fk_bytes reply);
-void answer_add_error(struct answer *answer, const struct error *why);
+/* Start from response_for(). The request decides the second group of fields. */
+struct http_response {
+    struct response base;
+    fk_ref client;
+    const char *origin; /* from cors_match() */
+    uint32_t id;
 
-/* Makes the whole response this error, unless it is one already. Returns false if it is too late.
+    enum result_format format;
+    bool is_list; /* it has a result for each command, and an error among them is still a 200 */
+    bool wants_sync_token;
+
+    uint16_t status; /* 0 is 200 */
+    enum response_state state;
+    fk_buf body;
+};
+
+extern const struct response_ops http_response_ops;
+
+static inline struct http_response response_for(fk_ref client, uint32_t id, const char *origin)
+{
+    return (struct http_response){ { &http_response_ops }, client, origin, .id = id };
+}
+
+/* Each sends an error as the whole response. The second is for what only HTTP can get wrong. */
+void response_send_error(struct http_response *response, const struct error *error);
+void response_send_status(struct http_response *response, int status, const char *text);
+
+/*
+ * A request that moves to another worker is saved as a header, which both kinds of request share,
+ * and then the job's or the stream's own fields.
  */
-bool answer_refuse(struct answer *answer, const struct error *why);
 
-/* Sends the outcomes that a list has so far, without waiting for more. */
-void answer_flush(struct answer *answer);
+/* The handler's state_version. Version 1 is read too, and the kind tells them apart. */
+enum { SAVED_VERSION = 2 };
 
-/* Sends what is left, if the client is still there, and frees the answer's memory. */
-void answer_finish(struct answer *answer);
+enum saved_kind { SAVED_JOB_V1 = 1, SAVED_STREAM_V1 = 2, SAVED_JOB = 3, SAVED_STREAM = 4 };
+
+struct saved_header {
+    uint64_t kind;
+    fk_bytes token;
+    fk_bytes origin;     /* may be empty */
+    fk_bytes redis_name; /* empty in version 1 */
+};
+
+void response_save(const struct http_response *response, enum saved_kind kind,
+                   const struct principal *principal, fk_buf *state);
+
+/* Reads the header, and fills in all of a new response but its client and its origin. */
+struct saved_header response_restore(struct http_response *response, fk_saved *state);
 
 #endif

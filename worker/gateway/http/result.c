@@ -1,3 +1,4 @@
+/* Turns a RESP reply into JSON in one pass, with no tree in between. */
 #include "worker/gateway/http/result.h"
 
 #include "worker/gateway/http/base64.h"
@@ -20,7 +21,7 @@ static void put_base64(fk_buf *out, fk_bytes bytes)
     fk_buf_commit(out, size + 2);
 }
 
-static void put_scalar(fk_buf *out, enum format format, fk_resp_item item)
+static void put_scalar(fk_buf *out, enum result_format format, fk_resp_item item)
 {
     if (item.kind == FK_RESP_NULL) {
         fk_buf_put(out, FK_LIT("null"));
@@ -49,7 +50,7 @@ static int64_t pop(fk_buf *stack)
 }
 
 /* A reply nests as deep as a script likes, so the open arrays are not on the call stack. */
-static void put_array(fk_buf *out, enum format format, int64_t left, fk_bytes elements)
+static void put_array(fk_buf *out, enum result_format format, int64_t left, fk_bytes elements)
 {
     fk_buf outer = { 0 }; /* for each array around this one, how many elements it has left */
 
@@ -76,7 +77,7 @@ static void put_array(fk_buf *out, enum format format, int64_t left, fk_bytes el
         }
     }
     if (outer.failed)
-        fk_buf_reserve(out, SIZE_MAX); /* fails too */
+        fk_buf_reserve(out, SIZE_MAX); /* to mark it as failed */
     fk_buf_clear(&outer);
 }
 
@@ -87,7 +88,8 @@ static void put_json_error(fk_buf *out, fk_bytes text)
     fk_buf_put(out, FK_LIT("}"));
 }
 
-__attribute__((flatten)) void outcome_put_reply(fk_buf *out, enum format format, fk_bytes reply)
+__attribute__((flatten)) void result_put_reply(fk_buf *out, enum result_format format,
+                                               fk_bytes reply)
 {
     if (format == FORMAT_RESP) {
         fk_buf_put(out, reply);
@@ -110,7 +112,7 @@ __attribute__((flatten)) void outcome_put_reply(fk_buf *out, enum format format,
     fk_buf_put(out, FK_LIT("}"));
 }
 
-void outcome_put_error(fk_buf *out, enum format format, const char *text)
+void result_put_error(fk_buf *out, enum result_format format, const char *text)
 {
     if (format != FORMAT_RESP) {
         put_json_error(out, fk_text(text));

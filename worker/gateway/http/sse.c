@@ -1,36 +1,317 @@
+/* Implements a stream's sink as a text/event-stream. No name or payload can forge an event. */
 #include "worker/gateway/http/sse.h"
 
+#include "worker/gateway/core/stream.h"
 #include "worker/gateway/http/cors.h"
-#include "worker/gateway/http/event.h"
+#include "worker/gateway/http/request.h"
 
-void feed_begin(fk_ctx *ctx, uint32_t id, const char *origin)
+#include <fyke/json.h>
+
+/* The values are saved in a move, and index a message's `encoded`. */
+enum sse_format {
+    SSE_BROWSER, /* EventSource asks with GET, and joins the lines of an event */
+    SSE_SDK,     /* Upstash's SDK asks with POST, and takes each line for an event */
+};
+
+_Static_assert((int)SSE_SDK < (int)MESSAGE_ENCODINGS, "a message has room for each format");
+
+/* The SDK silently stops reading at a longer line. */
+enum { SDK_MAX_LINE = 1024 * 1024, FRAMING_SIZE = sizeof "data: pmessage,,,\n\n" };
+
+struct sse {
+    struct sink base;
+    fk_ref client;
+    const char *origin; /* from cors_match(), so it may be "*" */
+    uint32_t id;
+    uint8_t format;
+    bool is_open;
+    char page_origin[]; /* the request's Origin if it was allowed: a reload checks it again */
+};
+
+/* Encoding. */
+
+static bool contains(fk_bytes text, char byte)
 {
+    return text.len && memchr(text.ptr, byte, text.len);
+}
+
+static bool has_line_break(fk_bytes text)
+{
+    return contains(text, '\n') || contains(text, '\r');
+}
+
+/* Why the format cannot carry this name, or NULL. */
+static const char *check_name(fk_bytes name, enum sse_format format)
+{
+    if (has_line_break(name))
+        return "a channel's name has a line break";
+    if (format == SSE_SDK && contains(name, ','))
+        return "a channel's name has a comma, which the SDK would misread";
+    return NULL;
+}
+
+/* The name has passed check_name(), and the text is one line. */
+static void put_notice(fk_buf *out, const char *kind, fk_bytes name, const char *text)
+{
+    fk_buf_printf(out, "data: %s,", kind);
+    fk_buf_put(out, name);
+    fk_buf_printf(out, ",%s\n\n", text);
+}
+
+/* Starts a new data line at each CR, LF or CRLF. A browser joins them with LF. */
+static void put_lines(fk_buf *out, fk_bytes text)
+{
+    size_t start = 0;
+
+    for (size_t i = 0; i < text.len; i++) {
+        if (text.ptr[i] != '\r' && text.ptr[i] != '\n')
+            continue;
+        fk_buf_put(out, fk_slice(text, start, i - start));
+        fk_buf_put(out, FK_LIT("\ndata: "));
+        i += text.ptr[i] == '\r' && i + 1 < text.len && text.ptr[i + 1] == '\n';
+        start = i + 1;
+    }
+    fk_buf_put(out, fk_skip(text, start));
+}
+
+static void put_message(fk_buf *out, const struct message *message, enum sse_format format)
+{
+    fk_buf_reserve(out, message->pattern.len + message->channel.len + message->payload.len +
+                            FRAMING_SIZE);
+    fk_buf_put(out, message->by_pattern ? FK_LIT("data: pmessage,") : FK_LIT("data: message,"));
+    if (message->by_pattern) {
+        fk_buf_put(out, message->pattern);
+        fk_buf_put(out, FK_LIT(","));
+    }
+    put_lines(out, message->channel);
+    fk_buf_put(out, FK_LIT(","));
+
+    if (!has_line_break(message->payload))
+        fk_buf_put(out, message->payload);
+    else if (format == SSE_SDK)
+        fk_json_put_string(out, message->payload);
+    else
+        put_lines(out, message->payload);
+    fk_buf_put(out, FK_LIT("\n\n"));
+}
+
+/* A message that the SDK cannot read becomes an error event. */
+static void put_message_for_sdk(fk_buf *out, const struct message *message)
+{
+    fk_bytes name = message->by_pattern ? message->pattern : message->channel;
+
+    if (check_name(message->channel, SSE_SDK)) {
+        put_notice(out, "error", name, "a message's channel has a comma or a line break");
+        return;
+    }
+    if (message->payload.len <= SDK_MAX_LINE)
+        put_message(out, message, SSE_SDK);
+    if (message->payload.len > SDK_MAX_LINE || fk_buf_len(out) > SDK_MAX_LINE + strlen("\n\n")) {
+        fk_buf_clear(out);
+        put_notice(out, "error", name, "a message is over the 1 MiB that the SDK can read");
+    }
+}
+
+/* The sink. */
+
+static void send_chunk(const struct sse *sse, fk_bytes data, bool last)
+{
+    fk_http_chunk chunk = { .id = sse->id, .data = data, .last = last };
+    fk_ctx *ctx = fk_ref_get(sse->client);
+
+    if (ctx)
+        fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
+}
+
+static void send_head(struct sink *sink)
+{
+    struct sse *sse = (struct sse *)sink;
     fk_http_header headers[2 + CORS_MAX_HEADERS] = {
         { FK_LIT("Cache-Control"), FK_LIT("no-store") },
         { FK_LIT("X-Accel-Buffering"), FK_LIT("no") },
     };
-    size_t count = 2 + cors_put_headers(headers + 2, origin);
+    fk_http_response head = { .id = sse->id,
+                              .content_type = "text/event-stream",
+                              .headers = headers,
+                              .header_count = 2 + cors_put_headers(headers + 2, sse->origin),
+                              .body_follows = true };
 
-    fk_http_respond(ctx, &(fk_http_response){ .id = id,
-                                              .content_type = "text/event-stream",
-                                              .headers = headers,
-                                              .header_count = count,
-                                              .body_follows = true });
+    sse->is_open = true;
+    fk_http_respond(fk_ref_get(sse->client), &head);
 }
 
-void feed_send(fk_ctx *ctx, uint32_t id, fk_bytes data, bool last)
+/* The first stream of each format encodes the message, and the others share that buffer. */
+static bool send_message(struct sink *sink, struct message *message)
 {
-    fk_http_chunk chunk = { .id = id, .data = data, .last = last };
+    const struct sse *sse = (struct sse *)sink;
+    fk_buf *event = &message->encoded[sse->format];
 
-    fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
+    if (fk_buf_len(event) == 0 && !event->failed) {
+        if (sse->format == SSE_SDK)
+            put_message_for_sdk(event, message);
+        else
+            put_message(event, message, SSE_BROWSER);
+    }
+    if (!event->failed)
+        send_chunk(sse, fk_buf_bytes(event), false);
+    return !event->failed;
 }
 
-void feed_end_with_error(fk_ctx *ctx, uint32_t id, fk_bytes name, const char *reason)
+static bool send_notice(struct sink *sink, const char *kind, fk_bytes name, const char *text)
 {
     fk_buf event = { 0 };
 
-    event_put(&event, "error", name, reason);
-    feed_send(ctx, id, event.failed ? FK_LIT("") : fk_buf_bytes(&event), true);
+    put_notice(&event, kind, name, text);
+    bool has_memory = !event.failed;
+    if (has_memory)
+        send_chunk((struct sse *)sink, fk_buf_bytes(&event), false);
     fk_buf_clear(&event);
-    fk_close(ctx);
+    return has_memory;
+}
+
+/* Thousands may be due in one turn. Without the flush, each would hold a buffer until its end. */
+static void send_heartbeat(struct sink *sink)
+{
+    const struct sse *sse = (struct sse *)sink;
+    fk_ctx *ctx = fk_ref_get(sse->client);
+
+    send_chunk(sse, FK_LIT(":\n\n"), false);
+    fk_flush(ctx);
+}
+
+/* An error event comes first, since the SDK does not notice the end of the response. */
+static void end(struct sink *sink, fk_bytes name, const struct error *error)
+{
+    const struct sse *sse = (struct sse *)sink;
+    struct http_response response = response_for(sse->client, sse->id, sse->origin);
+    fk_ctx *ctx = fk_ref_get(sse->client);
+
+    if (!sse->is_open) {
+        response_send_error(&response, error);
+    } else if (ctx && fk_is_open(ctx)) {
+        send_notice(sink, "error", name, error->text);
+        send_chunk(sse, FK_LIT(""), true);
+        fk_close(ctx);
+    }
+}
+
+static void save(const struct sink *sink, const struct principal *principal, fk_buf *state)
+{
+    const struct sse *sse = (const struct sse *)sink;
+    struct http_response response = response_for(sse->client, sse->id, sse->page_origin);
+
+    response_save(&response, SAVED_STREAM, principal, state);
+    fk_save_number(state, sse->format);
+}
+
+static void free_sink(struct sink *sink)
+{
+    fk_free(sink);
+}
+
+static const struct sink_ops sse_ops = {
+    .open = send_head,
+    .message = send_message,
+    .notice = send_notice,
+    .heartbeat = send_heartbeat,
+    .end = end,
+    .save = save,
+    .free = free_sink,
+};
+
+/* Starting. */
+
+static void init_sse(struct sse *sse, const struct http_response *response, enum sse_format format)
+{
+    *sse = (struct sse){ .base.ops = &sse_ops,
+                         .client = response->client,
+                         .origin = response->origin,
+                         .id = response->id,
+                         .format = (uint8_t)format };
+}
+
+/* A copy that a stream can take over, or NULL without memory. */
+static struct sink *new_sink(const struct sse *sse, fk_bytes page_origin, struct error *error)
+{
+    struct sse *copy = fk_alloc(sizeof *copy + page_origin.len + 1);
+
+    if (!copy) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *copy = *sse;
+    if (page_origin.len)
+        memcpy(copy->page_origin, page_origin.ptr, page_origin.len);
+    copy->page_origin[page_origin.len] = '\0';
+    return &copy->base;
+}
+
+static bool check_names(struct channel_list channels, enum sse_format format, struct error *error)
+{
+    for (size_t i = 0; i < channels.count; i++) {
+        const char *problem = check_name(fk_restore_bytes(&channels.names), format);
+        if (problem)
+            return error_set(error, ERROR_INVALID, "%s", problem);
+    }
+    return true;
+}
+
+bool sse_start(struct session *session, const struct principal *principal,
+               const fk_http_request *request, const struct http_response *response,
+               struct error *error)
+{
+    const fk_bytes *origin =
+        cors_is_allowed(response->origin) ? fk_http_find_header(request, FK_LIT("origin")) : NULL;
+    struct channel_list channels = { 0 };
+    fk_buf names = { 0 };
+    struct sse sse;
+
+    init_sse(&sse, response, request_has_body(request) ? SSE_SDK : SSE_BROWSER);
+    bool ok = request_read_channels(request, &channels, &names, error) &&
+              check_names(channels, sse.format, error);
+
+    if (ok && fk_equal(request->method, FK_LIT("HEAD"))) {
+        ok = stream_check(principal, channels, error);
+        if (ok) {
+            send_head(&sse.base);
+            send_chunk(&sse, FK_LIT(""), true);
+        }
+    } else if (ok) {
+        struct sink *sink = new_sink(&sse, origin ? *origin : FK_LIT(""), error);
+        ok = sink && stream_start(session, principal, channels, sink, error);
+        if (!ok)
+            fk_free(sink);
+    }
+    fk_buf_clear(&names);
+    return ok;
+}
+
+void sse_restore(struct session *session, const struct principal *principal,
+                 const struct http_response *response, struct saved_header header, fk_saved state)
+{
+    struct sse sse;
+
+    /* Version 1 has one more field here, and nothing after the channels: it arrives with a gap. */
+    if (header.kind == SAVED_STREAM_V1)
+        fk_restore_bytes(&state);
+
+    init_sse(&sse, response, fk_restore_number(&state) ? SSE_SDK : SSE_BROWSER);
+    sse.is_open = true;
+
+    struct channel_list channels = stream_restore_channels(&state);
+    struct saved_stream saved = { principal, header.redis_name, channels, state };
+    struct sink *sink = NULL;
+    struct error error;
+
+    if (!principal)
+        error_set(&error, ERROR_UNAUTHENTICATED, "the token is no longer valid");
+    else if (header.origin.len && !cors_is_allowed(response->origin))
+        error_set(&error, ERROR_FORBIDDEN, "the origin is no longer allowed");
+    else
+        sink = new_sink(&sse, header.origin, &error);
+
+    if (!sink || !stream_restore(session, saved, sink, &error)) {
+        fk_free(sink);
+        end(&sse.base, fk_restore_bytes(&channels.names), &error);
+    }
 }

@@ -1,15 +1,19 @@
-/* The HTTP response that carries a stream's events. */
+/* /subscribe and /psubscribe: a stream of the core, sent as server-sent events. */
 #ifndef WORKER_GATEWAY_HTTP_SSE_H
 #define WORKER_GATEWAY_HTTP_SSE_H
 
-#include <fyke/http.h>
+#include "worker/gateway/http/response.h"
 
-/* `origin` is whose pages may read it, or NULL. */
-void feed_begin(fk_ctx *ctx, uint32_t id, const char *origin);
+/* Starts a stream in place of `response`. If it returns false, the request is still unanswered. */
+bool sse_start(struct session *session, const struct principal *principal,
+               const fk_http_request *request, const struct http_response *response,
+               struct error *error);
 
-void feed_send(fk_ctx *ctx, uint32_t id, fk_bytes data, bool last);
-
-/* Sends an error event, since the SDK would not notice the end itself, and closes. */
-void feed_end_with_error(fk_ctx *ctx, uint32_t id, fk_bytes name, const char *reason);
+/*
+ * Continues a stream from another worker, given what response_restore() read and the rest of the
+ * state. It ends with an error event if `principal` is NULL or the settings no longer allow it.
+ */
+void sse_restore(struct session *session, const struct principal *principal,
+                 const struct http_response *response, struct saved_header header, fk_saved state);
 
 #endif

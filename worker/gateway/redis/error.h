@@ -13,9 +13,7 @@ enum error_kind {
     ERROR_INVALID,
     ERROR_UNAUTHENTICATED,
     ERROR_FORBIDDEN,
-    ERROR_BAD_METHOD,
     ERROR_TOO_LARGE,
-    ERROR_BAD_ENCODING,
 
     /* From here on it is fyke or Redis, and a later request may succeed. */
     ERROR_UNAVAILABLE,

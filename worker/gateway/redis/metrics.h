@@ -15,10 +15,4 @@ enum {
 
 extern fk_metric gateway_metrics[METRIC_COUNT];
 
-/* Returns 0, or -errno having said why. */
-int metrics_register(void);
-
-/* Fits the `on_status` of fk_http_options. */
-void metrics_count_response(int status);
-
 #endif
