@@ -4,7 +4,7 @@
  */
 #include "master/control_server.h"
 
-#include "lib/metrics/status.h"
+#include "lib/metrics/format.h"
 #include "master/control/stats.h"
 #include "master/master.h"
 

@@ -134,13 +134,13 @@ static int resolve_endpoints(fk_master *master, fk_server server)
 
 static int resolve_with_admin(fk_master *master, fk_server server)
 {
-    fk_listener *further = fk__admin_join(server.listeners, master->settings.admin);
+    fk_listener *further = fk__admin_append_listener(server.listeners, master->settings.admin);
     server.listeners = further;
     int err =
         further ? resolve_endpoints(master, server) : log_failure("start the master", -ENOMEM);
     free(further);
     if (!err && master->settings.admin)
-        fk__admin_note_address(fk_master_admin_address(master));
+        fk__admin_set_address(fk_master_admin_address(master));
     return err;
 }
 

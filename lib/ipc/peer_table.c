@@ -20,7 +20,7 @@ enum { PAGE_ENTRIES = 12 };
 struct page {
     struct {
         uint32_t version, count;
-        fk__peer_table_header notice;
+        fk__peer_table_header header;
         uint64_t numbers[PAGE_ENTRIES];
     } text;
     int fds[PAGE_ENTRIES + 1];
@@ -34,7 +34,7 @@ static int send_page(int socket, fk__peer_table_header header, const fk__peer_ta
                      size_t count, int next)
 {
     struct page page = {
-        .text = { .version = FK__IPC_VERSION, .count = (uint32_t)count, .notice = header }
+        .text = { .version = FK__IPC_VERSION, .count = (uint32_t)count, .header = header }
     };
     for (size_t i = 0; i < count; i++) {
         page.text.numbers[i] = entries[i].number;
@@ -114,7 +114,7 @@ int fk__peer_table_read(int workers_end, fk__peer_table_header *header,
         if (socket != workers_end)
             close(socket);
         if (!err)
-            *header = page.text.notice;
+            *header = page.text.header;
         for (size_t i = 0; visit && !err && i < page.text.count; i++)
             err = visit(arg, header, (fk__peer_table_entry){ page.text.numbers[i], page.fds[i] });
 

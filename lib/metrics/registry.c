@@ -113,7 +113,7 @@ int fk_metrics_register(fk_metric *metrics, size_t count)
     return err;
 }
 
-int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char *version)
+int fk__metrics_assign_cells(fk__metrics_segment *segment, const char *name, const char *version)
 {
     FK__EACH_METRIC (metric) {
         char key[FK__KEY_SIZE];

@@ -21,7 +21,7 @@ const fk__registry *fk__metrics(void);
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* In the master: gives every series its cells. Returns 0, or logs why not and returns -ENOSPC. */
-int fk__metrics_place(fk__metrics_segment *segment, const char *name, const char *version);
+int fk__metrics_assign_cells(fk__metrics_segment *segment, const char *name, const char *version);
 
 /* Makes this process count in these counters. */
 void fk__metrics_use_counters(fk__counters *counters);

@@ -1,8 +1,8 @@
 /* The columns, and numbers in few characters. */
 #include "master/control/stats.h"
 
+#include "lib/metrics/format.h"
 #include "lib/metrics/standard.h"
-#include "lib/metrics/status.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

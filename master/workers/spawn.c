@@ -85,7 +85,7 @@ int fk__spawn_open_metrics(fk__reload_state *reload_state, const char *name, con
     if (err)
         return err;
     if (fk_metrics_register(fk__standard, FK__STANDARD_METRICS) < 0 ||
-        fk__metrics_place(segment, name, version) < 0)
+        fk__metrics_assign_cells(segment, name, version) < 0)
         return -ECANCELED;
     err = use_master_counters(segment, fd);
     return err ? err : fd;

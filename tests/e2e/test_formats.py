@@ -47,7 +47,7 @@ FORMATS = {
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
     "FK__RELOAD_STATE_VERSION": (1, "eae67b8acd92"),
-    "FK__IPC_VERSION": (1, "e809e8a25b04"),
+    "FK__IPC_VERSION": (1, "f161302e22ed"),
     "HTTP_STATE_VERSION": (1, "6771480be368"),
 }
 

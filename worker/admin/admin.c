@@ -4,7 +4,7 @@
  */
 #include "worker/admin/admin.h"
 
-#include "lib/metrics/status.h"
+#include "lib/metrics/format.h"
 #include "worker/health.h"
 
 #include <fyke/http.h>
@@ -220,7 +220,7 @@ static fk_listener listener_on(const char *address)
     return (fk_listener){ .address = address, .pipeline = pipeline, .unmetered = true };
 }
 
-fk_listener *fk__admin_join(const fk_listener *further, const char *address)
+fk_listener *fk__admin_append_listener(const fk_listener *further, const char *address)
 {
     size_t count = 0;
     while (further && further[count].address)
@@ -231,7 +231,7 @@ fk_listener *fk__admin_join(const fk_listener *further, const char *address)
     return all;
 }
 
-void fk__admin_note_address(const fk_address *address)
+void fk__admin_set_address(const fk_address *address)
 {
     on_loopback = is_loopback(address);
 }

@@ -8,9 +8,9 @@
  * Returns a copy of the `further` listeners, which may be NULL, followed by the admin listener if
  * it has an address. Free it. Returns NULL without memory.
  */
-fk_listener *fk__admin_join(const fk_listener *further, const char *address);
+fk_listener *fk__admin_append_listener(const fk_listener *further, const char *address);
 
 /* Call it before the workers start. On loopback, Host must be localhost or an IP address. */
-void fk__admin_note_address(const fk_address *address);
+void fk__admin_set_address(const fk_address *address);
 
 #endif

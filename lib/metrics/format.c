@@ -2,10 +2,9 @@
  * Writes a snapshot as Prometheus's text and as JSON. Prometheus gets only the totals, since a
  * series for each worker would end with that worker. The JSON has each worker too.
  */
-#include "lib/metrics/status.h"
+#include "lib/metrics/format.h"
 
 #include "lib/metrics/standard.h"
-#include "lib/metrics/text.h"
 
 #include <fyke/json.h>
 
@@ -42,7 +41,8 @@ static bool family_continues(const fk_metric *metric)
 
 /* Prometheus. */
 
-void fk__put_escaped(fk_buf *out, const char *text, const char *special)
+/* With a backslash before each of `special`, and a space for each control character. */
+static void put_escaped(fk_buf *out, const char *text, const char *special)
 {
     for (; *text; text++) {
         if (strchr(special, *text))
@@ -54,7 +54,7 @@ void fk__put_escaped(fk_buf *out, const char *text, const char *special)
 static void put_label_value(fk_buf *out, const char *text)
 {
     fk_buf_put(out, FK_LIT("\""));
-    fk__put_escaped(out, text, "\"\\");
+    put_escaped(out, text, "\"\\");
     fk_buf_put(out, FK_LIT("\""));
 }
 
@@ -63,7 +63,7 @@ static void put_heading(fk_buf *out, const char *name, const char *help, fk_metr
     static const char *const kinds[] = { "counter", "gauge", "histogram" };
     if (help) {
         fk_buf_printf(out, "# HELP %s ", name);
-        fk__put_escaped(out, help, "\\");
+        put_escaped(out, help, "\\");
         fk_buf_put(out, FK_LIT("\n"));
     }
     fk_buf_printf(out, "# TYPE %s %s\n", name, kinds[kind]);

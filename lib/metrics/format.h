@@ -1,6 +1,6 @@
 /* A snapshot as text. docs/monitoring.md lists the metrics and the JSON's fields. */
-#ifndef LIB_METRICS_STATUS_H
-#define LIB_METRICS_STATUS_H
+#ifndef LIB_METRICS_FORMAT_H
+#define LIB_METRICS_FORMAT_H
 
 #include "lib/metrics/snapshot.h"
 
