@@ -14,7 +14,7 @@ NETTY_JARS := $(patsubst %,/usr/share/java/%.jar,jctools-core \
 
 bench $(NETTY_PEERS): export CLASSPATH = $(subst $() ,:,$(abspath $(BENCH)/peers) $(NETTY_JARS))
 
-bench: $(BUILD)/tests/e2e/programs/herald
+bench: $(BUILD)/tests/e2e/programs/sharing
 bench: $(BUILD)/fyke $(EXAMPLES) $(BENCH_PROGRAMS) $(LOAD) $(PEERS) $(MIMALLOC_PEER) $(NETTY_PEERS)
 	PYTHONPATH=tests/e2e $(PYTHON) tests/bench/compare.py $(ARGS)
 

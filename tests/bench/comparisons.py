@@ -93,8 +93,8 @@ COMPARISONS = {
         "2 workers": IdleSubscribers(servers.gateway(workers=2), count=10_000),
     }),
     "broadcast": Comparison("Live buffers for 1 MiB to 1,000 members", "B", "broadcast", {
-        "4 workers": Broadcast(servers.herald(workers=4), members=1_000, size=2**20),
-        "1 worker": Broadcast(servers.herald(workers=1), members=1_000, size=2**20),
+        "4 workers": Broadcast(servers.sharing(workers=4), members=1_000, size=2**20),
+        "1 worker": Broadcast(servers.sharing(workers=1), members=1_000, size=2**20),
     }),
     "connect": new_connections("from one client", Cpu, at_once=1),
     "churn": new_connections("from 256 clients", Cpu, at_once=256),

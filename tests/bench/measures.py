@@ -16,7 +16,7 @@ import machine
 import servers
 from loads import Load, LoadError, Traffic
 from servers import Program, Running
-from support import HttpConnection, RedisServer, connect, format_request, herald
+from support import HttpConnection, RedisServer, connect, format_request, sharing
 
 
 @dataclass(frozen=True)
@@ -208,15 +208,15 @@ class Broadcast:
             def dial() -> socket.socket:
                 return stack.enter_context(connect(f"127.0.0.1:{server.port}"))
 
-            workers = list(herald.on_each_worker(dial, self.program.workers).values())
-            members = [herald.Client(dial()) for _ in range(self.members)]
+            workers = list(sharing.on_each_worker(dial, self.program.workers).values())
+            members = [sharing.Client(dial()) for _ in range(self.members)]
             for member in members:
                 member.stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
                 assert member.ask("join all") == "ok"
             yield lambda: self._sample(server, workers, members)
 
     def _sample(
-        self, server: Running, workers: list[herald.Client], members: list[herald.Client]
+        self, server: Running, workers: list[sharing.Client], members: list[sharing.Client]
     ) -> Sample:
         workers[0].tell(f"fill all {self.size}")
         for member in members:

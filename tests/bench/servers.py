@@ -59,8 +59,8 @@ def gateway(*more: str, workers: int = 1) -> Program:
     return fyke(BUILD / "fyke", "serve", *options, workers=workers)
 
 
-def herald(workers: int) -> Program:
-    return fyke(BUILD / "tests/e2e/programs/herald", workers=workers)
+def sharing(workers: int) -> Program:
+    return fyke(BUILD / "tests/e2e/programs/sharing", workers=workers)
 
 
 ECHO = fyke(BUILD / "examples/echo")

@@ -214,8 +214,8 @@ def test_counters_come_and_go_at_reloads_and_keep_their_totals(serve, tmp_path):
 
 @pytest.mark.parametrize("place", ["hook", "worker"])
 def test_a_reload_that_is_undone_counts_as_one_failure(serve, tmp_path, place):
-    (file := tmp_path / "tenant.ini").write_text("")
-    server = serve("tests/e2e/programs/tenant", *ADMIN, "--workers", 1, "--config", file)
+    (file := tmp_path / "reloadable.ini").write_text("")
+    server = serve("tests/e2e/programs/reloadable", *ADMIN, "--workers", 1, "--config", file)
     file.write_text(f"fail = {place}\n")
     assert server.reload().startswith("failed")
     assert Admin(server).status()["metrics"]["fyke_reloads_total"] == {"finished": 0, "failed": 1}
@@ -263,7 +263,7 @@ def test_health_follows_the_programs_hook(serve):
     server = serve(METERED, *ADMIN, "--workers", 1)
     admin, stream = Admin(server), server.connect()
     assert admin.health() == (200, "ok")
-    say(stream, 'ail the "disk" is\tfull é' + "!" * 100)
+    say(stream, 'bad the "disk" is\tfull é' + "!" * 100)
     reason = ('the "disk" is?full ??' + "!" * 100)[:95]
     assert admin.health() == (503, reason)
     assert (admin.status()["reason"], admin.metrics()["fyke_healthy"]) == (reason, 0)

@@ -12,7 +12,7 @@ import pytest
 
 from support.commands import Commands, outcome_of
 from support.gateway import GatewayClient
-from support.tenant import TENANT, ask
+from support.reloadable import RELOADABLE, ask
 from support.waiting import wait_until
 
 WORDS = ["serve", "check", "status", "top", "reload", "scale", "stop"]
@@ -24,8 +24,8 @@ def fyke(environment):
 
 
 @pytest.fixture
-def tenant(environment):
-    return Commands(TENANT, environment)
+def reloadable(environment):
+    return Commands(RELOADABLE, environment)
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def config(tmp_path):
 
 @pytest.fixture
 def server(serve, config):
-    return serve(TENANT, "--config", config, "--workers", 2, "--memory", "128M")
+    return serve(RELOADABLE, "--config", config, "--workers", 2, "--memory", "128M")
 
 
 @pytest.fixture
@@ -101,9 +101,9 @@ def test_status_shows_no_password(start_gateway, start_redis, fyke):
     assert place in text and "hush" not in text
 
 
-def test_reload_returns_when_the_new_settings_serve(server, config, tenant):
+def test_reload_returns_when_the_new_settings_serve(server, config, reloadable):
     config.write_text("word = new")
-    assert tenant("reload") == (0, "reload finished\n", "")
+    assert reloadable("reload") == (0, "reload finished\n", "")
     assert [ask(server.connect()).word for _ in range(4)] == ["new"] * 4
 
 
@@ -115,57 +115,58 @@ def test_reload_returns_when_the_new_settings_serve(server, config, tenant):
         ("fail = worker", "a new worker did not get ready"),
     ],
 )
-def test_a_failed_reload_says_why(server, config, tenant, text, reason):
+def test_a_failed_reload_says_why(server, config, reloadable, text, reason):
     config.write_text(text)
-    status, out, err = tenant("reload")
+    status, out, err = reloadable("reload")
     assert (status, out) == (1, "") and reason in err
     assert ask(server.connect()).word == "old"
     config.write_text("")
-    assert tenant("reload").status == 0
+    assert reloadable("reload").status == 0
 
 
-def test_a_reload_does_not_take_the_outcome_of_an_earlier_one(server, config, tenant, call):
+def test_a_reload_does_not_take_the_outcome_of_an_earlier_one(server, config, reloadable, call):
     for number in range(5):
         earlier = call()
         earlier.send(b"reload")
         config.with_suffix(".new").write_text(f"word = w{number}")
         config.with_suffix(".new").replace(config)
-        assert tenant("reload").status == 0
+        assert reloadable("reload").status == 0
         assert ask(server.connect()).word == f"w{number}"
         assert earlier.recv(1) == b"\0"
 
 
-def test_many_commands_at_once_all_get_their_answers(server, tenant):
+def test_many_commands_at_once_all_get_their_answers(server, reloadable):
     orders = [("reload",), ("scale", 3), ("status",), ("scale", 1)] * 10
-    runs = [tenant.start(*order) for order in orders]
+    runs = [reloadable.start(*order) for order in orders]
     assert [outcome_of(run).status for run in runs] == [0] * len(orders)
 
 
-def test_scale_returns_when_the_workers_are_there_or_gone(server, tenant):
+def test_scale_returns_when_the_workers_are_there_or_gone(server, reloadable):
     stream = server.connect()
     for count, words in [(5, "5 workers"), (1, "1 worker"), (1, "1 worker")]:
-        assert tenant("scale", count, "--pid", server.pid) == (0, f"scaled to {words}\n", "")
+        assert reloadable("scale", count, "--pid", server.pid) == (0, f"scaled to {words}\n", "")
         assert len(server.workers) == count
     assert ask(stream).pid in server.workers
-    assert tenant("scale", 9) == (1, "", "tenant: not scaling: 9 workers need --memory 144M\n")
+    error = "reloadable: not scaling: 9 workers need --memory 144M\n"
+    assert reloadable("scale", 9) == (1, "", error)
     assert len(server.workers) == 1
 
 
-def test_scale_goes_back_if_a_worker_cannot_start(serve, tenant):
-    server = serve(TENANT, "--workers", 1, "--fail", "second-worker")
-    status, _, err = tenant("scale", 2)
+def test_scale_goes_back_if_a_worker_cannot_start(serve, reloadable):
+    server = serve(RELOADABLE, "--workers", 1, "--fail", "second-worker")
+    status, _, err = reloadable("scale", 2)
     assert status == 1 and "the number stays 1" in err
     server.wait_for_log("scaling from 2 to 1")
 
 
-def test_stop_waits_for_the_drain_and_a_second_does_not_hurry_it(serve, tenant, environment):
-    server = serve(TENANT, "--workers", 1)
+def test_stop_waits_for_the_drain_and_a_second_does_not_hurry_it(serve, reloadable, environment):
+    server = serve(RELOADABLE, "--workers", 1)
     stream = server.connect()
     ask(stream)
-    stops = [tenant.start("stop") for _ in range(2)]
-    wait_until(lambda: "is stopping" in tenant("status").out)
-    assert "no answer in time" in tenant("stop", "--timeout", "300ms").err
-    assert tenant("reload") == (1, "", "tenant: the server is stopping\n")
+    stops = [reloadable.start("stop") for _ in range(2)]
+    wait_until(lambda: "is stopping" in reloadable("status").out)
+    assert "no answer in time" in reloadable("stop", "--timeout", "300ms").err
+    assert reloadable("reload") == (1, "", "reloadable: the server is stopping\n")
     assert ask(stream).word == "plain" and [run.poll() for run in stops] == [None, None]
 
     stream.close()
@@ -176,13 +177,13 @@ def test_stop_waits_for_the_drain_and_a_second_does_not_hurry_it(serve, tenant, 
     assert list(Path(environment["XDG_RUNTIME_DIR"], "fyke").iterdir()) == []
 
 
-def test_stop_now_cuts_connections(server, tenant):
+def test_stop_now_cuts_connections(server, reloadable):
     ask(server.connect())
-    assert tenant("stop", "--now").status == 0
+    assert reloadable("stop", "--now").status == 0
     assert server.wait() == 0
 
 
-def test_stuck_and_senseless_callers_hold_nothing_up(server, tenant, call):
+def test_stuck_and_senseless_callers_hold_nothing_up(server, reloadable, call):
     for request in [b"", b"status", b"\xff" * 5000, b"scale -1"] * 15:
         line = call()
         if request:
@@ -190,28 +191,28 @@ def test_stuck_and_senseless_callers_hold_nothing_up(server, tenant, call):
     for _ in range(40):
         call()
     assert ask(server.connect()).word == "old"
-    assert tenant("reload").status == 0
+    assert reloadable("reload").status == 0
 
 
-def test_a_master_that_is_stuck_or_killed_is_reported(server, tenant):
+def test_a_master_that_is_stuck_or_killed_is_reported(server, reloadable):
     server.signal(signal.SIGSTOP)
-    reload = tenant.start("reload")
-    status, _, err = tenant("status", "--timeout", "100ms")
+    reload = reloadable.start("reload")
+    status, _, err = reloadable("status", "--timeout", "100ms")
     server.signal(signal.SIGKILL)
     server.wait()
     assert status == 1 and "no answer in time" in err
     assert outcome_of(reload).status == 1
-    assert tenant("status") == (1, "", "tenant: no server is running as this user\n")
+    assert reloadable("status") == (1, "", "reloadable: no server is running as this user\n")
 
 
-def test_a_reload_makes_a_deleted_socket_again(server, tenant, environment):
-    assert tenant("status").status == 0
+def test_a_reload_makes_a_deleted_socket_again(server, reloadable, environment):
+    assert reloadable("status").status == 0
     shutil.rmtree(Path(environment["XDG_RUNTIME_DIR"], "fyke"))
     assert server.reload() == "finished"
-    wait_until(lambda: tenant("status").status == 0)
+    wait_until(lambda: reloadable("status").status == 0)
 
 
-def test_status_tells_the_admin_address_from_the_others(serve, tenant, tmp_path):
-    serve(TENANT, "--workers", 1, "--admin", f"unix:{tmp_path}/admin")
-    text = tenant("status").out
+def test_status_tells_the_admin_address_from_the_others(serve, reloadable, tmp_path):
+    serve(RELOADABLE, "--workers", 1, "--admin", f"unix:{tmp_path}/admin")
+    text = reloadable("status").out
     assert f"  Admin    unix:{tmp_path}/admin\n" in text and text.count("  Listen ") == 1

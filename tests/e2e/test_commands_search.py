@@ -11,7 +11,7 @@ import pytest
 from support import BUILD
 from support.accounts import IS_ROOT
 from support.commands import Commands
-from support.tenant import TENANT, ask
+from support.reloadable import RELOADABLE, ask
 
 
 def found(commands, *arguments):
@@ -21,33 +21,33 @@ def found(commands, *arguments):
 
 
 def test_one_of_several_servers_has_to_be_chosen(serve, environment, tmp_path):
-    tenant = Commands(TENANT, environment)
+    reloadable = Commands(RELOADABLE, environment)
     (tmp_path / "a.ini").touch()
     (tmp_path / "link.ini").symlink_to("a.ini")
     serve("examples/echo", "--workers", 1)
-    first = serve(TENANT, "--workers", 1)
-    assert found(tenant) == first.pid
-    second = serve(TENANT, "--workers", 1, "--config", "a.ini", listen="unix:s", cwd=tmp_path)
+    first = serve(RELOADABLE, "--workers", 1)
+    assert found(reloadable) == first.pid
+    second = serve(RELOADABLE, "--workers", 1, "--config", "a.ini", listen="unix:s", cwd=tmp_path)
 
-    status, out, err = tenant("stop")
+    status, out, err = reloadable("stop")
     assert (status, out) == (1, "") and "2 servers are running" in err
     assert f"--pid {first.pid}  --listen {first.address}\n" in err
     assert f"--listen unix:{tmp_path}/s  --config {tmp_path}/a.ini\n" in err
-    assert "no such server" in tenant("stop", "--listen", 1).err
+    assert "no such server" in reloadable("stop", "--listen", 1).err
 
-    assert found(tenant, "--listen", first.address) == first.pid
-    assert found(tenant, "--listen", first.address.split(":")[1]) == first.pid
-    assert found(tenant, "--listen", f"unix:{tmp_path}/s") == second.pid
-    assert found(tenant, "--config", tmp_path / "link.ini") == second.pid
-    by_variable = Commands(TENANT, {**environment, "FYKE_CONFIG": str(tmp_path / "a.ini")})
+    assert found(reloadable, "--listen", first.address) == first.pid
+    assert found(reloadable, "--listen", first.address.split(":")[1]) == first.pid
+    assert found(reloadable, "--listen", f"unix:{tmp_path}/s") == second.pid
+    assert found(reloadable, "--config", tmp_path / "link.ini") == second.pid
+    by_variable = Commands(RELOADABLE, {**environment, "FYKE_CONFIG": str(tmp_path / "a.ini")})
     assert found(by_variable) == second.pid
     assert found(by_variable, "--pid", first.pid) == first.pid
 
     second.signal(signal.SIGSTOP)
-    assert found(tenant, "--pid", first.pid) == first.pid
+    assert found(reloadable, "--pid", first.pid) == first.pid
     second.signal(signal.SIGKILL)
     second.wait()
-    assert found(tenant) == first.pid
+    assert found(reloadable) == first.pid
     assert not list(Path(environment["XDG_RUNTIME_DIR"]).glob(f"fyke/*@{second.pid}-*"))
 
 
@@ -55,13 +55,13 @@ def test_the_folder_is_private_and_may_have_a_long_path(serve, environment, tmp_
     folder = tmp_path / ("long" * 50) / ("path" * 50)
     folder.mkdir(parents=True)
     variables = {**environment, "XDG_RUNTIME_DIR": str(folder)}
-    server = serve(TENANT, "--workers", 1, env=variables, umask=0)
-    assert found(Commands(TENANT, variables)) == server.pid
+    server = serve(RELOADABLE, "--workers", 1, env=variables, umask=0)
+    assert found(Commands(RELOADABLE, variables)) == server.pid
     assert [path.stat().st_mode & 0o077 for path in folder.rglob("*")] == [0, 0, 0]
 
 
 class Machine:
-    """A mount namespace with shared folders of its own, in which /run/tenant is the program."""
+    """A mount namespace with shared folders of its own, in which /run/reloadable is the program."""
 
     def __init__(self, serve, pid):
         self._serve = serve
@@ -70,7 +70,7 @@ class Machine:
 
     def _words(self, user, variables):
         become = [f"--setuid={user}", f"--setgid={user}"]
-        return [*self._enter, *become, "/usr/bin/env", "-i", *variables, "/run/tenant"]
+        return [*self._enter, *become, "/usr/bin/env", "-i", *variables, "/run/reloadable"]
 
     def serve(self, user, *variables):
         return self._serve(shutil.which("nsenter"), *self._words(user, variables), "--workers", 1)
@@ -88,11 +88,11 @@ def machine(serve, cleanup):
     if not IS_ROOT or subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("it takes a mount namespace")
     script = """
-        mount -t tmpfs -o mode=755 none /run; install "$0" /run/tenant
+        mount -t tmpfs -o mode=755 none /run; install "$0" /run/reloadable
         mount -t tmpfs none /tmp; mount -t tmpfs none /dev/shm
         echo ready; read -r line
     """
-    command = ["unshare", "--mount", "sh", "-ec", script, BUILD / TENANT]
+    command = ["unshare", "--mount", "sh", "-ec", script, BUILD / RELOADABLE]
     keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     cleanup.enter_context(keeper)
     assert keeper.stdout.readline() == b"ready\n"

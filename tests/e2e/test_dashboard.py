@@ -146,7 +146,7 @@ def test_it_says_when_the_server_is_gone_and_finds_it_again(serve, open_dashboar
 def test_a_reason_stays_text_and_no_other_script_runs(serve, open_dashboard):
     server = serve("tests/e2e/programs/metered", *ADMIN, "--workers", 1)
     page = open_dashboard(server)
-    server.connect().sendall(b"ail <b>bold</b>\n")
+    server.connect().sendall(b"bad <b>bold</b>\n")
     wait_for_texts(page, "#notice", ["Requests cannot be served: <b>bold</b>."])
     add_script = """
         const script = document.createElement("script");

@@ -2,13 +2,13 @@
 
 import time
 
-from support.puppet import PUPPET, ask
+from support.scripted import SCRIPTED, ask
 
 
 def test_a_reload_that_raises_the_timeout_gives_old_workers_the_new_one(serve, tmp_path):
     config = tmp_path / "a.ini"
     config.write_text("drain-timeout = 50ms")
-    server = serve(PUPPET, "--workers", 1, "--config", config)
+    server = serve(SCRIPTED, "--workers", 1, "--config", config)
     stream = server.connect()
     old = ask(stream, "hold")
     config.write_text("drain-timeout = 60s")

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support import is_running, wait_until
-from support.herald import Client
+from support.sharing import Client
 
 
 @pytest.fixture

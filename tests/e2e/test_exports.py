@@ -3,11 +3,11 @@
 import re
 
 from support import ROOT, wait_until
-from support.herald import HERALD, on_each_worker
+from support.sharing import SHARING, on_each_worker
 
 
 def test_any_worker_can_withdraw_an_export(serve):
-    owner, other = on_each_worker(serve(HERALD, "--workers", 2).connect, 2).values()
+    owner, other = on_each_worker(serve(SHARING, "--workers", 2).connect, 2).values()
     name = owner.ask("export value")
     assert other.ask(f"withdraw {name}") == "ok"
     wait_until(lambda: other.ask(f"pin {name}") == "miss", "the export to be withdrawn")

@@ -17,7 +17,7 @@ import pytest
 from support import BUILD, HttpConnection, format_request, wait_until
 from support.accounts import ACCOUNTS, run_as
 from support.gateway import TOKEN, GatewayClient
-from support.nomad import NOMAD, owner, replace_workers, wait_for_exit, worker_of
+from support.migrating import MIGRATING, owner, replace_workers, wait_for_exit, worker_of
 from support.processes import cpu_seconds, descriptors, limited, suspend
 
 MB = 1 << 20
@@ -90,7 +90,7 @@ def test_500_large_gets_that_are_read_slowly_or_never(start, redis, form):
 
 
 def test_a_full_worker_holds_requests_back_and_drops_clients_that_do_not_read(serve):
-    server = serve(NOMAD, "--workers", 1, "--memory", "16m")
+    server = serve(MIGRATING, "--workers", 1, "--memory", "16m")
     (worker,) = server.workers
     regular, *hoarders = [server.http() for _ in range(400)]
     assert set(map(owner, [regular, *hoarders])) == {worker}
@@ -127,7 +127,7 @@ def test_clients_that_do_not_read_cost_the_others_nothing_in_any_protocol(serve,
 
 
 def test_bodies_that_never_come_starve_nobody(start):
-    server = start(NOMAD, "--workers", 1, "--memory", "16m")
+    server = start(MIGRATING, "--workers", 1, "--memory", "16m")
     announcement = {"Content-Length": str(4 * MB), "Expect": "100-continue"}
     for _ in range(50):
         connection = server.http()
@@ -140,7 +140,7 @@ def test_bodies_that_never_come_starve_nobody(start):
 
 
 def test_a_stopped_worker_costs_no_new_connection(start):
-    server = start(NOMAD, "--workers", 2)
+    server = start(MIGRATING, "--workers", 2)
     baseline = footprint(server)
     stopped, running = server.workers
     suspend(stopped)
@@ -153,7 +153,7 @@ def test_a_stopped_worker_costs_no_new_connection(start):
 
 
 def test_killed_workers_give_their_memory_back(start):
-    server = start(NOMAD, "--workers", 1)
+    server = start(MIGRATING, "--workers", 1)
     baseline, memory = footprint(server), sum(arenas(server.pid))
     for _ in range(5):
         connection = unread(server, format_request("POST", "/", bytes(8 * MB)))
@@ -167,7 +167,7 @@ def test_killed_workers_give_their_memory_back(start):
 
 
 def test_200_connections_with_64_descriptors(start):
-    server = start(NOMAD, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
+    server = start(MIGRATING, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
     baseline = footprint(server)
     regular = server.http()
     owner(regular)
@@ -189,7 +189,7 @@ def test_200_connections_with_64_descriptors(start):
 
 
 def test_large_states_move_with_64_descriptors(start):
-    server = start(NOMAD, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
+    server = start(MIGRATING, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
     connections = [server.http() for _ in range(60)]
     request = format_request("POST", "/", bytes(range(256)) * 100)
     for connection in connections:
@@ -251,7 +251,7 @@ def round_of_chaos(server, chance, owners):
 
 @pytest.mark.parametrize("rounds, seconds", [(12, 0), pytest.param(0, 600, marks=pytest.mark.soak)])
 def test_chaos_drops_only_the_connections_of_killed_workers(start, rounds, seconds):
-    server = start(NOMAD, "--workers", 3)
+    server = start(MIGRATING, "--workers", 3)
     baseline, chance = footprint(server), random.Random(4)
     memory = sum(arenas(server.pid))
     owners = {each: owner(each) for each in [HttpConnection(server.address) for _ in range(30)]}

@@ -10,7 +10,7 @@ import pytest
 
 from support import is_running, wait_until
 from support.gateway import GatewayClient, error_of, json_of, to_json
-from support.notice_eater import NoticeEater
+from support.untracked_proxy import UntrackedProxy
 
 WORKERS = 4
 MEBIBYTE = 1024 * 1024
@@ -122,7 +122,7 @@ WRITES = {
 def test_write_is_read_through_any_worker_without_help_from_redis(start, redis, name):
     """The notices are cut off, so this sees the gateway's own invalidation alone."""
     redis.call("MSET", "hot:k", "v", "cold", "c")
-    with NoticeEater(redis) as proxy:
+    with UntrackedProxy(redis) as proxy:
         clients = one_for_each_worker(start(proxy.url, "--cache", "hot:"))
         warm(redis, clients, "hot:k")
         target, body, value = WRITES[name]

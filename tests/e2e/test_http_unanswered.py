@@ -4,7 +4,7 @@ import socket
 
 from support import wait_until
 from support.http import format_request
-from support.nomad import replace_workers
+from support.migrating import replace_workers
 from support.processes import descriptors
 
 STREAMER = "tests/e2e/programs/streamer"

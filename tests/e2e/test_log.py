@@ -14,7 +14,7 @@ import pytest
 
 from support import DEADLINE, connect, wait_until
 from support.gateway import TOKEN, GatewayClient
-from support.puppet import PUPPET, answer, ask
+from support.scripted import SCRIPTED, answer, ask
 
 JSON = ["--log-format", "json"]
 
@@ -28,7 +28,7 @@ def messages(server):
 
 
 def test_json_stays_json_whatever_a_client_sends(serve):
-    server = serve(PUPPET, "--workers", 1, *JSON)
+    server = serve(SCRIPTED, "--workers", 1, *JSON)
     stream = server.connect()
     chance = random.Random(1)
     texts = ['é "\\ \x1b[0m \u2028 🐟'.encode(), b"\x01" * 2000]
@@ -49,7 +49,7 @@ def test_json_stays_json_whatever_a_client_sends(serve):
 def test_a_reload_changes_the_form_and_a_failed_one_keeps_it(serve, tmp_path):
     config = tmp_path / "fyke.conf"
     config.write_text("")
-    server = serve(PUPPET, "--workers", 1, "--config", config)
+    server = serve(SCRIPTED, "--workers", 1, "--config", config)
     config.write_text("log-format = json\n")
     server.signal(signal.SIGHUP)
     server.wait_for_log('"message":"reload finished"}')
@@ -59,7 +59,7 @@ def test_a_reload_changes_the_form_and_a_failed_one_keeps_it(serve, tmp_path):
 
 
 def test_repeats_are_limited_and_counted_across_workers(serve):
-    server = serve(PUPPET, "--workers", 2, "--dispatch", "round-robin")
+    server = serve(SCRIPTED, "--workers", 2, "--dispatch", "round-robin")
     for stream in [server.connect(), server.connect()]:
         for number in range(250):
             ask(stream, f"!{number}")
@@ -72,7 +72,7 @@ def test_repeats_are_limited_and_counted_across_workers(serve):
 def test_no_death_and_no_outcome_of_a_reload_is_left_out(serve, tmp_path):
     config = tmp_path / "fyke.conf"
     config.write_text("")
-    server = serve(PUPPET, "--workers", 24, "--memory", "384M", "--config", config)
+    server = serve(SCRIPTED, "--workers", 24, "--memory", "384M", "--config", config)
     workers = server.workers
     for pid in workers:
         os.kill(pid, signal.SIGKILL)
@@ -103,7 +103,7 @@ def unread(request, launch, tmp_path, cleanup):
         os.dup2(writer.fileno(), 2)
 
     options = ["--listen", address, "--workers", 2, "--dispatch", "round-robin", *JSON]
-    server = launch(PUPPET, *options, preexec_fn=divert)
+    server = launch(SCRIPTED, *options, preexec_fn=divert)
     read_until(reader, b"listening on")
     return server, address, reader, writer
 
@@ -158,7 +158,7 @@ def test_the_companions_output_is_logged_by_the_line_even_across_a_reload(serve,
         printf ' halves\\377\\n' >&2; printf last; touch {go}.done; exec sleep 60"""
     (tmp_path / "ready").touch()
     companion = ["--shell", "sh", "--script", script, "--ready-file", tmp_path / "ready"]
-    server = serve(PUPPET, "--workers", 1, *companion, *JSON)
+    server = serve(SCRIPTED, "--workers", 1, *companion, *JSON)
     server.wait_for_log("sh: one")
     server.signal(signal.SIGHUP)
     server.wait_for_log("reload finished")

@@ -11,16 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import DEADLINE, format_request, is_running, wait_until
-from support.nomad import NOMAD, owner, replace_workers, retire, wait_for_exit, worker_of
+from support.migrating import MIGRATING, owner, replace_workers, retire, wait_for_exit, worker_of
 from support.processes import descriptors, suspend
 
 PAYLOAD = random.Random(1).randbytes(3_000_000)
 
 
 @pytest.fixture
-def nomad(serve):
+def migrating(serve):
     """Its drain takes longer than any test waits, so a worker that exits has moved everything."""
-    return serve(NOMAD, "--workers", 1, "--drain-timeout", "10m")
+    return serve(MIGRATING, "--workers", 1, "--drain-timeout", "10m")
 
 
 def sockets(pid):
@@ -42,53 +42,53 @@ def test_the_examples_move(serve):
             replace_workers(server)
 
 
-def test_many_connections_keep_their_state(nomad):
+def test_many_connections_keep_their_state(migrating):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    connections = [nomad.http() for _ in range(min(hard // 2, 2000))]
+    connections = [migrating.http() for _ in range(min(hard // 2, 2000))]
     for count in ("1", "2", "3"):
         for connection in connections:
             connection.send(format_request("GET", "/"))
         assert {connection.response().headers["count"] for connection in connections} == {count}
-        replace_workers(nomad)
+        replace_workers(migrating)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_a_request_moves_at_any_stage_of_its_arrival(nomad, chunked):
+def test_a_request_moves_at_any_stage_of_its_arrival(migrating, chunked):
     if chunked:
         head = format_request("POST", "/", None, {"Transfer-Encoding": "chunked"})
         request = head + b"%x\r\n%b\r\n0\r\n\r\n" % (len(PAYLOAD), PAYLOAD)
     else:
         request = format_request("POST", "/", PAYLOAD)
-    connection = nomad.http()
+    connection = migrating.http()
     owner(connection)
     cuts = [0, 9, 1000, 2_000_000, len(request) - 1]
     for start, end in zip(cuts, cuts[1:]):
         connection.send(request[start:end])
-        replace_workers(nomad)
+        replace_workers(migrating)
     connection.send(request[-1:])
     assert connection.response().body == PAYLOAD
 
 
-def test_an_answer_that_is_not_being_read_moves(nomad):
-    connection = nomad.http()
+def test_an_answer_that_is_not_being_read_moves(migrating):
+    connection = migrating.http()
     connection.send(format_request("POST", "/", PAYLOAD) + format_request("POST", "/", b"next"))
     connection.socket.recv(1, socket.MSG_PEEK)
     connection.socket.shutdown(socket.SHUT_WR)
-    replace_workers(nomad)
-    replace_workers(nomad)
+    replace_workers(migrating)
+    replace_workers(migrating)
     assert connection.response().body == PAYLOAD
     assert connection.response().body == b"next"
     assert connection.at_end()
 
 
-def test_an_endless_stream_moves_without_a_gap(nomad):
-    stream = nomad.connect()
+def test_an_endless_stream_moves_without_a_gap(migrating):
+    stream = migrating.connect()
     stream.sendall(b"GET /stream HTTP/1.0\r\n\r\n")
     with stream.makefile("rb") as lines, ThreadPoolExecutor(1) as pool:
         while lines.readline() != b"\r\n":
             pass
-        replaced = pool.submit(lambda: [replace_workers(nomad) for _ in range(3)])
+        replaced = pool.submit(lambda: [replace_workers(migrating) for _ in range(3)])
         number, last = 0, 100_000
         while number < last:
             assert lines.readline() == b"%015d\n" % number
@@ -98,8 +98,8 @@ def test_an_endless_stream_moves_without_a_gap(nomad):
         replaced.result()
 
 
-def test_a_client_that_pipelines_without_pause_moves(nomad):
-    connection = nomad.http()
+def test_a_client_that_pipelines_without_pause_moves(migrating):
+    connection = migrating.http()
     first = owner(connection)
     later = format_request("GET", "/later")
     connection.send(later * 20)
@@ -116,36 +116,36 @@ def test_a_client_that_pipelines_without_pause_moves(nomad):
     assert [connection.response() for _ in range(20)][-1].headers["count"] == str(sent)
 
 
-def test_a_restless_connection_is_still_read_and_moves_when_it_can(nomad):
-    connection, leaver = nomad.http(), nomad.http()
-    first = worker_of(connection.request("GET", "/restless"))
-    leaver.request("GET", "/restless")
-    retire(nomad, first)
+def test_a_busy_connection_is_still_read_and_moves_when_it_can(migrating):
+    connection, leaver = migrating.http(), migrating.http()
+    first = worker_of(connection.request("GET", "/busy"))
+    leaver.request("GET", "/busy")
+    retire(migrating, first)
     for _ in range(200):
-        assert worker_of(connection.request("GET", "/restless")) == first
+        assert worker_of(connection.request("GET", "/busy")) == first
     leaver.close()
     owner(connection)
     wait_for_exit(first)
     assert owner(connection) != first
 
 
-@pytest.mark.parametrize("path, timeout", [("/stay", "10m"), ("/restless", "1s")])
+@pytest.mark.parametrize("path, timeout", [("/stay", "10m"), ("/busy", "1s")])
 def test_what_does_not_move_is_drained(serve, path, timeout):
-    server = serve(NOMAD, "--workers", 1, "--drain-timeout", timeout)
+    server = serve(MIGRATING, "--workers", 1, "--drain-timeout", timeout)
     connection = server.http()
     connection.request("GET", path)
     retire(server, server.workers[0])
-    if path == "/restless":  # the deadline ends it
+    if path == "/busy":  # the deadline ends it
         with pytest.raises(ConnectionResetError):
             connection.at_end()
     else:
         assert connection.at_end()
 
 
-def test_a_busy_connection_that_cannot_move_is_told_before_it_closes(nomad):
-    connection = nomad.http()
+def test_a_busy_connection_that_cannot_move_is_told_before_it_closes(migrating):
+    connection = migrating.http()
     connection.request("GET", "/stay")
-    retire(nomad, nomad.workers[0])
+    retire(migrating, migrating.workers[0])
     wait_until(lambda: "connection" in connection.request("GET", "/stay").headers, "a last answer")
     assert connection.at_end()
 
@@ -153,7 +153,7 @@ def test_a_busy_connection_that_cannot_move_is_told_before_it_closes(nomad):
 def test_an_upgrade_to_other_stages_lets_requests_finish(serve, tmp_path):
     config = tmp_path / "a.ini"
     config.touch()
-    server = serve(NOMAD, "--workers", 1, "--config", config)
+    server = serve(MIGRATING, "--workers", 1, "--config", config)
     connection, request = server.http(), format_request("POST", "/", b"body")
     old = owner(connection)
     connection.send(request[:-1])
@@ -166,28 +166,28 @@ def test_an_upgrade_to_other_stages_lets_requests_finish(serve, tmp_path):
     assert "does not fit" not in server.log
 
 
-def test_a_state_that_cannot_be_restored_costs_the_connection_but_not_its_output(nomad):
-    connection = nomad.http()
+def test_a_state_that_cannot_be_restored_costs_the_connection_but_not_its_output(migrating):
+    connection = migrating.http()
     connection.send(format_request("POST", "/spoil", PAYLOAD))
     connection.socket.recv(1, socket.MSG_PEEK)
-    replace_workers(nomad)
+    replace_workers(migrating)
     assert connection.response().body == PAYLOAD
     assert connection.at_end()
-    nomad.wait_for_log("saved state does not fit")
+    migrating.wait_for_log("saved state does not fit")
 
 
-def test_a_hold_keeps_the_old_worker(nomad):
-    connection = nomad.http()
+def test_a_hold_keeps_the_old_worker(migrating):
+    connection = migrating.http()
     connection.request("GET", "/hold")
-    replace_workers(nomad)
-    assert "released" in nomad.stdout
+    replace_workers(migrating)
+    assert "released" in migrating.stdout
 
 
-def test_connections_wait_while_nobody_can_take_them(nomad):
-    connections = [nomad.http() for _ in range(300)]
-    (old,) = {worker_of(each.request("GET", "/restless")) for each in connections}
-    retire(nomad, old)
-    (new,) = set(nomad.workers) - {old}
+def test_connections_wait_while_nobody_can_take_them(migrating):
+    connections = [migrating.http() for _ in range(300)]
+    (old,) = {worker_of(each.request("GET", "/busy")) for each in connections}
+    retire(migrating, old)
+    (new,) = set(migrating.workers) - {old}
     suspend(new)
     before = sockets(old)
     for connection in connections:
@@ -199,25 +199,25 @@ def test_connections_wait_while_nobody_can_take_them(nomad):
     assert {each.request("GET", "/").headers["count"] for each in connections} == {"3"}
 
 
-def test_a_stop_in_the_middle_of_a_move_drains(nomad):
-    connection = nomad.http()
-    old = worker_of(connection.request("GET", "/restless"))
-    retire(nomad, old)
-    nomad.signal(signal.SIGTERM)
+def test_a_stop_in_the_middle_of_a_move_drains(migrating):
+    connection = migrating.http()
+    old = worker_of(connection.request("GET", "/busy"))
+    retire(migrating, old)
+    migrating.signal(signal.SIGTERM)
     assert connection.at_end()
-    assert nomad.wait() == 0 and not is_running(old)
+    assert migrating.wait() == 0 and not is_running(old)
 
 
-def test_a_new_worker_gets_its_share_of_the_connections(nomad):
-    connections = [nomad.http() for _ in range(60)]
+def test_a_new_worker_gets_its_share_of_the_connections(migrating):
+    connections = [migrating.http() for _ in range(60)]
     assert len(set(map(owner, connections))) == 1
     for shares in ([30, 30], [20, 20, 20]):
-        nomad.signal(signal.SIGTTIN)
+        migrating.signal(signal.SIGTTIN)
         wait_until(lambda: list(Counter(map(owner, connections)).values()) == shares)
 
 
 def test_sources_move_to_the_worker_that_they_hash_to(serve, cleanup):
-    server = serve(NOMAD, "--workers", 1, "--dispatch", "source-hash")
+    server = serve(MIGRATING, "--workers", 1, "--dispatch", "source-hash")
     host, port = server.address.split(":")
 
     def connect_from_each_source():

@@ -7,7 +7,7 @@ import pytest
 
 from support.gateway import GatewayClient
 from support.processes import children
-from support.tenant import TENANT, ask
+from support.reloadable import RELOADABLE, ask
 
 
 def admits(server, token):
@@ -104,7 +104,7 @@ def test_an_undone_reload_has_the_former_secrets_without_their_files(serve, tmp_
     config.write_text("secret-file = secret\n[guest ann]\nkey-file = key")
     secret.write_text("first")
     key.write_text("second")
-    server = serve(TENANT, "--config", config, "--workers", 1)
+    server = serve(RELOADABLE, "--config", config, "--workers", 1)
 
     secret.unlink()
     key.write_text("changed")

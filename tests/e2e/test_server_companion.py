@@ -6,7 +6,7 @@ import signal
 import pytest
 from support import children, is_running, wait_until
 from support.processes import descriptors
-from support.puppet import PUPPET, ask
+from support.scripted import SCRIPTED, ask
 from support.server import LISTENING
 
 POLITE = "trap 'echo companion stops; exit' TERM; echo companion runs; while :; do sleep .05; done"
@@ -21,7 +21,7 @@ def accompany(launch, tmp_path):
         if ready:
             (tmp_path / "ready").touch()
         companion = ["--shell", shell, "--script", script, "--ready-file", tmp_path / "ready"]
-        server = launch(PUPPET, "--listen", 0, "--workers", 1, *companion, *options)
+        server = launch(SCRIPTED, "--listen", 0, "--workers", 1, *companion, *options)
         if ready:
             server.wait_for_log(LISTENING)
             server.wait_for_log("companion runs")

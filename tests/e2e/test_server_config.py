@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support import free_port
-from support.tenant import TENANT
+from support.reloadable import RELOADABLE
 
 CLEAN = """\
 word = hello
@@ -28,7 +28,7 @@ guest <bob> <k2> 1
 word <hello> secret <a;b#c=d> file <none> drain 1500 workers 3
 tag <one>
 tag <two>
-tenant: the configuration is good
+reloadable: the configuration is good
 """
 
 
@@ -36,7 +36,7 @@ tenant: the configuration is good
 def check(launch, tmp_path):
     def check(text, *arguments, status=0, **options):
         (tmp_path / "a.ini").write_bytes(text if isinstance(text, bytes) else text.encode())
-        run = launch(TENANT, "--check", "--config", tmp_path / "a.ini", *arguments, **options)
+        run = launch(RELOADABLE, "--check", "--config", tmp_path / "a.ini", *arguments, **options)
         assert run.wait() == status, run.log
         return run
 
@@ -74,7 +74,7 @@ def test_long_and_quoted_values_arrive_whole(check):
 def test_a_flag_wins_over_a_variable_and_that_over_the_file(check):
     run = check(CLEAN, "--word", "flag", env={"FYKE_WORD": "variable", "FYKE_TAG": "variable"})
     assert "word <flag>" in run.stdout
-    assert "tag <variable>\ntenant:" in run.stdout
+    assert "tag <variable>\nreloadable:" in run.stdout
 
 
 @pytest.mark.parametrize(
@@ -107,14 +107,14 @@ def test_an_error_names_the_line_and_no_secret(check, text, message):
 
 
 def test_a_missing_file_is_named(launch, tmp_path):
-    run = launch(TENANT, env={"FYKE_CONFIG": str(tmp_path / "no.ini")})
+    run = launch(RELOADABLE, env={"FYKE_CONFIG": str(tmp_path / "no.ini")})
     assert run.wait() == 2
     assert "no.ini: No such file or directory" in run.log
 
 
 def test_a_pipe_is_refused(launch, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    run = launch(TENANT, "--config", tmp_path / "pipe")
+    run = launch(RELOADABLE, "--config", tmp_path / "pipe")
     assert run.wait() == 2
     assert "a reload could not read again" in run.log
 
@@ -123,7 +123,7 @@ def test_relative_paths_start_at_the_files_folder(serve, check, tmp_path):
     assert "file </home/x/y>" in check("file = ~/y", env={"HOME": "/home/x"}).stdout
     (tmp_path / "etc").mkdir()
     (tmp_path / "etc/a.ini").write_text("file = f\npid-file = pid\nlisten = unix:s\nworkers = 1")
-    server = serve(TENANT, "--config", "etc/a.ini", listen=None, cwd=tmp_path)
+    server = serve(RELOADABLE, "--config", "etc/a.ini", listen=None, cwd=tmp_path)
     assert "file <etc/f>" in server.stdout
     assert (tmp_path / "etc/s").is_socket()
     assert (tmp_path / "etc/pid").read_text() == f"{server.pid}\n"

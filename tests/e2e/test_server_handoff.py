@@ -10,7 +10,7 @@ from collections import Counter
 
 from support import DEADLINE, wait_until
 from support.processes import cpu_seconds, descriptors, limited, suspend
-from support.puppet import OWN_SOCKETS, PUPPET, answer, ask, send
+from support.scripted import OWN_SOCKETS, SCRIPTED, answer, ask, send
 
 
 def sockets(pid):
@@ -30,20 +30,20 @@ def empty_one_worker(server):
 
 
 def test_least_loaded_fills_the_emptier_worker(serve):
-    server = serve(PUPPET, "--workers", 2)
+    server = serve(SCRIPTED, "--workers", 2)
     emptied = empty_one_worker(server)
     assert [ask(server.connect()) for _ in range(2)] == [emptied] * 2
 
 
 def test_round_robin_takes_turns_whatever_the_load(serve):
-    server = serve(PUPPET, "--workers", 2, "--dispatch", "round-robin")
+    server = serve(SCRIPTED, "--workers", 2, "--dispatch", "round-robin")
     empty_one_worker(server)
     owners = [ask(server.connect()) for _ in range(4)]
     assert owners[0] != owners[1] and owners[:2] == owners[2:]
 
 
 def test_source_hash_keeps_a_host_on_its_worker(serve):
-    server = serve(PUPPET, "--workers", 3, "--dispatch", "source-hash")
+    server = serve(SCRIPTED, "--workers", 3, "--dispatch", "source-hash")
     target = server.connect().getpeername()
 
     def owner(host):
@@ -56,7 +56,7 @@ def test_source_hash_keeps_a_host_on_its_worker(serve):
 
 
 def test_connections_are_taken_back_from_a_stopped_worker(serve):
-    server = serve(PUPPET, "--workers", 2, "--dispatch", "round-robin")
+    server = serve(SCRIPTED, "--workers", 2, "--dispatch", "round-robin")
     stopped, running = server.workers
     suspend(stopped)
     streams = [send(server.connect()) for _ in range(200)]
@@ -67,7 +67,7 @@ def test_connections_are_taken_back_from_a_stopped_worker(serve):
 
 
 def test_connections_queued_for_a_killed_worker_reach_its_successor(serve):
-    server = serve(PUPPET, "--workers", 1)
+    server = serve(SCRIPTED, "--workers", 1)
     [victim] = server.workers
     suspend(victim)
     streams = [send(server.connect()) for _ in range(120)]
@@ -76,7 +76,7 @@ def test_connections_queued_for_a_killed_worker_reach_its_successor(serve):
 
 
 def test_full_workers_make_connections_wait_and_nobody_spins(serve):
-    server = serve(PUPPET, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
+    server = serve(SCRIPTED, "--workers", 2, preexec_fn=limited(resource.RLIMIT_NOFILE, 64))
     processes = [server.pid, *server.workers]
     waiting = {send(server.connect()) for _ in range(200)}
     wait_until(lambda: all(len(descriptors(pid)) >= 48 for pid in server.workers), "full workers")
@@ -97,7 +97,7 @@ def test_full_workers_make_connections_wait_and_nobody_spins(serve):
 
 
 def test_a_drain_serves_the_backlog(serve):
-    server = serve(PUPPET, "--workers", 2)
+    server = serve(SCRIPTED, "--workers", 2)
     suspend(server.pid)
     streams = [send(server.connect()) for _ in range(120)]
     workers = server.workers

@@ -13,7 +13,7 @@ from support.commands import Commands
 from support.http import format_request
 from support.network import free_port
 from support.processes import limited, suspend
-from support.puppet import PUPPET, ask
+from support.scripted import SCRIPTED, ask
 
 HELLO = "examples/hello"
 
@@ -74,7 +74,7 @@ def test_workers_that_keep_dying(serve):
 
 
 def test_workers_whose_memory_is_spent(serve):
-    server = serve(PUPPET, "--workers", 1, "--memory", "16M", *ADMIN)
+    server = serve(SCRIPTED, "--workers", 1, "--memory", "16M", *ADMIN)
     admin, client = Admin(server), server.connect()
     ask(client, "spend")
     assert admin.health() == (503, "the memory budget is spent")
@@ -86,7 +86,7 @@ def test_workers_whose_memory_is_spent(serve):
 def test_a_server_that_waits_for_its_companion(launch, tmp_path):
     port = free_port()
     companion = ["--shell", "sh", "--script", "exec sleep 60", "--ready-file", tmp_path / "ready"]
-    server = launch(PUPPET, "--listen", 0, "--workers", 1, "--admin", port, *companion)
+    server = launch(SCRIPTED, "--listen", 0, "--workers", 1, "--admin", port, *companion)
 
     def connect():
         with contextlib.suppress(ConnectionRefusedError):

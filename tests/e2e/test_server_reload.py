@@ -11,9 +11,9 @@ import pytest
 from support import BUILD, children, connect, is_running, wait_until
 from support.faults import preloading
 from support.processes import command_line, descriptors, limited, suspend
-from support.puppet import PUPPET
-from support.puppet import ask as ask_puppet
-from support.tenant import TENANT, answer, ask
+from support.scripted import SCRIPTED
+from support.scripted import ask as ask_scripted
+from support.reloadable import RELOADABLE, answer, ask
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def config(tmp_path):
 
 @pytest.fixture
 def binary(tmp_path):
-    return Path(shutil.copy(BUILD / TENANT, tmp_path))
+    return Path(shutil.copy(BUILD / RELOADABLE, tmp_path))
 
 
 @pytest.fixture
@@ -230,7 +230,7 @@ def test_a_port_goes_from_one_address_to_all_and_back(start, config, launch):
     assert server.reload() == "finished"
     with connect(f"127.0.0.2:{port}") as other:
         assert ask(other).listener == "main"
-    assert launch(TENANT, "--listen", port).wait() == 1
+    assert launch(RELOADABLE, "--listen", port).wait() == 1
 
     config.write_text(f"listen = 127.0.0.1:{port}")
     assert server.reload() == "finished"
@@ -242,7 +242,7 @@ def test_a_port_goes_from_one_address_to_all_and_back(start, config, launch):
 def test_the_pid_file_stays_locked(start, launch, tmp_path):
     server = start("--pid-file", tmp_path / "pid")
     assert server.reload() == "finished"
-    rival = launch(TENANT, "--pid-file", tmp_path / "pid")
+    rival = launch(RELOADABLE, "--pid-file", tmp_path / "pid")
     assert rival.wait() == 1
     assert f"running server, pid {server.pid}" in rival.log
 
@@ -261,9 +261,9 @@ def test_connections_that_wait_for_stopped_workers_survive_the_exec(start):
 
 
 def test_what_cannot_move_is_held_to_its_deadline_across_another_reload(serve):
-    server = serve(PUPPET, "--workers", 1, "--drain-timeout", "1s")
+    server = serve(SCRIPTED, "--workers", 1, "--drain-timeout", "1s")
     stream = server.connect()
-    old = ask_puppet(stream, "hold")
+    old = ask_scripted(stream, "hold")
     stream.sendall(b"hang\n")
     assert [server.reload(), server.reload()] == ["finished"] * 2
     server.wait_for_log(rf"pid {old}\) was killed because it did not exit")
@@ -278,7 +278,7 @@ def test_a_companion_runs_on_unless_its_command_changes(serve, config, tmp_path)
         return {command_line(pid): pid for pid in children(server.pid) if pid not in server.workers}
 
     configure("exec sleep 61")
-    server = serve(PUPPET, "--config", config, "--workers", 1)
+    server = serve(SCRIPTED, "--config", config, "--workers", 1)
     first = wait_until(lambda: companions().get("sleep 61"))
     assert server.reload() == "finished"
     server.wait_for_workers(1)

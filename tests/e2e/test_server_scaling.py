@@ -4,7 +4,7 @@ import collections
 import signal
 
 from support import wait_until
-from support.tenant import TENANT, ask, spare_memory
+from support.reloadable import RELOADABLE, ask, spare_memory
 
 
 def spread(streams):
@@ -12,7 +12,7 @@ def spread(streams):
 
 
 def test_connections_spread_over_a_new_worker_and_leave_a_removed_one(serve):
-    server = serve(TENANT, "--workers", 2)
+    server = serve(RELOADABLE, "--workers", 2)
     streams = [server.connect() for _ in range(30)]
     assert spread(streams) == [15, 15]
     server.signal(signal.SIGTTIN)
@@ -23,7 +23,7 @@ def test_connections_spread_over_a_new_worker_and_leave_a_removed_one(serve):
 
 
 def test_the_workers_share_the_same_memory_whatever_their_number(serve):
-    server = serve(TENANT, "--workers", 1, "--memory", "256M")
+    server = serve(RELOADABLE, "--workers", 1, "--memory", "256M")
     streams = [server.connect() for _ in range(2)]
     assert all(192 < spare_memory(stream) <= 256 for stream in streams)
     server.signal(signal.SIGTTIN)
@@ -34,7 +34,7 @@ def test_the_workers_share_the_same_memory_whatever_their_number(serve):
 
 
 def test_the_count_stays_between_one_and_what_the_memory_affords(serve):
-    server = serve(TENANT, "--workers", 1, "--memory", "16M")
+    server = serve(RELOADABLE, "--workers", 1, "--memory", "16M")
     server.signal(signal.SIGTTOU)
     server.wait_for_log("not scaling: there must be from 1 to")
     server.signal(signal.SIGTTIN)
@@ -45,7 +45,7 @@ def test_the_count_stays_between_one_and_what_the_memory_affords(serve):
 def test_scaling_outlasts_a_reload_unless_the_setting_changes(serve, tmp_path):
     config = tmp_path / "a.ini"
     config.write_text("workers = 2")
-    server = serve(TENANT, "--config", config)
+    server = serve(RELOADABLE, "--config", config)
     stream = server.connect()
     server.signal(signal.SIGTTIN)
     server.wait_for_workers(3)

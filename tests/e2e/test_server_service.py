@@ -14,7 +14,7 @@ import pytest
 from support import BUILD, DEADLINE, HttpConnection, children, connect, wait_until
 from support.gateway import GatewayClient
 from support.processes import command_line, state
-from support.puppet import PUPPET, ask
+from support.scripted import SCRIPTED, ask
 from support.server import LISTENING
 
 
@@ -36,7 +36,7 @@ def test_it_tells_of_readiness_reloads_and_the_stop(manager, launch, tmp_path):
     variables, receive = manager
     config = tmp_path / "fyke.conf"
     config.write_text("")
-    server = launch(PUPPET, "--listen", 0, "--workers", 2, "--config", config, env=variables)
+    server = launch(SCRIPTED, "--listen", 0, "--workers", 2, "--config", config, env=variables)
     assert receive() == {"READY": "1", "STATUS": "serving"}
     assert len(server.workers) == 2 and server.addresses
 
@@ -112,7 +112,7 @@ def test_passed_sockets_replace_the_default_and_outlast_reloads_and_the_server(
 def test_listen_may_name_a_passed_socket_or_add_to_them(activate, tcp, tmp_path):
     config = tmp_path / "fyke.conf"
     config.write_text(f"listen = {tcp[1]}\nlisten = unix:{tmp_path}/s\n")
-    server = activate([tcp[0]], PUPPET, "--config", config)
+    server = activate([tcp[0]], SCRIPTED, "--config", config)
     server.wait_for_log("listening on unix:")
     assert server.addresses[:2] == [tcp[1], f"unix:{tmp_path}/s"]
 
@@ -144,7 +144,7 @@ def test_as_process_1_it_reaps_orphans_reloads_and_stops(number, launch, tmp_pat
     (tmp_path / "ready").touch()
     script = "(setsid sleep 59 &); exec sleep 60"
     companion = ["--shell", "sh", "--script", script, "--ready-file", tmp_path / "ready"]
-    command = [BUILD / PUPPET, "--listen", 0, "--workers", 1, *companion]
+    command = [BUILD / SCRIPTED, "--listen", 0, "--workers", 1, *companion]
     server = launch(shutil.which("unshare"), *container, *command)
     server.wait_for_log(r"\[1\] listening on")
     [master] = children(server.pid)

@@ -10,7 +10,7 @@ import pytest
 from support import BUILD, wait_until
 from support.accounts import IS_ROOT
 from support.http import format_request
-from support.nomad import NOMAD, owner, worker_of
+from support.migrating import MIGRATING, owner, worker_of
 from support.processes import children
 
 NAMES = "USR1 USR2 WINCH ALRM VTALRM PROF IO URG PIPE CONT XCPU XFSZ STKFLT RTMIN RTMAX"
@@ -19,7 +19,7 @@ REQUEST = format_request("POST", "/", b"body")
 
 
 def test_harmless_signals_to_the_whole_group_end_no_process(serve):
-    server = serve(NOMAD, "--workers", 2)
+    server = serve(MIGRATING, "--workers", 2)
     workers, connection = set(server.workers), server.http()
     first = owner(connection)
     for number in HARMLESS:
@@ -30,7 +30,7 @@ def test_harmless_signals_to_the_whole_group_end_no_process(serve):
 
 
 def test_nor_do_they_during_reloads(serve):
-    server = serve(NOMAD, "--workers", 1)
+    server = serve(MIGRATING, "--workers", 1)
     connection = server.http()
     owner(connection)
 
@@ -49,7 +49,7 @@ def test_nor_do_they_during_reloads(serve):
 @pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGPWR], ids=["QUIT", "PWR"])
 @pytest.mark.parametrize("reloading", [False, True], ids=["running", "reloading"])
 def test_a_signal_to_stop_drains_however_often_it_comes(serve, number, reloading):
-    server = serve(NOMAD, "--workers", 1)
+    server = serve(MIGRATING, "--workers", 1)
     connection = server.http()
     owner(connection)
     connection.send(REQUEST[:-1])
@@ -69,7 +69,7 @@ def test_as_process_1_too(launch, number):
     container = ["--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
     if subprocess.run(["unshare", *container, "true"]).returncode != 0:
         pytest.skip("this machine allows no namespaces")
-    command = [BUILD / NOMAD, "--listen", 0, "--workers", 1]
+    command = [BUILD / MIGRATING, "--listen", 0, "--workers", 1]
     server = launch(shutil.which("unshare"), *container, *command)
     server.wait_for_log(r"\[1\] listening on")
     [master] = children(server.pid)
@@ -88,7 +88,7 @@ def log_path(server):
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2], ids=["USR1", "USR2"])
 def test_a_rotated_log_is_reopened_by_every_process(serve, number):
     user = ["--user", "nobody"] if IS_ROOT else []
-    server = serve(NOMAD, "--workers", 1, "--access-log", *user)
+    server = serve(MIGRATING, "--workers", 1, "--access-log", *user)
     path, connection = log_path(server), server.http()
     for rotation in range(2):
         worker = owner(connection)
@@ -102,7 +102,7 @@ def test_a_rotated_log_is_reopened_by_every_process(serve, number):
 
 
 def test_a_link_in_the_place_of_the_log_is_not_followed(serve, tmp_path):
-    server = serve(NOMAD, "--workers", 1)
+    server = serve(MIGRATING, "--workers", 1)
     path, rotated, target = log_path(server), tmp_path / "rotated", tmp_path / "target"
     os.rename(path, rotated)
     os.symlink(target, path)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import connect, is_running
 from support.processes import command_line, descriptors, limited
-from support.puppet import OWN_SOCKETS, PUPPET, ask
+from support.scripted import OWN_SOCKETS, SCRIPTED, ask
 
 
 def has_ipv6():
@@ -37,15 +37,15 @@ def test_echo_returns_every_byte_and_closes_on_drain(serve):
 
 
 def test_help_and_version(launch):
-    helper = launch(PUPPET, "serve", "--help")
+    helper = launch(SCRIPTED, "serve", "--help")
     assert helper.wait() == 0
-    assert helper.stdout.startswith("Usage: puppet serve [OPTION]...")
+    assert helper.stdout.startswith("Usage: scripted serve [OPTION]...")
     assert "--secret TEXT" in helper.stdout and "Default: 30s." in helper.stdout
     assert "--poison" not in helper.stdout
     assert max(map(len, helper.stdout.splitlines())) <= 80
 
-    version = launch(PUPPET, "--version", env={"FYKE_WORKERS": "nonsense"})
-    assert (version.wait(), version.stdout) == (0, "puppet 1.2.3\n")
+    version = launch(SCRIPTED, "--version", env={"FYKE_WORKERS": "nonsense"})
+    assert (version.wait(), version.stdout) == (0, "scripted 1.2.3\n")
 
 
 @pytest.mark.parametrize(
@@ -60,39 +60,39 @@ def test_help_and_version(launch):
     ],
 )
 def test_usage_errors_exit_2(launch, arguments, message):
-    server = launch(PUPPET, *arguments.split())
+    server = launch(SCRIPTED, *arguments.split())
     assert server.wait() == 2
     assert message in server.log
 
 
 def test_a_flag_wins_over_its_variable(serve):
-    server = serve(PUPPET, "--workers", 3, env={"FYKE_WORKERS": "1", "FYKE_MEMORY": "100M"})
+    server = serve(SCRIPTED, "--workers", 3, env={"FYKE_WORKERS": "1", "FYKE_MEMORY": "100M"})
     assert len(server.workers) == 3
     assert "3 workers with 32 MiB each" in server.log
 
 
 def test_the_default_is_a_worker_for_each_usable_cpu(serve):
     one_cpu = {min(os.sched_getaffinity(0))}
-    assert len(serve(PUPPET, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu)).workers) == 1
+    assert len(serve(SCRIPTED, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu)).workers) == 1
 
 
 def test_titles_replace_the_arguments_and_their_secrets(serve, tmp_path):
     file = tmp_path / "file"
-    server = serve(PUPPET, "--workers", 2, "--secret", "hunter2", "--file", file)
-    assert command_line(server.pid) == f"puppet: master {server.address}"
-    assert sorted(map(command_line, server.workers)) == ["puppet: worker 0", "puppet: worker 1"]
+    server = serve(SCRIPTED, "--workers", 2, "--secret", "hunter2", "--file", file)
+    assert command_line(server.pid) == f"scripted: master {server.address}"
+    assert sorted(map(command_line, server.workers)) == ["scripted: worker 0", "scripted: worker 1"]
     ask(server.connect(), "file")
     assert file.read_text() == "hunter2\n"
 
 
 def test_a_secret_variable_is_wiped_too(serve):
-    server = serve(PUPPET, "--workers", 1, env={"FYKE_SECRET": "hunter2"})
+    server = serve(SCRIPTED, "--workers", 1, env={"FYKE_SECRET": "hunter2"})
     for pid in [server.pid, *server.workers]:
         assert b"hunter2" not in Path(f"/proc/{pid}/environ").read_bytes()
 
 
 def test_hooks_run_in_order(serve):
-    server = serve(PUPPET, "--workers", 2)
+    server = serve(SCRIPTED, "--workers", 2)
     assert f"the first address is {server.address}\n" in server.log
     server.stop()
     assert re.findall(r"(?<=hook )\S+|listening", server.log) == [
@@ -104,14 +104,14 @@ def test_hooks_run_in_order(serve):
 @pytest.mark.parametrize("hook", ["bound", "worker-start"])
 def test_a_failed_hook_leaves_nothing_behind(launch, tmp_path, hook):
     files = ["--listen", f"unix:{tmp_path}/s", "--pid-file", tmp_path / "pid"]
-    server = launch(PUPPET, *files, "--workers", 2, "--fail-in", hook)
+    server = launch(SCRIPTED, *files, "--workers", 2, "--fail-in", hook)
     assert server.wait() == 1
     assert not server.addresses and not list(tmp_path.iterdir())
     assert not any(is_running(int(pid)) for pid in re.findall(r"\[(\d+)\]", server.log))
 
 
 def test_each_listener_has_its_own_pipeline(serve, tmp_path):
-    server = serve(PUPPET, "--listen", f"unix:{tmp_path}/s", "--further", "0")
+    server = serve(SCRIPTED, "--listen", f"unix:{tmp_path}/s", "--further", "0")
     server.wait_for_log(r"(?s)(listening on \S+\n.*){3}")
     local, tcp, further = server.addresses
     for address in (local, tcp):
@@ -125,13 +125,13 @@ def test_each_listener_has_its_own_pipeline(serve, tmp_path):
 
 @pytest.mark.skipif(not has_ipv6(), reason="no IPv6 on loopback")
 def test_ipv6(serve):
-    server = serve(PUPPET, "--dispatch", "source-hash", listen="[::1]:0")
+    server = serve(SCRIPTED, "--dispatch", "source-hash", listen="[::1]:0")
     assert server.address.startswith("[::1]:")
     assert ask(server.connect()) == ask(server.connect())
 
 
 def test_a_filter_refuses_connections_in_the_master(serve):
-    server = serve(PUPPET)
+    server = serve(SCRIPTED)
     target = server.connect().getpeername()
     with socket.create_connection(target, 20, ("127.0.0.9", 0)) as refused:
         assert refused.recv(1) == b""
@@ -140,12 +140,12 @@ def test_a_filter_refuses_connections_in_the_master(serve):
 
 def test_an_address_or_pid_file_in_use_is_left_to_its_owner(serve, launch, tmp_path):
     pid_file = tmp_path / "pid"
-    owner = serve(PUPPET, "--pid-file", pid_file, listen=f"unix:{tmp_path}/s")
+    owner = serve(SCRIPTED, "--pid-file", pid_file, listen=f"unix:{tmp_path}/s")
 
-    rival = launch(PUPPET, "--listen", owner.address)
+    rival = launch(SCRIPTED, "--listen", owner.address)
     assert rival.wait() == 1
     assert f"cannot listen on {owner.address}: Address already in use" in rival.log
-    rival = launch(PUPPET, "--listen", 0, "--pid-file", pid_file)
+    rival = launch(SCRIPTED, "--listen", 0, "--pid-file", pid_file)
     assert rival.wait() == 1
     assert f"belongs to a running server, pid {owner.pid}" in rival.log
 
@@ -155,7 +155,7 @@ def test_an_address_or_pid_file_in_use_is_left_to_its_owner(serve, launch, tmp_p
 
 def test_workers_are_pinned_and_reniced(serve):
     cpus = sorted(os.sched_getaffinity(0))
-    server = serve(PUPPET, "--workers", 3, "--pin-cpus", "--priority", 19)
+    server = serve(SCRIPTED, "--workers", 3, "--pin-cpus", "--priority", 19)
     for pid in server.workers:
         seat = int(command_line(pid).split()[-1])
         assert os.sched_getaffinity(pid) == {cpus[seat % len(cpus)]}
@@ -163,7 +163,7 @@ def test_workers_are_pinned_and_reniced(serve):
 
 
 def test_a_worker_holds_nothing_of_the_masters_or_of_another_workers(serve, tmp_path):
-    server = serve(PUPPET, "--workers", 3, "--pid-file", tmp_path / "pid")
+    server = serve(SCRIPTED, "--workers", 3, "--pid-file", tmp_path / "pid")
     for pid in server.workers:
         held = descriptors(pid)
         assert len({target for target in held if target.startswith("socket:")}) == OWN_SOCKETS
@@ -174,7 +174,7 @@ def test_a_worker_holds_nothing_of_the_masters_or_of_another_workers(serve, tmp_
 
 
 def test_the_descriptor_limit_is_raised(serve):
-    server = serve(PUPPET, "--workers", 1, preexec_fn=limited(resource.RLIMIT_NOFILE, 64, 512))
+    server = serve(SCRIPTED, "--workers", 1, preexec_fn=limited(resource.RLIMIT_NOFILE, 64, 512))
     assert resource.prlimit(server.workers[0], resource.RLIMIT_NOFILE) == (512, 512)
 
 
@@ -188,6 +188,6 @@ def test_the_descriptor_limit_is_raised(serve):
 )
 def test_a_limit_that_is_too_low_is_named(launch, kind, limit, advice):
     arguments = ["--listen", 0, "--workers", 2, "--memory", "1G"]
-    server = launch(PUPPET, *arguments, preexec_fn=limited(kind, limit))
+    server = launch(SCRIPTED, *arguments, preexec_fn=limited(kind, limit))
     assert server.wait() == 1
     assert server.log.count(advice) == 1

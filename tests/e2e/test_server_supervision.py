@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 from support import connect, is_running, wait_until
 from support.processes import descriptors, limited, suspend
-from support.puppet import PUPPET, ask, send
+from support.scripted import SCRIPTED, ask, send
 
 
 def refuses(address):
@@ -26,7 +26,7 @@ def held_connection(server):
 
 
 def test_a_crash_costs_one_log_line_and_only_that_workers_connections(serve):
-    server = serve(PUPPET, "--workers", 2, preexec_fn=limited(resource.RLIMIT_CORE, 0))
+    server = serve(SCRIPTED, "--workers", 2, preexec_fn=limited(resource.RLIMIT_CORE, 0))
     baseline = len(descriptors(server.pid))
     doomed, safe = server.connect(), server.connect()
     victim, survivor = ask(doomed), ask(safe)
@@ -41,7 +41,7 @@ def test_a_crash_costs_one_log_line_and_only_that_workers_connections(serve):
 
 def test_a_crash_loop_backs_off_and_recovers(serve, tmp_path):
     poison = tmp_path / "poison"
-    server = serve(PUPPET, "--workers", 1, "--poison", poison)
+    server = serve(SCRIPTED, "--workers", 1, "--poison", poison)
     poison.touch()
     os.kill(server.workers[0], signal.SIGKILL)
     server.wait_for_log(r"(?s)(exited with status 1.*){4}")
@@ -55,7 +55,7 @@ def test_a_crash_loop_backs_off_and_recovers(serve, tmp_path):
 
 
 def test_the_watchdog_replaces_only_the_stuck_worker(serve):
-    server = serve(PUPPET, "--workers", 2, "--watchdog-timeout", "2s")
+    server = serve(SCRIPTED, "--workers", 2, "--watchdog-timeout", "2s")
     stuck, idle = server.connect(), server.connect()
     victim, survivor = ask(stuck), ask(idle)
     assert send(stuck, "hang").recv(1) == b""
@@ -65,7 +65,7 @@ def test_the_watchdog_replaces_only_the_stuck_worker(serve):
 
 
 def test_a_worker_that_gets_term_is_replaced_before_it_drains(serve):
-    server = serve(PUPPET, "--workers", 1)
+    server = serve(SCRIPTED, "--workers", 1)
     stream, old = held_connection(server)
     os.kill(old, signal.SIGTERM)
     server.wait_for_log("makes way")
@@ -79,13 +79,13 @@ def test_a_worker_that_gets_term_is_replaced_before_it_drains(serve):
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:{}/s"])
 def test_a_killed_master_is_replaced_while_its_workers_finish(serve, tmp_path, listen):
     options = ["--workers", 2, "--pid-file", tmp_path / "pid"]
-    old = serve(PUPPET, *options, listen=listen.format(tmp_path))
+    old = serve(SCRIPTED, *options, listen=listen.format(tmp_path))
     stream, worker = held_connection(old)
     orphans = old.workers
     old.signal(signal.SIGKILL)
     old.wait()
 
-    new = serve(PUPPET, *options, listen=old.address)
+    new = serve(SCRIPTED, *options, listen=old.address)
     assert int((tmp_path / "pid").read_text()) == new.pid
     assert ask(stream) == worker
     stream.close()
@@ -96,7 +96,7 @@ def test_a_killed_master_is_replaced_while_its_workers_finish(serve, tmp_path, l
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_the_whole_group_drains(serve, number):
-    server = serve(PUPPET, "--workers", 2)
+    server = serve(SCRIPTED, "--workers", 2)
     stream, worker = held_connection(server)
     os.killpg(server.pid, number)
     wait_until(lambda: refuses(server.address), "the listener to close")
@@ -107,7 +107,7 @@ def test_a_signal_to_the_whole_group_drains(serve, number):
 
 
 def test_a_second_signal_stops_at_once(serve):
-    server = serve(PUPPET, "--workers", 1)
+    server = serve(SCRIPTED, "--workers", 1)
     _, worker = held_connection(server)
     server.signal(signal.SIGTERM)
     server.wait_for_log("draining")
@@ -117,7 +117,7 @@ def test_a_second_signal_stops_at_once(serve):
 
 
 def test_the_drain_timeout_closes_connections_and_kills_a_stuck_worker(serve):
-    server = serve(PUPPET, "--workers", 2, "--drain-timeout", "100ms")
+    server = serve(SCRIPTED, "--workers", 2, "--drain-timeout", "100ms")
     stream, _ = held_connection(server)
     other, stuck = held_connection(server)
     send(other, "hang")
@@ -130,7 +130,7 @@ def test_the_drain_timeout_closes_connections_and_kills_a_stuck_worker(serve):
 
 
 def test_a_stopped_worker_does_not_hold_up_the_drain(serve):
-    server = serve(PUPPET, "--workers", 1)
+    server = serve(SCRIPTED, "--workers", 1)
     suspend(server.workers[0])
     server.stop()
     assert "hook worker-stop" in server.log
@@ -141,7 +141,7 @@ def test_a_stopped_worker_does_not_hold_up_the_drain(serve):
     [(signal.SIGHUP, "reload finished"), (signal.SIGTTIN, "scaling"), (signal.SIGTTOU, "scaling")],
 )
 def test_a_signal_to_the_whole_group_is_the_masters_alone(serve, number, line):
-    server = serve(PUPPET, "--workers", 1)
+    server = serve(SCRIPTED, "--workers", 1)
     stream, worker = held_connection(server)
     os.killpg(server.pid, number)
     server.wait_for_log(line)

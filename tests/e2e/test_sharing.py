@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from support import connect, is_running, wait_until
-from support.herald import HERALD, Client, on_each_worker
+from support.sharing import SHARING, Client, on_each_worker
 from support.processes import limited, suspend
 
 WORKERS = 4
@@ -26,7 +26,7 @@ WORKERS = 4
 @pytest.fixture
 def server(serve):
     """With the least memory, so that a ring holds 2 MiB. A fault kills as it does in production."""
-    return serve(HERALD, "--workers", WORKERS, "--memory", "64M",
+    return serve(SHARING, "--workers", WORKERS, "--memory", "64M",
                  env={"ASAN_OPTIONS": "handle_segv=0"}, preexec_fn=limited(resource.RLIMIT_CORE, 0))
 
 
@@ -103,7 +103,7 @@ def test_a_large_message_is_in_memory_once(server, clients):
 
 
 def test_a_reload_does_not_spend_the_memory_on_copies_of_a_shared_message(serve):
-    server = serve(HERALD, "--workers", 1, "--memory", "32M")
+    server = serve(SHARING, "--workers", 1, "--memory", "32M")
     [old], size = server.workers, 3 << 20
     members = [Client(server.connect()) for _ in range(16)]
     assert {member.ask("join all") for member in members} == {"ok"}
@@ -137,7 +137,7 @@ def test_a_stopped_worker_holds_nobody_up_and_its_members_hear_of_the_gap(client
 
 
 def test_a_slow_member_is_cut_before_it_uses_up_a_small_budget(serve):
-    server = serve(HERALD, "--workers", 1, "--memory", "16M")
+    server = serve(SHARING, "--workers", 1, "--memory", "16M")
     healthy, *sleepers = [Client(server.connect()) for _ in range(4)]
     assert {member.ask("join all") for member in [healthy, *sleepers]} == {"ok"}
     for _ in range(200):
@@ -250,7 +250,7 @@ def test_no_survivor_of_kills_and_stops_sees_a_wrong_message(server, clients, ro
 
 
 def test_members_and_publishers_move_on_reloads_with_nothing_lost_or_repeated(serve):
-    server = serve(HERALD, "--workers", WORKERS)
+    server = serve(SHARING, "--workers", WORKERS)
     members = [Client(server.connect()) for _ in range(12)]
     publishers = [Client(server.connect()) for _ in range(3)]
     assert {member.ask("join all") for member in members} == {"ok"}

@@ -6,7 +6,7 @@ import signal
 import pytest
 from support import ROOT
 from support.http import format_request
-from support.nomad import owner, wait_for_exit, worker_of
+from support.migrating import owner, wait_for_exit, worker_of
 
 REQUEST = format_request("POST", "/", b"body")
 

@@ -10,7 +10,7 @@ import time
 import pytest
 from support import HttpConnection, format_request, wait_until
 from support.faults import SHORT, FaultPlan
-from support.nomad import NOMAD, owner
+from support.migrating import MIGRATING, owner
 from support.processes import descriptors
 
 SIZES = [9, 3000, 9000, 90_000]
@@ -23,7 +23,7 @@ def plan(tmp_path):
 
 @pytest.fixture
 def server(serve, plan, cleanup):
-    server = serve(NOMAD, "--workers", 2, "--memory", "64m", env=plan.env)
+    server = serve(MIGRATING, "--workers", 2, "--memory", "64m", env=plan.env)
     cleanup.callback(plan.clear)
     return server
 
@@ -161,13 +161,13 @@ def test_a_reload_that_meets_a_shortage_costs_no_connection(server, plan, call, 
 )
 def test_a_start_that_meets_a_shortage_says_why_and_fails(launch, plan, call):
     plan.add(call, errno.ENOMEM, 1)
-    server = launch(NOMAD, "--listen", 0, "--workers", 1, env=plan.env)
+    server = launch(MIGRATING, "--listen", 0, "--workers", 1, env=plan.env)
     assert server.wait() == 1
     assert "memory" in server.log
 
 
 def test_a_control_message_that_cannot_be_sent_gets_no_worker_killed(serve, plan):
-    server = serve(NOMAD, "--workers", 1, "--watchdog-timeout", "2s", env=plan.env)
+    server = serve(MIGRATING, "--workers", 1, "--watchdog-timeout", "2s", env=plan.env)
     connection = server.http()
     worker = owner(connection)
     plan.add("control", errno.ENOBUFS, 1)

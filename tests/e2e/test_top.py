@@ -11,7 +11,7 @@ import pytest
 
 from support import BUILD
 from support.commands import Commands
-from support.tenant import TENANT, ask
+from support.reloadable import RELOADABLE, ask
 from support.waiting import DEADLINE, wait_until
 
 LEAVE_SCREEN = "\033[?25h\033[?1049l"
@@ -25,7 +25,7 @@ class Terminal:
         self.modes = termios.tcgetattr(self.far)
         self.output = ""
         self.top = subprocess.Popen(
-            [BUILD / TENANT, "top", "--interval", "100ms"],
+            [BUILD / RELOADABLE, "top", "--interval", "100ms"],
             env={**environment, "TERM": "xterm"},
             **dict.fromkeys(["stdin", "stdout", "stderr"], self.far),
         )
@@ -48,7 +48,7 @@ class Terminal:
 
 @pytest.fixture
 def server(serve):
-    return serve(TENANT, "--workers", 3)
+    return serve(RELOADABLE, "--workers", 3)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def terminal(server, environment, cleanup):
 
 def test_without_a_terminal_it_prints_one_view_of_rates(server, environment):
     stream = server.connect()
-    top = Commands(TENANT, environment).start("top", "--interval", "300ms")
+    top = Commands(RELOADABLE, environment).start("top", "--interval", "300ms")
     wait_until(lambda: ask(stream) and top.poll() is not None)
     text, _ = top.communicate()
     assert top.returncode == 0 and "\033" not in text

@@ -1,6 +1,6 @@
 /*
- * A server with metrics of its own, whose connections can move. It obeys lines, and answers each
- * with its process id: "see N", "hold BYTES", "drop", "ail WORDS", "heal". Any line is counted.
+ * A server with metrics of its own, whose connections can move. Each line is a command, answered
+ * with its process id: "see N", "hold BYTES", "drop", "bad WORDS", "heal". Any line is counted.
  */
 #include <fyke/metrics.h>
 #include <fyke/server.h>
@@ -34,7 +34,7 @@ static fk_metric extras[MAX_EXTRAS];
 static char health_problem[256];
 static void *held;
 
-static void obey(const char *line)
+static void run_command(const char *line)
 {
     const char *rest = strchr(line, ' ') ? strchr(line, ' ') + 1 : "";
     if (strncmp(line, "see", 3) == 0) {
@@ -42,7 +42,7 @@ static void obey(const char *line)
     } else if (strncmp(line, "hold", 4) == 0 || strcmp(line, "drop") == 0) {
         fk_free(held);
         held = *rest ? fk_alloc(strtoull(rest, NULL, 10)) : NULL;
-    } else if (strncmp(line, "ail", 3) == 0 || strcmp(line, "heal") == 0) {
+    } else if (strncmp(line, "bad", 3) == 0 || strcmp(line, "heal") == 0) {
         snprintf(health_problem, sizeof health_problem, "%s", rest);
     }
 }
@@ -55,7 +55,7 @@ static ssize_t answer(fk_ctx *ctx, fk_bytes in)
         return 0;
 
     snprintf(text, sizeof text, "%.*s", (int)line.len, line.ptr);
-    obey(text);
+    run_command(text);
     fk_counter_add(&metrics[LINES], 1);
     fk_gauge_add(&metrics[DEBT], -5);
     for (size_t i = 0; i < extra_names.count; i++)

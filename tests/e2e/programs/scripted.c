@@ -1,5 +1,5 @@
 /*
- * A server that does as it is told. It answers each line with its process id, after obeying it:
+ * A server that its clients script. It runs each line as a command, and answers with its pid:
  *
  *   hold    ignore the drain     crash   abort()
  *   hang    block the loop       file    write to the file that on_bound opened
@@ -20,7 +20,7 @@
 #include <string.h>
 #include <unistd.h>
 
-struct puppet {
+struct scripted {
     const char *secret, *fail_in, *poison, *file, *ready_file;
     fk_time companion_timeout;
     const char *companion_argv[4];
@@ -46,9 +46,9 @@ static void spend_or_give_back(fk_loop *loop)
         fk_buf_reserve(&hoard[count++], 32 << 10);
 }
 
-static ssize_t obey(fk_ctx *ctx, fk_bytes in)
+static ssize_t run_command(fk_ctx *ctx, fk_bytes in)
 {
-    const struct puppet *puppet = fk_config(ctx);
+    const struct scripted *scripted = fk_config(ctx);
     const char *end = memchr(in.ptr, '\n', in.len);
     if (!end)
         return 0;
@@ -64,7 +64,7 @@ static ssize_t obey(fk_ctx *ctx, fk_bytes in)
     if (is(line, "crash"))
         abort();
     if (is(line, "file"))
-        dprintf(puppet->fd, "%s\n", puppet->secret);
+        dprintf(scripted->fd, "%s\n", scripted->secret);
     while (is(line, "hang"))
         pause();
 
@@ -93,10 +93,10 @@ static void filter(fk_ctx *ctx, fk_msg msg)
         fk_fire_read(ctx, msg);
 }
 
-static int enter(const struct puppet *puppet, const char *hook, int failure)
+static int enter(const struct scripted *scripted, const char *hook, int failure)
 {
     fk_log(FK_LOG_INFO, "hook %s", hook);
-    return puppet->fail_in && strcmp(puppet->fail_in, hook) == 0 ? failure : 0;
+    return scripted->fail_in && strcmp(scripted->fail_in, hook) == 0 ? failure : 0;
 }
 
 static int on_configure(fk_master *master, void *arg)
@@ -108,32 +108,32 @@ static int on_configure(fk_master *master, void *arg)
 
 static bool companion_is_ready(void *arg)
 {
-    const struct puppet *puppet = arg;
-    return access(puppet->ready_file, F_OK) == 0;
+    const struct scripted *scripted = arg;
+    return access(scripted->ready_file, F_OK) == 0;
 }
 
 static int on_bound(fk_master *master, void *arg)
 {
-    struct puppet *puppet = arg;
-    if (puppet->file)
-        puppet->fd = open(puppet->file, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    struct scripted *scripted = arg;
+    if (scripted->file)
+        scripted->fd = open(scripted->file, O_WRONLY | O_CREAT | O_APPEND, 0600);
 
-    fk_companion companion = { .argv = puppet->companion_argv,
+    fk_companion companion = { .argv = scripted->companion_argv,
                                .is_ready = companion_is_ready,
-                               .arg = puppet,
-                               .start_timeout = puppet->companion_timeout,
-                               .stop_timeout = puppet->companion_timeout };
-    int err = puppet->companion_argv[0] ? fk_master_add_companion(master, &companion) : 0;
-    return err ? err : enter(puppet, "bound", -EIO);
+                               .arg = scripted,
+                               .start_timeout = scripted->companion_timeout,
+                               .stop_timeout = scripted->companion_timeout };
+    int err = scripted->companion_argv[0] ? fk_master_add_companion(master, &companion) : 0;
+    return err ? err : enter(scripted, "bound", -EIO);
 }
 
 static int on_worker_start(fk_loop *loop, void *arg)
 {
     (void)loop;
-    const struct puppet *puppet = arg;
-    if (puppet->poison && access(puppet->poison, F_OK) == 0)
+    const struct scripted *scripted = arg;
+    if (scripted->poison && access(scripted->poison, F_OK) == 0)
         return -EIO;
-    return enter(puppet, "worker-start", -EIO);
+    return enter(scripted, "worker-start", -EIO);
 }
 
 static void on_ready(fk_master *master, void *arg)
@@ -152,33 +152,34 @@ static void on_worker_stop(fk_loop *loop, void *arg)
 
 int main(int argc, char **argv)
 {
-    static const fk_handler obeyer = {
-        .name = "obey", .state_size = sizeof(bool), .on_decode = obey, .on_drain = close_unless_held
-    };
+    static const fk_handler handler = { .name = "commands",
+                                        .state_size = sizeof(bool),
+                                        .on_decode = run_command,
+                                        .on_drain = close_unless_held };
     static const fk_handler greeter = { .name = "greet", .on_active = greet };
-    static const fk_handler doorman = { .name = "filter", .on_read = filter };
-    struct puppet puppet = { .companion_argv = { NULL, "-c" } };
+    static const fk_handler address_filter = { .name = "filter", .on_read = filter };
+    struct scripted scripted = { .companion_argv = { NULL, "-c" } };
     fk_listener further[] = { { .pipeline = FK_PIPELINE({ .handler = &greeter }) }, { 0 } };
     const fk_option options[] = {
-        { "secret", "What `file` writes.", .text = &puppet.secret, .secret = true },
-        { "file", .text = &puppet.file },
+        { "secret", "What `file` writes.", .text = &scripted.secret, .secret = true },
+        { "file", .text = &scripted.file },
         { "further", .text = &further[0].address },
-        { "fail-in", .text = &puppet.fail_in },
-        { "poison", .text = &puppet.poison },
-        { "shell", .text = &puppet.companion_argv[0] },
-        { "script", .text = &puppet.companion_argv[2] },
-        { "ready-file", .text = &puppet.ready_file },
-        { "companion-timeout", .time = &puppet.companion_timeout },
+        { "fail-in", .text = &scripted.fail_in },
+        { "poison", .text = &scripted.poison },
+        { "shell", .text = &scripted.companion_argv[0] },
+        { "script", .text = &scripted.companion_argv[2] },
+        { "ready-file", .text = &scripted.ready_file },
+        { "companion-timeout", .time = &scripted.companion_timeout },
         { .name = NULL },
     };
     fk_server server = {
-        .pipeline = FK_PIPELINE({ .handler = &obeyer, .cfg = &puppet }),
-        .filters = FK_PIPELINE({ .handler = &doorman }),
+        .pipeline = FK_PIPELINE({ .handler = &handler, .cfg = &scripted }),
+        .filters = FK_PIPELINE({ .handler = &address_filter }),
         .listeners = further,
         .options = options,
         .command = "serve",
         .version = "1.2.3",
-        .arg = &puppet,
+        .arg = &scripted,
         .on_configure = on_configure,
         .on_bound = on_bound,
         .on_worker_start = on_worker_start,

@@ -10,7 +10,7 @@ from .redis import RedisServer
 PREFIX = b"$6\r\nPREFIX\r\n$4\r\nhot:\r\n"
 
 
-class NoticeEater:
+class UntrackedProxy:
     """It has Redis track another prefix than "hot:"."""
 
     def __init__(self, redis: RedisServer) -> None:
@@ -18,7 +18,7 @@ class NoticeEater:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
 
-    def __enter__(self) -> "NoticeEater":
+    def __enter__(self) -> "UntrackedProxy":
         threading.Thread(target=self._accept, daemon=True).start()
         return self
 

@@ -1,11 +1,11 @@
-"""Clients of programs/herald.c."""
+"""Clients of programs/sharing.c."""
 
 import socket
 from collections.abc import Callable
 
 from .waiting import wait_until
 
-HERALD = "tests/e2e/programs/herald"
+SHARING = "tests/e2e/programs/sharing"
 
 
 class Client:

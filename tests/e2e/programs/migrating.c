@@ -12,12 +12,12 @@
 
 enum { LINES_PER_CHUNK = 256 };
 
-struct nomad {
+struct migrating {
     uint32_t count;
-    uint32_t owed;   /* answers to /later, the last `owed` requests */
-    uint32_t stream; /* the id of the response to /stream, or 0 */
+    uint32_t pending; /* answers to /later, the last `pending` requests */
+    uint32_t stream;  /* the id of the response to /stream, or 0 */
     uint64_t line;
-    int refusal; /* of /stay and /restless, until the next request */
+    int save_error; /* of /stay and /busy, until the next request */
     bool holds, spoils;
 };
 
@@ -25,7 +25,7 @@ static void answer(fk_ctx *ctx, fk_http_response response)
 {
     char pid[16], count[16];
     snprintf(pid, sizeof pid, "%d", getpid());
-    snprintf(count, sizeof count, "%u", ((struct nomad *)fk_state(ctx))->count);
+    snprintf(count, sizeof count, "%u", ((struct migrating *)fk_state(ctx))->count);
     response.headers = (fk_http_header[]){ { FK_LIT("Worker"), fk_text(pid) },
                                            { FK_LIT("Count"), fk_text(count) } };
     response.header_count = 2;
@@ -35,12 +35,12 @@ static void answer(fk_ctx *ctx, fk_http_response response)
 /* Numbered lines, for as long as the client takes them. */
 static void pour(fk_ctx *ctx)
 {
-    struct nomad *nomad = fk_state(ctx);
-    while (nomad->stream && fk_is_writable(ctx)) {
+    struct migrating *migrating = fk_state(ctx);
+    while (migrating->stream && fk_is_writable(ctx)) {
         fk_buf lines = { 0 };
         for (int i = 0; i < LINES_PER_CHUNK; i++)
-            fk_buf_printf(&lines, "%015llu\n", (unsigned long long)nomad->line++);
-        fk_http_chunk chunk = { .id = nomad->stream, .data = fk_buf_bytes(&lines) };
+            fk_buf_printf(&lines, "%015llu\n", (unsigned long long)migrating->line++);
+        fk_http_chunk chunk = { .id = migrating->stream, .data = fk_buf_bytes(&lines) };
         fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
         fk_buf_clear(&lines);
     }
@@ -54,32 +54,32 @@ static bool asks_for(const fk_http_request *request, const char *path)
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
     const fk_http_request *request = FK_AS(fk_http_request, msg);
-    struct nomad *nomad = fk_state(ctx);
+    struct migrating *migrating = fk_state(ctx);
 
-    nomad->count++;
-    nomad->spoils |= asks_for(request, "/spoil");
-    nomad->holds |= asks_for(request, "/hold");
-    nomad->refusal = asks_for(request, "/stay")       ? -ENOTSUP
-                     : asks_for(request, "/restless") ? -EAGAIN
-                                                      : 0;
+    migrating->count++;
+    migrating->spoils |= asks_for(request, "/spoil");
+    migrating->holds |= asks_for(request, "/hold");
+    migrating->save_error = asks_for(request, "/stay")   ? -ENOTSUP
+                            : asks_for(request, "/busy") ? -EAGAIN
+                                                         : 0;
     if (asks_for(request, "/later")) {
-        if (nomad->owed++ == 0)
+        if (migrating->pending++ == 0)
             fk_set_deadline(ctx, FK_MS(2));
     } else if (asks_for(request, "/stream")) {
         answer(ctx, (fk_http_response){ .id = request->id, .body_follows = true });
-        nomad->stream = request->id;
+        migrating->stream = request->id;
         pour(ctx);
     } else {
         answer(ctx, (fk_http_response){ .id = request->id, .body = request->body });
     }
 }
 
-/* One at a time, so that a client that keeps several under way is never owed nothing. */
+/* One at a time, so that a client that pipelines them always has an answer pending. */
 static void on_deadline(fk_ctx *ctx)
 {
-    struct nomad *nomad = fk_state(ctx);
-    answer(ctx, (fk_http_response){ .id = nomad->count - --nomad->owed });
-    if (nomad->owed > 0)
+    struct migrating *migrating = fk_state(ctx);
+    answer(ctx, (fk_http_response){ .id = migrating->count - --migrating->pending });
+    if (migrating->pending > 0)
         fk_set_deadline(ctx, FK_MS(2));
 }
 
@@ -99,7 +99,7 @@ static void release(void *loop)
 static void on_removed(fk_ctx *ctx)
 {
     static fk_timer timer;
-    if (!((struct nomad *)fk_state(ctx))->holds || !fk_has_moved(ctx))
+    if (!((struct migrating *)fk_state(ctx))->holds || !fk_has_moved(ctx))
         return;
     fk_loop_hold(fk_loop_of(ctx));
     timer = (fk_timer){ .run = release, .arg = fk_loop_of(ctx) };
@@ -108,22 +108,22 @@ static void on_removed(fk_ctx *ctx)
 
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
-    const struct nomad *nomad = fk_state(ctx);
-    fk_save_number(state, nomad->count);
-    fk_save_number(state, nomad->stream);
-    fk_save_number(state, nomad->line);
-    if (nomad->spoils)
+    const struct migrating *migrating = fk_state(ctx);
+    fk_save_number(state, migrating->count);
+    fk_save_number(state, migrating->stream);
+    fk_save_number(state, migrating->line);
+    if (migrating->spoils)
         fk_save_number(state, 0);
-    return nomad->owed > 0 ? -EAGAIN : nomad->refusal;
+    return migrating->pending > 0 ? -EAGAIN : migrating->save_error;
 }
 
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
-    struct nomad *nomad = fk_state(ctx);
+    struct migrating *migrating = fk_state(ctx);
     fk_saved saved = { .rest = state };
-    nomad->count = (uint32_t)fk_restore_number(&saved);
-    nomad->stream = (uint32_t)fk_restore_number(&saved);
-    nomad->line = fk_restore_number(&saved);
+    migrating->count = (uint32_t)fk_restore_number(&saved);
+    migrating->stream = (uint32_t)fk_restore_number(&saved);
+    migrating->line = fk_restore_number(&saved);
     pour(ctx);
     return fk_restored_all(&saved) ? 0 : -EPROTO;
 }
@@ -140,9 +140,9 @@ static int on_configure(fk_master *master, void *pipeline)
 
 int main(int argc, char **argv)
 {
-    static const fk_handler nomad = {
-        .name = "nomad",
-        .state_size = sizeof(struct nomad),
+    static const fk_handler migrating = {
+        .name = "migrating",
+        .state_size = sizeof(struct migrating),
         .on_removed = on_removed,
         .on_read = on_read,
         .on_writability = on_writability,
@@ -151,7 +151,7 @@ int main(int argc, char **argv)
         .on_restore = on_restore,
         .state_version = 1,
     };
-    fk_stage pipeline[] = { fk_http_server(NULL), { .handler = &nomad }, { 0 } };
+    fk_stage pipeline[] = { fk_http_server(NULL), { .handler = &migrating }, { 0 } };
     fk_server server = {
         .pipeline = pipeline,
         .options = FK_OPTIONS({ "other-stages", .on = &has_other_stages }),

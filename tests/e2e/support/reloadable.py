@@ -1,9 +1,9 @@
-"""Talking to programs/tenant.c."""
+"""Talking to programs/reloadable.c."""
 
 import socket
 from typing import NamedTuple
 
-TENANT = "tests/e2e/programs/tenant"
+RELOADABLE = "tests/e2e/programs/reloadable"
 
 
 class Answer(NamedTuple):

@@ -1,8 +1,8 @@
-"""Talking to programs/puppet.c, which answers each line with its worker's pid."""
+"""Talking to programs/scripted.c, which answers each line with its worker's pid."""
 
 import socket
 
-PUPPET = "tests/e2e/programs/puppet"
+SCRIPTED = "tests/e2e/programs/scripted"
 
 # What a worker has beside its connections: control, its queue and the peer table.
 OWN_SOCKETS = 3

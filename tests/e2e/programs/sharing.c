@@ -73,7 +73,7 @@ static void use_export(fk_ctx *ctx, fk_bytes verb, fk_bytes word)
     }
 }
 
-static void herald_read(fk_ctx *ctx, fk_msg msg)
+static void sharing_read(fk_ctx *ctx, fk_msg msg)
 {
     fk_bytes line = *FK_AS(fk_bytes, msg), rest = fk_slice(line, 0, line.len - 1), verb, word;
     fk_split(&rest, ' ', &verb);
@@ -95,7 +95,7 @@ static void herald_read(fk_ctx *ctx, fk_msg msg)
     }
 }
 
-static void herald_error(fk_ctx *ctx, int err)
+static void sharing_error(fk_ctx *ctx, int err)
 {
     if (err == FK_TOPIC_GAP)
         say(ctx, FK_LIT("gap"));
@@ -103,12 +103,12 @@ static void herald_error(fk_ctx *ctx, int err)
         fk_fire_error(ctx, err);
 }
 
-static void herald_removed(fk_ctx *ctx)
+static void sharing_removed(fk_ctx *ctx)
 {
     fk_drop(fk_state(ctx));
 }
 
-static int herald_save(fk_ctx *ctx, fk_buf *state)
+static int sharing_save(fk_ctx *ctx, fk_buf *state)
 {
     (void)state;
     return ((const fk_bytes *)fk_state(ctx))->len ? -ENOTSUP : 0;
@@ -120,14 +120,14 @@ static void say_used(fk_ctx *ctx)
     say_number(ctx, fk__pool_in_use(fk__loop_pool(fk_loop_of(ctx))));
 }
 
-static const fk_handler herald = {
-    .name = "herald",
+static const fk_handler sharing = {
+    .name = "sharing",
     .state_size = sizeof(fk_bytes),
-    .on_read = herald_read,
-    .on_error = herald_error,
-    .on_removed = herald_removed,
+    .on_read = sharing_read,
+    .on_error = sharing_error,
+    .on_removed = sharing_removed,
     .on_deadline = say_used,
-    .on_save = herald_save,
+    .on_save = sharing_save,
 };
 
 int main(int argc, char **argv)
@@ -135,7 +135,7 @@ int main(int argc, char **argv)
     fk_line_options lines = { .max_length = 1 << 20, .keep_ending = true };
     fk_server server = {
         .socket.send_buffer = 64 << 10, /* so that a large message waits in the worker */
-        .pipeline = FK_PIPELINE(fk_line_decoder(&lines), fk_topics(NULL), { .handler = &herald }),
+        .pipeline = FK_PIPELINE(fk_line_decoder(&lines), fk_topics(NULL), { .handler = &sharing }),
     };
     return fk_serve(argc, argv, &server);
 }

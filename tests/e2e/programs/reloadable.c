@@ -22,17 +22,18 @@ static struct {
     int fail;
     bool is_trial;
     _Atomic unsigned *lines, *starts;
-} tenant;
+} reloadable;
 
 static ssize_t answer(fk_ctx *ctx, fk_bytes in)
 {
     const char *end = memchr(in.ptr, '\n', in.len);
     if (!end)
         return 0;
-    size_t number = *in.ptr == '?' ? fk_loop_spare_memory(fk_loop_of(ctx)) >> 20 : ++*tenant.lines;
+    size_t number =
+        *in.ptr == '?' ? fk_loop_spare_memory(fk_loop_of(ctx)) >> 20 : ++*reloadable.lines;
     char reply[256];
     snprintf(reply, sizeof reply, "%d %s %.100s %zu\n", getpid(), (const char *)fk_config(ctx),
-             tenant.word, number);
+             reloadable.word, number);
     fk_write_bytes(ctx, (fk_bytes){ .ptr = reply, .len = strlen(reply) });
     return end - in.ptr + 1;
 }
@@ -61,26 +62,28 @@ static int share(fk_master *master, const char *name, size_t size, _Atomic unsig
 static int on_configure(fk_master *master, void *arg)
 {
     (void)arg;
-    printf("word <%s> secret <%s> file <%s> drain %lld workers %d\n", tenant.word, tenant.secret,
-           tenant.file, (long long)(fk_master_drain_timeout(master) / FK_MS(1)),
-           fk_master_worker_count(master));
-    for (size_t i = 0; i < tenant.tags.count; i++)
-        printf("tag <%s>\n", tenant.tags.items[i]);
+    printf("word <%s> secret <%s> file <%s> drain %lld workers %d\n", reloadable.word,
+           reloadable.secret, reloadable.file,
+           (long long)(fk_master_drain_timeout(master) / FK_MS(1)), fk_master_worker_count(master));
+    for (size_t i = 0; i < reloadable.tags.count; i++)
+        printf("tag <%s>\n", reloadable.tags.items[i]);
 
-    tenant.is_trial = fk_master_is_trial(master);
-    if (tenant.fail == IN_HOOK && !tenant.is_trial)
+    reloadable.is_trial = fk_master_is_trial(master);
+    if (reloadable.fail == IN_HOOK && !reloadable.is_trial)
         return -EIO;
-    int err = share(master, "lines", tenant.region_size, &tenant.lines);
-    return err ? err : share(master, tenant.word, sizeof *tenant.starts, &tenant.starts);
+    int err = share(master, "lines", reloadable.region_size, &reloadable.lines);
+    return err ? err
+               : share(master, reloadable.word, sizeof *reloadable.starts, &reloadable.starts);
 }
 
 static int on_worker_start(fk_loop *loop, void *arg)
 {
     (void)loop;
     (void)arg;
-    bool fails = tenant.is_trial ? tenant.fail == IN_TRIAL
-                                 : tenant.fail == IN_WORKER ||
-                                       (tenant.fail == IN_SECOND_WORKER && ++*tenant.starts > 1);
+    bool fails = reloadable.is_trial
+                     ? reloadable.fail == IN_TRIAL
+                     : reloadable.fail == IN_WORKER ||
+                           (reloadable.fail == IN_SECOND_WORKER && ++*reloadable.starts > 1);
     if (fails)
         fk_log(FK_LOG_ERROR, "the worker was told to fail");
     return fails ? -EIO : 0;
@@ -100,14 +103,14 @@ int main(int argc, char **argv)
                               { .pipeline = ANSWERER("second") },
                               { 0 } };
     const fk_option options[] = {
-        { "word", .preset = "plain", .text = &tenant.word },
-        { "secret", .preset = "none", .text = &tenant.secret, .secret = true },
-        { "file", .preset = "none", .text = &tenant.file, .path = FK_FILE_PATH },
-        { "tag", .list = &tenant.tags },
+        { "word", .preset = "plain", .text = &reloadable.word },
+        { "secret", .preset = "none", .text = &reloadable.secret, .secret = true },
+        { "file", .preset = "none", .text = &reloadable.file, .path = FK_FILE_PATH },
+        { "tag", .list = &reloadable.tags },
         { "first", .text = &further[0].address, .path = FK_SOCKET_PATH },
         { "second", .text = &further[1].address, .path = FK_SOCKET_PATH },
-        { "region-size", .preset = "4k", .size = &tenant.region_size },
-        { "fail", .choice = &tenant.fail, .choices = places },
+        { "region-size", .preset = "4k", .size = &reloadable.region_size },
+        { "fail", .choice = &reloadable.fail, .choices = places },
         { .name = NULL },
     };
     fk_server server = {

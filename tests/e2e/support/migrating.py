@@ -1,4 +1,4 @@
-"""For tests/e2e/programs/nomad.c, and for replacing the workers of any server."""
+"""For tests/e2e/programs/migrating.c, and for replacing the workers of any server."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from .processes import is_running
 from .server import Server
 from .waiting import wait_until
 
-NOMAD = "tests/e2e/programs/nomad"
+MIGRATING = "tests/e2e/programs/migrating"
 
 
 def worker_of(response: Response) -> int:
