@@ -1,32 +1,99 @@
 /*
- * The chunked writer. It never flushes: the socket fills to its high water mark and sends at the
- * end of the turn, so a fast peer with a long source cannot keep the loop to itself.
+ * The chunked writer, like Netty's ChunkedWriteHandler: it reads a source or a file a chunk at a
+ * time while the channel is writable, and queues later writes behind it.
+ *
+ * It does not flush after a chunk. The socket fills to its high water mark and sends at the end of
+ * the turn, so a fast peer with a long source cannot starve the loop's other channels.
  */
-#include "lib/codec/source.h"
-
 #include <fyke/buf.h>
+#include <fyke/chunked.h>
 #include <fyke/file.h>
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 enum { DEFAULT_CHUNK_SIZE = 8192, DEFAULT_MAX_QUEUED = 64 << 20, DEFAULT_CLOSE_SECONDS = 60 };
 
-/* As the socket's own. */
+/* With more than this queued, the channel is unwritable. It is the socket's default too. */
 enum { HIGH_WATER = 64 * 1024 };
 
 struct writer {
-    fk_buf queue;  /* of kept fk_msg */
-    size_t queued; /* their weight */
-    size_t bytes;  /* of those that are bytes or chains */
-    size_t sent;   /* of the first of them */
-    int failure;   /* of the channel */
-    bool pumping;
-    bool refilling; /* so later handlers are not told of each change of writability */
-    bool full;      /* behind a dry source */
-    bool closing;
+    fk_buf queue;         /* kept fk_msg, oldest first */
+    size_t queued;        /* the memory that they take */
+    size_t bytes;         /* the payload of those that are bytes or chains */
+    size_t sent;          /* bytes of the first that have been written */
+    int failure;          /* the error that ended the channel */
+    bool in_write_queued; /* guards against reentry */
+    bool muted;           /* changes of writability are not passed on */
+    bool full;            /* this handler has made the channel unwritable */
+    bool closing;         /* the close waits for the queue */
 };
+
+/* A source as a message. It is counted, so that `done` is called once, whoever drops it last. */
+struct transfer {
+    fk_source source;
+    atomic_uint references; /* an offloaded handler drops it on its own thread */
+};
+
+/* Calls the source's `done`, unless that has happened. */
+static void finish_transfer(struct transfer *transfer, int err)
+{
+    fk_source source = transfer->source;
+
+    transfer->source.done = NULL;
+    if (source.done)
+        source.done(source.arg, err);
+}
+
+static int keep_transfer(void *body)
+{
+    (*(struct transfer **)body)->references++;
+    return 0;
+}
+
+static void drop_transfer(void *body)
+{
+    struct transfer *transfer = *(struct transfer **)body;
+
+    if (--transfer->references == 0) {
+        finish_transfer(transfer, -EPIPE);
+        fk_free(transfer);
+    }
+}
+
+static const fk_type transfer_type = { "chunk source", sizeof(struct transfer *), keep_transfer,
+                                       drop_transfer };
+
+/* The transfer in a message, or NULL if it is of another type. */
+static struct transfer *transfer_in(fk_msg msg)
+{
+    return msg.type == &transfer_type ? *(struct transfer *const *)msg.body : NULL;
+}
+
+static ssize_t read_source(struct transfer *transfer, char *room, size_t size)
+{
+    ssize_t len = transfer->source.read(transfer->source.arg, room, size);
+
+    assert(len <= (ssize_t)size && "a source gives no more than it was asked for");
+    return len;
+}
+
+void fk_write_source(fk_ctx *ctx, const fk_source *source)
+{
+    assert(source->read && "a source needs a read function");
+
+    struct transfer *transfer = fk_alloc(sizeof *transfer);
+    if (!transfer) {
+        fk_fail(ctx, -ENOMEM);
+        finish_transfer(&(struct transfer){ .source = *source }, -ENOMEM);
+        return;
+    }
+    *transfer = (struct transfer){ *source, 1 };
+    fk_write(ctx, (fk_msg){ &transfer_type, &transfer });
+    drop_transfer(&transfer);
+}
 
 static size_t size_of(fk_msg msg)
 {
@@ -36,7 +103,7 @@ static size_t size_of(fk_msg msg)
     return (bytes ? bytes->len : 0) + (chain ? chain->len : 0);
 }
 
-static size_t weight_of(fk_msg msg)
+static size_t cost_of(fk_msg msg)
 {
     return sizeof msg + msg.type->size + size_of(msg);
 }
@@ -51,12 +118,12 @@ static int enqueue(struct writer *writer, const fk_chunked_options *options, fk_
     if (err)
         return err;
     fk_buf_put(&writer->queue, fk_view(&kept, sizeof kept));
-    writer->queued += weight_of(kept);
+    writer->queued += cost_of(kept);
     writer->bytes += size_of(kept);
     return 0;
 }
 
-static fk_msg first(const struct writer *writer)
+static fk_msg first_message(const struct writer *writer)
 {
     fk_msg msg;
 
@@ -66,22 +133,22 @@ static fk_msg first(const struct writer *writer)
 
 static void finish_first(struct writer *writer, int err)
 {
-    fk_msg msg = first(writer);
+    fk_msg msg = first_message(writer);
 
     fk_buf_consume(&writer->queue, sizeof msg);
     if (fk_buf_len(&writer->queue) == 0)
         fk_buf_clear(&writer->queue);
-    writer->queued -= weight_of(msg);
+    writer->queued -= cost_of(msg);
     writer->bytes -= size_of(msg);
     writer->sent = 0;
-    if (fk__transfer_in(msg))
-        fk__transfer_finish(fk__transfer_in(msg), err);
+    if (transfer_in(msg))
+        finish_transfer(transfer_in(msg), err);
     fk_msg_drop(&msg);
 }
 
 static bool is_chunked(fk_msg msg)
 {
-    return fk__transfer_in(msg) || FK_AS(fk_file_region, msg);
+    return transfer_in(msg) || FK_AS(fk_file_region, msg);
 }
 
 static ssize_t read_region(const fk_file_region *region, size_t sent, char *room, size_t size)
@@ -108,7 +175,7 @@ static ssize_t write_chunk(fk_ctx *ctx, struct writer *writer, fk_msg msg)
         return -ENOMEM;
 
     ssize_t len = region ? read_region(region, writer->sent, room, size)
-                         : fk__transfer_read(fk__transfer_in(msg), room, size);
+                         : read_source(transfer_in(msg), room, size);
     if (len > 0) {
         writer->sent += (size_t)len;
         fk_buf_commit(&chunk, (size_t)len);
@@ -118,10 +185,10 @@ static ssize_t write_chunk(fk_ctx *ctx, struct writer *writer, fk_msg msg)
     return len;
 }
 
-/* Returns whether there is any point in another step. */
-static bool step(fk_ctx *ctx, struct writer *writer)
+/* Writes the first message, or a chunk of it. Returns false if it has to wait. */
+static bool write_first(fk_ctx *ctx, struct writer *writer)
 {
-    fk_msg msg = first(writer);
+    fk_msg msg = first_message(writer);
 
     if (!is_chunked(msg)) {
         fk_write(ctx, msg);
@@ -141,7 +208,8 @@ static bool step(fk_ctx *ctx, struct writer *writer)
     return true;
 }
 
-/* A peer that does not read is the socket's to time out; a source that stays dry is ours. */
+/* This timeout is for a source that has no data. The socket has one for a peer that does not read.
+ */
 static void restart_close_timeout(fk_ctx *ctx, const struct writer *writer)
 {
     fk_time timeout = ((const fk_chunked_options *)fk_config(ctx))->close_timeout;
@@ -152,54 +220,55 @@ static void restart_close_timeout(fk_ctx *ctx, const struct writer *writer)
         fk_set_deadline(ctx, fk_is_writable(ctx) || writer->full ? timeout : FK_NEVER);
 }
 
-static void set_full_quietly(fk_ctx *ctx, struct writer *writer, bool full)
+static void set_full_muted(fk_ctx *ctx, struct writer *writer, bool full)
 {
-    bool was_refilling = writer->refilling;
+    bool was_muted = writer->muted;
 
-    writer->refilling = true;
+    writer->muted = true;
     writer->full = full;
     fk_set_full(ctx, full);
-    writer->refilling = was_refilling;
+    writer->muted = was_muted;
 }
 
 /*
- * Writes that wait for a dry source, or are dropped during a close, never fill the socket. Returns
- * whether this has made the channel unwritable in its place. TLS sends nothing while it is, so what
- * that has goes first.
+ * Writes that wait behind a source with no data, or are dropped during a close, never fill the
+ * socket. So this makes the channel unwritable instead, and returns whether it did. The flush comes
+ * first because TLS sends nothing after that.
  */
-static bool hold_back(fk_ctx *ctx, struct writer *writer)
+static bool apply_back_pressure(fk_ctx *ctx, struct writer *writer)
 {
     if ((writer->queued <= HIGH_WATER && !writer->closing) || !fk_is_writable(ctx))
         return false;
     fk_flush(ctx);
     if (!fk_is_writable(ctx))
         return false;
-    set_full_quietly(ctx, writer, true);
+    set_full_muted(ctx, writer, true);
     return true;
 }
 
-static void pump(fk_ctx *ctx)
+static void write_queued(fk_ctx *ctx)
 {
     struct writer *writer = fk_state(ctx);
-    if (writer->pumping)
+    if (writer->in_write_queued)
         return;
 
     bool was_full = false;
-    writer->pumping = true;
+    writer->in_write_queued = true;
     for (;;) {
         was_full |= writer->full; /* a source's own functions may write too */
         if (writer->full)
-            set_full_quietly(ctx, writer, false);
-        if (fk_buf_len(&writer->queue) == 0 || !fk_is_open(ctx) || !step(ctx, writer))
+            set_full_muted(ctx, writer, false);
+        if (fk_buf_len(&writer->queue) == 0 || !fk_is_open(ctx) || !write_first(ctx, writer))
             break;
         restart_close_timeout(ctx, writer);
     }
-    writer->pumping = false;
+    writer->in_write_queued = false;
     if (writer->closing && fk_buf_len(&writer->queue) == 0) {
         fk_set_deadline(ctx, FK_NEVER);
         fk_close(ctx);
         fk_resume(ctx);
-    } else if (was_full && !hold_back(ctx, writer) && fk_is_writable(ctx) && !writer->refilling) {
+    } else if (was_full && !apply_back_pressure(ctx, writer) && fk_is_writable(ctx) &&
+               !writer->muted) {
         fk_fire_writability(ctx, true);
     }
 }
@@ -220,8 +289,8 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     if (err)
         fk_fail(ctx, err);
     else if (is_first && !writer->closing)
-        pump(ctx);
-    else if (hold_back(ctx, writer))
+        write_queued(ctx);
+    else if (apply_back_pressure(ctx, writer))
         fk_fire_writability(ctx, false);
 }
 
@@ -232,22 +301,22 @@ static size_t held_output(fk_ctx *ctx)
 
 static void on_flush(fk_ctx *ctx)
 {
-    pump(ctx);
+    write_queued(ctx);
     fk_flush(ctx);
 }
 
-/* Room goes to what waits here first. If that takes it all, later handlers need not hear of it. */
+/* The queue is written first. If that fills the channel again, later handlers are not told. */
 static void on_writability(fk_ctx *ctx, bool writable)
 {
     struct writer *writer = fk_state(ctx);
 
-    if (writer->refilling)
+    if (writer->muted)
         return;
     restart_close_timeout(ctx, writer);
     if (writable) {
-        writer->refilling = true;
-        pump(ctx);
-        writer->refilling = false;
+        writer->muted = true;
+        write_queued(ctx);
+        writer->muted = false;
     }
     if (writable == fk_is_writable(ctx))
         fk_fire_writability(ctx, writable);
@@ -262,7 +331,7 @@ static void on_close(fk_ctx *ctx)
     writer->closing = true;
     fk_pause(ctx);
     restart_close_timeout(ctx, writer);
-    pump(ctx);
+    write_queued(ctx);
 }
 
 static void on_deadline(fk_ctx *ctx)

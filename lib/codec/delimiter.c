@@ -13,7 +13,7 @@ struct search {
     bool skipping;  /* the frame is too long, and its start is gone */
 };
 
-/* With a `len` of 0 none was found, and none starts before `at`. */
+/* Where a line ending or delimiter is. With a `len` of 0 none was found, or starts before `at`. */
 struct ending {
     size_t at;
     size_t len;
@@ -46,18 +46,19 @@ static struct ending find_delimiter(const fk_bytes *delimiters, fk_bytes in, siz
     return (struct ending){ in.len, 0 };
 }
 
-static void skip(fk_ctx *ctx, const fk_line_options *options, bool is_over)
+static void skip(fk_ctx *ctx, const fk_line_options *options, bool is_at_end)
 {
     struct search *search = fk_state(ctx);
     bool is_new = !search->skipping;
 
-    search->skipping = !is_over;
-    if (options->error_when_over ? is_over : is_new)
+    search->skipping = !is_at_end;
+    if (options->error_when_over ? is_at_end : is_new)
         fk_fire_error(ctx, -EMSGSIZE);
 }
 
 /* Returns how much of `in` is consumed. */
-static size_t cut(fk_ctx *ctx, const fk_line_options *options, fk_bytes in, struct ending ending)
+static size_t take_frame(fk_ctx *ctx, const fk_line_options *options, fk_bytes in,
+                         struct ending ending)
 {
     struct search *search = fk_state(ctx);
     size_t max_length = options->max_length ? options->max_length : DEFAULT_MAX_LENGTH;
@@ -83,7 +84,7 @@ static size_t scanned(fk_ctx *ctx)
     return ((struct search *)fk_state(ctx))->scanned;
 }
 
-/* `max_length` bounds what waits. */
+/* `max_length` already limits the unconsumed input. */
 static int lift_input_limit(fk_ctx *ctx, const void *cfg)
 {
     (void)cfg;
@@ -91,7 +92,7 @@ static int lift_input_limit(fk_ctx *ctx, const void *cfg)
     return 0;
 }
 
-/* What has been scanned is scanned again, as the delimiters may have changed. */
+/* `scanned` is not saved, because the new worker may have other delimiters. */
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
     fk_save_number(state, VERSION);
@@ -110,7 +111,7 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
 
 static ssize_t decode_line(fk_ctx *ctx, fk_bytes in)
 {
-    return (ssize_t)cut(ctx, fk_config(ctx), in, find_line_ending(in, scanned(ctx)));
+    return (ssize_t)take_frame(ctx, fk_config(ctx), in, find_line_ending(in, scanned(ctx)));
 }
 
 fk_stage fk_line_decoder(const fk_line_options *options)
@@ -135,30 +136,30 @@ static int check_delimiters(fk_ctx *ctx, const void *cfg)
     const fk_delimiter_options *options = cfg;
 
     if (!options || options->delimiters[0].len == 0)
-        return fk__refuse_options("delimiter decoder", "it needs a delimiter");
+        return fk__bad_options("delimiter decoder", "it needs a delimiter");
     return lift_input_limit(ctx, cfg);
 }
 
-static size_t cut_at_delimiter(fk_ctx *ctx, fk_bytes in, bool last)
+static size_t take_delimited(fk_ctx *ctx, fk_bytes in, bool last)
 {
     const fk_delimiter_options *options = fk_config(ctx);
 
-    return cut(ctx, &options->frame, in,
-               find_delimiter(options->delimiters, in, scanned(ctx), last));
+    return take_frame(ctx, &options->frame, in,
+                      find_delimiter(options->delimiters, in, scanned(ctx), last));
 }
 
 static ssize_t decode_delimited(fk_ctx *ctx, fk_bytes in)
 {
-    return (ssize_t)cut_at_delimiter(ctx, in, false);
+    return (ssize_t)take_delimited(ctx, in, false);
 }
 
-/* A short delimiter may have been waiting to see whether it was part of a longer one. */
+/* At the end of input, a delimiter that is a prefix of a longer one no longer has to wait. */
 static void decode_last(fk_ctx *ctx)
 {
     fk_bytes rest = fk_pending_bytes(ctx);
 
     for (size_t used = 1; used && rest.len && fk_is_open(ctx); rest = fk_skip(rest, used))
-        used = cut_at_delimiter(ctx, rest, true);
+        used = take_delimited(ctx, rest, true);
     fk_fire_input_end(ctx);
 }
 

@@ -1,4 +1,7 @@
-/* The idle detector. Activity only moves instants later; the deadline finds that out when due. */
+/*
+ * The idle detector, like Netty's IdleStateHandler. Activity only stores a later due time. The
+ * deadline is not moved: when it runs out early, it is set again for the time that is stored.
+ */
 #include "lib/codec/options.h"
 
 #include <fyke/completion.h>
@@ -13,10 +16,10 @@ enum { VERSION = 1, KINDS = FK_IDLE_ALL + 1 };
 
 struct detector {
     fk_time due[KINDS];
-    size_t queued[KINDS]; /* at the socket, when each was last due */
+    size_t queued[KINDS]; /* the socket's queued output when each kind was last due */
     bool fired[KINDS];    /* since the last activity */
-    bool awaiting;        /* the completion of earlier writes */
-    bool wrote_since;
+    bool awaits_write;    /* a future for earlier writes is pending */
+    bool wrote_since;     /* that future was made */
 };
 
 const fk_type fk_idle_type = { .name = "idle", .size = sizeof(fk_idle) };
@@ -61,7 +64,7 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     const fk_idle_options *options = cfg;
 
     if (options->reader < 0 || options->writer < 0 || options->all < 0)
-        return fk__refuse_options("idle detector", "a period is negative");
+        return fk__bad_options("idle detector", "a period is negative");
     if (fk_is_active(ctx))
         start(ctx);
     return 0;
@@ -86,9 +89,9 @@ static void on_written(fk_ctx *ctx, int result)
     if (result < 0)
         return;
     note_activity(ctx, FK_IDLE_WRITER);
-    detector->awaiting = detector->wrote_since;
+    detector->awaits_write = detector->wrote_since;
     detector->wrote_since = false;
-    if (detector->awaiting)
+    if (detector->awaits_write)
         fk_then(ctx, fk_when_written(ctx), on_written);
 }
 
@@ -99,10 +102,10 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     struct detector *detector = fk_state(ctx);
 
     fk_write(ctx, msg);
-    if (detector->awaiting) {
+    if (detector->awaits_write) {
         detector->wrote_since = true;
     } else if (options->writer || options->all) {
-        detector->awaiting = true;
+        detector->awaits_write = true;
         fk_then(ctx, fk_when_written(ctx), on_written);
     }
 }
@@ -141,7 +144,7 @@ static void on_deadline(fk_ctx *ctx)
         fk_fire_event(ctx, FK_MSG(fk_idle, &idle));
 }
 
-/* All workers share one clock, so instants travel as they are. */
+/* All workers share one clock, so due times need no conversion. */
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
     const struct detector *detector = fk_state(ctx);
@@ -151,11 +154,11 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
         fk_save_number(state, (uint64_t)detector->due[kind]);
         fk_save_number(state, detector->fired[kind]);
     }
-    fk_save_number(state, detector->awaiting);
+    fk_save_number(state, detector->awaits_write);
     return 0;
 }
 
-/* The periods may have changed. */
+/* The new worker may have shorter periods, or none. */
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
     struct detector *detector = fk_state(ctx);
@@ -168,8 +171,8 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
         detector->due[kind] = latest == FK_NEVER ? FK_NEVER : MIN(due, latest);
         detector->fired[kind] = fk_restore_number(&saved);
     }
-    detector->awaiting = fk_restore_number(&saved);
-    if (detector->awaiting)
+    detector->awaits_write = fk_restore_number(&saved);
+    if (detector->awaits_write)
         fk_then(ctx, fk_when_written(ctx), on_written);
     wait_for_next(ctx);
     return known && fk_restored_all(&saved) ? 0 : -EPROTO;

@@ -1,17 +1,37 @@
-/* Frames that give their own length. */
-#include "lib/codec/length_field.h"
+/*
+ * Frames delimited by length: the length-field decoder, the prepender that writes such a field, and
+ * the fixed-length decoder.
+ */
+#include "lib/codec/options.h"
 
+#include <fyke/file.h>
 #include <fyke/frame.h>
+#include <fyke/integer.h>
 #include <fyke/migration.h>
 
 #include <sys/param.h>
 
 enum { VERSION = 1, DEFAULT_MAX_LENGTH = 1 << 20 };
 
-/* The rest of a bad frame. */
+static size_t field_width(size_t option)
+{
+    return option ? option : 4;
+}
+
+/* Returns 0 or -EINVAL. */
+static int check_width(const char *handler, size_t option)
+{
+    if (option > 4 && option != 8)
+        return fk__bad_options(handler, "width must be 1, 2, 3, 4 or 8");
+    return 0;
+}
+
+/* The length-field decoder. */
+
+/* Its state: the rest of a bad frame, which is skipped without being stored. */
 struct skip {
     uint64_t left;
-    int error; /* to report when it is over, or 0 */
+    int error; /* to fire at the end of the frame, or 0 */
 };
 
 static size_t max_length(const fk_length_options *options)
@@ -21,7 +41,7 @@ static size_t max_length(const fk_length_options *options)
 
 static size_t header_size(const fk_length_options *options)
 {
-    return options->offset + fk__field_width(options->width);
+    return options->offset + field_width(options->width);
 }
 
 static size_t strip_size(const fk_length_options *options)
@@ -35,20 +55,20 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     const fk_length_options *options = cfg;
     size_t max = max_length(options);
 
-    if (options->offset > max || fk__field_width(options->width) > max - options->offset)
-        return fk__refuse_options(name, "the header is longer than max_length");
+    if (options->offset > max || field_width(options->width) > max - options->offset)
+        return fk__bad_options(name, "the header is longer than max_length");
     if (options->strip > max)
-        return fk__refuse_options(name, "strip is more than max_length");
+        return fk__bad_options(name, "strip is more than max_length");
     if (options->strip && options->keep_header)
-        return fk__refuse_options(name, "keep_header contradicts strip");
+        return fk__bad_options(name, "keep_header contradicts strip");
     fk_limit_input(ctx, max);
-    return fk__field_check_width(name, options->width);
+    return check_width(name, options->width);
 }
 
 static uint64_t load_field(const fk_length_options *options, fk_bytes in)
 {
     const char *field = in.ptr + options->offset;
-    size_t width = fk__field_width(options->width);
+    size_t width = field_width(options->width);
 
     return options->little_endian ? fk_load_le(field, width) : fk_load_be(field, width);
 }
@@ -65,7 +85,7 @@ static uint64_t frame_size(const fk_length_options *options, fk_bytes in)
     return size;
 }
 
-static ssize_t go_on_skipping(fk_ctx *ctx, struct skip *skip, fk_bytes in)
+static ssize_t skip_more(fk_ctx *ctx, struct skip *skip, fk_bytes in)
 {
     size_t skipped = (size_t)MIN(skip->left, in.len);
 
@@ -83,7 +103,7 @@ static ssize_t reject(fk_ctx *ctx, fk_bytes in, uint64_t size, int error)
     *skip = (struct skip){ size, options->error_when_over ? error : 0 };
     if (!options->error_when_over)
         fk_fire_error(ctx, error);
-    return go_on_skipping(ctx, skip, in);
+    return skip_more(ctx, skip, in);
 }
 
 static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
@@ -92,7 +112,7 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
     struct skip *skip = fk_state(ctx);
 
     if (skip->left)
-        return go_on_skipping(ctx, skip, in);
+        return skip_more(ctx, skip, in);
     if (in.len < header_size(options))
         return 0;
 
@@ -150,4 +170,110 @@ fk_stage fk_length_decoder(const fk_length_options *options)
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
+}
+
+/* The prepender. */
+
+static int prepender_added(fk_ctx *ctx, const void *cfg)
+{
+    (void)ctx;
+    return check_width("length prepender", ((const fk_prepender_options *)cfg)->width);
+}
+
+static int add_field(fk_chain *frame, const fk_prepender_options *options, uint64_t len)
+{
+    size_t width = field_width(options->width);
+    int64_t extra = options->adjustment + (int64_t)(options->counts_itself ? width : 0);
+    int64_t value;
+    uint8_t field[sizeof value];
+
+    if (__builtin_add_overflow(len, extra, &value) || value < 0 ||
+        (width < sizeof value && value >> 8 * width))
+        return -EMSGSIZE;
+    (options->little_endian ? fk_store_le : fk_store_be)(field, width, (uint64_t)value);
+    return fk_chain_add(frame, fk_view(field, width));
+}
+
+/* The field and the payload are one message, so that a second prepender frames them together. */
+static int build_frame(fk_chain *frame, const fk_prepender_options *options, fk_msg msg)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    const fk_chain *chain = FK_AS(fk_chain, msg);
+    if (!bytes && !chain)
+        return add_field(frame, options, FK_AS(fk_file_region, msg)->len);
+
+    int err = add_field(frame, options, bytes ? bytes->len : chain->len);
+    if (err)
+        return err;
+    return bytes ? fk_chain_add(frame, *bytes) : fk_chain_add_all(frame, chain);
+}
+
+static void prepender_write(fk_ctx *ctx, fk_msg msg)
+{
+    bool is_region = msg.type == &fk_file_region_type;
+    if (!is_region && msg.type != &fk_bytes_type && msg.type != &fk_chain_type) {
+        fk_write(ctx, msg);
+        return;
+    }
+
+    fk_chain frame = { 0 };
+    int err = build_frame(&frame, fk_config(ctx), msg);
+    if (err) {
+        (err == -EMSGSIZE ? fk_fire_error : fk_fail)(ctx, err);
+    } else {
+        fk_write(ctx, FK_MSG(fk_chain, &frame));
+        if (is_region)
+            fk_write(ctx, msg);
+    }
+    fk_chain_clear(&frame);
+}
+
+fk_stage fk_length_prepender(const fk_prepender_options *options)
+{
+    static const fk_prepender_options defaults;
+    static const fk_handler handler = {
+        .name = "prepender",
+        .config_size = sizeof(fk_prepender_options),
+        .on_added = prepender_added,
+        .on_write = prepender_write,
+        .on_save = fk_save_nothing,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };
+}
+
+/* The fixed-length decoder. */
+
+static int fixed_added(fk_ctx *ctx, const void *cfg)
+{
+    const fk_fixed_options *options = cfg;
+
+    if (!options || options->length == 0)
+        return fk__bad_options("fixed-length decoder", "it needs a length");
+    fk_limit_input(ctx, options->length);
+    return 0;
+}
+
+static ssize_t fixed_decode(fk_ctx *ctx, fk_bytes in)
+{
+    const fk_fixed_options *options = fk_config(ctx);
+    if (in.len < options->length)
+        return 0;
+
+    fk_bytes frame = fk_slice(in, 0, options->length);
+    fk_fire_read(ctx, FK_MSG(fk_bytes, &frame));
+    return (ssize_t)frame.len;
+}
+
+fk_stage fk_fixed_decoder(const fk_fixed_options *options)
+{
+    static const fk_handler handler = {
+        .name = "fixed",
+        .config_size = sizeof(fk_fixed_options),
+        .on_added = fixed_added,
+        .on_decode = fixed_decode,
+        .on_save = fk_save_nothing,
+    };
+
+    return (fk_stage){ .handler = &handler, .cfg = options };
 }

@@ -1,4 +1,4 @@
-/* Logging the events of a pipeline, with a hex dump of its bytes. */
+/* The logger, like Netty's LoggingHandler: logs each event, with a hex dump of its bytes. */
 #include <fyke/log.h>
 #include <fyke/logger.h>
 
@@ -22,7 +22,7 @@ static fk_log_level level_of(const fk_ctx *ctx)
     return ((const fk_logger_options *)fk_config(ctx))->debug ? FK_LOG_DEBUG : FK_LOG_INFO;
 }
 
-__attribute__((format(printf, 2, 3))) static void say(fk_ctx *ctx, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void log_event(fk_ctx *ctx, const char *format, ...)
 {
     const fk_logger_options *options = fk_config(ctx);
     char line[MAX_LINE];
@@ -49,8 +49,8 @@ static void dump_bytes(struct dump *dump, fk_bytes bytes)
         snprintf(dump->hex + 3 * column, 4, "%02x ", (unsigned char)bytes.ptr[i]);
         dump->text[column] = printable(bytes.ptr[i]);
         if (column == ROW_SIZE - 1 || dump->done == dump->len)
-            say(dump->ctx, "  %04zx  %-*s |%.*s|", dump->done - 1 - column, 3 * ROW_SIZE, dump->hex,
-                (int)column + 1, dump->text);
+            log_event(dump->ctx, "  %04zx  %-*s |%.*s|", dump->done - 1 - column, 3 * ROW_SIZE,
+                      dump->hex, (int)column + 1, dump->text);
     }
 }
 
@@ -59,18 +59,18 @@ static struct dump start_dump(fk_ctx *ctx, const char *what, size_t len)
     const fk_logger_options *options = fk_config(ctx);
     size_t max = options->max_dump ? options->max_dump : DEFAULT_MAX_DUMP;
 
-    say(ctx, "%s %zu byte%s", what, len, len == 1 ? "" : "s");
+    log_event(ctx, "%s %zu byte%s", what, len, len == 1 ? "" : "s");
     if (options->no_dump || !fk_log_is_enabled(level_of(ctx)))
         max = 0;
     return (struct dump){ .ctx = ctx, .len = MIN(len, max) };
 }
 
-static void say_message(fk_ctx *ctx, const char *what, fk_msg msg)
+static void log_message(fk_ctx *ctx, const char *what, fk_msg msg)
 {
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
     const fk_chain *chain = FK_AS(fk_chain, msg);
     if (!bytes && !chain) {
-        say(ctx, "%s %s", what, msg.type->name);
+        log_event(ctx, "%s %s", what, msg.type->name);
         return;
     }
 
@@ -83,73 +83,73 @@ static void say_message(fk_ctx *ctx, const char *what, fk_msg msg)
 
 static void on_active(fk_ctx *ctx)
 {
-    say(ctx, "active");
+    log_event(ctx, "active");
     fk_fire_active(ctx);
 }
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
-    say_message(ctx, "read", msg);
+    log_message(ctx, "read", msg);
     fk_fire_read(ctx, msg);
 }
 
 static void on_read_complete(fk_ctx *ctx)
 {
-    say(ctx, "read complete");
+    log_event(ctx, "read complete");
     fk_fire_read_complete(ctx);
 }
 
 static void on_input_end(fk_ctx *ctx)
 {
-    say(ctx, "end of input");
+    log_event(ctx, "end of input");
     fk_fire_input_end(ctx);
 }
 
 static void on_event(fk_ctx *ctx, fk_msg event)
 {
-    say_message(ctx, "event", event);
+    log_message(ctx, "event", event);
     fk_fire_event(ctx, event);
 }
 
 static void on_writability(fk_ctx *ctx, bool writable)
 {
-    say(ctx, "%s", writable ? "writable" : "unwritable");
+    log_event(ctx, "%s", writable ? "writable" : "unwritable");
     fk_fire_writability(ctx, writable);
 }
 
 static void on_drain(fk_ctx *ctx)
 {
-    say(ctx, "drain");
+    log_event(ctx, "drain");
     fk_fire_drain(ctx);
 }
 
 static void on_error(fk_ctx *ctx, int err)
 {
-    say(ctx, "error: %s", strerror(-err));
+    log_event(ctx, "error: %s", strerror(-err));
     fk_fire_error(ctx, err);
 }
 
 static void on_inactive(fk_ctx *ctx)
 {
-    say(ctx, "inactive");
+    log_event(ctx, "inactive");
     fk_fire_inactive(ctx);
 }
 
 static void on_write(fk_ctx *ctx, fk_msg msg)
 {
-    say_message(ctx, "write", msg);
+    log_message(ctx, "write", msg);
     fk_write(ctx, msg);
 }
 
 static void on_flush(fk_ctx *ctx)
 {
-    say(ctx, "flush");
+    log_event(ctx, "flush");
     fk_flush(ctx);
 }
 
 static void on_close(fk_ctx *ctx)
 {
-    say(ctx, "close");
+    log_event(ctx, "close");
     fk_close(ctx);
 }
 

@@ -1,4 +1,4 @@
-/* What the codecs' options have in common. */
+/* How the codecs report options that make no sense. */
 #ifndef LIB_CODEC_OPTIONS_H
 #define LIB_CODEC_OPTIONS_H
 
@@ -6,10 +6,10 @@
 
 #include <errno.h>
 
-/* For on_added, whose caller would otherwise learn no more than the number. */
-static inline int fk__refuse_options(const char *handler, const char *why)
+/* For on_added: logs the reason, since its caller gets only the -EINVAL that this returns. */
+static inline int fk__bad_options(const char *handler, const char *reason)
 {
-    fk_log(FK_LOG_ERROR, "bad options for the %s: %s", handler, why);
+    fk_log(FK_LOG_ERROR, "bad options for the %s: %s", handler, reason);
     return -EINVAL;
 }
 

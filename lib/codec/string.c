@@ -1,4 +1,4 @@
-/* Between bytes and C strings. */
+/* The string codec: converts between frames and NUL-terminated UTF-8 strings. */
 #include <fyke/buf.h>
 #include <fyke/string.h>
 #include <fyke/utf8.h>

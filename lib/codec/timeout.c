@@ -1,4 +1,4 @@
-/* The read and write timeouts. */
+/* The read and write timeouts, like Netty's ReadTimeoutHandler and WriteTimeoutHandler. */
 #include "lib/codec/options.h"
 
 #include <fyke/buf.h>
@@ -26,7 +26,7 @@ static fk_time timeout_of(const fk_ctx *ctx)
 static int check_options(fk_ctx *ctx, const void *cfg)
 {
     (void)cfg;
-    return timeout_of(ctx) < 0 ? fk__refuse_options("timeout", "it is negative") : 0;
+    return timeout_of(ctx) < 0 ? fk__bad_options("timeout", "it is negative") : 0;
 }
 
 static int reader_added(fk_ctx *ctx, const void *cfg)
@@ -56,7 +56,7 @@ static void reader_input_end(fk_ctx *ctx)
     fk_fire_input_end(ctx);
 }
 
-/* The silence of a paused channel is not the peer's doing. */
+/* A paused channel is not timed out, since its input may be waiting unread. */
 static void reader_deadline(fk_ctx *ctx)
 {
     struct reader *reader = fk_state(ctx);
@@ -149,7 +149,7 @@ static void writer_write(fk_ctx *ctx, fk_msg msg)
         expect_written_by(ctx, fk_time_after(fk_loop_now(fk_loop_of(ctx)), timeout_of(ctx)));
 }
 
-/* The unfinished writes go on as one, with the deadline of the newest; 0 if there are none. */
+/* The unfinished writes are saved as one, with the newest deadline, or 0 if there are none. */
 static int writer_save(fk_ctx *ctx, fk_buf *state)
 {
     const fk_buf *deadlines = &((struct writer *)fk_state(ctx))->deadlines;

@@ -12,7 +12,7 @@ extern "C" {
 typedef struct {
     size_t chunk_size;     /* 8 KiB */
     size_t max_queued;     /* a write that finds more than this waiting is -ENOBUFS; 64 MiB */
-    fk_time close_timeout; /* a close that waits this long on a dry source is -ETIMEDOUT; 60 s */
+    fk_time close_timeout; /* for a close that waits on a source with no data; 60 s */
 } fk_chunked_options;
 
 /*
@@ -22,7 +22,7 @@ typedef struct {
  * Later writes wait their turn. So does fk_close(), which meanwhile pauses the channel; to stop a
  * source short, use fk_abort(). A source that fails would leave a gap in the stream, so the channel
  * fails with it; likewise with -ENODATA if a file is too short, and with -ECANCELED if the handler
- * is removed while anything waits.
+ * is removed while anything waits. A close fails with -ETIMEDOUT after close_timeout.
  */
 fk_stage fk_chunked_writer(const fk_chunked_options *options);
 

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* How long a quiet makes an event of each kind. 0 or FK_NEVER is none; below 0 is -EINVAL. */
+/* The idle time that fires each kind of event. 0 or FK_NEVER is none; below 0 is -EINVAL. */
 typedef struct {
     fk_time reader; /* nothing read */
     fk_time writer; /* nothing written: a write counts when all of it has reached the kernel */

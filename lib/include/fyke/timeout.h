@@ -14,14 +14,14 @@ typedef struct {
 
 /*
  * If an active channel reads no message for this long, the handlers after this one get -ETIMEDOUT,
- * and may write a last word; then the channel closes. Named "read timeout". Time does not run out
- * while the channel is paused, or after the end of its input.
+ * and may write a last message; then the channel closes. Named "read timeout". Time does not run
+ * out while the channel is paused, or after the end of its input.
  */
 fk_stage fk_read_timeout(const fk_timeout_options *options);
 
 /*
  * If a message has not reached the kernel this long after it was written, the channel fails with
- * -ETIMEDOUT. Named "write timeout". Having nothing to write is no fault.
+ * -ETIMEDOUT. Named "write timeout". An idle channel does not time out.
  */
 fk_stage fk_write_timeout(const fk_timeout_options *options);
 
