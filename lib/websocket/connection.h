@@ -1,4 +1,4 @@
-/* The stage's state on one connection. Between messages it owns no other memory. */
+/* The state of one WebSocket, for server.c and handshake.c. Between messages it owns no memory. */
 #ifndef LIB_WEBSOCKET_CONNECTION_H
 #define LIB_WEBSOCKET_CONNECTION_H
 
@@ -6,29 +6,34 @@
 
 #define WS_STAGE_NAME "websocket"
 
-enum ws_phase {
-    WS_HTTP,
-    WS_OPEN,
-    WS_CLOSING, /* the server's close frame is sent, and the client's is awaited */
-    WS_CLOSED,
-};
+/*
+ * The states of RFC 6455. Messages are written only in OPEN.
+ *
+ * CONNECTING -> OPEN         the HTTP codec has sent 101
+ * OPEN -> CLOSING            the server sends its close frame
+ * OPEN or CLOSING -> CLOSED  the client's close frame, an error, or a lost connection
+ *
+ * The values are part of the saved state.
+ */
+enum ws_state { WS_CONNECTING, WS_OPEN, WS_CLOSING, WS_CLOSED };
+
+/*
+ * NORMAL -> PINGED   no input for ping_interval
+ * PINGED -> NORMAL   input, or output that the client has taken
+ * any -> DISCARDING  the application has closed: messages are parsed, but not fired
+ */
+enum ws_read_state { WS_READ_NORMAL, WS_READ_PINGED, WS_READ_DISCARDING };
 
 struct ws_connection {
     struct ws_frame frame; /* the data frame whose payload is arriving, while any is left */
-    fk_buf message;        /* what has come of it, unmasked */
-    size_t checked;        /* how much of a text is known to be whole characters */
+    fk_buf message;        /* what has arrived of the message, unmasked */
+    size_t validated;      /* how much of a text is known to be whole characters */
     const char *protocol;
-    uint16_t close_code;  /* what fk_close() means during this call, or 0 for 1000 */
-    uint8_t phase;        /* enum ws_phase */
-    uint8_t message_kind; /* WS_TEXT or WS_BINARY, or 0 between messages */
-    bool pinged;          /* and nothing has come since */
-    bool deaf;            /* the application has closed, and reads no more */
+    uint16_t close_code;    /* what fk_close() sends during the current event, or 0 for 1000 */
+    uint8_t message_opcode; /* WS_TEXT or WS_BINARY, or 0 between messages */
+    enum ws_state state : 8;
+    enum ws_read_state read_state : 8;
 };
-
-static inline bool ws_is_live(const struct ws_connection *conn)
-{
-    return conn->phase == WS_OPEN || conn->phase == WS_CLOSING;
-}
 
 /* The stage's options, with the defaults filled in. */
 static inline fk_ws_options ws_options(const fk_ctx *ctx)

@@ -29,13 +29,13 @@ typedef struct {
 /* The stage, named "websocket". `options` may be NULL. */
 fk_stage fk_ws_server(const fk_ws_options *options);
 
-/* Whether the request asks for WebSocket, be it rightly or not. */
+/* Whether the request asks for WebSocket, validly or not. */
 bool fk_ws_is_requested(const fk_http_request *request);
 
 /*
  * Answers a request, when it is read or later, from a handler after the stage. Returns true if the
- * channel is now a WebSocket; no message is read during the call. Otherwise the request has got a
- * refusal that names the cause, such as 403 for a foreign origin or 426 for plain HTTP.
+ * channel is now a WebSocket; no message is read during the call. Otherwise the request has had an
+ * error response that names the cause, such as 403 for a foreign origin or 426 for plain HTTP.
  */
 bool fk_ws_accept(fk_ctx *ctx, const fk_http_request *request);
 
@@ -94,7 +94,7 @@ static inline void fk_ws_close(fk_ctx *ctx, int code, const char *reason)
 }
 
 /*
- * For a broadcast: makes a message's frame, to be let go with fk_drop(). Written as fk_bytes, it
+ * For a broadcast: makes a message's frame, to be released with fk_drop(). Written as fk_bytes, it
  * passes the stage of any number of channels as it is, so put fk_topics() after that stage. Other
  * bytes, chains and files are logged, and close with 1011. Returns 0, or with *frame empty -EILSEQ
  * or -ENOMEM.

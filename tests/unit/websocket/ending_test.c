@@ -182,12 +182,12 @@ static void a_client_in_a_slow_frame_is_alive(void **state)
 static void a_large_message_must_keep_growing(void **state)
 {
     (void)state;
-    static const char stride[16 * 1024];
+    static const char piece[16 * 1024];
 
     for (int i = 0; i < 3; i++) {
         advance(FK_SECONDS(30));
         advance(FK_SECONDS(29));
-        put_frame(i == 0 ? BINARY_PART : NEXT_PART, fk_view(stride, sizeof stride));
+        put_frame(i == 0 ? BINARY_PART : NEXT_PART, fk_view(piece, sizeof piece));
         feed(take(&input));
         assert_frames("ping()");
     }

@@ -52,6 +52,17 @@ static void an_announced_length_takes_no_memory(void **state)
     assert_frames("close(1009)");
 }
 
+static void a_small_message_that_arrives_whole_takes_no_memory(void **state)
+{
+    (void)state;
+    put_frame(TEXT, fk_view(zeros, 2048));
+    fail_allocation(1);
+    feed(take(&input));
+    assert_false(allocation_has_failed());
+    fail_allocation(0);
+    assert_only_frame(TEXT, fk_view(zeros, 2048));
+}
+
 /* With so few allocations, and so little room, the copying is linear too. */
 static void a_million_fragments_take_memory_in_proportion(void **state)
 {
@@ -182,6 +193,7 @@ int main(void)
         WS_TEST(a_message_may_be_as_long_as_the_limit),
         WS_TEST(a_limit_that_a_reload_has_lowered_holds),
         WS_TEST(an_announced_length_takes_no_memory),
+        WS_TEST(a_small_message_that_arrives_whole_takes_no_memory),
         WS_TEST(a_million_fragments_take_memory_in_proportion),
         WS_TEST(pings_are_not_read_while_their_pongs_cannot_leave),
         WS_TEST(an_encoded_frame_reaches_the_socket_uncopied),
