@@ -1,62 +1,135 @@
-/* The codec's state on one connection. An idle one owns no other memory. */
+/*
+ * The state of one connection of the HTTP server. inbound.c drives its reading side, outbound.c its
+ * writing side, and server.c, the handler, calls both. An idle connection owns no other memory.
+ *
+ * Firing an event or writing can call the application, which may write or close in turn. So the
+ * state is updated before such a call, and checked again after it.
+ */
 #ifndef LIB_HTTP_CONNECTION_H
 #define LIB_HTTP_CONNECTION_H
 
-#include "lib/http/options.h"
+#include "lib/http/aggregator.h"
+#include "lib/http/pending.h"
 
-/* Ids start above 0, so that a response with none is not right by luck. */
-enum { HTTP_FIRST_ID = 1 };
+/*
+ * IDLE -> HEAD            the first byte of a request
+ * HEAD -> IDLE            a request whose body is empty or came with it; or one that must wait
+ * HEAD -> BODY or STREAM  any other request, depending on the option `stream_bodies`
+ * BODY or STREAM -> IDLE  the end of the body
+ * any -> STOPPED          the end of the last request, an error, or a close
+ *
+ * The values are part of the saved state.
+ */
+enum http_read_state {
+    HTTP_READ_IDLE,
+    HTTP_READ_HEAD,
+    HTTP_READ_BODY,    /* into the aggregator */
+    HTTP_READ_STREAM,  /* passed on as chunks */
+    HTTP_READ_STOPPED, /* input is discarded */
+};
 
-enum http_phase {
-    HTTP_BETWEEN_REQUESTS,
-    HTTP_IN_HEAD,
-    HTTP_GATHERING_BODY,
-    HTTP_STREAMING_BODY,
-    HTTP_DEAF, /* input is thrown away */
+/*
+ * Why the codec has paused the channel. It pauses only in HTTP_READ_IDLE, so a request that has
+ * begun can always end. Each reason is entered from NONE, and returns to it.
+ */
+enum http_pause {
+    HTTP_PAUSE_NONE,
+    HTTP_PAUSE_BACKLOG, /* until fk__http_is_backlogged() is false */
+    HTTP_PAUSE_UPGRADE, /* the next request may switch protocols: until no other is open */
+    HTTP_PAUSE_MEMORY,  /* until the deadline, when it looks for spare memory again */
+};
+
+/*
+ * What the oldest open request needs next.
+ *
+ * HEAD -> BODY  a response with `body_follows`
+ * BODY -> HEAD  its last chunk, or an error that cuts it short
+ */
+enum http_write_state { HTTP_WRITE_HEAD, HTTP_WRITE_BODY };
+
+/*
+ * See throttle.c.
+ *
+ * NONE or OFF -> PENDING or DISCARDING  too many chunks have not reached the socket
+ * NONE -> OFF                           a chunk is discarded, and counting begins
+ * any -> NONE                           the timer has run out, or the discarded stream has ended
+ */
+enum http_throttle_state {
+    HTTP_THROTTLE_NONE, /* no throttle is allocated */
+    HTTP_THROTTLE_OFF,
+    HTTP_THROTTLE_PENDING,
+    HTTP_THROTTLE_DISCARDING,
+};
+
+/* How far this side has gone towards closing. It only moves forward. */
+enum http_shutdown {
+    HTTP_SHUTDOWN_NONE,
+    HTTP_SHUTDOWN_DRAIN, /* requests that have begun to arrive are still served */
+    HTTP_SHUTDOWN_CLOSE, /* the application has closed, so no more responses will come */
 };
 
 /*
  * A request gets its id when its head has been read. Those from `oldest` up to `next` are open:
- * their responses have not been sent to the end. There are at most HTTP_WINDOW of them.
+ * their responses have not been sent to the end. There are at most HTTP_MAX_OPEN of them.
  */
 struct http_connection {
-    struct http_partial *partial; /* a request that has not all arrived */
-    struct http_held *held;       /* what was written before its turn */
-    uint64_t head_requests;       /* a bit for each open request: is its method HEAD? */
-    uint64_t requests_in_1_0;     /* likewise for its version */
+    struct http_aggregator *aggregator; /* or NULL */
+    struct http_pending *pending;       /* or NULL */
+    uint64_t head_requests;             /* a bit for each open request: is its method HEAD? */
+    uint64_t requests_in_1_0;           /* likewise: is its version 1.0? */
     uint32_t oldest;
     uint32_t next;
-    uint8_t phase;        /* enum http_phase */
-    uint8_t refusal;      /* enum http_verdict: the answer to the newest request, or HTTP_VALID */
-    uint8_t blank_bytes;  /* of the empty lines since the last request */
-    uint8_t memory_waits; /* since there was last memory to spare */
-    uint8_t probes;       /* of a client that has hung up, since the last output */
+    uint8_t blank_bytes;    /* of the empty lines since the last request */
+    uint8_t memory_retries; /* since there was last memory to spare */
+    uint8_t probes;         /* of a half-closed client, since the last output */
 
-    bool ending : 1;        /* no request will follow the newest */
-    bool owes_continue : 1; /* to the newest request, when its turn comes */
-    bool mid_response : 1;  /* the oldest request's response has begun, and awaits chunks */
-    bool sending : 1;       /* a message is being written, and another must not get into it */
-    bool decoding : 1;      /* and so about to see to the deadline */
-    bool abandoned : 1;     /* the application has closed, so no more answers will come */
-    bool paused : 1;        /* for the answers to earlier requests */
-    bool starved : 1;       /* paused for memory, until the deadline */
-    bool draining : 1;
-    bool hung_up : 1;      /* the client has ended its output, though some may be unread */
-    bool has_throttle : 1; /* as an attribute, since few connections ever need one */
-    bool logged : 1;       /* in the access log */
-    bool
-        upgrade_waits : 1; /* the next request may switch protocols, and starts when none is open */
-    bool may_switch : 1;   /* the newest may, so no more input is read while it is open */
+    enum http_read_state read_state : 8;
+    enum http_error error : 8; /* to be sent in response to the newest request */
+    enum http_pause pause : 2;
+    enum http_throttle_state throttle : 2;
+    enum http_write_state write_state : 1;
+
+    /* About the newest request. */
+    bool expects_continue : 1; /* it is owed 100 Continue, when its turn comes */
+    bool may_switch : 1;       /* so no more input is read while it is open */
+    bool is_last : 1;          /* no request will follow it */
+
+    enum http_shutdown shutdown : 2;
+    bool half_closed : 1; /* the client has ended its output, though some may be unread */
+    bool logged : 1;      /* it has an access log */
+
+    /* Guards against reentry. */
+    bool in_decode : 1;
+    bool in_write : 1;
 };
 
-static inline uint64_t http_bit(uint32_t id)
+/* The stage's options, with the defaults filled in. */
+static inline fk_http_options http_options(const fk_ctx *ctx)
 {
-    return UINT64_C(1) << (id % HTTP_WINDOW);
+    const fk_http_options *given = fk_config(ctx);
+    fk_http_options options = given ? *given : (fk_http_options){ 0 };
+
+    if (!options.max_target)
+        options.max_target = 32 * 1024;
+    if (!options.max_head)
+        options.max_head = 32 * 1024;
+    if (!options.max_body)
+        options.max_body = options.stream_bodies ? SIZE_MAX : 64 * 1024 * 1024;
+    if (!options.head_timeout)
+        options.head_timeout = FK_SECONDS(30);
+    if (!options.body_timeout)
+        options.body_timeout = FK_SECONDS(30);
+    if (!options.idle_timeout)
+        options.idle_timeout = FK_SECONDS(75);
+    if (!options.answer_timeout)
+        options.answer_timeout = FK_SECONDS(300);
+    return options;
 }
 
-static inline void http_set_bit(uint64_t *bits, uint32_t id, bool value)
+/* A request's bit in `head_requests` and `requests_in_1_0`. */
+static inline uint64_t http_bit(uint32_t id)
 {
-    *bits = value ? *bits | http_bit(id) : *bits & ~http_bit(id);
+    return UINT64_C(1) << (id % HTTP_MAX_OPEN);
 }
 
 static inline uint32_t http_open_count(const struct http_connection *conn)
@@ -72,14 +145,64 @@ static inline uint32_t http_newest(const struct http_connection *conn)
 /* Whether the newest request's body is being read. */
 static inline bool http_in_body(const struct http_connection *conn)
 {
-    return conn->phase == HTTP_GATHERING_BODY || conn->phase == HTTP_STREAMING_BODY;
+    return conn->read_state == HTTP_READ_BODY || conn->read_state == HTTP_READ_STREAM;
 }
 
 static inline void http_stop_reading(struct http_connection *conn)
 {
-    conn->phase = HTTP_DEAF;
-    conn->ending = true;
-    conn->owes_continue = false;
+    conn->read_state = HTTP_READ_STOPPED;
+    conn->is_last = true;
+    conn->expects_continue = false;
 }
+
+static inline bool http_is_paused_for_responses(const struct http_connection *conn)
+{
+    return conn->pause == HTTP_PAUSE_BACKLOG || conn->pause == HTTP_PAUSE_UPGRADE;
+}
+
+static inline void http_resume(fk_ctx *ctx, struct http_connection *conn)
+{
+    conn->pause = HTTP_PAUSE_NONE;
+    fk_resume(ctx);
+}
+
+/* Whether the error response waits for more of its request's head: see error.c. */
+static inline bool http_is_capturing(const struct http_connection *conn)
+{
+    return conn->aggregator && conn->aggregator->capture.state != HTTP_CAPTURE_DONE;
+}
+
+static inline void http_stop_capturing(struct http_connection *conn)
+{
+    if (conn->aggregator)
+        conn->aggregator->capture.state = HTTP_CAPTURE_DONE;
+}
+
+/* inbound.c */
+
+/*
+ * Reads one request, or one piece of one, from `in`, which is not empty. Returns how many bytes it
+ * consumed: 0 if it needs more of them, or has paused the channel.
+ */
+size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in);
+
+/* Stops reading, outside on_decode. A request that has begun to arrive fails with `error`. */
+void fk__http_abort_read(fk_ctx *ctx, struct http_connection *conn, enum http_error error);
+
+/* outbound.c */
+
+/* Each sends what the application wrote, or queues it until its turn, or logs and drops it. */
+void fk__http_write_response(fk_ctx *ctx, struct http_connection *conn,
+                             const fk_http_response *response);
+void fk__http_write_chunk(fk_ctx *ctx, struct http_connection *conn, const fk_http_chunk *chunk);
+
+/* Makes `error` the response to a request, and the connection's last. Sends nothing yet. */
+void fk__http_fail_request(struct http_connection *conn, uint32_t id, enum http_error error);
+
+/* Sends everything whose turn has come. */
+void fk__http_send_ready(fk_ctx *ctx, struct http_connection *conn);
+
+/* Whether the next request must wait for the responses to earlier ones. */
+bool fk__http_is_backlogged(const fk_ctx *ctx, const struct http_connection *conn);
 
 #endif

@@ -1,101 +1,215 @@
-/* The wire form of responses. One that is small is built on the stack and written once. */
+/*
+ * Validates responses, and turns them and their chunks into bytes. It allocates nothing: a small
+ * response is built on the stack and written once, and a large body is passed on without a copy.
+ */
 #include "lib/http/encoder.h"
 
-#include "lib/http/date.h"
-#include "lib/http/status.h"
 #include "lib/http/syntax.h"
 
-enum { ROOM = 2048 };
+#include <stdio.h>
 
-/* It stays in registers, as long as every function that gets its address is inlined. */
+enum { FIRST_STATUS = 100, LAST_STATUS = 599, UPGRADE_REQUIRED = 426 };
+
+/*
+ * The application's text is copied only as far as BUFFER_SIZE. The codec's own text between two
+ * such pieces is shorter than SLACK, so it needs no check.
+ */
+enum { BUFFER_SIZE = 2048, SLACK = 256 };
+
+/* This stays in registers as long as every function that gets its address is inlined. */
 struct output {
     fk_ctx *ctx;
-    char *room;
+    char *buffer;
     size_t len;
 };
 
-static void write_output(struct output out)
+static const char *const reasons[LAST_STATUS + 1] = {
+    [100] = "Continue",
+    [101] = "Switching Protocols",
+    [103] = "Early Hints",
+    [200] = "OK",
+    [201] = "Created",
+    [202] = "Accepted",
+    [203] = "Non-Authoritative Information",
+    [204] = "No Content",
+    [205] = "Reset Content",
+    [206] = "Partial Content",
+    [300] = "Multiple Choices",
+    [301] = "Moved Permanently",
+    [302] = "Found",
+    [303] = "See Other",
+    [304] = "Not Modified",
+    [307] = "Temporary Redirect",
+    [308] = "Permanent Redirect",
+    [400] = "Bad Request",
+    [401] = "Unauthorized",
+    [402] = "Payment Required",
+    [403] = "Forbidden",
+    [404] = "Not Found",
+    [405] = "Method Not Allowed",
+    [406] = "Not Acceptable",
+    [407] = "Proxy Authentication Required",
+    [408] = "Request Timeout",
+    [409] = "Conflict",
+    [410] = "Gone",
+    [411] = "Length Required",
+    [412] = "Precondition Failed",
+    [413] = "Content Too Large",
+    [414] = "URI Too Long",
+    [415] = "Unsupported Media Type",
+    [416] = "Range Not Satisfiable",
+    [417] = "Expectation Failed",
+    [421] = "Misdirected Request",
+    [422] = "Unprocessable Content",
+    [425] = "Too Early",
+    [426] = "Upgrade Required",
+    [428] = "Precondition Required",
+    [429] = "Too Many Requests",
+    [431] = "Request Header Fields Too Large",
+    [451] = "Unavailable For Legal Reasons",
+    [500] = "Internal Server Error",
+    [501] = "Not Implemented",
+    [502] = "Bad Gateway",
+    [503] = "Service Unavailable",
+    [504] = "Gateway Timeout",
+    [505] = "HTTP Version Not Supported",
+    [507] = "Insufficient Storage",
+    [511] = "Network Authentication Required",
+};
+
+void fk__http_format_date(char *out, time_t when)
 {
-    if (out.len > 0)
-        fk_write_bytes(out.ctx, fk_view(out.room, out.len));
+    static const char days[][4] = { "Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat" };
+    static const char months[][4] = { "Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec" };
+    struct tm utc = { 0 };
+    gmtime_r(&when, &utc);
+
+    char text[128];
+    snprintf(text, sizeof text, "%s, %02d %s %04d %02d:%02d:%02d GMT", days[utc.tm_wday],
+             utc.tm_mday, months[utc.tm_mon], utc.tm_year + 1900, utc.tm_hour, utc.tm_min,
+             utc.tm_sec);
+    memcpy(out, text, HTTP_DATE_LEN);
 }
 
-/* What does not fit is written as it is, so the socket can share a large body and not copy it. */
+/* The current date, formatted once a second on each thread. `now` is the loop's time. */
+static fk_bytes cached_date(fk_time now)
+{
+    static _Thread_local struct {
+        fk_time from, until;
+        char text[HTTP_DATE_LEN];
+    } cache;
+
+    if (now < cache.from || now >= cache.until) {
+        struct timespec wall;
+        clock_gettime(CLOCK_REALTIME, &wall);
+        fk__http_format_date(cache.text, wall.tv_sec);
+        cache.from = now;
+        cache.until = fk_time_after(now, FK_SECONDS(1) - wall.tv_nsec);
+    }
+    return fk_view(cache.text, HTTP_DATE_LEN);
+}
+
+static void write_buffer(struct output out)
+{
+    if (out.len > 0)
+        fk_write_bytes(out.ctx, fk_view(out.buffer, out.len));
+}
+
 __attribute__((noinline)) static void write_through(struct output out, const char *ptr, size_t len,
                                                     fk_block *owner)
 {
-    write_output(out);
-    fk_write_bytes(out.ctx, (fk_bytes){ ptr, len, owner });
+    write_buffer(out);
+    if (len > 0)
+        fk_write_bytes(out.ctx, (fk_bytes){ ptr, len, owner });
 }
 
+/* Appends the codec's own text, which is short. */
+static inline void put_own(struct output *out, fk_bytes text)
+{
+    memcpy(out->buffer + out->len, text.ptr, text.len);
+    out->len += text.len;
+}
+
+/* Appends bytes of any length. What does not fit is written as it is, for the socket to share. */
 static inline void put(struct output *out, fk_bytes bytes)
 {
-    if (bytes.len > ROOM - out->len) {
+    if (out->len + bytes.len > BUFFER_SIZE) {
         write_through(*out, bytes.ptr, bytes.len, bytes.owner);
         out->len = 0;
-    } else if (bytes.len > 0) {
-        memcpy(out->room + out->len, bytes.ptr, bytes.len);
+    } else if (bytes.len >= 8 && bytes.len <= 16) {
+        /* Most names and values are this long, and two overlapping moves cost less than a call. */
+        memcpy(out->buffer + out->len, bytes.ptr, 8);
         out->len += bytes.len;
+        memcpy(out->buffer + out->len - 8, bytes.ptr + bytes.len - 8, 8);
+    } else if (bytes.len > 0) {
+        put_own(out, bytes);
     }
 }
 
 static inline void put_number(struct output *out, size_t number, unsigned base)
 {
-    char digits[sizeof "18446744073709551615"];
-    size_t first = sizeof digits;
+    for (size_t rest = number; rest >= base; rest /= base)
+        out->len++;
+    char *digit = out->buffer + out->len++;
     do {
-        digits[--first] = "0123456789abcdef"[number % base];
+        *digit-- = "0123456789abcdef"[number % base];
         number /= base;
     } while (number > 0);
-    put(out, fk_view(digits + first, sizeof digits - first));
-}
-
-static inline void put_field(struct output *out, fk_bytes name, fk_bytes value)
-{
-    put(out, name);
-    put(out, FK_LIT(": "));
-    put(out, value);
-    put(out, FK_LIT("\r\n"));
 }
 
 static void put_status_line(struct output *out, int status)
 {
     if (status == 200) {
-        put(out, FK_LIT("HTTP/1.1 200 OK\r\n"));
+        put_own(out, FK_LIT("HTTP/1.1 200 OK\r\n"));
         return;
     }
-    put(out, FK_LIT("HTTP/1.1 "));
+    put_own(out, FK_LIT("HTTP/1.1 "));
     put_number(out, (size_t)status, 10);
-    put(out, FK_LIT(" "));
-    put(out, fk__http_reason(status));
-    put(out, FK_LIT("\r\n"));
+    put_own(out, FK_LIT(" "));
+    put_own(out, fk_text(reasons[status] ? reasons[status] : ""));
+    put_own(out, FK_LIT("\r\n"));
+}
+
+static void put_application_headers(struct output *out, const fk_http_response *response)
+{
+    if (response->content_type) {
+        put_own(out, FK_LIT("Content-Type: "));
+        put(out, fk_text(response->content_type));
+        put_own(out, FK_LIT("\r\n"));
+    }
+    for (size_t i = 0; i < response->header_count; i++) {
+        put(out, response->headers[i].name);
+        put_own(out, FK_LIT(": "));
+        put(out, response->headers[i].value);
+        put_own(out, FK_LIT("\r\n"));
+    }
 }
 
 static void put_framing(struct output *out, const fk_http_response *response, bool is_1_0)
 {
     if (response->status == 204 || response->status == 304)
         return;
-    if (response->status == 205) {
-        put(out, FK_LIT("Content-Length: 0\r\n"));
-    } else if (!response->body_follows) {
-        put(out, FK_LIT("Content-Length: "));
-        put_number(out, response->body.len, 10);
-        put(out, FK_LIT("\r\n"));
+    if (response->status == 205 || !response->body_follows) {
+        put_own(out, FK_LIT("Content-Length: "));
+        put_number(out, response->status == 205 ? 0 : response->body.len, 10);
+        put_own(out, FK_LIT("\r\n"));
     } else if (!is_1_0) {
-        put(out, FK_LIT("Transfer-Encoding: chunked\r\n"));
+        put_own(out, FK_LIT("Transfer-Encoding: chunked\r\n"));
     }
 }
 
-static void put_own_fields(struct output *out, const fk_http_response *response,
-                           struct http_occasion occasion)
+static void put_own_headers(struct output *out, const fk_http_response *response,
+                            struct http_response_flags flags)
 {
-    const char *date = fk__http_date(fk_loop_now(fk_loop_of(out->ctx)));
-    put_field(out, FK_LIT("Date"), fk_view(date, HTTP_DATE_LEN));
-    put_framing(out, response, occasion.is_1_0);
-    if (occasion.is_last)
-        put(out, FK_LIT("Connection: close\r\n"));
-    else if (occasion.is_1_0)
-        put(out, FK_LIT("Connection: keep-alive\r\n"));
+    put_own(out, FK_LIT("Date: "));
+    put_own(out, cached_date(fk_loop_now(fk_loop_of(out->ctx))));
+    put_own(out, FK_LIT("\r\n"));
+    put_framing(out, response, flags.is_1_0);
+    if (flags.is_last)
+        put_own(out, FK_LIT("Connection: close\r\n"));
+    else if (flags.is_1_0)
+        put_own(out, FK_LIT("Connection: keep-alive\r\n"));
 }
 
 /* An empty chunk would end the body, so it is left out. */
@@ -104,80 +218,75 @@ static void put_chunk(struct output *out, fk_bytes data)
     if (data.len == 0)
         return;
     put_number(out, data.len, 16);
-    put(out, FK_LIT("\r\n"));
+    put_own(out, FK_LIT("\r\n"));
     put(out, data);
-    put(out, FK_LIT("\r\n"));
+    put_own(out, FK_LIT("\r\n"));
 }
 
 __attribute__((flatten)) void fk__http_encode_response(fk_ctx *ctx,
                                                        const fk_http_response *response,
-                                                       struct http_occasion occasion)
+                                                       struct http_response_flags flags)
 {
-    char room[ROOM];
-    struct output out = { .ctx = ctx, .room = room };
+    char buffer[BUFFER_SIZE + SLACK];
+    struct output out = { .ctx = ctx, .buffer = buffer };
+    int status = http_status_of(response);
 
-    put_status_line(&out, response->status ? response->status : 200);
-    if (response->content_type)
-        put_field(&out, FK_LIT("Content-Type"), fk_text(response->content_type));
-    for (size_t i = 0; i < response->header_count; i++)
-        put_field(&out, response->headers[i].name, response->headers[i].value);
-    if (response->status == HTTP_SWITCHING || response->status == HTTP_UPGRADE_REQUIRED)
-        put(&out, FK_LIT("Connection: Upgrade\r\n"));
-    if (!http_is_interim(response->status) && response->status != HTTP_SWITCHING)
-        put_own_fields(&out, response, occasion);
-    put(&out, FK_LIT("\r\n"));
+    put_status_line(&out, status);
+    put_application_headers(&out, response);
+    if (status == HTTP_SWITCHING || status == UPGRADE_REQUIRED)
+        put_own(&out, FK_LIT("Connection: Upgrade\r\n"));
+    if (status >= 200)
+        put_own_headers(&out, response, flags);
+    put_own(&out, FK_LIT("\r\n"));
 
-    if (http_sends_body(response->status, occasion)) {
-        if (response->body_follows && !occasion.is_1_0)
+    if (http_sends_body(status, flags)) {
+        if (response->body_follows && !flags.is_1_0)
             put_chunk(&out, response->body);
         else
             put(&out, response->body);
     }
-    write_output(out);
+    write_buffer(out);
 }
 
 __attribute__((flatten)) void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk,
-                                                    struct http_occasion occasion)
+                                                    struct http_response_flags flags)
 {
-    char room[ROOM];
-    struct output out = { .ctx = ctx, .room = room };
+    char buffer[BUFFER_SIZE + SLACK];
+    struct output out = { .ctx = ctx, .buffer = buffer };
 
-    if (occasion.is_1_0) {
+    if (flags.is_1_0) {
         put(&out, chunk->data);
     } else {
         put_chunk(&out, chunk->data);
         if (chunk->last)
-            put(&out, FK_LIT("0\r\n\r\n"));
+            put_own(&out, FK_LIT("0\r\n\r\n"));
     }
-    write_output(out);
+    write_buffer(out);
 }
 
-static bool is_value(fk_bytes text)
-{
-    return http_is_all(HTTP_CLASS_VALUE, text);
-}
-
-static bool is_own_field(fk_bytes name)
+static bool is_own_header(fk_bytes name)
 {
     return http_is_word(name, "content-length") || http_is_word(name, "transfer-encoding") ||
            http_is_word(name, "connection") || http_is_word(name, "date");
 }
 
-const char *fk__http_response_flaw(const fk_http_response *response)
+const char *fk__http_validate_response(const fk_http_response *response)
 {
-    int status = response->status;
-    if (status && (status < HTTP_FIRST_STATUS || status > HTTP_LAST_STATUS))
+    int status = http_status_of(response);
+    const char *type = response->content_type;
+
+    if (status < FIRST_STATUS || status > LAST_STATUS)
         return "its status is out of range";
-    if (response->content_type && !is_value(fk_text(response->content_type)))
+    if (type && !http_is_all_fast(HTTP_CLASS_VALUE, fk_text(type)))
         return "its content type has a control character";
 
     for (size_t i = 0; i < response->header_count; i++) {
-        const fk_http_header *field = &response->headers[i];
-        if (!http_is_token(field->name))
+        const fk_http_header *header = &response->headers[i];
+        if (header->name.len == 0 || !http_is_all_fast(HTTP_CLASS_TOKEN, header->name))
             return "a header name is not a token";
-        if (!is_value(field->value))
+        if (!http_is_all_fast(HTTP_CLASS_VALUE, header->value))
             return "a header value has a control character";
-        if (is_own_field(field->name))
+        if (is_own_header(header->name))
             return "Content-Length, Transfer-Encoding, Connection and Date are the codec's to set";
     }
     return NULL;

@@ -1,30 +1,46 @@
-/* Turns responses and chunks into bytes, and writes those. It allocates nothing. */
+/* The HTTP/1.1 encoder: from responses and chunks to bytes. */
 #ifndef LIB_HTTP_ENCODER_H
 #define LIB_HTTP_ENCODER_H
 
 #include <fyke/http.h>
 
+#include <time.h>
+
+enum { HTTP_SWITCHING = 101, HTTP_DATE_LEN = sizeof "Sun, 06 Nov 1994 08:49:37 GMT" - 1 };
+
 /* What a response's bytes depend on, besides the response. */
-struct http_occasion {
-    bool is_head; /* the request's method */
-    bool is_1_0;  /* the request's version */
+struct http_response_flags {
+    bool is_head; /* the request's method is HEAD */
+    bool is_1_0;  /* the request's version is 1.0 */
     bool is_last; /* the connection closes after the response */
 };
 
-/* What makes a response unfit to send, or NULL. */
-const char *fk__http_response_flaw(const fk_http_response *response);
-
-/* Whether the body of a response is sent at all. */
-static inline bool http_sends_body(int status, struct http_occasion occasion)
+static inline int http_status_of(const fk_http_response *response)
 {
-    bool forbidden = (status && status < 200) || status == 204 || status == 205 || status == 304;
-    return !forbidden && !occasion.is_head;
+    return response->status ? response->status : 200;
 }
 
-/* Writes a response that has no flaw. */
-void fk__http_encode_response(fk_ctx *ctx, const fk_http_response *response,
-                              struct http_occasion occasion);
+/* Whether a response with this status leaves its request waiting for another. */
+static inline bool http_is_interim(int status)
+{
+    return status >= 100 && status < 200 && status != HTTP_SWITCHING;
+}
 
-void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk, struct http_occasion occasion);
+static inline bool http_sends_body(int status, struct http_response_flags flags)
+{
+    return status >= 200 && status != 204 && status != 205 && status != 304 && !flags.is_head;
+}
+
+/* Returns why the response cannot be sent, or NULL if it is valid. */
+const char *fk__http_validate_response(const fk_http_response *response);
+
+/* Each writes to `ctx`. The response must be valid. */
+void fk__http_encode_response(fk_ctx *ctx, const fk_http_response *response,
+                              struct http_response_flags flags);
+void fk__http_encode_chunk(fk_ctx *ctx, const fk_http_chunk *chunk,
+                           struct http_response_flags flags);
+
+/* Stores HTTP_DATE_LEN bytes and no NUL. Unlike strftime(), it ignores the locale. */
+void fk__http_format_date(char *out, time_t when);
 
 #endif

@@ -1,287 +1,324 @@
 /*
- * From bytes to requests. While it is called, or room is made, the application may answer or close,
- * and so free `conn->partial`: nothing that it is lent lives there, and the phase is checked
- * afterwards.
+ * The reading side of a server connection: runs the parser, and fires requests and their chunks.
+ *
+ * Firing an event, and fk_make_room(), can run the application. That may respond or close, and so
+ * free `conn->aggregator`. So nothing in that is lent to it, and the state is checked after.
  */
-#include "lib/http/inbound.h"
-
-#include "lib/http/access.h"
-#include "lib/http/outbound.h"
-#include "lib/http/refusal.h"
+#include "lib/http/access_log.h"
+#include "lib/http/connection.h"
 
 #include <fyke/socket.h>
 
-void fk__http_reject(const fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
+enum {
+    MAX_BLANK_LINES = 4, /* before a request */
+    CAPTURE_SECONDS = 2, /* how long a 414 or 431 waits for the rest of the head */
+    MEMORY_RETRY_MS = 25,
+    MAX_MEMORY_RETRIES = 200,
+};
+
+static void set_bit(uint64_t *bits, uint32_t id, bool value)
 {
-    if (conn->partial)
-        fk__http_skim_gathered(ctx, conn->partial);
-    if (!http_in_body(conn))
-        conn->next++; /* even a head that makes no sense has a place in the order */
-    fk__http_refuse(conn, http_newest(conn), verdict);
+    *bits = value ? *bits | http_bit(id) : *bits & ~http_bit(id);
 }
 
-/* Comes before the application sees the end of a request, so that its answer can say `close`. */
+/* Call it before the application sees the end of a request, so that its response can say `close`.
+ */
 static void end_request(struct http_connection *conn, size_t input_left)
 {
-    conn->ending |= conn->draining && input_left == 0;
-    conn->phase = conn->ending ? HTTP_DEAF : HTTP_BETWEEN_REQUESTS;
-    conn->owes_continue = false;
+    if (conn->shutdown != HTTP_SHUTDOWN_NONE && input_left == 0)
+        conn->is_last = true;
+    conn->read_state = conn->is_last ? HTTP_READ_STOPPED : HTTP_READ_IDLE;
+    conn->expects_continue = false;
     conn->blank_bytes = 0;
 }
 
-static void deliver_gathered(fk_ctx *ctx, struct http_connection *conn)
-{
-    struct http_partial *partial = conn->partial;
-    conn->partial = NULL;
+/* Bodies. */
 
-    fk_http_request request = *FK_AS(fk_http_request, partial->request);
+static void fire_aggregated(fk_ctx *ctx, struct http_connection *conn)
+{
+    struct http_aggregator *aggregator = conn->aggregator;
+    conn->aggregator = NULL;
+
+    fk_http_request request = *FK_AS(fk_http_request, aggregator->request);
     request.body_follows = false;
-    request.body = fk_buf_len(&partial->gathered) ? fk_buf_bytes(&partial->gathered) : FK_LIT("");
+    request.body = fk_buf_len(&aggregator->body) ? fk_buf_bytes(&aggregator->body) : FK_LIT("");
     fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
-    fk__http_free_partial(partial);
+    fk__http_aggregator_free(&aggregator);
 }
 
-static enum http_verdict read_body(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
+static enum http_error read_body(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
 {
-    struct http_partial *partial = conn->partial;
+    struct http_aggregator *aggregator = conn->aggregator;
     fk_http_chunk chunk = { .id = http_newest(conn) };
-    enum http_verdict verdict = fk__http_body_read(&partial->body, in, &chunk.data);
-    if (verdict != HTTP_VALID)
-        return verdict;
+    enum http_error error = fk__http_parse_body(&aggregator->body_parser, in, &chunk.data);
+    if (error)
+        return error;
 
-    bool gathering = conn->phase == HTTP_GATHERING_BODY;
-    size_t cost = gathering ? fk__http_gather_cost(partial, chunk.data.len) : 0;
-    if (cost > 0)
-        fk_make_room(ctx, cost);
-    if (conn->phase == HTTP_DEAF)
-        return HTTP_VALID;
-    if (gathering && !fk__http_gather(ctx, partial, chunk.data))
+    bool is_streamed = conn->read_state == HTTP_READ_STREAM;
+    size_t growth = is_streamed ? 0 : fk__http_aggregator_growth(aggregator, chunk.data.len);
+    if (growth > 0)
+        fk_make_room(ctx, growth);
+    if (conn->read_state == HTTP_READ_STOPPED)
+        return HTTP_NO_ERROR;
+    if (!is_streamed && !fk__http_aggregator_add(ctx, aggregator, chunk.data))
         return HTTP_NO_MEMORY;
 
-    chunk.last = partial->body.step == HTTP_BODY_DONE;
+    chunk.last = aggregator->body_parser.state == HTTP_BODY_DONE;
     if (chunk.last) {
         end_request(conn, in->len);
-        if (gathering)
-            deliver_gathered(ctx, conn);
-        fk__http_drop_partial(conn);
+        if (!is_streamed)
+            fire_aggregated(ctx, conn);
+        fk__http_aggregator_free(&conn->aggregator);
     }
-    if (!gathering && (chunk.last || chunk.data.len > 0))
+    if (is_streamed && (chunk.last || chunk.data.len > 0))
         fk_fire_read(ctx, FK_MSG(fk_http_chunk, &chunk));
-    return HTTP_VALID;
+    return HTTP_NO_ERROR;
 }
 
-static enum http_verdict start_streaming(fk_ctx *ctx, struct http_connection *conn,
-                                         const fk_http_request *request,
-                                         const struct http_terms *terms)
+static enum http_error start_streaming(fk_ctx *ctx, struct http_connection *conn,
+                                       const fk_http_request *request,
+                                       const struct http_framing *framing)
 {
-    conn->phase = HTTP_STREAMING_BODY;
-    if (!fk__http_need_partial(conn))
+    conn->read_state = HTTP_READ_STREAM;
+    if (!fk__http_aggregator_get(&conn->aggregator))
         return HTTP_NO_MEMORY;
-    conn->owes_continue = terms->expects_continue;
+
+    /* The head is not kept, and the body may yet fail. */
+    fk__http_capture_parsed(ctx, &conn->aggregator->capture, request);
+    conn->expects_continue = framing->expects_continue;
     fk_fire_read(ctx, FK_MSG(fk_http_request, request));
-    return HTTP_VALID;
+    return HTTP_NO_ERROR;
 }
 
-static enum http_verdict start_gathering(fk_ctx *ctx, struct http_connection *conn,
+/* The event lets the application reject the request before its body takes any memory. */
+static enum http_error start_aggregating(fk_ctx *ctx, struct http_connection *conn,
                                          const fk_http_request *request,
-                                         const struct http_terms *terms)
+                                         const struct http_framing *framing)
 {
-    conn->phase = HTTP_GATHERING_BODY;
+    conn->read_state = HTTP_READ_BODY;
     fk_fire_event(ctx, FK_MSG(fk_http_request, request));
-    if (conn->phase != HTTP_DEAF)
-        fk_make_room(ctx, (size_t)terms->length);
-    if (conn->phase == HTTP_DEAF)
-        return HTTP_VALID;
+    if (conn->read_state != HTTP_READ_STOPPED)
+        fk_make_room(ctx, (size_t)framing->length);
+    if (conn->read_state == HTTP_READ_STOPPED)
+        return HTTP_NO_ERROR;
 
-    struct http_partial *partial = fk__http_need_partial(conn);
-    if (!partial || fk_msg_keep(&partial->request, FK_MSG(fk_http_request, request)) < 0)
+    if (!fk__http_aggregator_get(&conn->aggregator) ||
+        fk_msg_keep(&conn->aggregator->request, FK_MSG(fk_http_request, request)) < 0 ||
+        framing->length > fk_loop_spare_memory(fk_loop_of(ctx)))
         return HTTP_NO_MEMORY;
-    if (terms->length > fk_loop_spare_memory(fk_loop_of(ctx)))
-        return HTTP_NO_MEMORY;
-    conn->owes_continue = terms->expects_continue;
-    return HTTP_VALID;
+    conn->expects_continue = framing->expects_continue;
+    return HTTP_NO_ERROR;
 }
 
-static bool body_is_at_hand(const struct http_terms *terms, fk_bytes in,
-                            const fk_http_options *options)
+/* Heads. */
+
+/* Leaves the next request unread. */
+static enum http_error pause_for(fk_ctx *ctx, struct http_connection *conn, enum http_pause reason)
 {
-    return !options->stream_bodies && !terms->chunked && !terms->expects_continue &&
-           terms->length <= in.len;
-}
-
-/* `*in` is what follows the head. */
-static enum http_verdict start_request(fk_ctx *ctx, struct http_connection *conn,
-                                       struct http_head *head, fk_bytes *in,
-                                       const fk_http_options *options)
-{
-    fk_http_request request;
-    struct http_terms terms;
-    enum http_verdict verdict = fk__http_interpret(head, &request, &terms);
-    if (verdict != HTTP_VALID)
-        return verdict;
-
-    conn->upgrade_waits = request.may_switch && http_open_count(conn) > 0;
-    if (conn->upgrade_waits)
-        return HTTP_INCOMPLETE;
-    if (conn->logged)
-        fk__http_access_begin(ctx, conn->next, &request);
-    if (terms.length > options->max_body)
-        return HTTP_BODY_TOO_LARGE;
-
-    conn->may_switch = request.may_switch;
-    request.id = conn->next++;
-    http_set_bit(&conn->requests_in_1_0, request.id, head->is_1_0);
-    conn->ending = !terms.keep_alive;
-
-    if (!request.body_follows || body_is_at_hand(&terms, *in, options)) {
-        request.body = fk_slice(*in, 0, (size_t)terms.length);
-        request.body_follows = false;
-        *in = fk_skip(*in, request.body.len);
-        end_request(conn, in->len);
-        /* Not after a body, which some clients follow with an empty line. */
-        if (!terms.keep_alive && terms.length == 0 && in->len == 0)
-            fk_expect_no_input(ctx);
-        fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
-        return HTTP_VALID;
-    }
-    verdict = options->stream_bodies ? start_streaming(ctx, conn, &request, &terms)
-                                     : start_gathering(ctx, conn, &request, &terms);
-    if (conn->partial)
-        conn->partial->body = fk__http_body_start(&terms, options);
-    return verdict;
-}
-
-/* Leaves the next request unread, until earlier ones have their answers. */
-static enum http_verdict put_off(fk_ctx *ctx, struct http_connection *conn)
-{
-    conn->phase = HTTP_BETWEEN_REQUESTS;
-    conn->paused = true;
+    conn->read_state = HTTP_READ_IDLE;
+    conn->pause = reason;
     fk_pause(ctx);
     return HTTP_INCOMPLETE;
 }
 
-static enum http_verdict read_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in,
-                                   const fk_http_options *options)
+/* Whether the body can be handed on as a view of the input. */
+static bool has_whole_body(const fk_ctx *ctx, const struct http_framing *framing, fk_bytes in)
 {
-    /* Noted before parsing, since even a refusal of HEAD has no body. */
-    bool is_head = in->len >= 5 && memcmp(in->ptr, "HEAD ", 5) == 0;
-    http_set_bit(&conn->head_requests, conn->next, is_head);
-    conn->phase = HTTP_IN_HEAD;
+    return !http_options(ctx).stream_bodies && !framing->chunked && !framing->expects_continue &&
+           framing->length <= in.len;
+}
 
-    struct http_head head;
-    struct http_head_scan scan = conn->partial ? conn->partial->scan : (struct http_head_scan){ 0 };
-    enum http_verdict verdict = fk__http_parse_head(&head, &scan, *in, options);
-    if (verdict == HTTP_INCOMPLETE) {
-        if (!fk__http_need_partial(conn))
-            return HTTP_NO_MEMORY;
-        conn->partial->scan = scan;
+/* `*in` is what follows the head. */
+static enum http_error start_request(fk_ctx *ctx, struct http_connection *conn,
+                                     struct http_head *head, fk_bytes *in,
+                                     const struct http_limits *limits)
+{
+    fk_http_request request;
+    struct http_framing framing;
+    enum http_error error = fk__http_make_request(head, &request, &framing);
+    if (error)
+        return error;
+
+    if (request.may_switch && http_open_count(conn) > 0)
+        return pause_for(ctx, conn, HTTP_PAUSE_UPGRADE);
+    if (conn->logged)
+        fk__http_access_request(ctx, conn->next, &request);
+    if (framing.length > limits->max_body)
+        return HTTP_BODY_TOO_LARGE;
+
+    request.id = conn->next++;
+    set_bit(&conn->requests_in_1_0, request.id, head->is_1_0);
+    conn->may_switch = request.may_switch;
+    conn->is_last = !framing.keep_alive;
+
+    if (!request.body_follows || has_whole_body(ctx, &framing, *in)) {
+        request.body = fk_slice(*in, 0, (size_t)framing.length);
+        request.body_follows = false;
+        *in = fk_skip(*in, request.body.len);
+        end_request(conn, in->len);
+        /* Not after a body, which some clients follow with an empty line. */
+        if (!framing.keep_alive && framing.length == 0 && in->len == 0)
+            fk_expect_no_input(ctx);
+        fk_fire_read(ctx, FK_MSG(fk_http_request, &request));
+        return HTTP_NO_ERROR;
     }
-    if (verdict != HTTP_VALID)
-        return verdict;
+    error = http_options(ctx).stream_bodies ? start_streaming(ctx, conn, &request, &framing)
+                                            : start_aggregating(ctx, conn, &request, &framing);
+    if (conn->aggregator)
+        conn->aggregator->body_parser = fk__http_body_parser(&framing, limits);
+    return error;
+}
 
-    fk__http_drop_partial(conn);
+static enum http_error read_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
+{
+    /* Recorded before parsing, since even an error response to HEAD has no body. */
+    set_bit(&conn->head_requests, conn->next, in->len >= 5 && memcmp(in->ptr, "HEAD ", 5) == 0);
+    conn->read_state = HTTP_READ_HEAD;
+
+    fk_http_options options = http_options(ctx);
+    struct http_limits limits = { options.max_target, options.max_head, options.max_body };
+    struct http_head head;
+    struct http_head_parser parser =
+        conn->aggregator ? conn->aggregator->head_parser : (struct http_head_parser){ 0 };
+    enum http_error error = fk__http_parse_head(&head, &parser, *in, &limits);
+    if (error == HTTP_INCOMPLETE) {
+        if (!fk__http_aggregator_get(&conn->aggregator))
+            return HTTP_NO_MEMORY;
+        conn->aggregator->head_parser = parser;
+    }
+    if (error)
+        return error;
+
+    fk__http_aggregator_free(&conn->aggregator);
     fk_bytes rest = fk_skip(*in, head.size);
-    verdict = start_request(ctx, conn, &head, &rest, options);
-    if (verdict == HTTP_INCOMPLETE)
-        return put_off(ctx, conn);
-    if (verdict != HTTP_VALID)
-        return verdict;
-    if (conn->phase == HTTP_STREAMING_BODY)
-        fk__http_skim_head(ctx, conn, *in); /* the body may yet be refused */
-    *in = rest;
-    return HTTP_VALID;
+    error = start_request(ctx, conn, &head, &rest, &limits);
+    if (!error)
+        *in = rest;
+    return error;
 }
 
 /* Some clients send an empty line after a body. That does not begin a request. */
 static bool skip_blank_byte(struct http_connection *conn, fk_bytes *in)
 {
-    if (in->ptr[0] != "\r\n"[conn->blank_bytes % 2] ||
-        conn->blank_bytes == 2 * HTTP_MAX_BLANK_LINES)
+    if (in->ptr[0] != "\r\n"[conn->blank_bytes % 2] || conn->blank_bytes == 2 * MAX_BLANK_LINES)
         return false;
     conn->blank_bytes++;
     *in = fk_skip(*in, 1);
     return true;
 }
 
-/* The wait has an end, because the input that waits may be what takes the memory. */
-static bool waits_for_memory(fk_ctx *ctx, struct http_connection *conn)
+/* The retries are limited, because the unread input itself may be what takes the memory. */
+static bool must_wait_for_memory(fk_ctx *ctx, struct http_connection *conn)
 {
     if (fk_loop_spare_memory(fk_loop_of(ctx)) > 0) {
-        conn->memory_waits = 0;
+        conn->memory_retries = 0;
         return false;
     }
     bool has_room = fk_make_room(ctx, 0);
-    if (has_room || conn->phase == HTTP_DEAF)
-        return conn->phase == HTTP_DEAF;
-    if (conn->memory_waits == HTTP_MAX_MEMORY_WAITS)
+    if (conn->read_state == HTTP_READ_STOPPED)
+        return true;
+    if (has_room || conn->memory_retries == MAX_MEMORY_RETRIES)
         return false;
-    conn->memory_waits++;
-    conn->starved = true;
-    fk_pause(ctx);
-    fk_set_deadline(ctx, FK_MS(HTTP_MEMORY_WAIT_MS));
+    conn->memory_retries++;
+    pause_for(ctx, conn, HTTP_PAUSE_MEMORY);
+    fk_set_deadline(ctx, FK_MS(MEMORY_RETRY_MS));
     return true;
 }
 
-/* The codec pauses only before a request, so one that has begun can always end. */
-static enum http_verdict read_between_requests(fk_ctx *ctx, struct http_connection *conn,
-                                               fk_bytes *in, const fk_http_options *options)
+static enum http_error read_idle(fk_ctx *ctx, struct http_connection *conn, fk_bytes *in)
 {
-    bool may_be_http = !conn->may_switch || http_open_count(conn) == 0;
+    bool is_http = !conn->may_switch || http_open_count(conn) == 0;
 
-    if (may_be_http && skip_blank_byte(conn, in))
-        return HTTP_VALID;
-    if (fk__http_is_congested(ctx, conn))
-        return put_off(ctx, conn);
-    if (waits_for_memory(ctx, conn))
+    if (is_http && skip_blank_byte(conn, in))
+        return HTTP_NO_ERROR;
+    if (fk__http_is_backlogged(ctx, conn))
+        return pause_for(ctx, conn, HTTP_PAUSE_BACKLOG);
+    if (must_wait_for_memory(ctx, conn))
         return HTTP_INCOMPLETE;
     if (conn->blank_bytes % 2) {
-        http_set_bit(&conn->head_requests, conn->next, false);
+        set_bit(&conn->head_requests, conn->next, false);
         return HTTP_BAD_LINE_END;
     }
-    return read_head(ctx, conn, in, options);
+    return read_head(ctx, conn, in);
 }
 
-/* A browser sends these, with its Origin after the part that is too long. */
-static bool is_oversized_head(enum http_verdict verdict)
+/* Errors. */
+
+/* Fails the request that is being read, and frees what is stored of it but the captured headers. */
+static void reject(const fk_ctx *ctx, struct http_connection *conn, enum http_error error)
 {
-    return verdict == HTTP_TARGET_TOO_LONG || verdict == HTTP_FIELDS_TOO_LARGE ||
-           verdict == HTTP_TOO_MANY_FIELDS;
+    struct http_aggregator *aggregator = conn->aggregator;
+
+    if (aggregator && aggregator->request.type) {
+        fk__http_capture_parsed(ctx, &aggregator->capture, aggregator->request.body);
+        fk_msg_drop(&aggregator->request);
+        fk_buf_clear(&aggregator->body);
+    }
+    if (!http_in_body(conn))
+        conn->next++; /* a bad head needs an id too, for its response's place in the order */
+    fk__http_fail_request(conn, http_newest(conn), error);
 }
 
-/* `in` starts with the head. Returns how much of it is consumed. */
+/* `head` may be incomplete. Returns how much of it is consumed. */
+static size_t start_capturing(const fk_ctx *ctx, struct http_connection *conn, fk_bytes head)
+{
+    const char *const *names = http_options(ctx).refusal_fields;
+
+    if (!names || !*names || !fk__http_aggregator_get(&conn->aggregator))
+        return head.len;
+    conn->aggregator->capture.state = HTTP_CAPTURE_SKIPPING_LINE;
+    return fk__http_capture_raw(ctx, &conn->aggregator->capture, head);
+}
+
+/*
+ * `in` starts with the head. Returns how much of it is consumed. Only an oversized head is worth
+ * waiting for: a browser can send one, with its Origin after the part that is too long.
+ */
 static size_t reject_head(fk_ctx *ctx, struct http_connection *conn, fk_bytes in,
-                          enum http_verdict verdict)
+                          enum http_error error)
 {
-    size_t used = fk__http_skim_head(ctx, conn, in);
+    bool is_oversized = error == HTTP_TARGET_TOO_LONG || error == HTTP_FIELDS_TOO_LARGE ||
+                        error == HTTP_TOO_MANY_FIELDS;
+    size_t used = start_capturing(ctx, conn, in);
 
-    fk__http_reject(ctx, conn, verdict);
-    if (http_is_skimming(conn) && is_oversized_head(verdict)) {
-        fk_set_deadline(ctx, FK_SECONDS(HTTP_SKIM_SECONDS));
+    reject(ctx, conn, error);
+    if (is_oversized && http_is_capturing(conn)) {
+        fk_set_deadline(ctx, FK_SECONDS(CAPTURE_SECONDS));
         return used;
     }
-    http_stop_skimming(conn);
+    http_stop_capturing(conn);
     return in.len;
+}
+
+void fk__http_abort_read(fk_ctx *ctx, struct http_connection *conn, enum http_error error)
+{
+    if (conn->read_state == HTTP_READ_HEAD)
+        start_capturing(ctx, conn, fk_pending_bytes(ctx));
+    http_stop_capturing(conn);
+    if (conn->read_state == HTTP_READ_IDLE)
+        http_stop_reading(conn);
+    else if (conn->read_state != HTTP_READ_STOPPED)
+        reject(ctx, conn, error);
 }
 
 size_t fk__http_read(fk_ctx *ctx, struct http_connection *conn, fk_bytes in)
 {
-    fk_http_options options = http_options(ctx);
     fk_bytes rest = in;
-    enum http_verdict verdict = HTTP_VALID;
+    enum http_error error = HTTP_NO_ERROR;
     bool in_body = http_in_body(conn);
 
-    if (conn->phase == HTTP_BETWEEN_REQUESTS)
-        verdict = read_between_requests(ctx, conn, &rest, &options);
-    else if (conn->phase == HTTP_IN_HEAD)
-        verdict = read_head(ctx, conn, &rest, &options);
+    if (conn->read_state == HTTP_READ_IDLE)
+        error = read_idle(ctx, conn, &rest);
+    else if (conn->read_state == HTTP_READ_HEAD)
+        error = read_head(ctx, conn, &rest);
     else if (in_body)
-        verdict = read_body(ctx, conn, &rest);
-    else if (http_is_skimming(conn))
-        return fk__http_skim_more(ctx, conn->partial, in);
+        error = read_body(ctx, conn, &rest);
+    else if (http_is_capturing(conn))
+        return fk__http_capture_raw(ctx, &conn->aggregator->capture, in);
 
-    if (verdict > HTTP_INCOMPLETE && !in_body)
-        return reject_head(ctx, conn, in, verdict);
-    if (verdict > HTTP_INCOMPLETE)
-        fk__http_reject(ctx, conn, verdict);
-    return conn->phase == HTTP_DEAF ? in.len : in.len - rest.len;
+    if (error > HTTP_INCOMPLETE && !in_body)
+        return reject_head(ctx, conn, in, error);
+    if (error > HTTP_INCOMPLETE)
+        reject(ctx, conn, error);
+    return conn->read_state == HTTP_READ_STOPPED ? in.len : in.len - rest.len;
 }

@@ -1,4 +1,7 @@
-/* The three message types. A kept head is one allocation: its fields, and then all its text. */
+/*
+ * The message types: how a request, a response and a chunk are kept beyond a call. They do not
+ * depend on the wire format. A kept head is one allocation: its header array, then all its text.
+ */
 #include <fyke/http.h>
 
 #include <errno.h>
@@ -11,15 +14,16 @@ static size_t fields_size(const fk_http_header *fields, size_t count)
     return size;
 }
 
-static fk_bytes copy_text(char **room, fk_bytes text)
+static fk_bytes copy_text(char **space, fk_bytes text)
 {
-    fk_bytes copy = fk_view(*room, text.len);
+    fk_bytes copy = fk_view(*space, text.len);
     if (text.len > 0)
-        *room = mempcpy(*room, text.ptr, text.len);
+        *space = mempcpy(*space, text.ptr, text.len);
     return copy;
 }
 
-/* Keeps the body and the fields. Returns room for `extra` bytes, or NULL with nothing kept. */
+/* Keeps the body and the fields. Returns space for `extra` more bytes, or NULL with nothing kept.
+ */
 static char *keep_parts(fk_bytes *body, const fk_http_header **fields, size_t count, size_t extra)
 {
     fk_http_header *copies = fk_alloc(fields_size(*fields, count) + extra);
@@ -29,25 +33,25 @@ static char *keep_parts(fk_bytes *body, const fk_http_header **fields, size_t co
         fk_free(copies);
         return NULL;
     }
-    char *room = (char *)(copies + count);
+    char *space = (char *)(copies + count);
     for (size_t i = 0; i < count; i++) {
-        copies[i].name = copy_text(&room, (*fields)[i].name);
-        copies[i].value = copy_text(&room, (*fields)[i].value);
+        copies[i].name = copy_text(&space, (*fields)[i].name);
+        copies[i].value = copy_text(&space, (*fields)[i].value);
     }
     *fields = copies;
-    return room;
+    return space;
 }
 
 static int keep_request(void *copy)
 {
     fk_http_request *request = copy;
     size_t extra = request->method.len + request->path.len + request->query.len;
-    char *room = keep_parts(&request->body, &request->headers, request->header_count, extra);
-    if (!room)
+    char *space = keep_parts(&request->body, &request->headers, request->header_count, extra);
+    if (!space)
         return -ENOMEM;
-    request->method = copy_text(&room, request->method);
-    request->path = copy_text(&room, request->path);
-    request->query = copy_text(&room, request->query);
+    request->method = copy_text(&space, request->method);
+    request->path = copy_text(&space, request->path);
+    request->query = copy_text(&space, request->query);
     return 0;
 }
 
@@ -62,11 +66,11 @@ static int keep_response(void *copy)
 {
     fk_http_response *response = copy;
     size_t extra = response->content_type ? strlen(response->content_type) + 1 : 0;
-    char *room = keep_parts(&response->body, &response->headers, response->header_count, extra);
-    if (!room)
+    char *space = keep_parts(&response->body, &response->headers, response->header_count, extra);
+    if (!space)
         return -ENOMEM;
     if (response->content_type)
-        response->content_type = memcpy(room, response->content_type, extra);
+        response->content_type = memcpy(space, response->content_type, extra);
     return 0;
 }
 

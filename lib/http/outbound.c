@@ -1,76 +1,68 @@
 /*
- * The order of responses. A write can call the application back, which may write or close in turn,
- * so the state is brought up to date first, and what comes during the write is held.
+ * The writing side of a server connection: sends responses in the order of their requests.
+ *
+ * A message for the oldest open request is encoded at once. Any other becomes a pending write, and
+ * so does one that the application writes from inside a write, which would split a response.
  */
-#include "lib/http/outbound.h"
-
-#include "lib/http/access.h"
+#include "lib/http/access_log.h"
+#include "lib/http/connection.h"
 #include "lib/http/encoder.h"
-#include "lib/http/held.h"
-#include "lib/http/refusal.h"
-#include "lib/http/status.h"
 #include "lib/http/throttle.h"
 
 #include <fyke/log.h>
 
 #include <inttypes.h>
 
-static struct http_occasion occasion_of(const struct http_connection *conn, uint32_t id)
+/* With more pending output than this, no further request is read. */
+enum { PENDING_HIGH_WATER = 1024 * 1024 };
+
+static struct http_response_flags flags_of(const struct http_connection *conn, uint32_t id)
 {
-    return (struct http_occasion){
+    return (struct http_response_flags){
         .is_head = conn->head_requests & http_bit(id),
         .is_1_0 = conn->requests_in_1_0 & http_bit(id),
-        .is_last = conn->ending && id == http_newest(conn),
+        .is_last = conn->is_last && id == http_newest(conn),
     };
 }
 
-/* Stops reading, and forgets the requests after this one, which is open or the newest. */
-static void end_after(struct http_connection *conn, uint32_t id)
+/* Makes a request the connection's last: stops reading, and forgets the requests after it. */
+static void make_last(struct http_connection *conn, uint32_t id)
 {
     if (id != http_newest(conn))
-        conn->refusal = HTTP_VALID;
-    fk__http_held_drop(&conn->held, id + 1, conn->next);
+        conn->error = HTTP_NO_ERROR;
+    fk__http_pending_drop(&conn->pending, id + 1, conn->next);
     conn->next = id + 1;
     http_stop_reading(conn);
 }
 
 static void finish_oldest(struct http_connection *conn)
 {
-    if (conn->held)
-        fk__http_held_drop(&conn->held, conn->oldest, conn->oldest + 1);
+    if (conn->pending)
+        fk__http_pending_drop(&conn->pending, conn->oldest, conn->oldest + 1);
     conn->oldest++;
-    conn->mid_response = false;
+    conn->write_state = HTTP_WRITE_HEAD;
+}
+
+/* Sending, for the oldest open request. */
+
+/* Output may be what a throttled stream waits for. And TLS sends none while the throttle is on. */
+static void record_output(const fk_ctx *ctx, struct http_connection *conn)
+{
+    conn->probes = 0;
+    if (conn->throttle != HTTP_THROTTLE_NONE)
+        fk__http_throttle_release(ctx);
 }
 
 static bool continue_is_due(const struct http_connection *conn)
 {
-    return conn->owes_continue && http_open_count(conn) == 1;
-}
-
-/* Output may have freed a stopped stream of what it waited for, or be waiting in TLS itself. */
-static void note_output(const fk_ctx *ctx, struct http_connection *conn)
-{
-    conn->probes = 0;
-    if (conn->has_throttle)
-        fk__http_throttle_lift(ctx);
+    return conn->expects_continue && http_open_count(conn) == 1;
 }
 
 static void send_continue(fk_ctx *ctx, struct http_connection *conn)
 {
-    conn->owes_continue = false;
-    note_output(ctx, conn);
+    conn->expects_continue = false;
+    record_output(ctx, conn);
     fk_write_bytes(ctx, FK_LIT("HTTP/1.1 100 Continue\r\n\r\n"));
-}
-
-static void log_response(fk_ctx *ctx, const struct http_connection *conn,
-                         const fk_http_response *response)
-{
-    int status = response->status ? response->status : 200;
-    bool has_body = http_sends_body(status, occasion_of(conn, conn->oldest));
-
-    if (!http_is_interim(status))
-        fk__http_access_answer(ctx, conn->oldest, status, has_body ? response->body.len : 0,
-                               !has_body || !response->body_follows);
 }
 
 /* Gives the connection to the next handler. */
@@ -78,120 +70,129 @@ static void switch_protocols(fk_ctx *ctx, struct http_connection *conn,
                              const fk_http_response *response)
 {
     finish_oldest(conn);
-    fk__http_encode_response(ctx, response, (struct http_occasion){ 0 });
+    fk__http_encode_response(ctx, response, (struct http_response_flags){ 0 });
     fk_fire_event(ctx, FK_MSG(fk_http_response, response));
     fk_remove(ctx);
 }
 
-/* Why the oldest request cannot have this response, or HTTP_VALID. */
-static enum http_verdict judge(const struct http_connection *conn, const fk_http_response *response)
-{
-    bool switches = response->status == HTTP_SWITCHING;
-    const char *flaw = switches && !conn->may_switch ? "its request cannot switch protocols"
-                                                     : fk__http_response_flaw(response);
-    if (flaw) {
-        fk_log(FK_LOG_ERROR, "http: sending 500 in place of a response: %s", flaw);
-        return HTTP_INVALID_RESPONSE;
-    }
-    return switches && (conn->ending || conn->draining) ? HTTP_TOO_LATE_TO_SWITCH : HTTP_VALID;
-}
-
-static void report_status(const fk_ctx *ctx, int status)
+/* The response is valid. */
+static void send_valid(fk_ctx *ctx, struct http_connection *conn, const fk_http_response *response)
 {
     const fk_http_options *options = fk_config(ctx);
-    if (options && options->on_status && !http_is_interim(status))
-        options->on_status(status ? status : 200);
+    struct http_response_flags flags = flags_of(conn, conn->oldest);
+    int status = http_status_of(response);
+
+    if (http_is_interim(status)) {
+        if (!flags.is_1_0)
+            fk__http_encode_response(ctx, response, flags);
+        return;
+    }
+    bool is_streamed = response->body_follows && http_sends_body(status, flags);
+    if (conn->logged)
+        fk__http_access_response(ctx, conn->oldest, status,
+                                 http_sends_body(status, flags) ? response->body.len : 0,
+                                 !is_streamed);
+    if (status == HTTP_SWITCHING) {
+        switch_protocols(ctx, conn, response);
+        return;
+    }
+    if (options && options->on_status)
+        options->on_status(status);
+
+    if (is_streamed) {
+        conn->write_state = HTTP_WRITE_BODY;
+        if (continue_is_due(conn))
+            send_continue(ctx, conn);
+    } else {
+        /* A client that gets its response before 100 Continue may never send its body. */
+        if (continue_is_due(conn)) {
+            make_last(conn, conn->oldest);
+            flags.is_last = true;
+        }
+        finish_oldest(conn);
+    }
+    fk__http_encode_response(ctx, response, flags);
+}
+
+/*
+ * Once a response has begun, the only way to report an error is to close before its end. In
+ * HTTP/1.0 a close is the normal end, so there it takes a reset.
+ */
+static void abort_response(fk_ctx *ctx, struct http_connection *conn)
+{
+    bool is_1_0 = flags_of(conn, conn->oldest).is_1_0;
+
+    make_last(conn, conn->oldest);
+    finish_oldest(conn);
+    if (is_1_0) {
+        fk_flush(ctx);
+        fk_abort(ctx);
+    }
+}
+
+__attribute__((noinline)) static void send_error(fk_ctx *ctx, struct http_connection *conn,
+                                                 enum http_error error)
+{
+    record_output(ctx, conn);
+    if (conn->write_state == HTTP_WRITE_BODY) {
+        abort_response(ctx, conn);
+        return;
+    }
+    bool has_capture = conn->aggregator && conn->oldest == http_newest(conn);
+    fk_http_header headers[FK_HTTP_MAX_REFUSAL_HEADERS];
+    fk_http_response response = fk__http_error_response(
+        ctx, conn->oldest, error, has_capture ? &conn->aggregator->capture : NULL, headers);
+    send_valid(ctx, conn, &response);
 }
 
 static void send_response(fk_ctx *ctx, struct http_connection *conn,
                           const fk_http_response *response)
 {
-    fk_http_response substitute;
-    fk_http_header added[FK_HTTP_MAX_REFUSAL_HEADERS];
-    enum http_verdict verdict = judge(conn, response);
-    if (verdict != HTTP_VALID) {
-        substitute = fk__http_refusal_for(ctx, conn, verdict, added);
-        response = &substitute;
-    }
-    if (conn->logged)
-        log_response(ctx, conn, response);
-    if (response->status == HTTP_SWITCHING) {
-        switch_protocols(ctx, conn, response);
-        return;
-    }
-
-    report_status(ctx, response->status);
-    struct http_occasion occasion = occasion_of(conn, conn->oldest);
-    if (http_is_interim(response->status)) {
-        if (occasion.is_1_0)
-            return;
-    } else if (response->body_follows && http_sends_body(response->status, occasion)) {
-        conn->mid_response = true;
-        if (continue_is_due(conn))
-            send_continue(ctx, conn);
+    bool switches = response->status == HTTP_SWITCHING;
+    const char *problem = switches && !conn->may_switch ? "its request cannot switch protocols"
+                                                        : fk__http_validate_response(response);
+    if (problem) {
+        fk_log(FK_LOG_ERROR, "http: sending 500 in place of a response: %s", problem);
+        send_error(ctx, conn, HTTP_INVALID_RESPONSE);
+    } else if (switches && (conn->is_last || conn->shutdown != HTTP_SHUTDOWN_NONE)) {
+        send_error(ctx, conn, HTTP_TOO_LATE_TO_SWITCH);
     } else {
-        /* A client that is answered before it is told to continue may never send its body. */
-        if (continue_is_due(conn)) {
-            end_after(conn, conn->oldest);
-            occasion.is_last = true;
-        }
-        finish_oldest(conn);
+        send_valid(ctx, conn, response);
     }
-    fk__http_encode_response(ctx, response, occasion);
 }
 
 static void send_chunk(fk_ctx *ctx, struct http_connection *conn, const fk_http_chunk *chunk)
 {
-    struct http_occasion occasion = occasion_of(conn, conn->oldest);
+    struct http_response_flags flags = flags_of(conn, conn->oldest);
+
     if (conn->logged)
-        fk__http_access_answer(ctx, conn->oldest, 0, chunk->data.len, chunk->last);
+        fk__http_access_response(ctx, conn->oldest, 0, chunk->data.len, chunk->last);
     if (chunk->last)
         finish_oldest(conn);
-    fk__http_encode_chunk(ctx, chunk, occasion);
+    fk__http_encode_chunk(ctx, chunk, flags);
 }
 
-static void send_message(fk_ctx *ctx, struct http_connection *conn, fk_msg msg)
+static inline void send_message(fk_ctx *ctx, struct http_connection *conn, fk_msg msg)
 {
-    note_output(ctx, conn);
+    record_output(ctx, conn);
     if (msg.type == &fk_http_response_type)
         send_response(ctx, conn, msg.body);
     else
         send_chunk(ctx, conn, msg.body);
 }
 
-/*
- * Once a response has begun, closing short of its end is the only way left to report a failure.
- * In HTTP/1.0 a close is the end, so it takes a reset.
- */
-static void send_refusal(fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
-{
-    note_output(ctx, conn);
-    if (conn->mid_response) {
-        bool is_1_0 = occasion_of(conn, conn->oldest).is_1_0;
-        end_after(conn, conn->oldest);
-        finish_oldest(conn);
-        if (is_1_0) {
-            fk_flush(ctx);
-            fk_abort(ctx);
-        }
-        return;
-    }
-    fk_http_header added[FK_HTTP_MAX_REFUSAL_HEADERS];
-    fk_http_response response = fk__http_refusal_for(ctx, conn, verdict, added);
-    send_response(ctx, conn, &response);
-}
-
 /* Returns false if the oldest request has nothing to send yet. */
 static bool send_next(fk_ctx *ctx, struct http_connection *conn)
 {
-    fk_msg msg = fk__http_held_take(&conn->held, conn->oldest);
+    fk_msg msg = fk__http_pending_take(&conn->pending, conn->oldest);
+
     if (msg.type) {
         send_message(ctx, conn, msg);
         fk_msg_drop(&msg);
-    } else if (conn->refusal && http_open_count(conn) == 1 && !http_is_skimming(conn)) {
-        send_refusal(ctx, conn, conn->refusal);
-    } else if (conn->abandoned) {
-        send_refusal(ctx, conn, HTTP_ABANDONED);
+    } else if (conn->error && http_open_count(conn) == 1 && !http_is_capturing(conn)) {
+        send_error(ctx, conn, conn->error);
+    } else if (conn->shutdown == HTTP_SHUTDOWN_CLOSE) {
+        send_error(ctx, conn, HTTP_CLOSED_EARLY);
     } else if (continue_is_due(conn)) {
         send_continue(ctx, conn);
     } else {
@@ -200,19 +201,21 @@ static bool send_next(fk_ctx *ctx, struct http_connection *conn)
     return true;
 }
 
-void fk__http_send_due(fk_ctx *ctx, struct http_connection *conn)
+void fk__http_send_ready(fk_ctx *ctx, struct http_connection *conn)
 {
-    conn->sending = true;
+    conn->in_write = true;
     while (http_open_count(conn) > 0 && send_next(ctx, conn))
         continue;
-    conn->sending = false;
+    conn->in_write = false;
 }
 
-void fk__http_refuse(struct http_connection *conn, uint32_t id, enum http_verdict verdict)
+/* The application's writes, for any open request. */
+
+void fk__http_fail_request(struct http_connection *conn, uint32_t id, enum http_error error)
 {
-    end_after(conn, id);
-    fk__http_held_drop(&conn->held, id, id + 1);
-    conn->refusal = (uint8_t)verdict;
+    make_last(conn, id);
+    fk__http_pending_drop(&conn->pending, id, id + 1);
+    conn->error = error;
 }
 
 /* The type of message that may follow this one for the same request, or NULL. */
@@ -225,80 +228,88 @@ static const fk_type *type_after(fk_msg msg)
     return more ? &fk_http_chunk_type : NULL;
 }
 
-static const fk_type *awaited_type(const struct http_connection *conn, uint32_t id)
+/* The type of message that a request needs next, or NULL if it is not open or needs none. */
+static inline const fk_type *expected_type(const struct http_connection *conn, uint32_t id)
 {
-    if (id - conn->oldest >= http_open_count(conn) || (conn->refusal && id == http_newest(conn)))
+    if (id - conn->oldest >= http_open_count(conn) || (conn->error && id == http_newest(conn)))
         return NULL;
-    if (conn->held) {
-        fk_msg newest = fk__http_held_newest(conn->held, id);
-        if (newest.type)
-            return type_after(newest);
+    if (conn->pending) {
+        fk_msg last = fk__http_pending_last(conn->pending, id);
+        if (last.type)
+            return type_after(last);
     }
-    return id == conn->oldest && conn->mid_response ? &fk_http_chunk_type : &fk_http_response_type;
+    bool in_body = id == conn->oldest && conn->write_state == HTTP_WRITE_BODY;
+    return in_body ? &fk_http_chunk_type : &fk_http_response_type;
 }
 
-static void send_or_hold(fk_ctx *ctx, struct http_connection *conn, uint32_t id, fk_msg msg)
+/* Returns whether the message was sent. */
+static inline bool send_or_queue(fk_ctx *ctx, struct http_connection *conn, uint32_t id, fk_msg msg)
 {
-    if (id == conn->oldest && !conn->sending) {
-        conn->sending = true;
+    if (id == conn->oldest && !conn->in_write) {
+        conn->in_write = true;
         send_message(ctx, conn, msg);
-        conn->sending = false;
-        return;
+        conn->in_write = false;
+        return true;
     }
-    enum http_verdict verdict = fk__http_hold(&conn->held, id, msg);
-    if (verdict != HTTP_VALID) {
-        fk__http_drop_partial(conn);
-        fk__http_refuse(conn, id, verdict);
+    enum http_error error = fk__http_pending_add(&conn->pending, id, msg);
+    if (error) {
+        fk__http_aggregator_free(&conn->aggregator);
+        fk__http_fail_request(conn, id, error);
     }
+    return false;
 }
 
-/* Ends the connection after a final response if that asks for it, or leaves no other way. */
-static void decide_ending(struct http_connection *conn, const fk_http_response *response)
+/*
+ * A final response ends the connection if it asks to, if only a close can delimit its body, or if
+ * it rejects a body that is being aggregated.
+ */
+static void update_keep_alive(struct http_connection *conn, const fk_http_response *response)
 {
-    bool ends_by_close = response->body_follows && occasion_of(conn, response->id).is_1_0;
-    bool closes = response->close || ends_by_close;
-    bool early = http_in_body(conn) && response->id == http_newest(conn);
+    bool closes =
+        response->close || (response->body_follows && flags_of(conn, response->id).is_1_0);
+    bool is_early = http_in_body(conn) && response->id == http_newest(conn);
 
-    if (early && conn->phase == HTTP_STREAMING_BODY && response->body_follows)
-        conn->ending |= closes; /* both bodies flow to their ends */
-    else if (closes || (early && conn->phase == HTTP_GATHERING_BODY))
-        end_after(conn, response->id);
+    if (is_early && conn->read_state == HTTP_READ_STREAM && response->body_follows)
+        conn->is_last |= closes; /* both bodies are streamed to their ends first */
+    else if (closes || (is_early && conn->read_state == HTTP_READ_BODY))
+        make_last(conn, response->id);
 }
 
-void fk__http_respond(fk_ctx *ctx, struct http_connection *conn, const fk_http_response *response)
+void fk__http_write_response(fk_ctx *ctx, struct http_connection *conn,
+                             const fk_http_response *response)
 {
-    if (awaited_type(conn, response->id) != &fk_http_response_type) {
-        /* The application cannot know which requests an early end has cut off. */
-        fk_log(conn->phase == HTTP_DEAF ? FK_LOG_DEBUG : FK_LOG_WARN,
+    if (expected_type(conn, response->id) != &fk_http_response_type) {
+        /* No warning after make_last(): the application cannot know which requests it dropped. */
+        fk_log(conn->read_state == HTTP_READ_STOPPED ? FK_LOG_DEBUG : FK_LOG_WARN,
                "http: dropping a response: request %" PRIu32 " is unknown or has its answer",
                response->id);
         return;
     }
     if (!http_is_interim(response->status))
-        decide_ending(conn, response);
-    send_or_hold(ctx, conn, response->id, FK_MSG(fk_http_response, response));
+        update_keep_alive(conn, response);
+    send_or_queue(ctx, conn, response->id, FK_MSG(fk_http_response, response));
 }
 
-void fk__http_respond_more(fk_ctx *ctx, struct http_connection *conn, const fk_http_chunk *chunk)
+void fk__http_write_chunk(fk_ctx *ctx, struct http_connection *conn, const fk_http_chunk *chunk)
 {
-    const fk_type *awaited = awaited_type(conn, chunk->id);
-    if (awaited != &fk_http_chunk_type) {
-        /* Chunks after the end are usual: the answer to HEAD, for one, ends with its head. */
-        fk_log(awaited ? FK_LOG_WARN : FK_LOG_DEBUG,
+    const fk_type *expected = expected_type(conn, chunk->id);
+
+    if (expected != &fk_http_chunk_type) {
+        /* Chunks after the end are usual: the response to HEAD, for one, ends with its head. */
+        fk_log(expected ? FK_LOG_WARN : FK_LOG_DEBUG,
                "http: dropping a chunk: request %" PRIu32 " has no response under way", chunk->id);
         fk__http_throttle_discarded(ctx, conn, chunk);
-        return;
+    } else if (!send_or_queue(ctx, conn, chunk->id, FK_MSG(fk_http_chunk, chunk)) && !chunk->last) {
+        fk__http_throttle_queued(ctx, conn);
     }
-    bool is_held = chunk->id != conn->oldest || conn->sending;
-    send_or_hold(ctx, conn, chunk->id, FK_MSG(fk_http_chunk, chunk));
-    if (is_held && !chunk->last)
-        fk__http_throttle_held(ctx, conn);
 }
 
-bool fk__http_is_congested(const fk_ctx *ctx, const struct http_connection *conn)
+bool fk__http_is_backlogged(const fk_ctx *ctx, const struct http_connection *conn)
 {
-    return http_open_count(conn) == HTTP_WINDOW || conn->mid_response ||
-           ((conn->upgrade_waits || conn->may_switch) && http_open_count(conn) > 0) ||
-           (conn->held && fk__http_held_size(conn->held) > HTTP_HELD_PAUSE) ||
-           (conn->has_throttle && fk__http_throttle_delays_requests(ctx));
+    if (conn->throttle != HTTP_THROTTLE_NONE && fk__http_throttle_delays_requests(ctx, conn))
+        return true;
+    return http_open_count(conn) > 0 &&
+           (http_open_count(conn) == HTTP_MAX_OPEN || conn->write_state == HTTP_WRITE_BODY ||
+            conn->may_switch || conn->pause == HTTP_PAUSE_UPGRADE ||
+            fk__http_pending_size(conn->pending) > PENDING_HIGH_WATER);
 }

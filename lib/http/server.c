@@ -1,10 +1,12 @@
-/* The codec as a handler: the life of a connection, its deadlines and its end. */
-#include "lib/http/access.h"
-#include "lib/http/held.h"
-#include "lib/http/inbound.h"
-#include "lib/http/outbound.h"
-#include "lib/http/refusal.h"
-#include "lib/http/saved.h"
+/*
+ * The HTTP server codec as a pipeline handler: its events, its deadline, how a connection ends, and
+ * the state that moves to another worker. connection.h describes the states.
+ *
+ * A handler has one deadline. It serves as the memory retry, the wait for captured headers, the
+ * probe of a half-closed client, or the idle, head or body timeout, in that order of precedence.
+ */
+#include "lib/http/access_log.h"
+#include "lib/http/connection.h"
 #include "lib/http/throttle.h"
 
 #include <fyke/chain.h>
@@ -15,83 +17,88 @@
 #include <errno.h>
 #include <inttypes.h>
 
-/* Whether the next move is the client's: no earlier request is waiting for its answer. */
+/* Raise it when the saved fields change, or enum http_read_state or enum http_body_state does. */
+enum { HTTP_STATE_VERSION = 1 };
+
+enum {
+    FIRST_ID = 1,              /* not 0, so that a response with no id set matches no request */
+    DRAIN_GRACE_SECONDS = 1,   /* for an idle connection to begin a last request */
+    PROBES = 60,               /* of a half-closed client, within answer_timeout */
+    BODY_PROGRESS = 16 * 1024, /* of an aggregated body must arrive within each body_timeout */
+};
+
+/* Whether the codec is waiting for input, and the client is not waiting for a response. */
 static bool waits_for_client(const struct http_connection *conn)
 {
-    return conn->phase != HTTP_DEAF && http_open_count(conn) <= (http_in_body(conn) ? 1 : 0);
+    return conn->read_state != HTTP_READ_STOPPED &&
+           http_open_count(conn) <= (http_in_body(conn) ? 1 : 0);
 }
 
-/* Whether answers are owed to a client that may be waiting for them, or may have left. */
-static bool owes_silent_client(const fk_ctx *ctx, const struct http_connection *conn)
+/* A half-closed client may be waiting for its responses, or may be gone. Only a probe can tell. */
+static bool needs_probes(const fk_ctx *ctx, const struct http_connection *conn)
 {
-    return conn->hung_up && http_open_count(conn) > 0 &&
+    return conn->half_closed && http_open_count(conn) > 0 &&
            http_options(ctx).answer_timeout != FK_NEVER;
 }
 
-static void await_probe(fk_ctx *ctx)
+static void schedule_probe(fk_ctx *ctx)
 {
-    fk_set_deadline(ctx, http_options(ctx).answer_timeout / HTTP_PROBES);
+    fk_set_deadline(ctx, http_options(ctx).answer_timeout / PROBES);
 }
 
 /* A deadline that has become irrelevant is left to run out, which is cheaper than cancelling it. */
 static void restart_deadline(fk_ctx *ctx, struct http_connection *conn)
 {
-    if (conn->starved)
+    if (conn->pause == HTTP_PAUSE_MEMORY)
         return;
-    if (owes_silent_client(ctx, conn)) {
+    if (needs_probes(ctx, conn)) {
         conn->probes = 0;
-        await_probe(ctx);
-        return;
-    }
-    if (!waits_for_client(conn))
-        return;
-    fk_http_options options = http_options(ctx);
-    if (conn->phase == HTTP_BETWEEN_REQUESTS)
-        fk_set_deadline(ctx, options.idle_timeout);
-    else
-        fk_set_deadline(ctx, http_in_body(conn) ? options.body_timeout : options.head_timeout);
-}
-
-/* Follows every change of state, and acts on it. During a write, that is left to the writer. */
-static void settle(fk_ctx *ctx, struct http_connection *conn)
-{
-    if (conn->sending)
-        return;
-    if (http_open_count(conn) > 0)
-        fk__http_send_due(ctx, conn);
-    if (conn->paused && (conn->phase == HTTP_DEAF || !fk__http_is_congested(ctx, conn))) {
-        conn->paused = false;
-        fk_resume(ctx);
-    }
-    if (conn->has_throttle)
-        fk__http_throttle_review(ctx, conn);
-    if (conn->phase == HTTP_DEAF) {
-        if (!conn->refusal)
-            fk__http_drop_partial(conn);
-        if (http_open_count(conn) == 0)
-            fk_close(ctx);
+        schedule_probe(ctx);
+    } else if (waits_for_client(conn)) {
+        fk_http_options options = http_options(ctx);
+        fk_time timeout = http_in_body(conn) ? options.body_timeout : options.head_timeout;
+        fk_set_deadline(ctx, conn->read_state == HTTP_READ_IDLE ? options.idle_timeout : timeout);
     }
 }
 
-/* Reads no more. A request that has begun is refused, and earlier ones still get their answers. */
-static void cut_off(fk_ctx *ctx, struct http_connection *conn, enum http_verdict verdict)
+/* Sends what has become ready, resumes reading, and closes after the last response. */
+__attribute__((noinline)) static void advance_slow(fk_ctx *ctx, struct http_connection *conn)
 {
-    if (conn->phase == HTTP_IN_HEAD)
-        fk__http_skim_head(ctx, conn, fk_pending_bytes(ctx));
-    http_stop_skimming(conn);
-    if (conn->phase == HTTP_BETWEEN_REQUESTS)
-        http_stop_reading(conn);
-    else if (conn->phase != HTTP_DEAF)
-        fk__http_reject(ctx, conn, verdict);
-    settle(ctx, conn);
+    if (conn->in_write)
+        return; /* the outer write will advance */
+    fk__http_send_ready(ctx, conn);
+
+    bool is_stopped = conn->read_state == HTTP_READ_STOPPED;
+    if (http_is_paused_for_responses(conn) && (is_stopped || !fk__http_is_backlogged(ctx, conn)))
+        http_resume(ctx, conn);
+    fk__http_throttle_update(ctx, conn);
+    if (is_stopped && !conn->error)
+        fk__http_aggregator_free(&conn->aggregator);
+    if (is_stopped && http_open_count(conn) == 0)
+        fk_close(ctx);
+}
+
+/* Call it after every change of state. An ordinary request leaves nothing to do. */
+static inline void advance(fk_ctx *ctx, struct http_connection *conn)
+{
+    if (conn->pause != HTTP_PAUSE_NONE || conn->throttle != HTTP_THROTTLE_NONE ||
+        conn->expects_continue || conn->pending || conn->read_state == HTTP_READ_STOPPED)
+        advance_slow(ctx, conn);
+}
+
+/* Reads no more. A request that has begun fails, and earlier ones still get their responses. */
+static void end_input(fk_ctx *ctx, struct http_connection *conn, enum http_error error)
+{
+    fk__http_abort_read(ctx, conn, error);
+    advance(ctx, conn);
 }
 
 static int on_added(fk_ctx *ctx, const void *cfg)
 {
     (void)cfg;
     struct http_connection *conn = fk_state(ctx);
-    conn->oldest = conn->next = HTTP_FIRST_ID;
-    fk_limit_input(ctx, SIZE_MAX); /* the parsers have limits, and say which one was passed */
+    conn->oldest = conn->next = FIRST_ID;
+    fk_limit_input(ctx, SIZE_MAX); /* the parser has its own limits, with better errors */
     restart_deadline(ctx, conn);
     return fk__http_access_open(ctx, conn);
 }
@@ -99,41 +106,42 @@ static int on_added(fk_ctx *ctx, const void *cfg)
 static void on_removed(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
-    fk__http_drop_partial(conn);
-    fk__http_held_drop(&conn->held, conn->oldest, conn->next);
-    if (conn->has_throttle)
+    fk__http_aggregator_free(&conn->aggregator);
+    fk__http_pending_drop(&conn->pending, conn->oldest, conn->next);
+    if (conn->throttle != HTTP_THROTTLE_NONE)
         fk__http_throttle_free(ctx, conn);
     if (conn->logged)
         fk__http_access_close(ctx);
 }
 
-/* How many strides of its body the request being gathered has made, counted from 1; or 0. */
-static size_t strides(const struct http_connection *conn)
+/* A number that grows with each BODY_PROGRESS of an aggregated body, from 1. Otherwise 0. */
+static size_t body_progress(const struct http_connection *conn)
 {
-    bool gathering = conn->phase == HTTP_GATHERING_BODY;
-    return gathering ? 1 + fk_buf_len(&conn->partial->gathered) / HTTP_BODY_STRIDE : 0;
+    bool is_aggregating = conn->read_state == HTTP_READ_BODY;
+    return is_aggregating ? 1 + fk_buf_len(&conn->aggregator->body) / BODY_PROGRESS : 0;
 }
 
-/* A trickle buys no time for a head, nor for a body that takes memory. */
+/* Trickled bytes do not restart the timeout of a head, or of a body that takes memory. */
 static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct http_connection *conn = fk_state(ctx);
-    bool head_had_begun = conn->phase == HTTP_IN_HEAD;
-    size_t strides_before = strides(conn);
+    bool was_in_head = conn->read_state == HTTP_READ_HEAD;
+    size_t progress = body_progress(conn);
     uint32_t oldest = conn->oldest;
 
-    conn->decoding = true;
+    conn->in_decode = true;
     size_t used = fk__http_read(ctx, conn, in);
-    conn->decoding = false;
+    conn->in_decode = false;
 
-    if (conn->draining && conn->phase == HTTP_BETWEEN_REQUESTS && used == in.len)
+    if (conn->shutdown == HTTP_SHUTDOWN_DRAIN && conn->read_state == HTTP_READ_IDLE &&
+        used == in.len)
         http_stop_reading(conn);
-    settle(ctx, conn);
+    advance(ctx, conn);
 
-    /* With another request at hand, the next call sets the deadline. */
-    bool goes_on = used > 0 && used < in.len && conn->phase == HTTP_BETWEEN_REQUESTS;
-    bool has_moved = strides_before ? strides(conn) != strides_before : used > 0 || !head_had_begun;
-    if (!goes_on && (has_moved || conn->oldest != oldest))
+    /* If another request follows in `in`, the next call sets the deadline. */
+    bool has_more = used > 0 && used < in.len && conn->read_state == HTTP_READ_IDLE;
+    bool has_progress = progress ? body_progress(conn) != progress : used > 0 || !was_in_head;
+    if (!has_more && (has_progress || conn->oldest != oldest))
         restart_deadline(ctx, conn);
     return (ssize_t)used;
 }
@@ -141,15 +149,15 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
 static size_t held_input(fk_ctx *ctx)
 {
     const struct http_connection *conn = fk_state(ctx);
-    return conn->partial ? fk__http_partial_size(conn->partial) : 0;
+    return conn->aggregator ? fk__http_aggregator_size(conn->aggregator) : 0;
 }
 
-/* Bare bytes would be taken for part of a response, whose framing they lack. */
-static void pass_on(fk_ctx *ctx, const struct http_connection *conn, fk_msg msg)
+/* While a request is open, the client would take raw bytes for a part of its response. */
+static void write_other(fk_ctx *ctx, const struct http_connection *conn, fk_msg msg)
 {
-    bool is_bare = FK_AS(fk_bytes, msg) || FK_AS(fk_chain, msg) || FK_AS(fk_file_region, msg);
+    bool is_raw = FK_AS(fk_bytes, msg) || FK_AS(fk_chain, msg) || FK_AS(fk_file_region, msg);
 
-    if (is_bare && http_open_count(conn) > 0) {
+    if (is_raw && http_open_count(conn) > 0) {
         fk_log(FK_LOG_ERROR, "http: a body must be in a fk_http_response or fk_http_chunk, not %s",
                msg.type->name);
         fk_fail(ctx, -EINVAL);
@@ -164,143 +172,194 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     uint32_t oldest = conn->oldest;
 
     if (msg.type == &fk_http_response_type) {
-        fk__http_respond(ctx, conn, msg.body);
+        fk__http_write_response(ctx, conn, msg.body);
     } else if (msg.type == &fk_http_chunk_type) {
-        fk__http_respond_more(ctx, conn, msg.body);
+        fk__http_write_chunk(ctx, conn, msg.body);
     } else {
-        pass_on(ctx, conn, msg);
+        write_other(ctx, conn, msg);
         return;
     }
-    settle(ctx, conn);
-    if (conn->oldest != oldest && !conn->decoding)
+    advance(ctx, conn);
+    if (conn->oldest != oldest && !conn->in_decode) /* on_decode() does it once, at its end */
         restart_deadline(ctx, conn);
 }
 
 static size_t held_output(fk_ctx *ctx)
 {
     const struct http_connection *conn = fk_state(ctx);
-    return fk__http_held_size(conn->held);
+    return fk__http_pending_size(conn->pending);
 }
 
-static void note_hangup(fk_ctx *ctx, struct http_connection *conn)
+static void set_half_closed(fk_ctx *ctx, struct http_connection *conn)
 {
-    conn->hung_up = true;
-    if (owes_silent_client(ctx, conn))
+    conn->half_closed = true;
+    if (needs_probes(ctx, conn))
         restart_deadline(ctx, conn);
 }
 
 static void on_input_end(fk_ctx *ctx)
 {
-    cut_off(ctx, fk_state(ctx), HTTP_TRUNCATED);
-    note_hangup(ctx, fk_state(ctx));
+    end_input(ctx, fk_state(ctx), HTTP_TRUNCATED);
+    set_half_closed(ctx, fk_state(ctx));
 }
 
-/* A channel that is paused learns of the end of its input only in this way. */
+/* A paused channel gets no on_input_end, but it does get fk_hangup. */
 static void on_event(fk_ctx *ctx, fk_msg event)
 {
     if (FK_AS(fk_hangup, event))
-        note_hangup(ctx, fk_state(ctx));
+        set_half_closed(ctx, fk_state(ctx));
     fk_fire_event(ctx, event);
 }
 
-/* On an open channel, -ENOMEM means that input could not be stored, or has had to make way. */
+/* On an open channel, -ENOMEM means that input could not be stored, or was evicted. */
 static void on_error(fk_ctx *ctx, int err)
 {
     if (err == -ENOMEM && fk_is_open(ctx))
-        cut_off(ctx, fk_state(ctx), HTTP_NO_MEMORY);
+        end_input(ctx, fk_state(ctx), HTTP_NO_MEMORY);
     else
         fk_fire_error(ctx, err);
 }
 
-/* Input that is under way, or that a pause has kept back, comes first: on_decode() ends it then. */
+/* If there is unread input, it is served first, and on_decode() stops reading after it. */
 static void on_drain(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
-    conn->draining = true;
-    if (conn->phase == HTTP_BETWEEN_REQUESTS && fk_pending_bytes(ctx).len == 0) {
-        /* A request may be on its way. It would fail, and its answer can announce the close. */
+
+    if (conn->shutdown == HTTP_SHUTDOWN_NONE)
+        conn->shutdown = HTTP_SHUTDOWN_DRAIN;
+    if (conn->read_state == HTTP_READ_IDLE && fk_pending_bytes(ctx).len == 0) {
+        /* Closing an idle connection at once would lose a request that is in flight. */
         if (http_open_count(conn) == 0)
-            fk_set_deadline(ctx, FK_SECONDS(HTTP_LAST_REQUEST_SECONDS));
+            fk_set_deadline(ctx, FK_SECONDS(DRAIN_GRACE_SECONDS));
         else
             http_stop_reading(conn);
     }
-    settle(ctx, conn);
+    advance(ctx, conn);
     fk_fire_drain(ctx);
 }
 
 static void on_close(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
-    conn->abandoned = true;
-    http_stop_skimming(conn);
+    conn->shutdown = HTTP_SHUTDOWN_CLOSE;
+    http_stop_capturing(conn);
     http_stop_reading(conn);
-    settle(ctx, conn);
+    advance(ctx, conn);
 }
 
 /*
- * A body that has yet to be read is not lost with its client. Output that the client is slow to
- * take is the socket's to time out.
+ * A client that is gone fails the channel, unless the body that it sent is still being read. Probes
+ * do not count while the socket has output queued: its own write timeout covers that.
  */
 static void probe_client(fk_ctx *ctx, struct http_connection *conn)
 {
-    bool is_sending = fk_queued_output(ctx) > fk__http_held_size(conn->held);
+    bool is_sending = fk_queued_output(ctx) > fk__http_pending_size(conn->pending);
 
     conn->probes = is_sending ? 0 : conn->probes + 1;
     if (!waits_for_client(conn) && fk_probe_peer(ctx) == FK_PEER_GONE) {
         fk_fail(ctx, -ECONNRESET);
-    } else if (conn->probes < HTTP_PROBES) {
-        await_probe(ctx);
+    } else if (conn->probes < PROBES) {
+        schedule_probe(ctx);
     } else {
         fk_log(FK_LOG_WARN, "http: giving up on request %" PRIu32 ": no handler has answered it",
                conn->oldest);
-        fk__http_drop_partial(conn);
-        fk__http_refuse(conn, conn->oldest, HTTP_ANSWER_OVERDUE);
-        settle(ctx, conn);
+        fk__http_aggregator_free(&conn->aggregator);
+        fk__http_fail_request(conn, conn->oldest, HTTP_ANSWER_TIMEOUT);
+        advance(ctx, conn);
     }
 }
 
 static void on_deadline(fk_ctx *ctx)
 {
     struct http_connection *conn = fk_state(ctx);
-    if (conn->starved) {
-        conn->starved = false;
-        fk_resume(ctx);
+
+    if (conn->pause == HTTP_PAUSE_MEMORY) {
+        http_resume(ctx, conn);
         restart_deadline(ctx, conn);
         return;
     }
-    if (http_is_skimming(conn)) {
-        http_stop_skimming(conn);
-        settle(ctx, conn);
+    if (http_is_capturing(conn)) {
+        http_stop_capturing(conn);
+        advance(ctx, conn);
     }
-    if (owes_silent_client(ctx, conn)) {
+    if (needs_probes(ctx, conn))
         probe_client(ctx, conn);
-        return;
-    }
-    if (!waits_for_client(conn))
-        return;
-    if (fk_is_paused(ctx))
-        restart_deadline(ctx, conn);
-    else
-        cut_off(ctx, conn, http_in_body(conn) ? HTTP_BODY_OVERDUE : HTTP_HEAD_OVERDUE);
+    else if (waits_for_client(conn) && fk_is_paused(ctx))
+        restart_deadline(ctx, conn); /* the delay is the server's */
+    else if (waits_for_client(conn))
+        end_input(ctx, conn, http_in_body(conn) ? HTTP_BODY_TIMEOUT : HTTP_HEAD_TIMEOUT);
 }
 
+/* An incomplete head is unconsumed input: it moves with the pipeline, and is parsed again. */
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
-    return fk__http_save(ctx, fk_state(ctx), state);
+    const struct http_connection *conn = fk_state(ctx);
+    if (conn->pending || conn->error || conn->shutdown == HTTP_SHUTDOWN_CLOSE ||
+        http_is_throttled(conn))
+        return -EAGAIN;
+
+    fk_save_number(state, HTTP_STATE_VERSION);
+    fk_save_number(state, conn->oldest);
+    fk_save_number(state, conn->next);
+    fk_save_number(state, conn->head_requests);
+    fk_save_number(state, conn->requests_in_1_0);
+    fk_save_number(state, conn->read_state);
+    fk_save_number(state, conn->blank_bytes);
+    fk_save_number(state, conn->is_last);
+    fk_save_number(state, conn->expects_continue);
+    fk_save_number(state, conn->write_state == HTTP_WRITE_BODY);
+    fk_save_number(state, conn->pause == HTTP_PAUSE_MEMORY);
+    fk_save_number(state, conn->may_switch);
+    fk__http_access_save(ctx, state);
+    if (http_in_body(conn))
+        fk__http_aggregator_save(conn->aggregator, state);
+    return 0;
+}
+
+/* Returns 0, -EPROTO, or -ENOMEM with all restored but the request whose body was being read. */
+static int restore(const fk_ctx *ctx, struct http_connection *conn, fk_saved *saved)
+{
+    uint64_t version = fk_restore_number(saved);
+    uint32_t oldest = (uint32_t)fk_restore_number(saved);
+    uint32_t next = (uint32_t)fk_restore_number(saved);
+    if (version != HTTP_STATE_VERSION || next - oldest > HTTP_MAX_OPEN)
+        return -EPROTO;
+
+    conn->oldest = oldest;
+    conn->next = next;
+    conn->head_requests = fk_restore_number(saved);
+    conn->requests_in_1_0 = fk_restore_number(saved);
+    conn->read_state = (enum http_read_state)fk_restore_number(saved);
+    conn->blank_bytes = (uint8_t)fk_restore_number(saved);
+    conn->is_last = fk_restore_number(saved);
+    conn->expects_continue = fk_restore_number(saved);
+    conn->write_state = fk_restore_number(saved) ? HTTP_WRITE_BODY : HTTP_WRITE_HEAD;
+    conn->pause = fk_restore_number(saved) ? HTTP_PAUSE_MEMORY : HTTP_PAUSE_NONE;
+    conn->may_switch = fk_restore_number(saved);
+    fk__http_access_restore(ctx, saved);
+    if (!http_in_body(conn))
+        return 0;
+    if (!fk__http_aggregator_get(&conn->aggregator))
+        return -ENOMEM;
+    return fk__http_aggregator_restore(ctx, conn->aggregator, http_newest(conn),
+                                       conn->read_state == HTTP_READ_STREAM, saved);
 }
 
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
     struct http_connection *conn = fk_state(ctx);
-    int err = fk__http_restore(ctx, conn, state);
+    fk_saved saved = { .rest = state };
+    int err = restore(ctx, conn, &saved);
 
     if (err == -ENOMEM)
-        cut_off(ctx, conn, HTTP_NO_MEMORY);
-    else if (conn->starved)
+        end_input(ctx, conn, HTTP_NO_MEMORY);
+    else if (err || !fk_restored_all(&saved))
+        return -EPROTO;
+    if (conn->pause == HTTP_PAUSE_MEMORY)
         fk_pause(ctx);
-    if (!err && http_open_count(conn) > 0 && fk_probe_peer(ctx) != FK_PEER_SENDING)
-        note_hangup(ctx, conn);
-    return err == -ENOMEM ? 0 : err;
+    if (http_open_count(conn) > 0 && fk_probe_peer(ctx) != FK_PEER_SENDING)
+        set_half_closed(ctx, conn);
+    return 0;
 }
 
 static void copy_options(fk_copier *copier, void *config)

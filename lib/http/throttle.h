@@ -1,26 +1,28 @@
-/* Back-pressure for chunks that do not reach the socket, and so never make that unwritable. */
+/* Back-pressure for chunks that do not reach the socket, and so never make it unwritable. */
 #ifndef LIB_HTTP_THROTTLE_H
 #define LIB_HTTP_THROTTLE_H
 
 #include "lib/http/connection.h"
 
-/* Each follows a chunk's write, and may make the channel unwritable. */
-void fk__http_throttle_held(fk_ctx *ctx, struct http_connection *conn);
+/* Call one after such a chunk. It may make the channel unwritable. */
+void fk__http_throttle_queued(fk_ctx *ctx, struct http_connection *conn);
 void fk__http_throttle_discarded(fk_ctx *ctx, struct http_connection *conn,
                                  const fk_http_chunk *chunk);
 
-/* The rest are for a connection that has a throttle. */
+/* Whether the throttle is keeping the channel unwritable. */
+static inline bool http_is_throttled(const struct http_connection *conn)
+{
+    return conn->throttle == HTTP_THROTTLE_PENDING || conn->throttle == HTTP_THROTTLE_DISCARDING;
+}
 
-/* Has the channel made writable soon. */
-void fk__http_throttle_lift(const fk_ctx *ctx);
+/* Call it after any change of state: more may be waiting for the stopped stream to end. */
+void fk__http_throttle_update(const fk_ctx *ctx, const struct http_connection *conn);
 
-/* Follows any change of state: more may now be waiting for the stopped stream. */
-void fk__http_throttle_review(const fk_ctx *ctx, const struct http_connection *conn);
+/* Whether the next request should wait for the stopped stream to end. */
+bool fk__http_throttle_delays_requests(const fk_ctx *ctx, const struct http_connection *conn);
 
-/* Whether a stream is stopped; and whether the next request is to wait for its end. */
-bool fk__http_throttle_is_on(const fk_ctx *ctx);
-bool fk__http_throttle_delays_requests(const fk_ctx *ctx);
-
+/* These two are not for HTTP_THROTTLE_NONE. The first makes the channel writable soon. */
+void fk__http_throttle_release(const fk_ctx *ctx);
 void fk__http_throttle_free(fk_ctx *ctx, struct http_connection *conn);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * An HTTP/1.1 server codec. Handlers after it read fk_http_request and write fk_http_response, now
  * or later and in any order: responses leave in the order of their requests. The codec answers
- * malformed, oversized and overdue requests itself, with {"error":"the cause"}, and closes.
+ * malformed, oversized and slow requests itself, with {"error":"the cause"}, and closes.
  *
  * It absorbs the end of input, and closes once the client has all its answers. fk_close() does not
  * wait: the responses written so far are sent, and each request that has none gets a 503.
@@ -36,7 +36,7 @@ typedef struct {
 
     /*
      * Once the client has stopped sending, how long handlers may write nothing before its request
-     * gets 504; 5 min. If it has closed the connection altogether, that ends as soon as it shows.
+     * gets 504; 5 min. If the client is found to be gone, the channel fails sooner.
      */
     fk_time answer_timeout;
 
@@ -67,9 +67,9 @@ fk_stage fk_http_server(const fk_http_options *options);
  * Each request needs one response with its `id`.
  *
  * Unless bodies are streamed, a request is read once, with its whole body. If the codec has to
- * gather that body, it first fires the head alone as an event, with `body_follows` set. A response
- * written during that event refuses the request: the body takes no memory, the client is not told
- * to continue, and the connection closes after the response.
+ * wait for that body, it first fires the head alone as an event, with `body_follows` set. A
+ * response written during that event rejects the request: the body takes no memory, the client is
+ * not told to continue, and the connection closes after the response.
  */
 struct fk_http_request {
     uint32_t id;

@@ -101,7 +101,7 @@ static void confirm_ending(fk_bytes input, fk_bytes output, bool kept_alive, fk_
     int status = take_final_response(&output, has_body, &body);
     CHECK(kept_alive && input.len > 0 && status >= 400 && output.len == 0);
     CHECK(!has_body || starts_with(fk_buf_bytes(&body), "{\"error\":\""));
-    note_number(transcript, "refusal", status);
+    note_number(transcript, "error", status);
     note(transcript, "cause", fk_buf_bytes(&body));
     fk_buf_clear(&body);
 }

@@ -227,7 +227,7 @@ static void trickling_does_not_extend_the_time_for_a_head(void **state)
     assert_refused(408, "the headers took too long to arrive");
 }
 
-static void a_gathered_body_has_its_time_anew_for_each_16_kib_only(void **state)
+static void only_each_16_kib_restarts_the_timeout_of_an_aggregated_body(void **state)
 {
     (void)state;
     static const char piece[1024];
@@ -241,7 +241,7 @@ static void a_gathered_body_has_its_time_anew_for_each_16_kib_only(void **state)
     assert_refused(408, "the body stopped arriving");
 }
 
-static void a_streamed_body_has_its_time_anew_with_each_read(void **state)
+static void each_read_restarts_the_timeout_of_a_streamed_body(void **state)
 {
     (void)state;
     connect_with((fk_http_options){ .stream_bodies = true });
@@ -294,8 +294,8 @@ int main(void)
         HTTP_TEST(a_removed_codec_hands_on_the_bytes_after_the_request),
         HTTP_TEST(idle_time_counts_from_the_last_answer),
         HTTP_TEST(trickling_does_not_extend_the_time_for_a_head),
-        HTTP_TEST(a_gathered_body_has_its_time_anew_for_each_16_kib_only),
-        HTTP_TEST(a_streamed_body_has_its_time_anew_with_each_read),
+        HTTP_TEST(only_each_16_kib_restarts_the_timeout_of_an_aggregated_body),
+        HTTP_TEST(each_read_restarts_the_timeout_of_a_streamed_body),
         HTTP_TEST(a_client_is_not_timed_while_it_waits_for_an_answer),
         HTTP_TEST(a_timeout_can_be_turned_off),
     };

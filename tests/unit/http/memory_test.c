@@ -121,7 +121,7 @@ static void whatever_finds_no_memory_gets_a_503(void **state)
     close_pool();
 }
 
-/* A head in pieces, a gathered body, and a stream that is held behind its answer. */
+/* A head in pieces, an aggregated body, and a stream that is pending behind its answer. */
 static void converse(void)
 {
     feed("POST / HTTP/1.1\r\nHo");

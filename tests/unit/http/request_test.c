@@ -29,7 +29,7 @@ static void invalid_requests_are_refused_with_their_cause(void **state)
     }
 }
 
-static void a_refusal_follows_earlier_answers_and_nothing_follows_it(void **state)
+static void an_error_response_follows_earlier_answers_and_nothing_follows_it(void **state)
 {
     (void)state;
     for (size_t i = 0; i < COUNT(refused); i++) {
@@ -57,7 +57,7 @@ static void a_nul_byte_is_refused_anywhere_in_a_head(void **state)
     }
 }
 
-static void a_refusal_of_head_has_no_body(void **state)
+static void an_error_response_to_head_has_no_body(void **state)
 {
     (void)state;
     feed("HEAD / HTTP/1.1\r\n\r\n");
@@ -124,9 +124,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HTTP_TEST(valid_requests_reach_the_application),
         HTTP_TEST(invalid_requests_are_refused_with_their_cause),
-        HTTP_TEST(a_refusal_follows_earlier_answers_and_nothing_follows_it),
+        HTTP_TEST(an_error_response_follows_earlier_answers_and_nothing_follows_it),
         HTTP_TEST(a_nul_byte_is_refused_anywhere_in_a_head),
-        HTTP_TEST(a_refusal_of_head_has_no_body),
+        HTTP_TEST(an_error_response_to_head_has_no_body),
         HTTP_TEST(a_target_may_reach_its_limit_and_is_refused_as_it_passes_it),
         HTTP_TEST(fields_may_reach_their_limit_and_are_refused_as_they_pass_it),
         HTTP_TEST(a_request_may_have_a_hundred_fields),

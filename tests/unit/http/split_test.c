@@ -1,5 +1,5 @@
 /* The outcome does not depend on where the input is split. */
-#include "lib/http/head.h"
+#include "lib/http/parser.h"
 #include "tests/unit/http/corpus.h"
 
 static const fk_http_options variants[] = {
@@ -111,19 +111,19 @@ static void damaged_pipelines_read_the_same_in_random_pieces(void **state)
     }
 }
 
-/* Each byte is spoilt once it is behind the parser, so a second look at it would be a refusal. */
+/* Each byte is overwritten once it is parsed, so a second look at it would be an error. */
 static void a_trickled_head_is_not_scanned_again(void **state)
 {
     (void)state;
     char text[] = "OPTIONS /a/long/target/of/some/blocks HTTP/1.1\r\n"
                   "A-Long-Field-Name: and a value of several blocks of bytes\r\nHost: h\r\n";
-    fk_http_options options = { .max_target = 100, .max_head = 100 };
+    struct http_limits limits = { .max_target = 100, .max_head = 100 };
     struct http_head head;
-    struct http_head_scan scan = { 0 };
+    struct http_head_parser parser = { 0 };
     size_t lookback = strlen("HTTP/1.1\r");
 
     for (size_t len = 1; len < sizeof text; len++) {
-        assert_int_equal(fk__http_parse_head(&head, &scan, fk_view(text, len), &options),
+        assert_int_equal(fk__http_parse_head(&head, &parser, fk_view(text, len), &limits),
                          HTTP_INCOMPLETE);
         if (len > lookback)
             text[len - lookback - 1] = '\0';

@@ -1,5 +1,5 @@
 /* The character classes, the vector scans against the portable one, and the date. */
-#include "lib/http/date.h"
+#include "lib/http/encoder.h"
 #include "lib/http/syntax.h"
 #include "tests/support/unit.h"
 
@@ -29,6 +29,7 @@ static void assert_scans_agree(fk_bytes in, size_t pos)
         size_t end = http_skip(classes[i], in, pos);
         assert_int_equal(http_skip_fast(classes[i], in, pos), end);
         assert_int_equal(http_is_all(classes[i], fk_skip(in, pos)), end == in.len);
+        assert_int_equal(http_is_all_fast(classes[i], fk_skip(in, pos)), end == in.len);
     }
 }
 

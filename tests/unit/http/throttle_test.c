@@ -126,7 +126,7 @@ static void next_request_does_not_wait_for_an_endless_one(void **state)
     assert_int_equal(pieces_in_output(), 100);
 }
 
-static void held_stream_stops_is_counted_and_goes_on_in_its_turn(void **state)
+static void pending_stream_stops_is_counted_and_goes_on_in_its_turn(void **state)
 {
     (void)state;
     connect_producer(200);
@@ -143,7 +143,7 @@ static void held_stream_stops_is_counted_and_goes_on_in_its_turn(void **state)
     assert_int_equal(fk_queued_output(rig.app), 0);
 }
 
-static void held_stream_does_not_block_the_stream_before_it(void **state)
+static void pending_stream_does_not_block_the_stream_before_it(void **state)
 {
     (void)state;
     connect_producer(100);
@@ -153,7 +153,7 @@ static void held_stream_does_not_block_the_stream_before_it(void **state)
     assert_int_equal(pieces_in_output(), 200);
 }
 
-static void stream_for_head_is_held_and_then_discarded(void **state)
+static void stream_for_head_is_pending_and_then_discarded(void **state)
 {
     (void)state;
     connect_producer(1000);
@@ -181,9 +181,9 @@ int main(void)
         HTTP_TEST(discarded_stream_stops_until_the_connection_is_idle_too_long),
         HTTP_TEST(next_request_follows_the_end_of_a_discarded_stream),
         HTTP_TEST(next_request_does_not_wait_for_an_endless_one),
-        HTTP_TEST(held_stream_stops_is_counted_and_goes_on_in_its_turn),
-        HTTP_TEST(held_stream_does_not_block_the_stream_before_it),
-        HTTP_TEST(stream_for_head_is_held_and_then_discarded),
+        HTTP_TEST(pending_stream_stops_is_counted_and_goes_on_in_its_turn),
+        HTTP_TEST(pending_stream_does_not_block_the_stream_before_it),
+        HTTP_TEST(stream_for_head_is_pending_and_then_discarded),
         HTTP_TEST(stream_whose_request_was_cut_off_stops),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

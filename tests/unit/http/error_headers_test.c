@@ -42,7 +42,7 @@ static void assert_seen(int status, const char *origin)
     assert_true(is_closed());
 }
 
-static void field_is_seen_however_the_refused_request_is_split(void **state)
+static void field_is_seen_however_the_rejected_request_is_split(void **state)
 {
     static const struct {
         const char *text;
@@ -83,7 +83,7 @@ static void field_is_seen_behind_any_amount_of_head(void **state)
     assert_seen(414, "https://a.example");
 }
 
-static void field_is_seen_in_an_overdue_or_starved_request(void **state)
+static void field_is_seen_in_a_request_that_times_out_or_lacks_memory(void **state)
 {
     static const char *const starts[] = { "GET / HTTP/1.1\r\n" ORIGIN "Ho",
                                           POST(ORIGIN "Content-Length: 5\r\n") "ab" };
@@ -103,7 +103,7 @@ static void field_is_seen_in_an_overdue_or_starved_request(void **state)
     }
 }
 
-static void field_waits_with_its_refusal_for_earlier_answers(void **state)
+static void field_waits_with_its_error_for_earlier_answers(void **state)
 {
     (void)state;
     connect_echoing(false);
@@ -132,7 +132,7 @@ static void field_that_is_cut_short_invalid_or_past_the_head_is_not_seen(void **
     assert_seen(414, "none");
 }
 
-static void abandoned_request_gets_the_headers_too(void **state)
+static void request_that_a_close_leaves_unanswered_gets_the_headers_too(void **state)
 {
     (void)state;
     connect_echoing(false);
@@ -160,12 +160,12 @@ static void invalid_headers_are_left_out(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        HTTP_TEST(field_is_seen_however_the_refused_request_is_split),
+        HTTP_TEST(field_is_seen_however_the_rejected_request_is_split),
         HTTP_TEST(field_is_seen_behind_any_amount_of_head),
-        HTTP_TEST(field_is_seen_in_an_overdue_or_starved_request),
-        HTTP_TEST(field_waits_with_its_refusal_for_earlier_answers),
+        HTTP_TEST(field_is_seen_in_a_request_that_times_out_or_lacks_memory),
+        HTTP_TEST(field_waits_with_its_error_for_earlier_answers),
         HTTP_TEST(field_that_is_cut_short_invalid_or_past_the_head_is_not_seen),
-        HTTP_TEST(abandoned_request_gets_the_headers_too),
+        HTTP_TEST(request_that_a_close_leaves_unanswered_gets_the_headers_too),
         HTTP_TEST(invalid_headers_are_left_out),
     };
 

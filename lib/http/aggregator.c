@@ -1,0 +1,132 @@
+/*
+ * Collects the body of a request, as Netty's HttpObjectAggregator does. Its memory grows with the
+ * bytes that arrive, and not with Content-Length, so a client cannot take memory by announcing it.
+ */
+#include "lib/http/aggregator.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+/* The rest of a fixed-length body is reserved once it is less than this many times what has come.
+ */
+enum { RESERVE_FACTOR = 8 };
+
+/* Reserved after a saved body, so that other handlers' states do not make the buffer double. */
+enum { SAVE_HEADROOM = 16 * 1024 };
+
+struct http_aggregator *fk__http_aggregator_get(struct http_aggregator **self)
+{
+    if (!*self) {
+        *self = fk_alloc(sizeof **self);
+        if (*self)
+            **self = (struct http_aggregator){ 0 };
+    }
+    return *self;
+}
+
+void fk__http_aggregator_free(struct http_aggregator **self)
+{
+    if (!*self)
+        return;
+    fk_msg_drop(&(*self)->request);
+    fk_buf_clear(&(*self)->body);
+    for (size_t i = 0; i < FK_HTTP_MAX_REFUSAL_FIELDS; i++)
+        fk_drop(&(*self)->capture.values[i]);
+    fk_free(*self);
+    *self = NULL;
+}
+
+/* How much to reserve for `len` bytes that have just been parsed. */
+static size_t reserve_size(const struct http_aggregator *self, size_t len)
+{
+    const struct http_body_parser *parser = &self->body_parser;
+    uint64_t rest = parser->state == HTTP_BODY_FIXED_LENGTH ? parser->left : 0;
+    bool reserves_rest = len > 0 && rest / RESERVE_FACTOR < fk_buf_len(&self->body) + len;
+
+    return len + (reserves_rest ? (size_t)rest : 0);
+}
+
+size_t fk__http_aggregator_growth(const struct http_aggregator *self, size_t len)
+{
+    size_t wanted = reserve_size(self, len);
+
+    if (wanted <= (size_t)(self->body.limit - self->body.end))
+        return 0;
+    return fk_buf_len(&self->body) + MAX(fk_buf_len(&self->body), wanted);
+}
+
+/* A body may not take the last of the spare memory, or it would stall all other requests. */
+bool fk__http_aggregator_add(const fk_ctx *ctx, struct http_aggregator *self, fk_bytes data)
+{
+    const fk_block *before = self->body.block;
+
+    if (data.len > 0)
+        fk_buf_reserve(&self->body, reserve_size(self, data.len));
+    fk_buf_put(&self->body, data);
+    return !self->body.failed &&
+           (self->body.block == before || fk_loop_spare_memory(fk_loop_of(ctx)) > 0);
+}
+
+size_t fk__http_aggregator_size(const struct http_aggregator *self)
+{
+    const fk_http_request *request = FK_AS(fk_http_request, self->request);
+    if (!request)
+        return 0;
+
+    size_t size = request->method.len + request->path.len + request->query.len;
+    for (size_t i = 0; i < request->header_count; i++)
+        size +=
+            sizeof(fk_http_header) + request->headers[i].name.len + request->headers[i].value.len;
+    return size + (size_t)(self->body.limit - self->body.start);
+}
+
+void fk__http_aggregator_save(const struct http_aggregator *self, fk_buf *state)
+{
+    const fk_http_request *request = FK_AS(fk_http_request, self->request);
+
+    fk_save_number(state, self->body_parser.state);
+    fk_save_number(state, self->body_parser.left);
+    fk_save_number(state, self->body_parser.allowance);
+    fk_save_number(state, self->body_parser.trailer_allowance);
+    if (!request)
+        return;
+
+    fk_save_bytes(state, request->method);
+    fk_save_bytes(state, request->path);
+    fk_save_bytes(state, request->query);
+    fk_save_number(state, request->header_count);
+    for (size_t i = 0; i < request->header_count; i++) {
+        fk_save_bytes(state, request->headers[i].name);
+        fk_save_bytes(state, request->headers[i].value);
+    }
+    fk_buf_reserve(state, fk_buf_len(&self->body) + SAVE_HEADROOM);
+    fk_save_bytes(state, fk_buf_bytes(&self->body));
+}
+
+int fk__http_aggregator_restore(const fk_ctx *ctx, struct http_aggregator *self, uint32_t id,
+                                bool is_streamed, fk_saved *saved)
+{
+    self->body_parser.state = (enum http_body_state)fk_restore_number(saved);
+    self->body_parser.left = fk_restore_number(saved);
+    self->body_parser.allowance = fk_restore_number(saved);
+    self->body_parser.trailer_allowance = fk_restore_number(saved);
+    if (is_streamed)
+        return 0;
+
+    fk_http_header headers[HTTP_MAX_FIELDS];
+    fk_http_request request = {
+        .id = id, .headers = headers, .body = FK_LIT(""), .body_follows = true
+    };
+    request.method = fk_restore_bytes(saved);
+    request.path = fk_restore_bytes(saved);
+    request.query = fk_restore_bytes(saved);
+    request.header_count = fk_restore_number(saved);
+    if (request.header_count > HTTP_MAX_FIELDS)
+        return -EPROTO;
+    for (size_t i = 0; i < request.header_count; i++) {
+        headers[i].name = fk_restore_bytes(saved);
+        headers[i].value = fk_restore_bytes(saved);
+    }
+    int err = fk_msg_keep(&self->request, FK_MSG(fk_http_request, &request));
+    return !err && fk__http_aggregator_add(ctx, self, fk_restore_bytes(saved)) ? 0 : -ENOMEM;
+}
