@@ -36,6 +36,14 @@ void fk__http_aggregator_free(struct http_aggregator **self)
     *self = NULL;
 }
 
+void fk__http_aggregator_discard(const fk_ctx *ctx, struct http_aggregator *self)
+{
+    if (self->request.type)
+        fk__http_capture_parsed(ctx, &self->capture, self->request.body);
+    fk_msg_drop(&self->request);
+    fk_buf_clear(&self->body);
+}
+
 /* How much to reserve for `len` bytes that have just been parsed. */
 static size_t reserve_size(const struct http_aggregator *self, size_t len)
 {

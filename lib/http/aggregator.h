@@ -20,6 +20,9 @@ struct http_aggregator *fk__http_aggregator_get(struct http_aggregator **self);
 /* Frees `*self`, if any, and sets it to NULL. */
 void fk__http_aggregator_free(struct http_aggregator **self);
 
+/* For a request that has failed: captures from the kept head, and frees that and the body. */
+void fk__http_aggregator_discard(const fk_ctx *ctx, struct http_aggregator *self);
+
 /* How much new memory fk__http_aggregator_add() needs for `len` bytes. */
 size_t fk__http_aggregator_growth(const struct http_aggregator *self, size_t len);
 

@@ -244,16 +244,11 @@ static enum http_error read_idle(fk_ctx *ctx, struct http_connection *conn, fk_b
 
 /* Errors. */
 
-/* Fails the request that is being read, and frees what is stored of it but the captured headers. */
+/* Fails the request that is being read. */
 static void reject(const fk_ctx *ctx, struct http_connection *conn, enum http_error error)
 {
-    struct http_aggregator *aggregator = conn->aggregator;
-
-    if (aggregator && aggregator->request.type) {
-        fk__http_capture_parsed(ctx, &aggregator->capture, aggregator->request.body);
-        fk_msg_drop(&aggregator->request);
-        fk_buf_clear(&aggregator->body);
-    }
+    if (conn->aggregator)
+        fk__http_aggregator_discard(ctx, conn->aggregator);
     if (!http_in_body(conn))
         conn->next++; /* a bad head needs an id too, for its response's place in the order */
     fk__http_fail_request(conn, http_newest(conn), error);

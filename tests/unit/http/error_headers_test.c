@@ -141,6 +141,29 @@ static void request_that_a_close_leaves_unanswered_gets_the_headers_too(void **s
     assert_seen(503, "none");
 }
 
+static void field_is_seen_when_a_close_interrupts_the_body(void **state)
+{
+    (void)state;
+    for (int streams = 0; streams < 2; streams++) {
+        connect_echoing(streams);
+        feed(POST(ORIGIN "Content-Length: 5\r\n") "ab");
+        fire(fk_close);
+        assert_seen(503, "https://a.example");
+    }
+}
+
+static void invalid_interim_response_does_not_disturb_the_body(void **state)
+{
+    (void)state;
+    connect_echoing(false);
+    feed(POST(ORIGIN "Content-Length: 5\r\n") "ab");
+    respond((fk_http_response){ .id = 1, .status = 103, .content_type = "\n" });
+    assert_non_null(strstr(take_output(), "HTTP/1.1 500 "));
+    feed("cde" GET("/"));
+    answer(2, "b");
+    assert_output(ANSWER("b"));
+}
+
 static size_t split_response(fk_ctx *ctx, const fk_http_request *request, int status,
                              fk_http_header *out)
 {
@@ -166,6 +189,8 @@ int main(void)
         HTTP_TEST(field_waits_with_its_error_for_earlier_answers),
         HTTP_TEST(field_that_is_cut_short_invalid_or_past_the_head_is_not_seen),
         HTTP_TEST(request_that_a_close_leaves_unanswered_gets_the_headers_too),
+        HTTP_TEST(field_is_seen_when_a_close_interrupts_the_body),
+        HTTP_TEST(invalid_interim_response_does_not_disturb_the_body),
         HTTP_TEST(invalid_headers_are_left_out),
     };
 
