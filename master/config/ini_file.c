@@ -1,4 +1,11 @@
-/* inih cuts the lines up. Quotes, and the comments that they may hide, are dealt with here. */
+/*
+ * Reads a configuration file and cuts it into headings and settings.
+ *
+ * inih parses each line, but its defaults do not suit tokens and URLs, and upstream they can be
+ * changed only when inih is compiled. It cuts a line at 200 bytes, ends a value at " ;" even within
+ * quotes, and joins an indented line to the one before. So inih gets one line at a time, with no
+ * indentation, and the texts are copied from the whole line. Quotes and comments are handled here.
+ */
 #include "master/config/ini_file.h"
 
 #include <ctype.h>
@@ -8,7 +15,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-const char *find_copy(const fk__file_copies *copies, const char *path)
+static const char *find_copy(const fk__file_copies *copies, const char *path)
 {
     for (size_t at = 0; at < copies->size;) {
         const char *name = copies->bytes + at;
@@ -32,7 +39,7 @@ int fk__file_copies_append(fk__file_copies *copies, fk_bytes others)
     return 0;
 }
 
-int add_copy(fk__file_copies *copies, const char *path, const char *text)
+static int add_copy(fk__file_copies *copies, const char *path, const char *text)
 {
     size_t size = copies->size;
     int err = fk__file_copies_append(copies, fk_view(path, strlen(path) + 1));
@@ -44,18 +51,12 @@ int add_copy(fk__file_copies *copies, const char *path, const char *text)
 }
 
 #define BLANKS " \t"
+#define SPACES BLANKS "\r\n\v\f"
 
 /* inih silently cuts a heading that is longer than 49 bytes. */
-enum { LARGEST_FILE = 1 << 20, LONGEST_HEADING = 48 };
+enum { LONGEST_HEADING = 48 };
 
-struct reading {
-    fk__ini_file *file;
-    const char *rest;
-    int number;
-    bool heading_is_due; /* the next line is a made-up one */
-    bool in_heading;
-    int err;
-};
+enum { LARGEST_FILE = 1 << 20, INIH_LINE_LENGTH = 190 };
 
 static int set_problem(fk__ini_file *file, int line, const char *problem)
 {
@@ -112,7 +113,7 @@ static bool is_quote(char letter)
     return letter == '"' || letter == '\'';
 }
 
-/* Text that is copied from a web page has no-break spaces. Within quotes they are meant. */
+/* Text copied from a web page may have no-break spaces. Outside quotes they become spaces. */
 static void replace_nbsp(char *line)
 {
     char quote = '\0';
@@ -126,28 +127,6 @@ static void replace_nbsp(char *line)
     *line = '\0';
 }
 
-/* inih reports settings alone, so each heading is followed by an empty one. */
-static char *read_line(char *line, int room, void *arg)
-{
-    struct reading *reading = arg;
-    reading->in_heading = reading->heading_is_due;
-    reading->heading_is_due = false;
-    if (reading->in_heading)
-        return memcpy(line, "=", sizeof "=");
-    if (!*reading->rest)
-        return NULL;
-
-    size_t len = strcspn(reading->rest, "\r\n");
-    snprintf(line, (size_t)room, "%.*s", (int)len, reading->rest);
-    replace_nbsp(line);
-    reading->rest += len;
-    reading->rest += *reading->rest == '\r';
-    reading->rest += *reading->rest == '\n';
-    reading->number++;
-    reading->heading_is_due = line[strspn(line, BLANKS)] == '[';
-    return line;
-}
-
 static void trim_end(const char *text, char *end)
 {
     while (end > text && isblank((unsigned char)end[-1]))
@@ -155,7 +134,7 @@ static void trim_end(const char *text, char *end)
     *end = '\0';
 }
 
-/* A quote counts only where a value may start, so that an apostrophe needs no care. */
+/* A quote counts only where a value may start, so an apostrophe within a value is plain text. */
 static void cut_comment(char *text)
 {
     bool at_start = true;
@@ -188,65 +167,96 @@ static int append(fk__ini_file *file, fk__ini_line line)
     return 0;
 }
 
-static int append_heading(fk__ini_file *file, int number, const char *heading)
-{
-    if (strlen(heading) > LONGEST_HEADING)
-        return set_problem(file, number, "a heading has at most 48 bytes");
-    heading += strspn(heading, BLANKS);
-    size_t len = strcspn(heading, BLANKS);
-    const char *label = heading + len + strspn(heading + len, BLANKS);
-    return append(file,
-                  (fk__ini_line){ number, strndup(heading, len), strdup(label), FK__INI_HEADING });
-}
-
-static int take_line(void *arg, const char *heading, const char *key, const char *value)
-{
-    struct reading *reading = arg;
-    /* inih takes the comment of "key = # text" for the value. "key = #text" does have one. */
-    if (*value && strchr(";#", *value) && (!value[1] || isblank((unsigned char)value[1])))
-        value = "";
-    reading->err = reading->in_heading
-                       ? append_heading(reading->file, reading->number, heading)
-                       : append(reading->file, (fk__ini_line){ reading->number, strdup(key),
-                                                               strdup(value), FK__INI_SETTING });
-    return reading->err == 0;
-}
-
-struct dialect {
-    bool multiline, inline_comments, no_value, stack, stop_on_error;
-    int initial_alloc, max_line;
+struct parser {
+    fk__ini_file *file;
+    char *line; /* without white space at its ends */
+    int number;
+    int err;
 };
 
-/* inih's settings are global, and the application may use it too. Returns the earlier ones. */
-static struct dialect swap_dialect(struct dialect dialect)
+static int append_heading(const struct parser *parser, size_t len)
 {
-    struct dialect earlier = { ini_allow_multiline, ini_allow_inline_comments, ini_allow_no_value,
-                               ini_use_stack,       ini_stop_on_first_error,   ini_initial_alloc,
-                               ini_max_line };
-    ini_allow_multiline = dialect.multiline;
-    ini_allow_inline_comments = dialect.inline_comments;
-    ini_allow_no_value = dialect.no_value;
-    ini_use_stack = dialect.stack;
-    ini_stop_on_first_error = dialect.stop_on_error;
-    ini_initial_alloc = dialect.initial_alloc;
-    ini_max_line = dialect.max_line;
-    return earlier;
+    if (len > LONGEST_HEADING)
+        return set_problem(parser->file, parser->number, "a heading has at most 48 bytes");
+    char *heading = parser->line + 1;
+    heading[len] = '\0';
+    heading += strspn(heading, BLANKS);
+    len = strcspn(heading, BLANKS);
+    const char *label = heading + len + strspn(heading + len, BLANKS);
+    return append(parser->file, (fk__ini_line){ parser->number, strndup(heading, len),
+                                                strdup(label), FK__INI_HEADING });
+}
+
+static int append_setting(const struct parser *parser, size_t key_len)
+{
+    const char *value = strpbrk(parser->line, "=:") + 1;
+    value += strspn(value, SPACES);
+
+    /* "key = # text" has only a comment. "key = #text" and "key=#" have values. */
+    if (*value && strchr(";#", *value) && isblank((unsigned char)value[-1]) &&
+        (!value[1] || isblank((unsigned char)value[1])))
+        value = "";
+    return append(parser->file, (fk__ini_line){ parser->number, strndup(parser->line, key_len),
+                                                strdup(value), FK__INI_SETTING });
+}
+
+static int on_setting(void *arg, const char *heading, const char *key, const char *cut_value)
+{
+    struct parser *parser = arg;
+    if (!cut_value)
+        return false;
+    parser->err = *parser->line == '[' ? append_heading(parser, strlen(heading))
+                                       : append_setting(parser, strlen(key));
+    return true;
+}
+
+/*
+ * What inih gets starts with an empty line, or it would skip a byte order mark. It ends with the
+ * line's "=" or "]", in case the cut took that. inih reports only settings, so a heading is
+ * followed by an empty one.
+ */
+static int parse_line(struct parser *parser)
+{
+    const char *line = parser->line;
+    const char *end =
+        *line == '[' ? (strchr(line, ']') ? "]\n=" : "") : (strpbrk(line, "=:") ? "=" : "");
+    char text[INIH_LINE_LENGTH + 8];
+    snprintf(text, sizeof text, "\n%.*s%s", INIH_LINE_LENGTH, line, end);
+    for (char *semicolon = text; (semicolon = strchr(semicolon, ';'));)
+        *semicolon = '#'; /* to inih, that is a comment only at the start of a line */
+
+    int result = ini_parse_string(text, on_setting, parser);
+    if (result > 0)
+        return set_problem(parser->file, parser->number, "expected KEY = VALUE or a [heading]");
+    return result < 0 ? -ENOMEM : parser->err;
 }
 
 int fk__ini_file_parse(fk__ini_file *file)
 {
-    struct reading reading = { .file = file, .rest = fk__ini_file_skip_bom(file) };
+    struct parser parser = { .file = file };
+    int err = 0;
+    for (const char *rest = fk__ini_file_skip_bom(file); *rest && !err;) {
+        size_t len = strcspn(rest, "\r\n");
+        char *line = strndup(rest, len);
+        if (!line)
+            return -ENOMEM;
+        replace_nbsp(line);
+        parser.line = fk__trim(line);
+        parser.number++;
+        err = parse_line(&parser);
+        free(line);
+        rest += len + (rest[len] == '\r');
+        rest += *rest == '\n';
+    }
+    return err;
+}
 
-    int room = (int)strlen(file->text) + 4;
-    struct dialect earlier = swap_dialect(
-        (struct dialect){ .stop_on_error = true, .initial_alloc = room, .max_line = room });
-    int outcome = ini_parse_stream(read_line, &reading, take_line, &reading);
-    swap_dialect(earlier);
-
-    if (reading.err || outcome == 0)
-        return reading.err;
-    return outcome < 0 ? -ENOMEM
-                       : set_problem(file, reading.number, "expected KEY = VALUE or a [heading]");
+char *fk__trim(char *text)
+{
+    text += strspn(text, SPACES);
+    for (size_t len = strlen(text); len > 0 && strchr(SPACES, text[len - 1]); len--)
+        text[len - 1] = '\0';
+    return text;
 }
 
 char *fk__ini_file_next_value(char **rest, const char *separators)

@@ -1,20 +1,20 @@
-/* The syntax of a configuration file: its text, as a list of headings and settings. */
+/* The syntax of a configuration file. What its lines mean is in config_file.c. */
 #ifndef MASTER_CONFIG_INI_FILE_H
 #define MASTER_CONFIG_INI_FILE_H
 
 #include <fyke/bytes.h>
 
-/* Paths and texts in turn, each with its zero byte. It starts zeroed; free `bytes`. */
+/*
+ * Copies of the files that settings were read from, so that undoing a reload can read the same
+ * settings whatever is on disk by then. The bytes are a path, its text, the next path and so on,
+ * each ending with a zero byte. It starts zeroed; free `bytes`.
+ */
 typedef struct {
     char *bytes;
     size_t size;
 } fk__file_copies;
 
-/* The text of that file, until the next is added; or NULL. */
-const char *find_copy(const fk__file_copies *copies, const char *path);
-
-/* Add one file, or the bytes of other copies. Each returns 0 or -ENOMEM. */
-int add_copy(fk__file_copies *copies, const char *path, const char *text);
+/* Appends the bytes of other copies. Returns 0 or -ENOMEM. */
 int fk__file_copies_append(fk__file_copies *copies, fk_bytes others);
 
 typedef struct {
@@ -30,13 +30,13 @@ typedef struct {
     fk__ini_line *lines;
     size_t count;
 
-    const char *problem; /* why a call returned -EINVAL; it repeats nothing from the file */
+    const char *problem; /* why a call returned -EINVAL; it quotes nothing from the file */
     int problem_line;    /* or 0 */
 } fk__ini_file;
 
 /*
- * Fills `text` from the copy of the file, or else reads it and adds a copy. `copies` may be NULL.
- * Returns 0, -EINVAL or -ENOMEM.
+ * Fills `text` from the file's copy, or else reads the file and adds a copy. `copies` may be NULL.
+ * The files of secrets are read with this too. Returns 0, -EINVAL or -ENOMEM.
  */
 int fk__ini_file_load(fk__ini_file *file, const char *path, fk__file_copies *copies);
 
@@ -54,5 +54,8 @@ int fk__ini_file_parse(fk__ini_file *file);
 char *fk__ini_file_next_value(char **rest, const char *separators);
 
 void fk__ini_file_free(fk__ini_file *file);
+
+/* Cuts the white space off both ends, in place. Returns the new start. */
+char *fk__trim(char *text);
 
 #endif

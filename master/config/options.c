@@ -87,15 +87,6 @@ int fk__options_add(fk__options *options, const fk_option *rows)
     return err;
 }
 
-static char *trim(char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    for (size_t len = strlen(text); len > 0 && isspace((unsigned char)text[len - 1]); len--)
-        text[len - 1] = '\0';
-    return text;
-}
-
 /* A URL may have a password before its host or in its query, and a NAME=VALUE may be a token. */
 fk__redacted fk__options_redact(const char *text)
 {
@@ -146,11 +137,11 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
                                  file.problem);
     if (!rest)
         return -ENOMEM;
-    if (!*trim(rest))
+    if (!*fk__trim(rest))
         return fk__options_error(options, "%s: %s: the file is empty", source, path);
 
     while (rest && !err) {
-        const char *value = trim(strsep(&rest, secret->row.list ? "\r\n" : ""));
+        const char *value = fk__trim(strsep(&rest, secret->row.list ? "\r\n" : ""));
         err = *value ? set_value(options, secret, source, value) : 0;
     }
     return err;
@@ -287,7 +278,7 @@ static int set_from_text(fk__options *options, fk__option_entry *entry, const ch
 
     int err = 0;
     while (rest && !err) {
-        const char *value = trim(strsep(&rest, entry->row.list ? "," : ""));
+        const char *value = fk__trim(strsep(&rest, entry->row.list ? "," : ""));
         if (*value)
             err = fk__options_set(options, entry, source, value);
     }

@@ -71,11 +71,42 @@ static void any_text_is_read_or_refused_at_a_line(void **state)
     }
 }
 
+static void assert_only_line(const char *text, const char *key, const char *value)
+{
+    fk__ini_file file = { .text = strdup(text) };
+    assert_int_equal(fk__ini_file_parse(&file), 0);
+    assert_int_equal(file.count, 1);
+    assert_string_equal(file.lines[0].key, key);
+    assert_string_equal(file.lines[0].value, value);
+    fk__ini_file_free(&file);
+}
+
+static void a_comment_sign_needs_a_blank_before_it_and_no_quotes_around_it(void **state)
+{
+    (void)state;
+    assert_only_line("key = # text", "key", "");
+    assert_only_line("key = #text", "key", "#text");
+    assert_only_line("key=;", "key", ";");
+    assert_only_line("key=# text", "key", "# text");
+    assert_only_line("[token 'a ;b'] ; text", "token", "'a ;b'");
+}
+
+static void every_part_of_a_line_may_be_long(void **state)
+{
+    (void)state;
+    char text[4096], value[1001];
+    snprintf(value, sizeof value, "%01000d", 7);
+    snprintf(text, sizeof text, "; %s=\n%500skey%500s= %s ; x\n", value, "", "", value);
+    assert_only_line(text, "key", value);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_quoted_value_comes_back_whatever_surrounds_it),
         cmocka_unit_test(any_text_is_read_or_refused_at_a_line),
+        cmocka_unit_test(a_comment_sign_needs_a_blank_before_it_and_no_quotes_around_it),
+        cmocka_unit_test(every_part_of_a_line_may_be_long),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
