@@ -1,4 +1,7 @@
-/* What the lines of a configuration file mean. */
+/*
+ * Applies the lines of a configuration file. Those before any heading, or under [server], set the
+ * server's options. Every other heading starts a section, which goes to the application's hook.
+ */
 #include "master/config/config_file.h"
 
 #include <fyke/spelling.h>
@@ -11,7 +14,7 @@
 /* Lines under this heading are the server's own, like those before any heading. */
 #define MAIN_HEADING "server"
 
-/* A run of settings in a file. */
+/* The settings between two headings. */
 struct line_run {
     const char *path;
     fk__ini_line *first, *end;
@@ -31,7 +34,7 @@ static int line_error(fk__options *options, const char *path, const fk__ini_line
     return fk__options_error(options, "%s:%d: %s", path, line->number, problem);
 }
 
-/* Only a near miss is repeated: anything else may be a secret on the wrong line. */
+/* The word is quoted only if it looks like a typo. Anything else may be a misplaced secret. */
 static int unknown_word_error(fk__options *options, const char *path, const fk__ini_line *line,
                               const fk_spelling *spelling)
 {
@@ -51,7 +54,7 @@ static fk__option_entry *find_entry(fk__options *options, const char *path,
     fk_spelling spelling = { .word = line->key };
     for (size_t i = 0; i < options->count; i++) {
         fk__option_entry *entry = &options->entries[i];
-        if (!entry->not_in_files && fk_spelling_offer(&spelling, entry->row.name))
+        if (entry->scope == FK__ANYWHERE && fk_spelling_offer(&spelling, entry->row.name))
             return entry;
     }
     unknown_word_error(options, path, line, &spelling);
@@ -100,7 +103,7 @@ static int read_setting(fk__options *options, const char *path, fk__ini_line *li
     fk__option_entry *entry = find_entry(options, path, line);
     if (!entry)
         return -EINVAL;
-    if (entry->given && !entry->line)
+    if (entry->source != FK__UNSET && entry->source != FK__FROM_FILE)
         return 0;
     if (entry->line && !entry->row.list)
         return fk__options_error(options, "%s:%d: %s is already set on line %d", path, line->number,
@@ -170,7 +173,7 @@ static int read_under_heading(fk__config_file *config, fk__options *options, str
     if (!section)
         return -ENOMEM;
     *section = (fk_section){ config->sections, kind->name, label, .run = run,
-                             .options.copies = options->copies };
+                             .options = { .source = FK__FROM_FILE, .copies = options->copies } };
     config->sections = section;
     return read_section(section, options, kind, config->arg);
 }
@@ -199,7 +202,7 @@ int fk__config_file_read(fk__config_file *config, fk__options *options, const ch
                          const char *text)
 {
     fk__ini_file *file = &config->file;
-    options->source++;
+    options->source = FK__FROM_FILE;
     int err = text ? (file->text = strdup(text)) ? 0 : -ENOMEM
                    : fk__ini_file_load(file, path, options->copies);
     if (!err)

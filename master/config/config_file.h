@@ -7,7 +7,7 @@
 
 #include <fyke/section.h>
 
-/* Set the first two and zero the rest, which holds the texts that the values point into. */
+/* Set the first two fields and zero the rest. It owns the strings that the values point into. */
 typedef struct {
     const fk_section_kind *kinds; /* may be NULL */
     void *arg;
@@ -16,9 +16,9 @@ typedef struct {
 } fk__config_file;
 
 /*
- * Gives the rows of `options` that have no value yet theirs from the file, and calls the
- * hooks of its sections. `text`, unless NULL, stands in for what the file holds now. Returns 0,
- * -ENOMEM, or -EINVAL with a message in options->error.
+ * Sets the options that no stronger source has set, and calls the hooks of the sections. `text`,
+ * unless NULL, is read in place of the file. Returns 0, -ENOMEM, or -EINVAL with a message in
+ * options->error.
  */
 int fk__config_file_read(fk__config_file *config, fk__options *options, const char *path,
                          const char *text);

@@ -1,4 +1,4 @@
-/* Laying the option table out in two columns. */
+/* Prints --help: the usage line, and the option table in two columns that wrap at 80 characters. */
 #include "master/config/help.h"
 
 #include "master/config/option_value.h"

@@ -8,8 +8,10 @@
 
 void fk__help_print(const char *name, const fk_server *server, const fk__options *options);
 
-/* Prints the table alone, and the help of `check`. */
+/* Prints only the table of options. */
 void fk__help_print_options(const fk__options *options);
+
+/* Prints the help of `check`. */
 void fk__help_print_check(const char *name, const fk_server *server);
 
 #endif

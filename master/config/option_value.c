@@ -1,4 +1,4 @@
-/* The kinds of option values, and how each is read. */
+/* Parses the value of one option: a number with its unit, a choice, a switch, a text or a list. */
 #include "master/config/option_value.h"
 
 #include <bsd/string.h>
@@ -14,7 +14,7 @@ struct unit {
     int64_t factor;
 };
 
-/* A kind of number. Its units ascend, and of equal ones messages use the last. */
+/* A kind of number. Its units are in ascending order; of two equal ones, messages use the last. */
 struct number_kind {
     const char *noun, *example;
     int64_t max;
@@ -69,7 +69,7 @@ static int expect_number(char *expected, const fk_option *row, const struct numb
     return -EINVAL;
 }
 
-/* A fraction, as in 1.5G, needs a unit that can be divided. */
+/* A fraction, as in 1.5G, is allowed only with a unit above the smallest. */
 static bool parse_number(const char *text, const struct unit *unit, int64_t *out)
 {
     char *rest;

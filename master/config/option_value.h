@@ -8,8 +8,9 @@
 enum { FK__PHRASE_SIZE = 256 };
 
 /*
- * Stores the value in the row's place, or appends it to its list. `text` is not copied. Returns 0,
- * -ENOMEM, or -EINVAL with the place unchanged and a phrase such as "on or off" in `expected`.
+ * Stores the value where the row points, or appends it to the row's list. `text` is not copied.
+ * Returns 0, -ENOMEM, or -EINVAL with the value unchanged and a phrase such as "on or off" in
+ * `expected`.
  */
 int fk__option_set(const fk_option *row, const char *text, char expected[FK__PHRASE_SIZE]);
 

@@ -1,4 +1,7 @@
-/* The sources of options: flags, variables, presets and the files of secrets. */
+/*
+ * Fills the option table from flags, variables, presets and the files of secrets, and explains what
+ * is wrong with them. No error may show a secret, even one that was typed in the wrong place.
+ */
 #include "master/config/options.h"
 
 #include "master/config/ini_file.h"
@@ -123,7 +126,7 @@ static int set_value(fk__options *options, fk__option_entry *entry, const char *
     return err;
 }
 
-/* A list has a value on each line. */
+/* A list has one value on each line of the file. */
 static int set_from_file(fk__options *options, fk__option_entry *secret, const char *source,
                          const char *path)
 {
@@ -147,6 +150,7 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
     return err;
 }
 
+/* A secret option --NAME is followed in the table by its twin, --NAME-file. */
 static const fk__option_entry *twin_of(const fk__option_entry *entry)
 {
     return entry->row.secret ? entry + 1 : entry->is_secret_file ? entry - 1 : NULL;
@@ -157,12 +161,11 @@ int fk__options_set(fk__options *options, fk__option_entry *entry, const char *s
                     const char *text)
 {
     const fk__option_entry *twin = twin_of(entry);
-    if (twin && twin->given && twin->source == options->source)
+    if (twin && twin->source == options->source)
         return fk__options_error(options, "%s: %s is set too; choose one", source, twin->row.name);
-    if (twin && twin->given)
+    if (twin && twin->source != FK__UNSET)
         return 0;
 
-    entry->given = true;
     entry->source = options->source;
     return entry->is_secret_file ? set_from_file(options, entry - 1, source, text)
                                  : set_value(options, entry, source, text);
@@ -220,8 +223,7 @@ static int take_flag(fk__options *options, int code, const char *word)
     return fk__options_set(options, entry, flag, optarg ? optarg : "on");
 }
 
-/* getopt_long() takes a switch's value only after "=". With no operand, the next word is one too.
- */
+/* getopt_long() takes a switch's value only after "=". This also takes it from the next word. */
 static void take_switch_value(const fk__options *options, int code, int argc, char **argv)
 {
     if (code >= FIRST_ROW && options->entries[code - FIRST_ROW].row.on && !optarg &&
@@ -253,6 +255,7 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv, const ch
     }
 
     int err = 0;
+    options->source = FK__FROM_FLAG;
     optind = 0;
     for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;) {
         if (!operand)
@@ -270,7 +273,7 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv, const ch
 static int set_from_text(fk__options *options, fk__option_entry *entry, const char *source,
                          const char *line)
 {
-    if (entry->given || !line)
+    if (entry->source != FK__UNSET || !line)
         return 0;
     char *rest = fk__options_format(options, "%s", line);
     if (!rest)
@@ -301,18 +304,17 @@ static struct variable variable_of(const char *option)
 int fk__options_read_variables(fk__options *options)
 {
     int err = 0;
-    options->source++;
+    options->source = FK__FROM_VARIABLE;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
         struct variable variable = variable_of(entry->row.name);
-        const char *value = getenv(variable.name);
-        err = set_from_text(options, entry, variable.name, value);
-        entry->has_empty_variable = value && !entry->given;
+        if (entry->scope != FK__FLAG_ONLY)
+            err = set_from_text(options, entry, variable.name, getenv(variable.name));
     }
     return err;
 }
 
-/* Those that are fyke's but no option, and those that a platform sets for a neighbour's sake. */
+/* FYKE_ variables that are not options: fyke's internal ones, and those that a platform injects. */
 static bool is_exempt(const char *name, const char *value)
 {
     static const char *const patterns[][2] = {
@@ -359,7 +361,7 @@ static int check_name(fk__options *options, const char *name, bool owns_prefix)
         const fk__option_entry *entry = &options->entries[i];
         if (strcmp(name, variable_of(entry->row.name).name) == 0)
             return 0;
-        if (!entry->row.on || !entry->not_in_files) /* --help and the like are flags alone */
+        if (entry->scope != FK__FLAG_ONLY)
             fk_spelling_offer(&spelling, entry->row.name);
     }
     bool is_typo = fk_spelling_is_close(&spelling);
@@ -370,14 +372,20 @@ static int check_name(fk__options *options, const char *name, bool owns_prefix)
                              variable_of(within ? within : spelling.nearest).name);
 }
 
-static int check_emptiness(fk__options *options, const fk__option_entry *entry)
+static bool is_set_by_user(const fk__option_entry *entry)
 {
-    const fk__option_entry *twin = twin_of(entry);
-    bool has_value = (entry->given && !entry->is_preset) || (twin && twin->given);
-    if (!entry->has_empty_variable || !entry->row.refuse_empty || has_value)
+    return entry && entry->source != FK__UNSET && entry->source != FK__FROM_PRESET;
+}
+
+/* A variable that exists, but has set neither its option nor the twin, is empty. */
+static int check_not_empty(fk__options *options, const fk__option_entry *entry)
+{
+    struct variable variable = variable_of(entry->row.name);
+    if (!entry->row.refuse_empty || !getenv(variable.name) || is_set_by_user(entry) ||
+        is_set_by_user(twin_of(entry)))
         return 0;
     return fk__options_error(options, "%s is empty: give it a value, or unset it for the default",
-                             variable_of(entry->row.name).name);
+                             variable.name);
 }
 
 int fk__options_check_variables(fk__options *options, bool owns_prefix)
@@ -392,19 +400,18 @@ int fk__options_check_variables(fk__options *options, bool owns_prefix)
             err = check_name(options, name, owns_prefix);
     }
     for (size_t i = 0; i < options->count && !err; i++)
-        err = check_emptiness(options, &options->entries[i]);
+        err = check_not_empty(options, &options->entries[i]);
     return err;
 }
 
 int fk__options_read_presets(fk__options *options)
 {
     int err = 0;
-    options->source++;
+    options->source = FK__FROM_PRESET;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
         char source[FK__PHRASE_SIZE];
         snprintf(source, sizeof source, "the default of --%s", entry->row.name);
-        entry->is_preset = !entry->given;
         err = set_from_text(options, entry, source, entry->row.preset);
     }
     return err;

@@ -1,4 +1,7 @@
-/* A table of options, filled from one source after another: the first to give a row wins. */
+/*
+ * A table of options, filled from one source after another: flags, environment variables, the
+ * configuration file, and presets. The first source that gives an option a value wins.
+ */
 #ifndef MASTER_CONFIG_OPTIONS_H
 #define MASTER_CONFIG_OPTIONS_H
 
@@ -6,23 +9,31 @@
 
 #include <fyke/option.h>
 
+typedef enum {
+    FK__UNSET,
+    FK__FROM_FLAG,
+    FK__FROM_VARIABLE,
+    FK__FROM_FILE,
+    FK__FROM_PRESET,
+} fk__option_source;
+
+/* Where a user may set an option. */
+typedef enum { FK__ANYWHERE, FK__FLAG_OR_VARIABLE, FK__FLAG_ONLY } fk__option_scope;
+
 typedef struct {
     fk_option row;
-    bool given;
-    bool is_preset; /* no other source gave it */
-    bool has_empty_variable;
-    bool not_in_files;
-    bool is_secret_file;  /* it names a file that holds the value of the entry before it */
-    int source;           /* which gave it */
-    int line;             /* of the file, if that gave it */
-    fk_option_list items; /* what the table has put in the place of a list */
+    fk__option_scope scope;
+    bool is_secret_file; /* it names a file that holds the value of the entry before it */
+    fk__option_source source;
+    int line;             /* the line of the file that sets it, or 0 */
+    fk_option_list items; /* for a list: its values, which the table owns */
 } fk__option_entry;
 
 typedef struct {
     fk__option_entry *entries;
     size_t count;
-    int source;                  /* counts the sources that have been read */
-    fk_option_list texts;        /* the table's own, which values point into */
+    fk__option_source source;    /* the one that is being read */
+    fk_option_list texts;        /* strings that the table owns, and that values point into */
     fk_option_list secret_words; /* the arguments that hold a secret */
     fk__file_copies *copies;     /* of the files that it reads; may be NULL */
     char error[1024];            /* why a call returned -EINVAL */
@@ -34,15 +45,17 @@ int fk__options_read_variables(fk__options *options);
 int fk__options_read_presets(fk__options *options);
 
 /*
- * After all sources: refuses an empty variable whose row refuses that, and a FYKE_ variable that is
- * a slip of a row's. With `owns_prefix`, it refuses any that no row has.
+ * After all sources are read: refuses an empty variable whose row has `refuse_empty`, and a FYKE_
+ * variable that looks like a typo. With `owns_prefix`, it refuses every unknown FYKE_ variable.
  */
 int fk__options_check_variables(fk__options *options, bool owns_prefix);
 
 /* Stores the one argument that is no flag in `operand`. If that is NULL, there must be none. */
 int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand);
 
-/* For a further source. `source` is what an error calls it, and `text` is not copied. */
+/*
+ * Sets an option from the current source. `source` names the place in errors. `text` is not copied.
+ */
 int fk__options_set(fk__options *options, fk__option_entry *entry, const char *source,
                     const char *text);
 
@@ -50,18 +63,18 @@ typedef struct {
     char text[512];
 } fk__redacted;
 
-/* What an error may repeat of a text that was given in the wrong place, and may hold a secret. */
+/* The part of a text that an error may quote. A misplaced text may hold a secret. */
 fk__redacted fk__options_redact(const char *text);
 
-/* Writes the error, and returns -EINVAL. */
+/* Writes options->error, and returns -EINVAL. */
 int fk__options_error(fk__options *options, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Makes a text that lasts as long as the table, or returns NULL. */
+/* Formats a string that lasts as long as the table. Returns NULL without memory. */
 char *fk__options_format(fk__options *options, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Ends the life of the texts and lists. */
+/* Frees the table, with the strings and lists that its values point to. */
 void fk__options_free(fk__options *options);
 
 #endif

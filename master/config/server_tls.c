@@ -1,3 +1,8 @@
+/*
+ * The --tls-* options. The master loads the certificates, so that only it needs the right to read
+ * the keys, and the workers inherit them. The keys of session tickets are in a shared region, so
+ * every worker accepts every ticket, across reloads too.
+ */
 #include "master/config/server_tls.h"
 
 #include <fyke/log.h>
@@ -98,7 +103,7 @@ static int prepend_tls_stage(fk__server_tls *self, fk_server *server)
 int fk__server_tls_load(fk__server_tls *self, fk_tls_keyring *keyring, fk_server *server)
 {
     if (!server->pipeline)
-        return 0; /* the endpoints say so */
+        return 0; /* fk__endpoints_resolve() reports that */
 
     self->keyring = keyring;
     int err = read_files(self, server);

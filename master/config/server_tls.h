@@ -23,14 +23,16 @@ typedef struct {
 /* Adds the rows for its options. Returns as fk__options_add() does. */
 int fk__server_tls_add_options(fk__server_tls *self, fk__options *options);
 
-/* NULL, or how the options contradict each other. */
+/* Returns NULL, or a message on how the options contradict each other. */
 const char *fk__server_tls_check(const fk__server_tls *self, fk_option_list addresses);
 
-/* With --tls-cert: reads the files, and puts TLS first in the pipeline. Returns 0 or logs why not.
+/*
+ * With --tls-cert: reads the files, and puts TLS first in the server's pipeline. Returns 0, or
+ * -errno having logged why.
  */
 int fk__server_tls_load(fk__server_tls *self, fk_tls_keyring *keyring, fk_server *server);
 
-/* Has any ticket keys overwritten on time, even if no client comes, until the loop is freed. */
+/* Starts a timer that replaces the ticket keys on time, even if no client connects. */
 void fk__server_tls_rotate_keys(fk__server_tls *self, fk_loop *loop);
 
 void fk__server_tls_free(fk__server_tls *self);

@@ -1,4 +1,4 @@
-/* The standard rows of the option table, and the defaults that depend on the machine. */
+/* The standard options, the order of their sources, and the defaults that depend on the machine. */
 #include "master/config/settings.h"
 
 #include "master/process/machine.h"
@@ -93,11 +93,9 @@ static int read_flags(fk__settings *settings, const fk_server *server, int argc,
     if (err)
         return err;
 
-    /* All but --config are flags alone: a FYKE_VERSION in the environment is somebody else's. */
-    for (size_t i = first_command; i < options->count; i++) {
-        options->entries[i].not_in_files = true;
-        options->entries[i].given = i > first_command;
-    }
+    /* Of these, only --config is also a variable: a FYKE_VERSION belongs to somebody else. */
+    for (size_t i = first_command; i < options->count; i++)
+        options->entries[i].scope = i == first_command ? FK__FLAG_OR_VARIABLE : FK__FLAG_ONLY;
     bool has_command = argc > 1 && server->command;
     settings->check = argc > 1 && strcmp(argv[1], "check") == 0;
     int skipped = settings->check || (has_command && strcmp(argv[1], server->command) == 0);

@@ -1,4 +1,6 @@
-/* Levenshtein's distance, over the start of each word. */
+/*
+ * Finds the valid word nearest to a misspelt one, by Levenshtein distance over the first 64 bytes.
+ */
 #include <fyke/spelling.h>
 
 #include <string.h>

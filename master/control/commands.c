@@ -1,4 +1,7 @@
-/* Each command's options, help and output. */
+/*
+ * The command-line side of `status`, `top`, `reload`, `scale` and `stop`: their options, help and
+ * output. Each finds a running server, sends it a request, and prints the reply.
+ */
 #include "master/control/commands.h"
 
 #include "master/config/help.h"
@@ -86,7 +89,7 @@ static int run_scale(const struct invocation *invocation)
     return print_reply(invocation, request);
 }
 
-/* A server that was about to end anyway may do so without an answer. */
+/* A server that was about to exit anyway may do so without a reply. */
 static int run_stop(const struct invocation *invocation)
 {
     char *text = NULL;
@@ -153,13 +156,14 @@ static int add_options(fk__options *options, const struct command *command,
     return err;
 }
 
-/* The variables that placed a server also find it, unless a flag chooses. No other one counts. */
+/* Unless a flag selects the server, FYKE_LISTEN and FYKE_CONFIG do. No other variable counts. */
 static int read_variables(fk__options *options, const fk__server_selector *selector)
 {
     bool is_chosen = selector->listen.count || selector->config || selector->pid;
     for (size_t i = 0; i < options->count; i++) {
         const fk_option *row = &options->entries[i].row;
-        options->entries[i].given |= is_chosen || !(row->list || row->text);
+        if (is_chosen || !(row->list || row->text))
+            options->entries[i].scope = FK__FLAG_ONLY;
     }
     return fk__options_read_variables(options);
 }

@@ -1,4 +1,7 @@
-/* The cards tell the servers apart, so one that is stuck holds up no command for another. */
+/*
+ * Finds servers and talks to them. Each request has a connection of its own. Servers are told apart
+ * by their info files, not by asking them, so a stuck one delays no command for another.
+ */
 #include "master/control/control_client.h"
 
 #include "master/control/control_socket.h"
@@ -17,7 +20,7 @@
 
 #define POLL_INTERVAL_MS 5
 
-/* Whoever listens must be the folder's owner, who could otherwise lead root anywhere. */
+/* The listener must be the folder's owner. Otherwise that user could point root at any socket. */
 static int connect_to_server(const fk__control_client *client, pid_t *pid)
 {
     fk_address address = fk__control_socket_address(
@@ -40,8 +43,11 @@ static int connect_to_server(const fk__control_client *client, pid_t *pid)
     return err;
 }
 
-/* A master listens before it writes its card, so a card without a listener is a dead one's. */
-int open_client(fk__control_client *client, int folder, const char *base_name)
+/*
+ * Returns 0, or -errno: -ESRCH if the server is not running. A master listens before it writes its
+ * info file, so such a file without a listener is a dead master's, and is removed.
+ */
+static int open_client(fk__control_client *client, int folder, const char *base_name)
 {
     *client = (fk__control_client){ .folder = folder };
     strlcpy(client->base_name, base_name, sizeof client->base_name);
@@ -104,7 +110,7 @@ int fk__control_client_stats(const fk__control_client *client, fk_time deadline,
     return status < 0 ? status : *out ? 0 : -EPROTO;
 }
 
-/* One that its parent has yet to reap has ended too. */
+/* A zombie counts as exited. */
 static bool is_running(pid_t pid)
 {
     char text[128];
@@ -145,7 +151,7 @@ struct search {
     const char *program;
     fk__control_client *found;
     size_t count;
-    int err; /* with a server that may be running */
+    int err; /* from a server that may be running, but could not be reached */
 };
 
 static int add_server(struct search *search, int folder, const char *base_name)
@@ -188,7 +194,7 @@ static bool is_same_file(const char *path, const char *wanted)
             left.st_ino == right.st_ino);
 }
 
-/* A bare port fits any host, and port 0 any port. */
+/* A bare port matches any host, and port 0 any port. */
 static bool is_same_address(const char *address, const char *wanted)
 {
     size_t scheme = strlen("unix:");

@@ -1,4 +1,10 @@
-/* The names of a master's files, and an answer on its way. */
+/*
+ * Finds the folders of control sockets, names their files, and sends and receives replies.
+ *
+ * A server and a command may have different environments, as under sudo or cron, so a command looks
+ * in every folder that a server may have chosen. A folder counts only if it belongs to the expected
+ * user and is closed to all others.
+ */
 #include "master/control/control_socket.h"
 
 #include <ctype.h>
@@ -50,7 +56,7 @@ static int open_runtime_folder(void)
     return make_private(path);
 }
 
-/* If somebody else has taken the usual name, one that nobody can foresee will do. */
+/* If somebody else has taken the usual name, a random one is used. */
 static int open_in_temp_folder(const char *place)
 {
     char path[64];
@@ -109,7 +115,7 @@ static bool has_login_runtime_folder(void)
            given.st_dev == login.st_dev && given.st_ino == login.st_ino;
 }
 
-/* A runtime folder that was set on purpose keeps its servers apart from all others. */
+/* An XDG_RUNTIME_DIR other than the login's was set on purpose, so only that is searched. */
 void fk__control_folders_visit(void (*visit)(int folder, void *arg), void *arg)
 {
     struct visitor visitor = { visit, arg };
@@ -207,7 +213,7 @@ int fk__control_reply_receive(int fd, char **text)
     return *text ? reply.status : -EIO;
 }
 
-/* Root reads what another user's server wrote. */
+/* Root may be reading what another user's server wrote, so the text is not trusted. */
 char *fk__control_file_read(int file)
 {
     struct stat status;

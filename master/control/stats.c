@@ -1,4 +1,4 @@
-/* The columns, and numbers in few characters. */
+/* The master encodes a metrics snapshot as stats. The command decodes them and lays them out. */
 #include "master/control/stats.h"
 
 #include "lib/metrics/format.h"
@@ -174,7 +174,7 @@ static struct cell format(const struct column *column, double amount)
     return cell;
 }
 
-/* A worker that is new has counted from zero since it started. */
+/* A worker that is not in `earlier` has counted from zero since it started. */
 static double rate(const fk__stats_row *row, const fk__stats *earlier, fk__stat stat)
 {
     const fk__stats_row *before = &(fk__stats_row){ 0 };

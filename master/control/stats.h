@@ -1,4 +1,10 @@
-/* A server's figures, laid out for a person. */
+/*
+ * The numbers that `status` and `top` show: their encoding on the control socket, and their table.
+ *
+ * The encoding is text. The first line is the server's condition. Then comes a line of numbers for
+ * the whole server, and one for each worker. A new number goes at the end of a line, so that a
+ * command and a master of different versions understand each other.
+ */
 #ifndef MASTER_CONTROL_STATS_H
 #define MASTER_CONTROL_STATS_H
 
@@ -47,12 +53,13 @@ void fk__stats_encode(fk_buf *out, const fk__snapshot *snapshot, const char *act
 /* Returns NULL without memory, or for a text with no row. Release them with free(). */
 fk__stats *fk__stats_decode(const char *text);
 
-/* Two lines: the server's condition, and what has happened to it. */
+/* Prints two lines: the server's condition, and its uptime, reloads and restarts. */
 void fk__stats_print_summary(FILE *out, const char *program, const fk__stats *stats);
 
 /*
- * A heading, the whole server, and each worker. With `earlier` it has rates since then, in place
- * of totals. The columns that matter least are left out until it fits `width`.
+ * Prints a heading, and a row for the whole server and for each worker. With `earlier` it shows
+ * rates since then in place of totals. The least important columns are left out until it fits
+ * `width`.
  */
 void fk__stats_print_table(FILE *out, const fk__stats *stats, const fk__stats *earlier, int width);
 

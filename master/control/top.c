@@ -1,4 +1,7 @@
-/* Signals come through a descriptor, so every way out passes where the terminal is restored. */
+/*
+ * The `top` command: redraws the stats on the terminal's alternate screen. Signals are read from a
+ * signalfd, so every way out goes through the code that restores the terminal.
+ */
 #include "master/control/top.h"
 
 #include "master/control/stats.h"
@@ -15,14 +18,14 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The other screen, no cursor and no wrapping; and back. */
+/* Switch to the alternate screen, hide the cursor and turn wrapping off; and undo that. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"
 #define CLEAR_BELOW "\033[J"
 #define BOLD "\033[1m"
 #define INVERSE "\033[7m"
 
-/* Keys wait while the server is asked. */
+/* It is short, because keys are not read while a request is pending. */
 #define REFRESH_TIMEOUT FK_SECONDS(1)
 
 enum { HEADING_LINE = 3 };
@@ -49,7 +52,7 @@ static int refresh(struct top *top, const fk__control_client *client, fk_time ti
     return err;
 }
 
-/* At first the rates are those since the start. */
+/* The first view shows the rates since the server started. */
 static void print_view(FILE *out, const struct top *top, int width)
 {
     fk__stats_print_summary(out, top->program, top->latest);

@@ -27,9 +27,9 @@ typedef enum {
 } fk_option_path;
 
 /*
- * A flag wins over the variable, that over the file, and that over the preset; an empty variable is
- * unset. With none of them, the place keeps what it held. Texts and lists last until fk_serve()
- * returns.
+ * A flag wins over the variable, the variable over the file, and the file over the preset. An empty
+ * variable counts as unset. With none of them, the value is left as it was. Texts and lists last
+ * until fk_serve() returns.
  */
 typedef struct {
     const char *name;   /* without the dashes; NULL ends a table */
@@ -37,7 +37,7 @@ typedef struct {
     const char *value;  /* what help calls the value, such as "FILE"; each kind has a default */
     const char *preset; /* the default, read like the variable; may be NULL */
 
-    /* The place for the value, which also gives its kind. Set exactly one. */
+    /* Where the value is stored, which also gives its kind. Set exactly one. */
     const char **text;    /* not empty */
     fk_option_list *list; /* a flag that repeats, or a variable with commas */
     int *integer;         /* decimal */
@@ -48,7 +48,7 @@ typedef struct {
 
     const char *const *choices; /* ends with NULL */
     int64_t min, max;           /* for an integer, size or time; a max of 0 is the type's own */
-    bool secret;                /* never shown; a twin, NAME-file, reads it from a file */
+    bool secret;                /* never shown; --NAME-file reads it from a file */
     bool refuse_empty;   /* an empty variable is an error, unless another source gives a value */
     fk_option_path path; /* for a text or list */
 

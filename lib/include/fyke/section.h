@@ -16,15 +16,16 @@ typedef struct {
 
     /*
      * Called for each such section, in the file's order and before the other options are complete,
-     * with the server's `arg`. `label`, the rest of the heading, is unique, not empty, and lasts as
-     * the texts do. Returns NULL, or an objection to follow the heading, such as "needs a token".
+     * with the server's `arg`. `label` is the rest of the heading. It is unique, not empty, and
+     * lasts until fk_serve() returns. Returns NULL, or an error to print after the heading, such as
+     * "needs a token".
      */
     const char *(*on_section)(fk_section *section, const char *label, void *arg);
 } fk_section_kind;
 
 /*
- * Call it once in on_section: fills the rows' places from the section's keys, then from the
- * presets. Returns 0 or -errno; after a failure, the server reports it whatever the hook returns.
+ * Call it once in on_section. It sets the rows' values from the section's keys, and then from the
+ * presets. Returns 0 or -errno; the server reports a failure whatever the hook returns.
  */
 int fk_section_read(fk_section *section, const fk_option *rows);
 

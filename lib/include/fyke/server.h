@@ -42,13 +42,16 @@ size_t fk_master_worker_memory(const fk_master *master);
 fk_time fk_master_drain_timeout(const fk_master *master);
 
 /*
- * Whether this process only tries the settings, for --check or before a reload. It runs the hooks,
- * but for on_ready, and one worker that gets no connection. It has regions of its own and starts no
- * companion. A server may be running meanwhile, so the hooks must change nothing that it uses.
+ * Whether this process only tries the settings, for --check or before a reload. It runs every hook
+ * except on_ready, and one worker that gets no connection. It has its own shared regions and starts
+ * no companion. A server may be running meanwhile, so the hooks must change nothing that it uses.
  */
 bool fk_master_is_trial(const fk_master *master);
 
-/* Whether it is the trial of --check. A user waits for that, so it may ask other servers too. */
+/*
+ * Whether it is the trial of --check. A user is waiting for the result, so hooks may run slow
+ * checks.
+ */
 bool fk_master_is_check(const fk_master *master);
 
 /*
@@ -68,9 +71,9 @@ int fk_master_add_note(fk_master *master, const char *label, const char *format,
 bool fk_master_user(const fk_master *master, uid_t *uid, gid_t *gid);
 
 /*
- * A reload closes every descriptor above 2, but for those that on_configure or on_bound gave to the
- * master under a name. It closes one of these when a reload has not asked for it again. A trial
- * gets copies. Keeping returns 0, -EEXIST or -errno; asking returns the descriptor or -ENOENT.
+ * A reload closes every descriptor above 2, except those that on_configure or on_bound gave to the
+ * master under a name. One of these is closed when a reload does not ask for it again. A trial gets
+ * duplicates. The first call returns 0, -EEXIST or -errno; the second the descriptor or -ENOENT.
  */
 int fk_master_keep_descriptor(fk_master *master, const char *name, int fd);
 int fk_master_kept_descriptor(fk_master *master, const char *name);

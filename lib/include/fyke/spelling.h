@@ -1,4 +1,4 @@
-/* Finding the word that somebody meant, for the message of an option's check, say. */
+/* Suggesting the word that a user meant, as in the message of an option's check. */
 #ifndef FYKE_SPELLING_H
 #define FYKE_SPELLING_H
 
@@ -16,10 +16,10 @@ typedef struct {
     size_t distance;     /* in letters added, dropped or changed */
 } fk_spelling;
 
-/* Considers one valid word, which is not copied. Returns whether it is the very word. */
+/* Compares `word` with one valid word, which is not copied. Returns whether they are equal. */
 bool fk_spelling_offer(fk_spelling *spelling, const char *valid);
 
-/* Whether the word is no more than a slip of the nearest. */
+/* Whether `word` looks like a typo of `nearest`: their distance is at most 2. */
 bool fk_spelling_is_close(const fk_spelling *spelling);
 
 #ifdef __cplusplus

@@ -169,6 +169,24 @@ static void errors_name_the_cause_and_no_secret(void **state)
     unsetenv("FYKE_TEST_FAST");
 }
 
+static void a_preset_does_not_excuse_the_empty_variable_of_a_secrets_file(void **state)
+{
+    (void)state;
+    const char *key;
+    const fk_option *rows = FK_OPTIONS(
+        { "test-key", .preset = "guest", .text = &key, .secret = true, .refuse_empty = true });
+    fk__options options = { 0 };
+    setenv("FYKE_TEST_KEY_FILE", "", 1);
+    assert_int_equal(fk__options_add(&options, rows), 0);
+    assert_int_equal(fk__options_read_variables(&options), 0);
+    assert_int_equal(fk__options_read_presets(&options), 0);
+    assert_int_equal(fk__options_check_variables(&options, false), -EINVAL);
+    assert_string_equal(
+        options.error, "FYKE_TEST_KEY_FILE is empty: give it a value, or unset it for the default");
+    unsetenv("FYKE_TEST_KEY_FILE");
+    fk__options_free(&options);
+}
+
 static void read_and_free(void *arg)
 {
     struct run *run = arg;
@@ -191,6 +209,7 @@ int main(void)
         cmocka_unit_test(flags_win_over_variables_and_those_over_presets),
         cmocka_unit_test(a_switch_may_have_its_value_in_the_next_word),
         cmocka_unit_test(errors_name_the_cause_and_no_secret),
+        cmocka_unit_test(a_preset_does_not_excuse_the_empty_variable_of_a_secrets_file),
         cmocka_unit_test(a_failed_allocation_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
