@@ -19,7 +19,7 @@
 # Everything that is built goes under $(BUILD), using every core. V=1 shows the commands, and
 # WERROR=-Werror makes warnings errors.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD   ?= build
 CFLAGS  ?= -g $(SPEED) $(LTO) $(HARDENING)
 LDFLAGS ?= -Wl,-z,relro,-z,now
