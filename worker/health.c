@@ -7,6 +7,7 @@
 #include "lib/loop/arena.h"
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
+#include "lib/net/accept.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -47,6 +48,8 @@ static const char *find_problem(void)
 {
     if (fk_loop_spare_memory(health.loop) == 0)
         return "the memory budget is spent";
+    if (fk__accepted_at_limit(health.loop))
+        return "connections take half of the memory budget";
     return health.check_health ? health.check_health(health.arg) : NULL;
 }
 

@@ -18,6 +18,8 @@
 #include "lib/net/socket.h"
 #include "lib/pipeline/migration.h"
 
+#include <fyke/migration.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -34,25 +36,6 @@
 /* The work of one turn is measured in bytes saved, plus a fixed cost for each channel. */
 enum { WORK_PER_TURN = 1 << 20, WORK_PER_CHANNEL = WORK_PER_TURN / 128 };
 
-static void set_paused(fk_ctx *head, bool paused)
-{
-    fk__socket *socket = fk__socket_of(head);
-
-    if (socket->settling == paused)
-        return;
-    socket->settling = paused;
-    if (paused)
-        head->channel->pauses++;
-    else
-        fk__channel_end_pause(head->channel);
-}
-
-static void leave_in_place(fk_ctx *head)
-{
-    head->channel->moving = false;
-    set_paused(head, false);
-}
-
 void fk__migration_stop(fk__migration *migration)
 {
     fk_loop *loop = migration->receiver->loop;
@@ -63,31 +46,29 @@ void fk__migration_stop(fk__migration *migration)
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
         fk_ctx *head = fk__socket_accepted_at(loop, slot);
         if (head)
-            leave_in_place(head);
+            fk__channel_set_move_state(head, FK__MOVE_NONE);
     }
 }
 
 /* Returns 0 or -errno. An epoll entry outlives a descriptor in flight, so it is removed first. */
 static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes state)
 {
-    fk__socket *socket = fk__socket_of(head);
     fk__handoff handoff = {
-        .fd = socket->watch.fd,
+        .fd = fk_channel_descriptor(head),
         .listener = (uint32_t)(fk__socket_listener_config(head) - migration->receiver->listeners),
     };
     int err = fk__handoff_set_state(&handoff, state);
     if (err)
         return err;
 
-    fk_watch_set(migration->receiver->loop, &socket->watch, 0);
+    fk__socket_unwatch(head);
     int sent = fk__handoff_send(migration->queue.fd, &handoff, 1);
     if (sent < 0) {
         fk__handoff_drop_state(&handoff);
         fk__socket_watch(head);
         return sent;
     }
-    socket->watch.fd = -1;
-    fk__channel_leave(head->channel);
+    fk__socket_leave(head);
     return 0;
 }
 
@@ -110,7 +91,7 @@ static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
         return -ENOTSUP;
     if (fk_queued_output(head) > migration->output_budget)
         return -EAGAIN;
-    return fk__channel_save(head->channel, config->pipeline, state);
+    return fk_channel_save(head, config->pipeline, state);
 }
 
 /* Returns the size of the state. After a shortage of any kind, the next pass tries again. */
@@ -128,22 +109,21 @@ static size_t try_to_move(fk__migration *migration, fk_ctx *head)
         migration->wanted -= all ? 0 : 1;
         migration->output_budget -= output;
     } else if (save_err && save_err != -EAGAIN) {
-        fk__socket_of(head)->staying = all;
-        leave_in_place(head);
+        fk__channel_set_move_state(head, all ? FK__MOVE_REFUSED : FK__MOVE_NONE);
     } else if (err == -EPIPE || err == -ECONNRESET) {
         migration->wanted = 0;
     } else {
         bool needed = ++migration->busy <= migration->wanted;
-        head->channel->moving = true;
-        set_paused(head, save_err && needed && migration->pausing);
+        bool pause = save_err && needed && migration->pausing;
+        fk__channel_set_move_state(head, pause ? FK__MOVE_PAUSED : FK__MOVE_WAITING);
     }
     return size;
 }
 
 static bool may_move(const fk_ctx *head)
 {
-    const fk__socket *socket = fk__socket_of(head);
-    return socket->adopted && !socket->staying && !socket->draining && fk_is_open(head);
+    return fk__socket_listener_config(head) && fk_is_open(head) && !head->channel->draining &&
+           head->channel->move != FK__MOVE_REFUSED;
 }
 
 static bool queue_has_room(const fk__migration *migration)
@@ -189,7 +169,7 @@ static void continue_pass(void *arg, unsigned events)
         if (!head || !may_move(head))
             continue;
         work += WORK_PER_CHANNEL + try_to_move(migration, head);
-        if (head->channel->moved && !queue_has_room(migration))
+        if (fk_has_moved(head) && !queue_has_room(migration))
             break;
     }
     if (migration->wanted == 0)

@@ -37,6 +37,8 @@ static size_t room_in_descriptors(void)
 /* How many connections fit. One that has moved may bring unsent output with it. */
 static size_t room(const fk__receiver *receiver)
 {
+    if (fk__accepted_at_limit(receiver->loop))
+        return 0;
     fk__socket_make_room(receiver->loop, 0);
     size_t in_memory = howmany(fk_loop_spare_memory(receiver->loop), FK__MAX_CARRIED_OUTPUT);
     size_t in_descriptors = room_in_descriptors();

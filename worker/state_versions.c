@@ -221,7 +221,7 @@ bool fk__state_versions_cover_channel(const fk__state_versions *next, size_t id,
     if (!reads(next, pipeline, FK__CHANNEL_STATE_VERSION))
         return false;
     for (const fk_ctx *ctx = head; ctx; ctx = fk__after(ctx)) {
-        if (!ctx->removed && ctx->handler->on_save &&
+        if (!fk__is_removed(ctx) && ctx->handler->on_save &&
             !covers_handler(next, pipeline, stages, ctx->handler)) {
             log_mismatch_once(ctx->handler);
             return false;

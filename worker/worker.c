@@ -79,8 +79,9 @@ static void report_status(struct worker *worker)
     fk__control message = { .type = worker->receiver.full ? FK__CONTROL_FULL : FK__CONTROL_READY };
     if (message.type == worker->reported)
         return;
+    bool no_memory = fk_loop_spare_memory(worker->loop) == 0 || fk__accepted_at_limit(worker->loop);
     if (message.type == FK__CONTROL_FULL)
-        message.count = fk_loop_spare_memory(worker->loop) == 0 ? ENOMEM : EMFILE;
+        message.count = no_memory ? ENOMEM : EMFILE;
     int err = fk__control_send(worker->control.fd, message);
     worker->reported = err && err != -EPIPE ? FK__CONTROL_PROBE : message.type;
 }

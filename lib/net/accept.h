@@ -11,7 +11,7 @@
  */
 int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd);
 
-/* The same, on a port that overlapping listeners of this process share for the moment. */
+/* The same, while listeners of this process on overlapping addresses share their port. */
 int fk__listener_bind_beside(const fk_address *address, const fk_listener *listener, int *fd);
 void fk__listener_share_port(int fd, bool shared);
 
@@ -46,8 +46,16 @@ typedef struct {
  * exactly once, even on failure. `state` is what another worker saved of the channel, or empty for
  * a new one. Returns 0 or -errno.
  */
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener_config,
-                     fk_bytes state);
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener, fk_bytes state);
+
+/* The head of the accepted channel in a slot below fk__loop_registry_size(), or NULL. */
+fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
+
+/*
+ * Whether the loop's channels themselves take half of its memory budget. Take no more connections
+ * then: the other half is for serving those that it has.
+ */
+bool fk__accepted_at_limit(fk_loop *loop);
 
 /* Fires on_drain on every open, accepted channel of the loop that has not had it yet. */
 void fk__socket_drain_all(fk_loop *loop);
@@ -55,7 +63,7 @@ void fk__socket_drain_all(fk_loop *loop);
 /* The same, for those that were to move and cannot. */
 void fk__socket_drain_staying(fk_loop *loop);
 
-/* Cuts the write timeout short, this once, for the accepted channels whose output is stuck. */
+/* For the accepted sockets whose output is stuck: shortens the running write timeout to 2 s. */
 void fk__socket_hurry_all(fk_loop *loop);
 
 /* fk_make_room(), for work that has no channel yet. */

@@ -1,5 +1,10 @@
-/* Client channels. A handler after the socket stage connects it, and then removes itself. */
+/*
+ * fk_connect(). The channel exists from the start, so that writes can wait in it. A connector, the
+ * first handler after the socket, looks the name up and tries each address in turn. It gives the
+ * socket the descriptor that connects, and removes itself.
+ */
 #include "lib/net/socket.h"
+#include "lib/pipeline/channel.h"
 
 #include <fyke/executor.h>
 
@@ -31,9 +36,14 @@ struct lookup {
     char address[];
 };
 
-static void start_clock(fk_ctx *ctx)
+static const fk_socket_options *options_of(const fk_ctx *ctx)
 {
-    fk_time timeout = fk__socket_options(fk__head_of(ctx))->connect_timeout;
+    return fk_config(fk__head_of(ctx));
+}
+
+static void start_timeout(fk_ctx *ctx)
+{
+    fk_time timeout = options_of(ctx)->connect_timeout;
 
     fk_set_deadline(ctx, timeout ? timeout : FK_SECONDS(DEFAULT_CONNECT_SECONDS));
 }
@@ -78,12 +88,12 @@ static int start_connecting(fk_ctx *ctx)
 static int attempt(fk_ctx *ctx, const fk_address *address)
 {
     struct connector *connector = fk_state(ctx);
-    int fd = fk__socket_open(address->any.sa_family, fk__socket_options(fk__head_of(ctx)));
+    int fd = fk__socket_open(address->any.sa_family, options_of(ctx));
 
     if (fd < 0)
         return fd;
     connector->attempt.fd = fd;
-    start_clock(ctx);
+    start_timeout(ctx);
     return start_connecting(ctx);
 }
 
@@ -113,7 +123,7 @@ static void try_all(fk_ctx *ctx, const struct candidates *candidates)
     try_next(ctx, candidates->count < 0 ? candidates->count : -ENXIO);
 }
 
-static void on_outcome(void *arg, unsigned events)
+static void on_connect_result(void *arg, unsigned events)
 {
     fk_ctx *ctx = arg;
     struct connector *connector = fk_state(ctx);
@@ -130,7 +140,7 @@ static void on_outcome(void *arg, unsigned events)
 
     int fd = take_attempt(ctx);
     fk_remove(ctx);
-    fk__socket_start(ctx->channel, fd);
+    fk__socket_start(fk__head_of(ctx), fd);
 }
 
 static int on_added(fk_ctx *ctx, const void *cfg)
@@ -138,7 +148,7 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     struct connector *connector = fk_state(ctx);
 
     (void)cfg;
-    connector->attempt = (fk_watch){ .ready = on_outcome, .arg = ctx, .fd = -1 };
+    connector->attempt = (fk_watch){ .ready = on_connect_result, .arg = ctx, .fd = -1 };
     connector->retry = (fk_timer){ .run = retry, .arg = ctx };
     return 0;
 }
@@ -168,7 +178,7 @@ static void on_resolved(void *arg)
     struct lookup *lookup = arg;
     fk_ctx *ctx = fk_ref_get(lookup->connector);
 
-    if (ctx && !ctx->channel->ended)
+    if (ctx && !fk_channel_has_ended(ctx))
         try_all(ctx, &lookup->found);
     free(lookup);
 }
@@ -184,7 +194,7 @@ static void look_up(fk_ctx *ctx, const char *address)
     *lookup = (struct lookup){ .job = { .work = resolve, .done = on_resolved, .arg = lookup },
                                .connector = fk_ref_of(ctx) };
     memcpy(lookup->address, address, size);
-    start_clock(ctx);
+    start_timeout(ctx);
 
     int err = fk__loop_run_lookup(fk_loop_of(ctx), &lookup->job);
     if (err) {
@@ -201,19 +211,19 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
     if (parsed && parsed != -EAGAIN)
         return parsed;
 
-    fk__channel *channel;
-    int err = fk__socket_new_client(&channel, loop, options);
+    fk_ctx *head;
+    int err = fk__socket_new_client(&head, loop, options);
     if (!err)
-        err = fk__channel_add(channel, FK_PIPELINE({ .handler = &connector_handler }));
+        err = fk_channel_add(head, FK_PIPELINE({ .handler = &connector_handler }));
     if (err)
         return err;
-    fk_ctx *connector = channel->head.prev;
-    err = fk__channel_add(channel, pipeline);
+    fk_ctx *connector = head->prev;
+    err = fk_channel_add(head, pipeline);
     if (err)
         return err;
 
     if (last)
-        *last = fk__channel_last(channel);
+        *last = fk__channel_last(head);
     if (parsed == -EAGAIN)
         look_up(connector, address);
     else

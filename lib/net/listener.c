@@ -1,22 +1,120 @@
-/* The channel that accepts connections, and serving them on the same loop. */
+/*
+ * Listeners: binding a socket, the transport whose reads are accepted connections, and fk_listen(),
+ * which serves those on the same loop.
+ */
 #include "lib/net/socket.h"
+#include "lib/pipeline/channel.h"
 #include "lib/pipeline/config.h"
 
 #include <fyke/log.h>
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#define LIMIT_POLL FK_MS(100)
 
 enum { MAX_ACCEPTS = 16, SINGLE_TURNS = 7 };
 
 /*
- * An accept that finds nobody costs a socket, made and thrown away. So after a batch of one, a few
- * turns take one connection each and do not look for another.
+ * An accept4() that ends in EAGAIN is dear: the kernel makes a socket and throws it away. So after
+ * a batch of one, the next few turns each take one connection and do not look for another.
  */
 struct listening {
     fk_watch watch;
     int single_turns;
 };
+
+/* A socket file that a killed server left behind. */
+static bool is_abandoned(const fk_address *address)
+{
+    struct stat file;
+    if (lstat(address->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
+        return false;
+
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return false;
+    bool refused = connect(probe, &address->any, address->len) < 0 && errno == ECONNREFUSED;
+    close(probe);
+    return refused;
+}
+
+static int start_listening(int fd, const fk_address *address, int backlog)
+{
+    if (address->any.sa_family == AF_UNIX && is_abandoned(address))
+        unlink(address->local.sun_path);
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0)
+        return -errno;
+
+    /* So that [::] and 0.0.0.0 can be listened on together, whatever the system's default. */
+    if (address->any.sa_family == AF_INET6 &&
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int)) < 0)
+        return -errno;
+    if (bind(fd, &address->any, address->len) < 0 || listen(fd, backlog ? backlog : INT_MAX) < 0)
+        return -errno;
+    return 0;
+}
+
+void fk__listener_share_port(int fd, bool shared)
+{
+    setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ shared }, sizeof(int));
+}
+
+static int bind_socket(const fk_address *address, const fk_listener *listener, bool beside, int *fd)
+{
+    if (!fk__socket_options_are_valid(&listener->socket))
+        return -EINVAL;
+
+    int opened = fk__socket_open(address->any.sa_family, &listener->socket);
+    if (opened < 0)
+        return opened;
+
+    if (beside)
+        fk__listener_share_port(opened, true);
+    int err = start_listening(opened, address, listener->backlog);
+    if (beside)
+        fk__listener_share_port(opened, false);
+    if (err)
+        close(opened);
+    else
+        *fd = opened;
+    return err;
+}
+
+int fk__listener_bind(const fk_address *address, const fk_listener *listener, int *fd)
+{
+    return bind_socket(address, listener, false, fd);
+}
+
+int fk__listener_bind_beside(const fk_address *address, const fk_listener *listener, int *fd)
+{
+    return bind_socket(address, listener, true, fd);
+}
+
+int fk__listener_adopt(int fd, const fk_address *address, const fk_listener *listener)
+{
+    if (!fk__socket_options_are_valid(&listener->socket))
+        return -EINVAL;
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return -errno;
+    return fk__socket_apply_options(fd, address->any.sa_family, &listener->socket);
+}
+
+/* A listening socket's peer is the process that called listen(). */
+void fk__listener_close(int fd)
+{
+    fk_address address = { .len = sizeof address.local };
+    struct ucred owner;
+
+    if (getsockname(fd, &address.any, &address.len) == 0 && address.any.sa_family == AF_UNIX &&
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){ sizeof owner }) == 0 &&
+        owner.pid == getpid())
+        unlink(address.local.sun_path);
+    close(fd);
+}
 
 static fk_watch *watch_of(const fk_ctx *head)
 {
@@ -42,7 +140,7 @@ static void watch_unless_paused(fk_ctx *head)
     }
 }
 
-/* The connection stays queued and the listener readable, so only a pause keeps the loop calm. */
+/* After these the connection stays queued and the listener readable, so the loop would spin. */
 static bool will_recur(int error)
 {
     bool is_shortage = error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
@@ -101,11 +199,10 @@ static int descriptor(const fk_ctx *head)
     return watch_of(head)->fd;
 }
 
-static const fk__transport transport = {
+static const fk_transport transport = {
     .handler = {
         .name = "listener",
         .state_size = sizeof(struct listening),
-        FK__UNHANDLED,
         .on_removed = on_removed,
         .on_close = fk_abort,
         .on_deadline = fk_resume,
@@ -117,25 +214,37 @@ static const fk__transport transport = {
 int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,
                       fk_ref *out)
 {
-    fk__channel *channel;
-    int err = fk__channel_new(&channel, loop, &transport, NULL);
+    fk_ctx *head;
+    int err = fk_channel_new(&head, loop, &transport, NULL);
     if (err) {
         fk__listener_close(fd);
         return err;
     }
 
-    fk_ctx *head = &channel->head;
     *watch_of(head) = (fk_watch){ .ready = on_ready, .arg = head, .fd = fd };
-    err = fk__channel_add(channel, filters);
+    err = fk_channel_add(head, filters);
     if (!err)
-        err = fk__channel_add(channel, FK_PIPELINE(acceptor));
+        err = fk_channel_add(head, FK_PIPELINE(acceptor));
     if (err)
         return err;
     if (out)
-        *out = fk__channel_last(channel);
+        *out = fk__channel_last(head);
     watch_unless_paused(head);
-    fk__channel_activate(channel);
+    fk_channel_activate(head);
     return 0;
+}
+
+/* Connections wait in the backlog while those that the loop has take all the memory they may. */
+static void pause_while_at_limit(fk_ctx *ctx)
+{
+    if (!fk__accepted_at_limit(fk_loop_of(ctx))) {
+        fk_resume(ctx);
+        return;
+    }
+    if (!ctx->pausing)
+        fk_log(FK_LOG_WARN, "not accepting: connections take half of the memory budget");
+    fk_pause(ctx);
+    fk_set_deadline(ctx, LIMIT_POLL);
 }
 
 static void serve_here(fk_ctx *ctx, fk_msg msg)
@@ -149,6 +258,8 @@ static void serve_here(fk_ctx *ctx, fk_msg msg)
     *accepted->fd = -1;
     if (err)
         fk_log(FK_LOG_WARN, "cannot serve a connection: %s", strerror(-err));
+    if (fk__accepted_at_limit(fk_loop_of(ctx)))
+        pause_while_at_limit(ctx);
 }
 
 /* The address and the filters are used only during fk_listen(). */
@@ -163,6 +274,7 @@ int fk_listen(fk_loop *loop, const fk_listener *listener, fk_ref *out)
 {
     static const fk_handler acceptor = { .name = "acceptor",
                                          .on_read = serve_here,
+                                         .on_deadline = pause_while_at_limit,
                                          .config_size = sizeof(fk_listener),
                                          .copy_config = copy_listener };
     fk_address address;

@@ -1,4 +1,5 @@
-/* Checking a socket's options, and setting those that the kernel keeps. */
+/* The system calls on a socket that move no data: its options, its addresses and its peer's state.
+ */
 #include "lib/net/socket.h"
 
 #include <errno.h>
@@ -6,12 +7,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-enum { DEFAULT_HIGH_WATER = 64 * 1024, DEFAULT_KEEPALIVE = 300, HASTY_KEEPALIVE = 5 };
-
-size_t fk__socket_high_water(const fk_socket_options *options)
-{
-    return options->high_water ? options->high_water : DEFAULT_HIGH_WATER;
-}
+enum { DEFAULT_KEEPALIVE = 300, PROBING_KEEPALIVE = 5 };
 
 bool fk__socket_options_are_valid(const fk_socket_options *options)
 {
@@ -55,10 +51,39 @@ int fk__socket_open(int family, const fk_socket_options *options)
     return err ? err : fd;
 }
 
+void fk__socket_reset(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
+    close(fd);
+}
+
+static int get_address(const fk_ctx *ctx, fk_address *out, bool peer)
+{
+    int fd = fk_channel_descriptor(ctx);
+    fk_address address = { .len = sizeof address.local };
+
+    if (fd < 0)
+        return -ENOTCONN;
+    if (peer ? getpeername(fd, &address.any, &address.len) < 0
+             : getsockname(fd, &address.any, &address.len) < 0)
+        return -errno;
+    *out = address;
+    return 0;
+}
+
+int fk_peer_address(const fk_ctx *ctx, fk_address *out)
+{
+    return get_address(ctx, out, true);
+}
+
+int fk_local_address(const fk_ctx *ctx, fk_address *out)
+{
+    return get_address(ctx, out, false);
+}
+
 fk_peer_state fk_probe_peer(const fk_ctx *ctx)
 {
-    const fk__transport *transport = fk__transport_of(ctx->channel);
-    int fd = transport->descriptor ? transport->descriptor(fk__head_of(ctx)) : -1;
+    int fd = fk_channel_descriptor(ctx);
     struct pollfd peer = { .fd = fd, .events = POLLRDHUP };
 
     if (poll(&peer, 1, 0) <= 0)
@@ -67,7 +92,7 @@ fk_peer_state fk_probe_peer(const fk_ctx *ctx)
         return FK_PEER_GONE;
 
     /* These fail on a Unix socket, which needs no probes. */
-    set(fd, IPPROTO_TCP, TCP_KEEPIDLE, HASTY_KEEPALIVE);
-    set(fd, IPPROTO_TCP, TCP_KEEPINTVL, HASTY_KEEPALIVE);
+    set(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBING_KEEPALIVE);
+    set(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBING_KEEPALIVE);
     return FK_PEER_HUNG_UP;
 }

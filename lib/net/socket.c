@@ -1,272 +1,805 @@
-/* The socket stage as a handler, and its life from adoption to the close of its descriptor. */
+/*
+ * The transport over a TCP or Unix stream socket.
+ *
+ * A readable socket is read in a bounded batch, so that no peer starves the others. What handlers
+ * write meanwhile is sent together at the end of the batch, and other writes at the end of the
+ * turn. The two directions have a state each, and fk__socket_watch() derives from them what to poll
+ * for.
+ *
+ * A close must not lose the last reply. The kernel resets a socket that is closed with input
+ * unread, and that discards its unsent output. So a close sends the queue, shuts down the output,
+ * and then lingers as nginx does: it discards input until the peer closes too, or goes silent.
+ */
 #include "lib/net/socket.h"
 
-#include "lib/net/replies.h"
+#include "lib/buffer/block.h"
+#include "lib/net/receive_size.h"
+#include "lib/net/write_queue.h"
+#include "lib/pipeline/channel.h"
 #include "lib/pipeline/config.h"
-#include "lib/pipeline/migration.h"
+
+#include <fyke/migration.h>
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
+
+#define DEFAULT_WRITE_TIMEOUT FK_SECONDS(60)
+#define SHORT_WRITE_TIMEOUT FK_SECONDS(2)
+
+enum {
+    DEFAULT_MAX_QUEUED = 64 << 20,
+    MAX_READS = 16,
+    SMALL_READ = 4096,
+    DISCARD_SIZE = 64 * 1024,
+    MAX_LINGER_SECONDS = 30,
+    RESTORED_PIECE = 60 * 1024, /* a pool that has no room for a large block may have small ones */
+};
+
+/* DEFERRED <-> OPEN <-> NONE_EXPECTED, and from any of them to ENDED. */
+typedef enum __attribute__((packed)) {
+    INPUT_OPEN,
+    INPUT_DEFERRED,      /* some has come during a pause, so it is not polled for until that ends */
+    INPUT_NONE_EXPECTED, /* by fk_expect_no_input(), until more does come */
+    INPUT_ENDED,
+} input_state;
+
+/* OPEN -> ENDING -> ENDED -> LINGERING, or from the first two to FAILED. */
+typedef enum __attribute__((packed)) {
+    OUTPUT_OPEN,
+    OUTPUT_FAILED,    /* some of it is lost, and the channel has been aborted */
+    OUTPUT_ENDING,    /* by a close or a half-close: shutdown() follows the queue */
+    OUTPUT_ENDED,     /* shutdown() has been called */
+    OUTPUT_LINGERING, /* and the channel is closing, but the peer has yet to */
+} output_state;
+
+struct socket {
+    fk_watch watch; /* its descriptor is -1 until connected */
+    fk__write_queue *queue;
+    fk__receive_size receive_size;
+    input_state input;
+    output_state output;
+    bool blocked;       /* the queue waits for the socket to take more */
+    bool write_dropped; /* for coming after the end of the output */
+    bool peer_active;   /* input was discarded during this second of lingering */
+    uint8_t seconds_lingered;
+};
+
+/*
+ * What is written to a socket during a batch of its reads. Usually that is little, and the kernel
+ * takes it all when the batch ends. So it waits on the stack, and needs no allocation.
+ * Invariant: while there are bytes here, the socket's queue is empty.
+ */
+struct batch {
+    struct batch *outer; /* a handler may run another loop */
+    const fk_ctx *head;
+    size_t len, capacity;
+    char bytes[8192];
+};
+
+static _Thread_local struct batch *current_batch __attribute__((tls_model("initial-exec")));
+
+/* They differ in whose options they have: their own, fk_listen()'s, or a fk__listener_config's. */
+static const fk_transport client_transport, listened_transport, adopted_transport;
+
+static struct socket *socket_of(const fk_ctx *head)
+{
+    return fk__state(head);
+}
+
+static const fk_socket_options *options_of(const fk_ctx *head)
+{
+    return head->cfg;
+}
+
+static bool is_accepted(const fk_ctx *head)
+{
+    return head->handler != &client_transport.handler;
+}
+
+const fk__listener_config *fk__socket_listener_config(const fk_ctx *head)
+{
+    if (head->handler != &adopted_transport.handler)
+        return NULL;
+    return (const void *)((const char *)head->cfg - offsetof(fk__listener_config, options));
+}
+
+/* NULL unless the socket is being read. */
+static struct batch *batch_of(const fk_ctx *head)
+{
+    struct batch *batch = current_batch;
+
+    while (batch && batch->head != head)
+        batch = batch->outer;
+    return batch;
+}
+
+/* Then a client is read 4 KiB at a time, and any output that it leaves unread pauses it. */
+static bool is_short_of_memory(const fk_ctx *head)
+{
+    return is_accepted(head) && fk_loop_spare_memory(fk_loop_of(head)) == 0;
+}
+
+static bool is_done_reading(const fk_ctx *head)
+{
+    input_state input = socket_of(head)->input;
+
+    return input == INPUT_ENDED || (input == INPUT_NONE_EXPECTED && !fk_is_open(head));
+}
+
+void fk__socket_watch(fk_ctx *head)
+{
+    struct socket *socket = socket_of(head);
+    unsigned events = socket->blocked ? FK_WRITABLE : 0U;
+
+    if (socket->input == INPUT_DEFERRED && fk_is_open(head))
+        events |= fk_peer_has_hung_up(head) ? 0U : FK_HANGUP;
+    else if (!is_done_reading(head))
+        events |= FK_READABLE;
+
+    int err = socket->watch.fd < 0 ? 0 : fk_watch_set(fk_loop_of(head), &socket->watch, events);
+    if (err)
+        fk_fail(head, err);
+}
+
+void fk__socket_unwatch(fk_ctx *head)
+{
+    fk_watch_set(fk_loop_of(head), &socket_of(head)->watch, 0);
+}
+
+/* Output. */
+
+/* A client that stopped reading on full output could deadlock with a server that does the same. */
+static void set_full(fk_ctx *head, bool full)
+{
+    if (full && is_accepted(head) && !options_of(head)->full_duplex)
+        fk_pause(head);
+    else
+        fk_resume(head);
+    fk_set_full(head, full);
+}
+
+static void check_high_water(fk_ctx *head)
+{
+    const struct socket *socket = socket_of(head);
+    size_t mark =
+        socket->blocked && is_short_of_memory(head) ? 0 : fk__socket_high_water(options_of(head));
+
+    if (!head->full && fk__write_queue_backlog(socket->queue) > mark)
+        set_full(head, true);
+}
+
+static bool can_be_writable_again(const fk_ctx *head)
+{
+    if (!head->full || !fk_is_open(head))
+        return false;
+
+    const fk_socket_options *options = options_of(head);
+    size_t mark = options->low_water ? options->low_water : fk__socket_high_water(options) / 2;
+    return fk__write_queue_backlog(socket_of(head)->queue) <= (is_short_of_memory(head) ? 0 : mark);
+}
+
+static int queue_bytes(struct socket *socket, fk_bytes bytes)
+{
+    return bytes.len ? fk__write_queue_add(&socket->queue, FK_MSG(fk_bytes, &bytes)) : 0;
+}
+
+/* Empties the batch into the queue, but for the first `sent` bytes. */
+static int queue_batch(struct socket *socket, struct batch *batch, size_t sent)
+{
+    fk_bytes rest = fk_view(batch->bytes + sent, batch->len - sent);
+
+    batch->len = 0;
+    return queue_bytes(socket, rest);
+}
+
+static int queue_message(fk_ctx *head, struct socket *socket, fk_msg msg)
+{
+    size_t max_queued = options_of(head)->max_queued;
+
+    if (msg.type == &fk_output_end_type) {
+        socket->output = MAX(socket->output, OUTPUT_ENDING);
+        return 0;
+    }
+    if (fk__write_queue_memory(socket->queue) > (max_queued ? max_queued : DEFAULT_MAX_QUEUED))
+        return -ENOBUFS;
+    return fk__write_queue_add(&socket->queue, msg);
+}
+
+/* After the end of the output, data is dropped. A barrier succeeds only until that has happened. */
+static bool drop_late_write(fk_ctx *head, struct socket *socket, fk_msg msg)
+{
+    if (socket->output == OUTPUT_OPEN || msg.type == &fk_output_end_type)
+        return false;
+    if (msg.type != &fk_write_barrier_type)
+        socket->write_dropped = true;
+    else if (socket->write_dropped)
+        fk_channel_complete_write(head, msg, -EPIPE);
+    return socket->write_dropped;
+}
+
+__attribute__((noinline)) static void queue_write(fk_ctx *head, struct batch *batch, fk_msg msg)
+{
+    struct socket *socket = socket_of(head);
+    if (drop_late_write(head, socket, msg))
+        return;
+
+    int err = batch ? queue_batch(socket, batch, 0) : 0;
+    if (!err)
+        err = queue_message(head, socket, msg);
+    if (err) {
+        fk_fail(head, err);
+        return;
+    }
+    if (!batch)
+        fk_channel_flush_later(head);
+    check_high_water(head);
+}
+
+static void on_write(fk_ctx *head, fk_msg msg)
+{
+    if (!fk_is_open(head))
+        return;
+
+    const struct socket *socket = socket_of(head);
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    struct batch *batch = batch_of(head);
+    if (!batch || !bytes || socket->queue || socket->output != OUTPUT_OPEN || bytes->len == 0 ||
+        bytes->len > batch->capacity - batch->len) {
+        queue_write(head, batch, msg);
+        return;
+    }
+    char *end = batch->bytes + batch->len;
+    batch->len += bytes->len;
+    memcpy(end, bytes->ptr, bytes->len);
+}
+
+static size_t held_output(fk_ctx *head)
+{
+    const fk__write_queue *queue = socket_of(head)->queue;
+    const struct batch *batch = batch_of(head);
+
+    return queue ? queue->bytes.len : batch ? batch->len : 0;
+}
+
+static void set_blocked(fk_ctx *head, struct socket *socket, bool blocked)
+{
+    fk_time timeout = options_of(head)->write_timeout;
+
+    socket->blocked = blocked;
+    fk_set_deadline(head, !blocked ? FK_NEVER : timeout ? timeout : DEFAULT_WRITE_TIMEOUT);
+    fk__socket_watch(head);
+}
+
+/* With both directions ended there is nothing left to do; otherwise a close waits for the peer. */
+static void end_output(fk_ctx *head, struct socket *socket)
+{
+    if (socket->output == OUTPUT_ENDING) {
+        shutdown(socket->watch.fd, SHUT_WR);
+        socket->output = OUTPUT_ENDED;
+    }
+    if (fk_is_open(head)) {
+        if (socket->input == INPUT_ENDED && fk_channel_may_read(head)) /* no decoder holds any */
+            fk_abort(head);
+    } else if (is_done_reading(head)) {
+        fk_abort(head);
+    } else if (socket->output != OUTPUT_LINGERING) {
+        socket->output = OUTPUT_LINGERING;
+        fk_set_deadline(head, FK_SECONDS(1));
+    }
+}
+
+/* Queues what the kernel does not take. Stores how many bytes went, and returns 0 or -errno. */
+static int send_batch(struct socket *socket, struct batch *batch, int flags, uint64_t *sent)
+{
+    ssize_t taken = send(socket->watch.fd, batch->bytes, batch->len, flags);
+
+    if (taken < 0 && errno != EAGAIN && errno != EINTR)
+        return -errno;
+    *sent = taken > 0 ? (uint64_t)taken : 0;
+    return queue_batch(socket, batch, *sent);
+}
+
+static void send_output(fk_ctx *head)
+{
+    struct socket *socket = socket_of(head);
+    if (socket->watch.fd < 0 || fk_channel_has_ended(head))
+        return;
+
+    /* MSG_MORE holds the last bytes for the shutdown, so that the FIN needs no packet of its own.
+     */
+    bool is_last = socket->output != OUTPUT_OPEN;
+    int flags = MSG_NOSIGNAL | (is_last ? MSG_MORE : 0);
+    struct batch *batch = batch_of(head);
+    uint64_t sent = 0;
+    int err = 0;
+    if (batch && batch->len > 0)
+        err = send_batch(socket, batch, flags, &sent);
+    else if (socket->queue)
+        err = fk__write_queue_send(&socket->queue, socket->watch.fd, flags, head, &sent);
+
+    const fk__listener_config *listener = fk__socket_listener_config(head);
+    if (listener && listener->sent)
+        fk_counter_add(listener->sent, sent);
+    if (err) {
+        socket->output = OUTPUT_FAILED;
+        fk_fail(head, err);
+        return;
+    }
+    if (socket->queue || socket->blocked)
+        set_blocked(head, socket, socket->queue);
+    if (is_last && !socket->queue)
+        end_output(head, socket);
+    if (can_be_writable_again(head))
+        fk_channel_wake(head);
+}
+
+static void on_flush(fk_ctx *head)
+{
+    if (!socket_of(head)->blocked)
+        send_output(head);
+}
+
+/* Input. */
+
+/* Returns how many bytes arrived, 0 at the end of input, or -errno. */
+static ssize_t receive(const fk_ctx *head, void *room, size_t size)
+{
+    ssize_t received = recv(socket_of(head)->watch.fd, room, size, 0);
+    if (received < 0)
+        return errno == EINTR ? -EAGAIN : -errno;
+
+    const fk__listener_config *listener = fk__socket_listener_config(head);
+    if (listener && listener->received)
+        fk_counter_add(listener->received, (size_t)received);
+    return received;
+}
+
+static ssize_t read_into(fk_ctx *head, char *room, size_t size, fk_block *owner)
+{
+    ssize_t received = receive(head, room, size);
+
+    if (received > 0)
+        fk_fire_read(head, FK_MSG(fk_bytes, (&(fk_bytes){ room, (size_t)received, owner })));
+    return received;
+}
+
+/* Reading must go on when the pool is spent, because input may be what frees memory. */
+__attribute__((noinline)) static ssize_t read_on_stack(fk_ctx *head, size_t size)
+{
+    char room[SMALL_READ];
+
+    return read_into(head, room, MIN(size, sizeof room), NULL);
+}
+
+static ssize_t read_once(fk_ctx *head, size_t size)
+{
+    fk_block *block = fk__block_new(size);
+    if (!block)
+        return read_on_stack(head, size);
+
+    ssize_t received = read_into(head, block->data, size, block);
+    fk__block_release(block);
+    return received;
+}
+
+/* Returns as receive() does. A read that does not fill its buffer has emptied the socket. */
+static ssize_t read_available(fk_ctx *head, struct socket *socket)
+{
+    size_t total = 0;
+    ssize_t received;
+    int reads = 0;
+
+    do {
+        size_t guess = fk__receive_size_guess(&socket->receive_size);
+        received = read_once(head, guess);
+        total += received > 0 ? (size_t)received : 0;
+        if (received != (ssize_t)guess)
+            break;
+        socket->input = INPUT_OPEN; /* whatever was expected, more may wait behind a full buffer */
+        fk__receive_size_record(&socket->receive_size, guess);
+    } while (++reads < MAX_READS && !fk_is_paused(head) && fk_is_open(head));
+    if (total == 0)
+        return received;
+    fk__receive_size_record(&socket->receive_size, total);
+    return received == -EAGAIN ? (ssize_t)total : received;
+}
+
+static ssize_t read_batch(fk_ctx *head, struct socket *socket)
+{
+    bool is_short = is_short_of_memory(head);
+    struct batch batch; /* an initializer would zero all its bytes */
+
+    batch.outer = current_batch;
+    batch.head = head;
+    batch.len = 0;
+    batch.capacity =
+        is_short ? 0 : MIN(fk__socket_high_water(options_of(head)), sizeof batch.bytes);
+    current_batch = &batch;
+
+    ssize_t result = is_short ? read_on_stack(head, SMALL_READ) : read_available(head, socket);
+    if (result != -EAGAIN)
+        fk_fire_read_complete(head);
+    on_flush(head);
+    if (batch.len > 0) /* a handler has aborted */
+        socket->output = OUTPUT_FAILED;
+    current_batch = batch.outer;
+    return result;
+}
+
+__attribute__((noinline)) static ssize_t discard_input(const fk_ctx *head, struct socket *socket)
+{
+    char unwanted[DISCARD_SIZE];
+
+    socket->peer_active = true;
+    return receive(head, unwanted, sizeof unwanted);
+}
+
+static void on_hangup(fk_ctx *head)
+{
+    fk_channel_hang_up(head);
+    fk__socket_watch(head);
+}
+
+static void end_input(fk_ctx *head, struct socket *socket)
+{
+    socket->input = INPUT_ENDED;
+    on_hangup(head);
+    if (fk_is_open(head))
+        fk_fire_input_end(head);
+    if (socket->output >= OUTPUT_ENDED)
+        fk_channel_flush_later(head); /* which ends the channel */
+}
+
+static void fail_input(fk_ctx *head, const struct socket *socket, int err)
+{
+    on_hangup(head);
+    if (socket->output == OUTPUT_LINGERING)
+        fk_abort(head);
+    else
+        fk_fail(head, err);
+}
+
+static void on_readable(fk_ctx *head)
+{
+    struct socket *socket = socket_of(head);
+
+    socket->input = INPUT_OPEN;
+    if (socket->blocked) /* a shortage of memory may have lowered the mark since the last write */
+        check_high_water(head);
+
+    /* Polling stops only here, so a pause that ends before input comes costs no system call. */
+    if (fk_is_open(head) && !fk_channel_may_read(head)) {
+        if (head->channel->wake != FK__WAKE_DECODERS)
+            socket->input = INPUT_DEFERRED;
+        fk__socket_watch(head);
+        return;
+    }
+
+    ssize_t result = fk_is_open(head) ? read_batch(head, socket) : discard_input(head, socket);
+    if (result == 0)
+        end_input(head, socket);
+    else if (result < 0 && result != -EAGAIN)
+        fail_input(head, socket, (int)result);
+}
 
 static void on_ready(void *arg, unsigned events)
 {
     fk_ctx *head = arg;
 
-    if (head->channel->ended) { /* it may be waiting for an offloaded handler */
-        fk_watch_set(head->channel->loop, &fk__socket_of(head)->watch, 0);
+    if (fk_channel_has_ended(head)) { /* it may be waiting for an offloaded handler */
+        fk__socket_unwatch(head);
         return;
     }
     if (events & FK_WRITABLE)
-        fk__socket_send(head);
-    if (events & FK_READABLE && !head->channel->ended)
-        fk__socket_receive(head);
+        send_output(head);
+    if (events & FK_READABLE && !fk_channel_has_ended(head))
+        on_readable(head);
     if (events & FK_HANGUP)
-        fk__socket_hang_up(head);
+        on_hangup(head);
 }
 
 static void on_wake(fk_ctx *head)
 {
-    fk__socket *socket = fk__socket_of(head);
+    struct socket *socket = socket_of(head);
 
-    fk__socket_check_low_water(head);
-    if (head->channel->pauses)
+    if (can_be_writable_again(head))
+        set_full(head, false);
+    if (fk_is_paused(head))
         return;
-    socket->input_waits = false;
+    if (socket->input == INPUT_DEFERRED)
+        socket->input = INPUT_OPEN;
     fk__socket_watch(head);
-    if (socket->output_ended)
-        fk__channel_flush_later(head->channel);
+    if (socket->output >= OUTPUT_ENDED)
+        fk_channel_flush_later(head); /* which ends the channel, if its input has ended too */
 }
+
+static void expect_no_input(fk_ctx *head)
+{
+    if (socket_of(head)->input == INPUT_OPEN)
+        socket_of(head)->input = INPUT_NONE_EXPECTED;
+}
+
+/* Closing. */
 
 static void on_close(fk_ctx *head)
 {
-    fk__socket *socket = fk__socket_of(head);
+    struct socket *socket = socket_of(head);
 
-    head->channel->closing = true;
-    if (socket->watch.fd < 0 && !socket->output)
+    fk_channel_begin_close(head);
+    if (socket->output == OUTPUT_OPEN)
+        socket->output = OUTPUT_ENDING;
+    if (socket->watch.fd < 0 && !socket->queue)
         fk_abort(head);
     fk__socket_watch(head);
-    fk__channel_flush_later(head->channel);
+    fk_channel_flush_later(head);
 }
 
-static void report_closed(const fk__listener_config *listener_config)
+/* Goes on while the peer is still sending, or has yet to receive what was sent. */
+static void linger(fk_ctx *head, struct socket *socket)
 {
-    if (listener_config->on_closed)
-        listener_config->on_closed(listener_config->arg);
-}
+    int undelivered = 0;
 
-/* A plain close would tell the peer that it has had all the output. */
-static void reset_on_close(int fd)
-{
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
-}
-
-static void on_removed(fk_ctx *head)
-{
-    fk__socket *socket = fk__socket_of(head);
-
-    fk_watch_set(head->channel->loop, &socket->watch, 0);
-    if (socket->watch.fd >= 0 && !socket->output_ended && !head->channel->moved)
-        reset_on_close(socket->watch.fd);
-    if (socket->watch.fd >= 0)
-        close(socket->watch.fd);
-    socket->watch.fd = -1;
-    fk__outbound_clear(&socket->output);
-    if (socket->adopted)
-        report_closed(fk__socket_listener_config(head));
-    else if (socket->accepted)
-        fk__config_drop((const char *)head->cfg - offsetof(fk_listener, socket));
+    ioctl(socket->watch.fd, SIOCOUTQ, &undelivered);
+    if ((socket->peer_active || undelivered > 0) && ++socket->seconds_lingered < MAX_LINGER_SECONDS)
+        fk_set_deadline(head, FK_SECONDS(1));
     else
-        free(fk_config(head));
+        fk_abort(head);
+    socket->peer_active = false;
 }
 
-static int descriptor(const fk_ctx *head)
+/* The kernel reports room only when there is plenty, so a slow reader gets one more try. */
+static void on_deadline(fk_ctx *head)
 {
-    return fk__socket_of(head)->watch.fd;
+    struct socket *socket = socket_of(head);
+    uint64_t backlog = fk__write_queue_backlog(socket->queue);
+
+    if (socket->output == OUTPUT_LINGERING) {
+        linger(head, socket);
+        return;
+    }
+    send_output(head);
+    if (fk__write_queue_backlog(socket->queue) == backlog)
+        fk_fail(head, -ETIMEDOUT);
 }
 
-static const fk__transport transport = {
-    .handler = {
-        .name = "socket",
-        .state_size = sizeof(fk__socket),
-        FK__UNHANDLED,
-        .on_removed = on_removed,
-        .on_write = fk__socket_write,
-        .on_flush = fk__socket_flush,
-        .on_close = on_close,
-        .on_deadline = fk__socket_meet_deadline,
-        .on_save = fk__socket_save,
-        .on_restore = fk__socket_restore,
-        .state_version = FK__SOCKET_STATE_VERSION,
-    },
-    .on_wake = on_wake,
-    .descriptor = descriptor,
-};
-
-const fk_handler *fk__socket_handler(void)
+void fk__socket_hurry_all(fk_loop *loop)
 {
-    return &transport.handler;
+    for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
+        fk_ctx *head = fk__socket_accepted_at(loop, slot);
+        if (head && head->handler->on_deadline == on_deadline && socket_of(head)->blocked &&
+            head->deadline - fk_loop_now(loop) > SHORT_WRITE_TIMEOUT)
+            fk_set_deadline(head, SHORT_WRITE_TIMEOUT);
+    }
 }
 
-static int new_channel(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+/* A reset discards what the kernel has yet to deliver, so output that is whole never gets one. */
+static void release_socket(fk_ctx *head)
 {
-    int err = fk__channel_new(out, loop, &transport, options);
-    if (err)
-        return err;
+    struct socket *socket = socket_of(head);
+    bool has_unsent = socket->queue && (socket->queue->bytes.len || socket->queue->file);
+    bool is_whole = socket->output >= OUTPUT_ENDING && !has_unsent;
 
-    fk_ctx *head = &(*out)->head;
-    fk__socket_of(head)->watch = (fk_watch){ .ready = on_ready, .arg = head, .fd = -1 };
+    fk__socket_unwatch(head);
+    if (socket->watch.fd >= 0 && is_whole)
+        close(socket->watch.fd);
+    else if (socket->watch.fd >= 0)
+        fk__socket_reset(socket->watch.fd);
+    socket->watch.fd = -1;
+    fk__write_queue_clear(&socket->queue);
+}
+
+static void report_closed(const fk__listener_config *listener)
+{
+    if (listener->on_closed)
+        listener->on_closed(listener->arg);
+}
+
+static void remove_client(fk_ctx *head)
+{
+    release_socket(head);
+    free(fk_config(head));
+}
+
+static void remove_listened(fk_ctx *head)
+{
+    release_socket(head);
+    fk__config_drop((const char *)head->cfg - offsetof(fk_listener, socket));
+}
+
+static void remove_adopted(fk_ctx *head)
+{
+    release_socket(head);
+    report_closed(fk__socket_listener_config(head));
+}
+
+/* Moving: the state is how far each direction has got, and the output that is not yet sent. */
+
+static int on_save(fk_ctx *head, fk_buf *state)
+{
+    const struct socket *socket = socket_of(head);
+    fk__write_queue queue = socket->queue ? *socket->queue : (fk__write_queue){ 0 };
+
+    if (queue.bytes.len > FK__MAX_CARRIED_OUTPUT || queue.file)
+        return -EAGAIN;
+    fk_save_number(state, FK__SOCKET_STATE_VERSION);
+    fk_save_number(state, fk_peer_has_hung_up(head));
+    fk_save_number(state, socket->input == INPUT_ENDED);
+    fk_save_number(state, socket->output != OUTPUT_OPEN);
+    fk_save_number(state, head->full);
+    fk_save_number(state, queue.bytes.len);
+    fk_buf_reserve(state, queue.bytes.len + sizeof(uint64_t));
+    for (const fk_chain_part *part = queue.bytes.first; part; part = fk_chain_part_next(part))
+        fk_buf_put(state, fk_chain_part_bytes(part));
     return 0;
 }
 
-int fk__socket_new_client(fk__channel **out, fk_loop *loop, const fk_socket_options *options)
+static int restore(fk_ctx *head, struct socket *socket, fk_saved *saved)
 {
+    if (fk_restore_number(saved) != FK__SOCKET_STATE_VERSION)
+        return -EPROTO;
+    if (fk_restore_number(saved))
+        fk_channel_hang_up(head);
+    if (fk_restore_number(saved))
+        socket->input = INPUT_ENDED;
+    socket->output = fk_restore_number(saved) || !fk_is_open(head) ? OUTPUT_ENDING : OUTPUT_OPEN;
+    if (socket->output == OUTPUT_ENDING)
+        fk__channel_stop_producers(head->channel);
+    set_full(head, fk_restore_number(saved));
+
+    fk_bytes unsent = fk_restore_bytes(saved);
+    int err = fk_restored_all(saved) ? 0 : -EPROTO;
+    for (size_t at = 0; at < unsent.len && !err; at += RESTORED_PIECE)
+        err = queue_bytes(socket, fk_slice(unsent, at, MIN(unsent.len - at, RESTORED_PIECE)));
+    return err;
+}
+
+/* Without all its unsent output the connection cannot end cleanly. */
+static int on_restore(fk_ctx *head, fk_bytes state)
+{
+    int err = restore(head, socket_of(head), &(fk_saved){ .rest = state });
+
+    if (err) {
+        socket_of(head)->output = OUTPUT_FAILED;
+        fk_abort(head);
+    }
+    return err;
+}
+
+void fk__socket_leave(fk_ctx *head)
+{
+    socket_of(head)->watch.fd = -1;
+    fk_channel_leave(head);
+}
+
+/* Making channels. */
+
+static int descriptor(const fk_ctx *head)
+{
+    return socket_of(head)->watch.fd;
+}
+
+#define SOCKET_TRANSPORT(is_accepted, remove)                                                      \
+    {                                                                                              \
+        .handler = { .name = "socket",                                                             \
+                     .state_size = sizeof(struct socket),                                          \
+                     .on_removed = (remove),                                                       \
+                     .on_write = on_write,                                                         \
+                     .on_flush = on_flush,                                                         \
+                     .on_close = on_close,                                                         \
+                     .held_output = held_output,                                                   \
+                     .on_deadline = on_deadline,                                                   \
+                     .on_save = on_save,                                                           \
+                     .on_restore = on_restore,                                                     \
+                     .state_version = FK__SOCKET_STATE_VERSION },                                  \
+        .accepted = (is_accepted), .on_wake = on_wake, .descriptor = descriptor,                   \
+        .expect_no_input = expect_no_input                                                         \
+    }
+
+static const fk_transport client_transport = SOCKET_TRANSPORT(false, remove_client);
+static const fk_transport listened_transport = SOCKET_TRANSPORT(true, remove_listened);
+static const fk_transport adopted_transport = SOCKET_TRANSPORT(true, remove_adopted);
+
+const fk_handler *fk__socket_handler(void)
+{
+    return &adopted_transport.handler;
+}
+
+/* It owns `fd`, even on failure. */
+static int new_channel(fk_ctx **head, fk_loop *loop, const fk_transport *transport,
+                       const fk_socket_options *options, int fd)
+{
+    int err = fk_channel_new(head, loop, transport, options);
+
+    if (!err)
+        socket_of(*head)->watch = (fk_watch){ .ready = on_ready, .arg = *head, .fd = fd };
+    else if (fd >= 0)
+        fk__socket_reset(fd);
+    return err;
+}
+
+int fk__socket_new_client(fk_ctx **head, fk_loop *loop, const fk_socket_options *options)
+{
+    if (options && !fk__socket_options_are_valid(options))
+        return -EINVAL;
+
     fk_socket_options *copy = malloc(sizeof *copy);
     if (!copy)
         return -ENOMEM;
     *copy = options ? *options : (fk_socket_options){ 0 };
 
-    int err = fk__socket_options_are_valid(copy) ? new_channel(out, loop, copy) : -EINVAL;
+    int err = new_channel(head, loop, &client_transport, copy, -1);
     if (err)
         free(copy);
     return err;
 }
 
-void fk__socket_start(fk__channel *channel, int fd)
+void fk__socket_start(fk_ctx *head, int fd)
 {
-    fk__socket_of(&channel->head)->watch.fd = fd;
-    fk__socket_watch(&channel->head);
-    fk__channel_flush_later(channel);
-    fk__channel_activate(channel);
+    socket_of(head)->watch.fd = fd;
+    fk__socket_watch(head);
+    fk_channel_flush_later(head);
+    fk_channel_activate(head);
 }
 
-/* Whatever on_added writes was sent when the connection was new. */
-static int resume(fk__channel *channel, const fk_stage *pipeline, fk_bytes state)
+/* The peer had whatever on_added writes when the connection was new, so that is not sent. */
+static int serve_moved(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
 {
-    fk__socket *socket = fk__socket_of(&channel->head);
+    struct socket *socket = socket_of(head);
 
     socket->blocked = true;
-    int err = fk__channel_add_borrowed(channel, pipeline);
+    int err = fk__channel_add_borrowed(head, pipeline);
     socket->blocked = false;
-    fk__outbound_clear(&socket->output);
+    fk__write_queue_clear(&socket->queue);
     if (!err)
-        err = fk__channel_restore(channel, pipeline, state);
-    fk__socket_watch(&channel->head);
-    fk__channel_flush_later(channel);
+        err = fk_channel_restore(head, pipeline, state);
+    fk__socket_watch(head);
+    fk_channel_flush_later(head);
     return err;
 }
 
-/* The request is often there already. If answering it ends the channel, nothing is ever watched. */
-static void greet(fk__channel *channel)
+/* The request is often there already. If answering it ends the channel, nothing is ever polled. */
+static int serve_new(fk_ctx *head, const fk_stage *pipeline)
 {
-    fk__channel_flush_later(channel);
-    fk__channel_activate(channel);
-    if (!channel->ended && !channel->pauses)
-        fk__socket_receive(&channel->head);
-    if (!channel->ended)
-        fk__socket_watch(&channel->head);
+    int err = fk__channel_add_borrowed(head, pipeline);
+    if (err)
+        return err;
+
+    fk_channel_flush_later(head);
+    fk_channel_activate(head);
+    if (!fk_channel_has_ended(head) && !fk_is_paused(head))
+        on_readable(head);
+    if (!fk_channel_has_ended(head))
+        fk__socket_watch(head);
+    return 0;
 }
 
-static int serve(fk__channel *channel, int fd, const fk_stage *pipeline, fk_bytes state)
+static int serve(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
 {
-    fk__socket *socket = fk__socket_of(&channel->head);
-    const fk_socket_options *options = fk__socket_options(&channel->head);
-
-    if (options->send_buffer) /* a Unix socket does not inherit it from its listener */
-        fk__socket_apply_options(fd, AF_UNIX, options);
-    socket->watch.fd = fd;
-    socket->accepted = true;
-    if (state.len > 0)
-        return resume(channel, pipeline, state);
-    int err = fk__channel_add_borrowed(channel, pipeline);
-    if (!err)
-        greet(channel);
-    return err;
+    if (options_of(head)->send_buffer) /* a Unix socket does not inherit it from its listener */
+        fk__socket_apply_options(descriptor(head), AF_UNIX, options_of(head));
+    return state.len > 0 ? serve_moved(head, pipeline, state) : serve_new(head, pipeline);
 }
 
 int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener)
 {
-    fk__channel *channel;
-    int err = new_channel(&channel, loop, &listener->socket);
-
-    if (err) {
-        close(fd);
+    fk_ctx *head;
+    int err = new_channel(&head, loop, &listened_transport, &listener->socket, fd);
+    if (err)
         return err;
-    }
+
     fk__config_hold(listener);
-    return serve(channel, fd, listener->pipeline, (fk_bytes){ 0 });
+    return serve(head, listener->pipeline, (fk_bytes){ 0 });
 }
 
-int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener_config,
-                     fk_bytes state)
+int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener, fk_bytes state)
 {
-    fk__channel *channel;
-    int err = new_channel(&channel, loop, &listener_config->options);
+    fk_ctx *head;
+    int err = new_channel(&head, loop, &adopted_transport, &listener->options, fd);
 
-    if (err) {
-        close(fd);
-        report_closed(listener_config);
-        return err;
-    }
-    fk__socket_of(&channel->head)->adopted = true;
-    return serve(channel, fd, listener_config->pipeline, state);
-}
-
-fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
-{
-    fk__channel *channel = fk__channel_at(loop, slot);
-    bool is_socket = channel && fk__transport_of(channel) == &transport;
-
-    return is_socket && fk__socket_of(&channel->head)->accepted ? &channel->head : NULL;
-}
-
-bool fk_peer_has_hung_up(const fk_ctx *ctx)
-{
-    return fk__transport_of(ctx->channel) == &transport && fk__socket_of(fk__head_of(ctx))->hung_up;
-}
-
-void fk_expect_no_input(fk_ctx *ctx)
-{
-    fk_ctx *head = fk__head_of(ctx);
-
-    if (ctx->prev == head && fk__transport_of(ctx->channel) == &transport)
-        fk__socket_of(head)->said_all = !fk__socket_of(head)->input_waits;
-}
-
-size_t fk_queued_output(const fk_ctx *ctx)
-{
-    bool is_socket = fk__transport_of(ctx->channel) == &transport;
-    const fk__outbound *output = is_socket ? fk__socket_of(fk__head_of(ctx))->output : NULL;
-    const fk__replies *replies = fk__replies_of(fk__head_of(ctx));
-    size_t size = output ? output->bytes.len : replies ? replies->len : 0;
-
-    for (fk_ctx *each = fk__head_of(ctx); each; each = fk__after(each))
-        if (each->handler->held_output && !each->removed)
-            size += each->handler->held_output(each);
-    return size;
-}
-
-static int ask_address(const fk_ctx *ctx, fk_address *out, bool peer)
-{
-    const fk__transport *kind = fk__transport_of(ctx->channel);
-    int fd = kind->descriptor ? kind->descriptor(fk__head_of(ctx)) : -1;
-    fk_address address = { .len = sizeof address.local };
-
-    if (fd < 0)
-        return -ENOTCONN;
-    if (peer ? getpeername(fd, &address.any, &address.len) < 0
-             : getsockname(fd, &address.any, &address.len) < 0)
-        return -errno;
-    *out = address;
-    return 0;
-}
-
-int fk_peer_address(const fk_ctx *ctx, fk_address *out)
-{
-    return ask_address(ctx, out, true);
-}
-
-int fk_local_address(const fk_ctx *ctx, fk_address *out)
-{
-    return ask_address(ctx, out, false);
+    if (err)
+        report_closed(listener);
+    return err ? err : serve(head, listener->pipeline, state);
 }

@@ -1,5 +1,5 @@
 /* Attributes, as a list of kept messages: a channel has few, and most have none. */
-#include "lib/pipeline/attribute.h"
+#include "lib/pipeline/channel.h"
 
 #include <fyke/attribute.h>
 
@@ -16,7 +16,7 @@ static struct fk__attribute **find(fk__channel *channel, const fk_type *type)
 {
     struct fk__attribute **link = &channel->attributes;
 
-    assert(!channel->off_loop && "an offloaded handler cannot use attributes or futures");
+    assert(!channel->is_proxy && "an offloaded handler cannot use attributes or futures");
     while (*link && (*link)->value.type != type)
         link = &(*link)->next;
     return link;

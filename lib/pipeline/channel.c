@@ -1,67 +1,74 @@
-/* A channel's life, and the work that its handlers' marks leave for the loop. */
-#include "lib/pipeline/attribute.h"
-#include "lib/pipeline/completion.h"
+/*
+ * A channel's life: making it, its task and its timer, and its end. The task does all that cannot
+ * be done while a handler is running, and is the only code that frees a channel or a context.
+ */
 #include "lib/pipeline/config.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
+/* What a channel costs beyond its contexts: itself, and its entries in the loop's tables. */
+enum { CHANNEL_MEMORY = offsetof(fk__channel, head) + 32 };
+
+static_assert(offsetof(fk__channel, head) % alignof(max_align_t) == 0,
+              "a transport's state is aligned as any handler's is");
+
 static void free_removed(fk__channel *channel)
 {
-    for (fk_ctx *ctx = fk__after(&channel->head), *next; ctx; ctx = next) {
-        next = fk__after(ctx);
-        if (ctx->removed) {
-            ctx->prev->next = ctx->next;
-            ctx->next->prev = ctx->prev;
-            if (ctx->copied)
-                fk__config_drop(ctx->cfg);
-            free(ctx);
-        }
+    for (fk_ctx *ctx = channel->head.next, *next; ctx != &channel->head; ctx = next) {
+        next = ctx->next;
+        if (!fk__is_removed(ctx))
+            continue;
+        ctx->prev->next = next;
+        next->prev = ctx->prev;
+        if (ctx->owns_cfg)
+            fk__config_drop(ctx->cfg);
+        free(ctx);
     }
 }
 
-static void fire_end(fk__channel *channel)
+static void fire_last_events(fk__channel *channel)
 {
-    channel->end_fired = true;
+    channel->state = FK__CHANNEL_INACTIVE;
     if (channel->error)
         fk_fire_error(&channel->head, channel->error);
     if (channel->active)
         fk_fire_inactive(&channel->head);
 }
 
-/* A held context may have events yet to pass on. Its removal brings the loop back here. */
-static bool release_held(fk__channel *channel)
-{
-    for (fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx)) {
-        if (ctx->held) {
-            fk__context_remove(ctx);
-            return false;
-        }
-    }
-    return true;
-}
-
+/*
+ * An offloaded handler may have events yet to pass on, so it leaves before the others do. Its
+ * removal queues the task again.
+ */
 static void end(fk__channel *channel)
 {
-    if (!channel->end_fired)
-        fire_end(channel);
-    if (!release_held(channel))
-        return;
-    for (fk_ctx *ctx = channel->head.prev; ctx != &channel->head; ctx = ctx->prev)
+    fk_ctx *head = &channel->head;
+
+    if (channel->state == FK__CHANNEL_ENDED)
+        fire_last_events(channel);
+    for (fk_ctx *ctx = head->next; ctx != head; ctx = ctx->next) {
+        if (fk__is_held(ctx)) {
+            fk__context_remove(ctx);
+            return;
+        }
+    }
+    for (fk_ctx *ctx = head->prev; ctx != head; ctx = ctx->prev)
         fk__context_remove(ctx);
-    fk__context_remove(&channel->head);
+    fk__context_remove(head);
     fk__attributes_drop(channel);
 
     fk_task_cancel(&channel->task);
     fk_timer_cancel(channel->loop, &channel->timer);
-    fk__loop_unregister(channel->loop, &channel->resident);
+    fk__loop_unregister(channel->loop, &channel->registration);
+    *fk__loop_channel_memory(channel->loop) -= CHANNEL_MEMORY;
     free_removed(channel);
     free(channel);
 }
 
-static void settle(fk__channel *channel)
+static void end_turn(fk__channel *channel)
 {
     if (channel->flush_wanted) {
         channel->flush_wanted = false;
@@ -72,35 +79,34 @@ static void settle(fk__channel *channel)
 
 static void wake(fk__channel *channel)
 {
-    const fk__transport *transport = fk__transport_of(channel);
+    fk_ctx *head = &channel->head;
 
-    channel->wake_wanted = channel->waking = false;
-    if (transport->on_wake)
-        transport->on_wake(&channel->head);
-    for (fk_ctx *ctx = &channel->head; ctx && !channel->pauses && !channel->closing;
-         ctx = fk__after(ctx))
+    channel->wake = FK__WAKE_NONE;
+    if (fk__transport_of(head)->on_wake)
+        fk__transport_of(head)->on_wake(head);
+    for (fk_ctx *ctx = head; ctx && !channel->pauses && fk_is_open(head); ctx = fk__after(ctx))
         fk__event_notify(ctx, FK__RESUME);
-    fk__channel_settle_later(channel);
+    fk__channel_schedule(channel);
 }
 
-static void attend(void *arg)
+static void run_task(void *arg)
 {
     fk__channel *channel = arg;
 
-    if (channel->ended)
+    if (channel->state >= FK__CHANNEL_ENDED)
         end(channel);
-    else if (channel->wake_wanted)
+    else if (channel->wake != FK__WAKE_NONE)
         wake(channel);
     else
-        settle(channel);
+        end_turn(channel);
 }
 
-static void meet_deadlines(void *arg)
+static void run_deadlines(void *arg)
 {
     fk__channel *channel = arg;
     fk_time now = fk_loop_now(channel->loop);
 
-    for (fk_ctx *ctx = &channel->head; ctx && !channel->ended; ctx = fk__after(ctx)) {
+    for (fk_ctx *ctx = &channel->head; ctx && !fk_channel_has_ended(ctx); ctx = fk__after(ctx)) {
         if (ctx->deadline <= now) {
             ctx->deadline = FK_NEVER;
             fk__event_notify(ctx, FK__DEADLINE);
@@ -110,62 +116,78 @@ static void meet_deadlines(void *arg)
     }
 }
 
-static void evict(fk__registration *resident, bool at_once)
+static void on_shutdown(fk__registration *registration, bool at_once)
 {
-    fk__channel *channel = (fk__channel *)resident;
+    fk__channel *channel = (fk__channel *)registration;
 
     (at_once ? fk_abort : fk_close)(&channel->head);
 }
 
-int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
-                    const void *cfg)
+/* Not calloc(), which in glibc bypasses the thread's cache and costs three times as much. */
+int fk_channel_new(fk_ctx **head, fk_loop *loop, const fk_transport *transport, const void *cfg)
 {
-    fk__channel *channel =
-        calloc(1, offsetof(fk__channel, head) + FK__STATE_OFFSET + transport->handler.state_size);
+    size_t state_size = transport->handler.state_size;
+    fk__channel *channel = malloc(offsetof(fk__channel, head) + FK__STATE_OFFSET + state_size);
+
+    assert(transport->handler.on_close && "a transport needs on_close");
     if (!channel)
         return -ENOMEM;
     *channel = (fk__channel){
-        .resident.evict = evict,
+        .registration.evict = on_shutdown,
         .loop = loop,
-        .task = { .run = attend, .arg = channel },
-        .timer = { .run = meet_deadlines, .arg = channel },
+        .task = { .run = run_task, .arg = channel },
+        .timer = { .run = run_deadlines, .arg = channel },
     };
-    fk__context_init_head(channel, transport, cfg);
-
-    int err = fk__loop_register(loop, &channel->resident);
-    if (err)
+    int err = fk__loop_register(loop, &channel->registration);
+    if (err) {
         free(channel);
-    else
-        *out = channel;
-    return err;
+        return err;
+    }
+    fk__context_init_head(channel, transport, cfg);
+    memset(fk__state(&channel->head), 0, state_size);
+    *fk__loop_channel_memory(loop) += CHANNEL_MEMORY + fk__context_memory(&transport->handler);
+    *head = &channel->head;
+    return 0;
 }
 
-static int add_all(fk__channel *channel, const fk_stage *stages, int (*add)(fk_ctx *, fk_stage))
+static int add_all(fk_ctx *head, const fk_stage *pipeline, int (*add)(fk_ctx *, fk_stage))
 {
     int err = 0;
 
-    for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = add(&channel->head, *stage);
+    for (const fk_stage *stage = pipeline; stage && stage->handler && !err; stage++)
+        err = add(head, *stage);
     if (err)
-        fk_abort(&channel->head);
+        fk_abort(head);
     return err;
 }
 
-int fk__channel_add(fk__channel *channel, const fk_stage *stages)
+int fk_channel_add(fk_ctx *head, const fk_stage *pipeline)
 {
-    return add_all(channel, stages, fk_pipeline_add_last);
+    return add_all(head, pipeline, fk_pipeline_add_last);
 }
 
-int fk__channel_add_borrowed(fk__channel *channel, const fk_stage *stages)
+int fk__channel_add_borrowed(fk_ctx *head, const fk_stage *pipeline)
 {
-    return add_all(channel, stages, fk__pipeline_add_borrowed);
+    return add_all(head, pipeline, fk__pipeline_add_borrowed);
 }
 
-void fk__channel_activate(fk__channel *channel)
+void fk_channel_activate(fk_ctx *head)
 {
-    if (channel->closing)
+    if (!fk_is_open(head))
         return;
-    channel->active = true;
-    fk__completions_activate(channel);
-    fk_fire_active(&channel->head);
+    head->channel->active = true;
+    fk__complete_active(head);
+    fk_fire_active(head);
 }
+
+void fk_channel_hang_up(fk_ctx *head)
+{
+    fk__channel *channel = head->channel;
+    bool is_news = !channel->hung_up && fk_is_open(head) && !channel->restoring_head;
+
+    channel->hung_up = true;
+    if (is_news)
+        fk_fire_event(head, FK_MSG(fk_hangup, &(fk_hangup){ 0 }));
+}
+
+const fk_type fk_hangup_type = { .name = "hangup", .size = sizeof(fk_hangup) };

@@ -1,10 +1,19 @@
-/* Channels and contexts from the inside: for this folder, and for the transports in lib/net. */
+/*
+ * The inside of channels and contexts.
+ *
+ * Ownership. The loop owns each channel, through its registry. The channel owns its contexts, and
+ * each context its handler's state. Nothing is counted, because memory is freed in one place only:
+ * the channel's task, which the loop runs when no handler is on the stack. Closing, aborting and
+ * removing only change a state below and queue that task. So a context that was valid when a
+ * callback began is valid when it returns, and no caller has to check. Anything that outlasts a
+ * callback holds an fk_ref: the channel's slot in the registry, and the context's generation.
+ */
 #ifndef LIB_PIPELINE_CHANNEL_H
 #define LIB_PIPELINE_CHANNEL_H
 
 #include "lib/loop/internal.h"
 
-#include <fyke/pipeline.h>
+#include <fyke/transport.h>
 
 #include <stdalign.h>
 
@@ -12,11 +21,27 @@ typedef struct fk__channel fk__channel;
 typedef struct fk__event fk__event;
 
 /*
- * Contexts form a ring, whose head is both ends of the pipeline: events start and finish there.
- * A removed context stays linked, deaf, until the turn ends: so it can still pass events on.
+ * ADDED -> REMOVING -> REMOVED
+ *   '-> HELD -> LEAVING -> ADDED, for a moment, and then as above
  *
- * Every connection has several, so what only some need follows in the same allocation: a driver,
- * then the handler's state, then a name.
+ * Only an offloaded handler's context is HELD. It may have work on another thread, so removing it
+ * only asks: its interceptor gets FK__REMOVED, and finishes the removal when the work is back.
+ */
+typedef enum __attribute__((packed)) {
+    FK__CONTEXT_ADDED,
+    FK__CONTEXT_HELD,
+    FK__CONTEXT_LEAVING,
+    FK__CONTEXT_REMOVING, /* on_removed waits for the handler's running function to return */
+    FK__CONTEXT_REMOVED,
+} fk__context_state;
+
+/*
+ * Contexts form a ring. The head, which is the transport's, is both ends of the pipeline: events
+ * start there, and those that nobody takes end there. A removed context takes no events, but stays
+ * linked until the turn ends, so that it can still pass them on.
+ *
+ * Every connection has several contexts, so they are kept small. What only some need follows in the
+ * same allocation: an interceptor, the handler's state, and a name.
  */
 struct fk_ctx {
     fk_ctx *prev, *next;
@@ -26,73 +51,76 @@ struct fk_ctx {
     fk_time deadline;
     uint32_t generation;
     uint16_t mask; /* a bit for each kind of event that it takes */
-    bool driven : 1;
-    bool named : 1;
-    bool copied : 1; /* `cfg` is from fk__config_keep() */
-    bool running : 1;
+    fk__context_state state;
+    bool running : 1; /* one of its handler's functions is on the stack */
     bool pausing : 1;
-    bool full : 1;    /* of output, so the channel is unwritable */
-    bool held : 1;    /* it has work out: its driver is asked to leave, and removes it later */
-    bool leaving : 1; /* it has been asked */
-    bool removed : 1;
-    bool replaced : 1; /* by the context after it */
-    bool finished : 1; /* on_removed is not, or no longer, owed */
+    bool full : 1;         /* see fk_set_full() */
+    bool output_ended : 1; /* see fk__channel_stop_producers() */
+    bool replaced : 1;     /* by the context after it */
+    bool has_interceptor : 1;
+    bool has_name : 1;
+    bool owns_cfg : 1; /* it is from fk__config_keep() */
 };
 
-/* Takes the events of a context that is `driven`, in the place of its handler. */
-typedef void (*fk__driver)(fk_ctx *ctx, const fk__event *event);
+/* Gets a context's events in place of its handler. Decoders and offloaded handlers have one. */
+typedef void (*fk__interceptor)(fk_ctx *ctx, const fk__event *event);
 
 enum {
-    FK__STATE_OFFSET =
-        (sizeof(fk_ctx) + sizeof(fk__driver) + alignof(max_align_t) - 1) & -alignof(max_align_t)
+    FK__STATE_OFFSET = (sizeof(fk_ctx) + sizeof(fk__interceptor) + alignof(max_align_t) - 1) &
+                       -alignof(max_align_t)
 };
 
-static inline fk__driver *fk__driver_of(const fk_ctx *ctx)
-{
-    return (fk__driver *)((char *)ctx + sizeof *ctx);
-}
+/*
+ * OPEN -> CLOSING -> ENDED -> INACTIVE, and then the channel is freed. Any step may be skipped, and
+ * none is undone.
+ */
+typedef enum __attribute__((packed)) {
+    FK__CHANNEL_OPEN,
+    FK__CHANNEL_CLOSING,  /* the transport is finishing its output */
+    FK__CHANNEL_ENDED,    /* by fk_abort(): the task is queued */
+    FK__CHANNEL_INACTIVE, /* the task has fired the last events, and is removing the handlers */
+} fk__channel_state;
 
-/* For a context that has state. */
-static inline void fk__drive(fk_ctx *ctx, fk__driver driver)
-{
-    *fk__driver_of(ctx) = driver;
-    ctx->driven = true;
-}
-
-static inline void *fk__state(const fk_ctx *ctx)
-{
-    return (char *)ctx + FK__STATE_OFFSET;
-}
+/* Why the task is queued to call on_wake. It only rises, until the task resets it. */
+typedef enum __attribute__((packed)) {
+    FK__WAKE_NONE,
+    FK__WAKE_TRANSPORT,
+    FK__WAKE_DECODERS, /* the last pause has ended: input that they hold goes before new reads */
+} fk__wake_state;
 
 /*
- * The head's handler. It takes outbound events, and the inbound ones that no other handler took.
- * Its state is aligned only as a pointer is. Its own two functions may be NULL.
+ * NONE, WAITING and PAUSED change into each other as a worker tries to move the channel. Each can
+ * become REFUSED or DONE, which are final.
  */
-typedef struct {
-    fk_handler handler;
-    void (*on_wake)(fk_ctx *head);         /* a pause ended, or it called fk__channel_wake() */
-    int (*descriptor)(const fk_ctx *head); /* -1 while it has none */
-} fk__transport;
+typedef enum __attribute__((packed)) {
+    FK__MOVE_NONE,
+    FK__MOVE_WAITING, /* a handler was busy, and will be asked again */
+    FK__MOVE_PAUSED,  /* the same, and the channel is paused so that it can become idle */
+    FK__MOVE_REFUSED, /* it cannot move, and will be drained */
+    FK__MOVE_DONE,
+} fk__move_state;
 
 struct fk__channel {
-    fk__registration resident;
+    fk__registration registration;
     fk_loop *loop;
     struct fk__attribute *attributes;
     int error; /* to fire before it ends */
     uint16_t pauses;
-    bool off_loop : 1; /* a stand-in on another thread, whose marks are carried to the real one */
+    fk__channel_state state;
+    fk__wake_state wake;
+    fk__move_state move;
+    bool is_proxy; /* it runs an offloaded handler, on another thread: see offload.c */
+    bool unwritable;
+    bool flush_wanted;
+    bool restoring_head;
+
+    /* What has happened so far. */
     bool active : 1;
-    bool unwritable : 1;
-    bool closing : 1; /* set by the transport: it takes no more writes, and fires no more reads */
-    bool ended : 1;
-    bool end_fired : 1;
-    bool faulted : 1; /* an error has reached the far end */
-    bool moving : 1;  /* the worker has asked for its state, and will ask again */
-    bool moved : 1;   /* it ended by going to another worker */
-    bool flush_wanted : 1;
-    bool waking : 1; /* the last pause has ended, and decoders have yet to run again */
-    bool wake_wanted : 1;
-    fk_task task;   /* to wake; or at the end of the turn to flush, free what was removed, or end */
+    bool hung_up : 1;
+    bool draining : 1;
+    bool unhandled_error : 1;
+
+    fk_task task;   /* wakes; or at the end of the turn flushes, frees contexts, or ends it */
     fk_timer timer; /* at or before the earliest deadline of any context */
     fk_ctx head;    /* last, since its state follows */
 };
@@ -108,49 +136,69 @@ static inline fk_ctx *fk__after(const fk_ctx *ctx)
     return ctx->next == fk__head_of(ctx) ? NULL : ctx->next;
 }
 
-static inline const fk__transport *fk__transport_of(const fk__channel *channel)
+static inline bool fk__is_removed(const fk_ctx *ctx)
 {
-    return (const fk__transport *)channel->head.handler;
+    return ctx->state >= FK__CONTEXT_REMOVING;
 }
 
-/* What a real transport does with the inbound events that no handler took. */
-void fk__unhandled_read(fk_ctx *head, fk_msg msg);
-void fk__unhandled_error(fk_ctx *head, int err);
-#define FK__UNHANDLED                                                                              \
-    .on_read = fk__unhandled_read, .on_input_end = fk_close, .on_error = fk__unhandled_error
+static inline bool fk__is_held(const fk_ctx *ctx)
+{
+    return ctx->state == FK__CONTEXT_HELD || ctx->state == FK__CONTEXT_LEAVING;
+}
 
-/* Makes a channel of only its head. Returns 0, -ENOMEM or -ESHUTDOWN. */
-int fk__channel_new(fk__channel **out, fk_loop *loop, const fk__transport *transport,
-                    const void *cfg);
+static inline void *fk__state(const fk_ctx *ctx)
+{
+    return (char *)ctx + FK__STATE_OFFSET;
+}
 
-/* Adds stages, which may be NULL, at the far end. Returns 0, or -errno with the channel aborted. */
-int fk__channel_add(fk__channel *channel, const fk_stage *stages);
+/* Only a context that has state has room for one. */
+static inline fk__interceptor *fk__interceptor_of(const fk_ctx *ctx)
+{
+    return (fk__interceptor *)((char *)ctx + sizeof *ctx);
+}
 
-/* The same without copying their options, which must outlive the channel. */
-int fk__channel_add_borrowed(fk__channel *channel, const fk_stage *stages);
+static inline void fk__intercept(fk_ctx *ctx, fk__interceptor interceptor)
+{
+    *fk__interceptor_of(ctx) = interceptor;
+    ctx->has_interceptor = true;
+}
+
+static inline const fk_transport *fk__transport_of(const fk_ctx *ctx)
+{
+    return (const fk_transport *)fk__head_of(ctx)->handler;
+}
+
+/* The head of the channel in a slot of the loop's registry, or NULL. */
+static inline fk_ctx *fk__head_at(const fk_loop *loop, uint32_t slot)
+{
+    fk__channel *channel = (fk__channel *)fk__loop_registered_at(loop, slot);
+
+    return channel ? &channel->head : NULL;
+}
+
+/* Like fk_channel_add(), without copying the options, which must outlive the channel. */
+int fk__channel_add_borrowed(fk_ctx *head, const fk_stage *pipeline);
 
 /* A reference to the last handler that is not removed. */
-fk_ref fk__channel_last(const fk__channel *channel);
+fk_ref fk__channel_last(const fk_ctx *head);
 
-/* Fires on_active, unless the channel is already closing. */
-void fk__channel_activate(fk__channel *channel);
+/* Queues the channel's task for the end of this turn. */
+void fk__channel_schedule(fk__channel *channel);
 
-/* Has what is marked dealt with at the end of this turn. */
-void fk__channel_settle_later(fk__channel *channel);
-
-/* Has the transport flushed at the end of this turn. */
-void fk__channel_flush_later(fk__channel *channel);
-
-/* Has on_wake called from a task, and then the decoders run again. */
-void fk__channel_wake(fk__channel *channel);
+/* Has on_wake called from a task, and then lets the decoders go on. */
+void fk__channel_resume_later(fk__channel *channel);
 
 /* Takes back one of `pauses`. */
 void fk__channel_end_pause(fk__channel *channel);
 
-/* The channel in a slot below fk__loop_registry_size(), or NULL. */
-static inline fk__channel *fk__channel_at(const fk_loop *loop, uint32_t slot)
-{
-    return (fk__channel *)fk__loop_registered_at(loop, slot);
-}
+/* After the end of the output: fk_is_writable() turns false for handlers that take no writes. */
+void fk__channel_stop_producers(fk__channel *channel);
+
+/* What the pipeline's far end does with an error, unless the transport has on_error. */
+void fk__unhandled_error(fk_ctx *ctx, int err);
+
+/* attribute.c and completion.c, for the two ends of a channel's life. */
+void fk__attributes_drop(fk__channel *channel);
+void fk__complete_active(fk_ctx *ctx);
 
 #endif

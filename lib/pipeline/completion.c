@@ -1,5 +1,11 @@
-/* A channel's promises are one of its attributes, so dropping that settles the ones still open. */
-#include "lib/pipeline/completion.h"
+/*
+ * A channel's futures. Their promises are kept in one of its attributes, so a channel that asks for
+ * none pays nothing, and dropping the attributes at its end completes those that are still open.
+ *
+ * fk_when_written() writes a barrier, which the transport reports when it gets there. A barrier is
+ * only a number, so handlers can queue, copy or lose it at no risk.
+ */
+#include "lib/pipeline/channel.h"
 
 #include <fyke/attribute.h>
 #include <fyke/completion.h>
@@ -7,9 +13,11 @@
 #include <bsd/sys/queue.h>
 #include <errno.h>
 
+typedef uint32_t fk_write_barrier;
+
 struct write {
     STAILQ_ENTRY(write) link;
-    fk__receipt receipt;
+    fk_write_barrier barrier;
     fk_promise *promise;
 };
 
@@ -24,19 +32,19 @@ struct continuation {
     void (*then)(fk_ctx *ctx, int result);
 };
 
-const fk_type fk__receipt_type = { .name = "receipt", .size = sizeof(fk__receipt) };
+const fk_type fk_write_barrier_type = { .name = "write barrier", .size = sizeof(fk_write_barrier) };
 
-static void settle(fk_promise *promise, int result)
+static void complete(fk_promise *promise, int result)
 {
     if (promise)
         fk_promise_complete(promise, result);
     fk_promise_free(promise);
 }
 
-static void settle_write(promises *all, struct write *write, int result)
+static void complete_write(promises *all, struct write *write, int result)
 {
     STAILQ_REMOVE(&all->writes, write, write, link);
-    settle(write->promise, result);
+    complete(write->promise, result);
     fk_free(write);
 }
 
@@ -51,10 +59,10 @@ static void drop_promises(void *kept)
     promises *all = kept;
     int error = all->channel->error;
 
-    settle(all->active, error ? error : -ECANCELED);
+    complete(all->active, error ? error : -ECANCELED);
     while (!STAILQ_EMPTY(&all->writes))
-        settle_write(all, STAILQ_FIRST(&all->writes), error ? error : -EPIPE);
-    settle(all->closed, 0);
+        complete_write(all, STAILQ_FIRST(&all->writes), error ? error : -EPIPE);
+    complete(all->closed, 0);
 }
 
 static const fk_type promises_type = { "promises", sizeof(promises), keep_promises, drop_promises };
@@ -82,13 +90,13 @@ fk_future *fk_when_active(fk_ctx *ctx)
     fk_future *future = all ? future_in(&all->active, ctx) : NULL;
 
     if (ctx->channel->active)
-        fk__completions_activate(ctx->channel);
+        fk__complete_active(ctx);
     return future;
 }
 
-void fk__completions_activate(fk__channel *channel)
+void fk__complete_active(fk_ctx *ctx)
 {
-    const promises *all = FK_ATTRIBUTE(promises, &channel->head);
+    const promises *all = FK_ATTRIBUTE(promises, ctx);
 
     if (all && all->active)
         fk_promise_complete(all->active, 0);
@@ -111,25 +119,25 @@ fk_future *fk_when_written(fk_ctx *ctx)
         return NULL;
     }
 
-    fk__receipt receipt = fk__loop_new_generation(fk_loop_of(ctx));
-    *write = (struct write){ .receipt = receipt, .promise = promise };
+    fk_write_barrier barrier = fk__loop_new_generation(fk_loop_of(ctx));
+    *write = (struct write){ .barrier = barrier, .promise = promise };
     STAILQ_INSERT_TAIL(&all->writes, write, link);
-    fk_write(ctx, FK_MSG(fk__receipt, &receipt));
+    fk_write(ctx, FK_MSG(fk_write_barrier, &barrier));
     return fk_promise_future(promise);
 }
 
-void fk__completions_reach(fk__channel *channel, fk_msg receipt, int result)
+void fk_channel_complete_write(fk_ctx *head, fk_msg barrier, int result)
 {
-    promises *all = FK_ATTRIBUTE(promises, &channel->head);
+    promises *all = FK_ATTRIBUTE(promises, head);
     struct write *write = all ? STAILQ_FIRST(&all->writes) : NULL;
 
-    while (write && write->receipt != *(const fk__receipt *)receipt.body)
+    while (write && write->barrier != *(const fk_write_barrier *)barrier.body)
         write = STAILQ_NEXT(write, link);
     if (write)
-        settle_write(all, write, result);
+        complete_write(all, write, result);
 }
 
-static void go_on(void *arg, int result)
+static void continue_handler(void *arg, int result)
 {
     struct continuation *continuation = arg;
     fk_ctx *ctx = fk_ref_get(continuation->handler);
@@ -143,7 +151,7 @@ void fk_then(fk_ctx *ctx, fk_future *future, void (*then)(fk_ctx *ctx, int resul
 {
     struct continuation *continuation = fk_alloc(sizeof *continuation);
 
-    if (!continuation || fk_future_listen(future, go_on, continuation) < 0) {
+    if (!continuation || fk_future_listen(future, continue_handler, continuation) < 0) {
         fk_free(continuation);
         fk_fail(ctx, -ENOMEM);
         return;

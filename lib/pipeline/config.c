@@ -1,7 +1,7 @@
 /*
- * A copy is a list of pieces: the options, and each thing that they point to. Channels that are
- * given the same options share one copy, so adding a stage to every connection costs none of them
- * any memory.
+ * Copying a stage's options. A copy is a list of pieces: the options, and each thing that they
+ * point to. Channels that are given equal options share one counted copy, so adding a stage to
+ * every connection costs none of them any memory.
  */
 #include "lib/pipeline/config.h"
 
@@ -15,7 +15,10 @@
 /* How many of the most recently used copies are searched for an equal one. */
 enum { MAX_COMPARED = 32 };
 
-/* The bytes are there twice: to be used, with pointers to other pieces, and then as they came. */
+/*
+ * `bytes` holds the piece twice. The first is for use, and its pointers lead to other pieces. The
+ * second is as the caller gave it, for comparing: two copies never have the same pointers.
+ */
 struct piece {
     struct piece *next;
     size_t size;
@@ -26,7 +29,7 @@ struct piece {
 struct fk__config {
     alignas(max_align_t) LIST_ENTRY(fk__config) link;
     const fk_handler *handler;
-    size_t holders;
+    size_t refs;
 };
 
 struct fk_copier {
@@ -182,20 +185,20 @@ const void *fk__config_keep(fk_loop *loop, fk_stage stage)
         LIST_REMOVE(config, link);
     }
     LIST_INSERT_HEAD(configs, config, link);
-    config->holders++;
+    config->refs++;
     return first_piece(config)->bytes;
 }
 
 void fk__config_hold(const void *copy)
 {
-    config_of(copy)->holders++;
+    config_of(copy)->refs++;
 }
 
 void fk__config_drop(const void *copy)
 {
     struct fk__config *config = config_of(copy);
 
-    if (--config->holders > 0)
+    if (--config->refs > 0)
         return;
     LIST_REMOVE(config, link);
     destroy(config);

@@ -1,4 +1,4 @@
-/* Copies of stages' options, for the channels and listeners that outlast their callers' frames. */
+/* Copies of stages' options, so that a caller may pass options that are on its stack. */
 #ifndef LIB_PIPELINE_CONFIG_H
 #define LIB_PIPELINE_CONFIG_H
 

@@ -1,9 +1,13 @@
-/* What a handler can ask of its context, and the marks that it can leave on its channel. */
-#include "lib/pipeline/channel.h"
+/*
+ * Reading and changing the state of a context and its channel. Nothing here calls a handler: a
+ * change that handlers must hear of queues the channel's task, so these are safe to call anywhere.
+ */
+#include "lib/pipeline/event.h"
 
 #include <fyke/migration.h>
 
 #include <assert.h>
+#include <sys/param.h>
 
 void *fk_state(fk_ctx *ctx)
 {
@@ -27,22 +31,27 @@ bool fk_is_active(const fk_ctx *ctx)
 
 bool fk_is_open(const fk_ctx *ctx)
 {
-    return !ctx->channel->closing;
+    return ctx->channel->state == FK__CHANNEL_OPEN;
+}
+
+bool fk_channel_has_ended(const fk_ctx *head)
+{
+    return head->channel->state >= FK__CHANNEL_ENDED;
 }
 
 bool fk_has_unhandled_error(const fk_ctx *ctx)
 {
-    return ctx->channel->faulted;
+    return ctx->channel->unhandled_error;
 }
 
 bool fk_is_moving(const fk_ctx *ctx)
 {
-    return ctx->channel->moving;
+    return ctx->channel->move != FK__MOVE_NONE && ctx->channel->move != FK__MOVE_REFUSED;
 }
 
 bool fk_has_moved(const fk_ctx *ctx)
 {
-    return ctx->channel->moved;
+    return ctx->channel->move == FK__MOVE_DONE;
 }
 
 int fk_save_nothing(fk_ctx *ctx, fk_buf *state)
@@ -51,52 +60,110 @@ int fk_save_nothing(fk_ctx *ctx, fk_buf *state)
     return 0;
 }
 
-bool fk_is_writable(const fk_ctx *ctx)
+bool fk_peer_has_hung_up(const fk_ctx *ctx)
 {
-    return !ctx->channel->unwritable && !ctx->channel->closing;
+    return ctx->channel->hung_up;
 }
 
-void fk__channel_settle_later(fk__channel *channel)
+int fk_channel_descriptor(const fk_ctx *ctx)
 {
-    if (!channel->off_loop)
+    const fk_transport *transport = fk__transport_of(ctx);
+
+    return transport->descriptor ? transport->descriptor(fk__head_of(ctx)) : -1;
+}
+
+void fk_expect_no_input(fk_ctx *ctx)
+{
+    fk_ctx *head = fk__head_of(ctx);
+
+    if (ctx->prev == head && fk__transport_of(ctx)->expect_no_input)
+        fk__transport_of(ctx)->expect_no_input(head);
+}
+
+bool fk_is_writable(const fk_ctx *ctx)
+{
+    return !ctx->channel->unwritable && fk_is_open(ctx) && !ctx->output_ended;
+}
+
+/*
+ * Handlers that take writes are left alone. They may hold output from before the end, and many send
+ * that on only while the channel is writable.
+ */
+void fk__channel_stop_producers(fk__channel *channel)
+{
+    for (fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx))
+        if (!(ctx->mask & FK__BIT(FK__WRITE)))
+            ctx->output_ended = true;
+}
+
+size_t fk_queued_output(const fk_ctx *ctx)
+{
+    size_t size = 0;
+
+    for (fk_ctx *each = fk__head_of(ctx); each; each = fk__after(each))
+        if (!fk__is_removed(each) && each->handler->held_output)
+            size += each->handler->held_output(each);
+    return size;
+}
+
+void fk__channel_schedule(fk__channel *channel)
+{
+    if (!channel->is_proxy)
         fk_task_queue_tail(channel->loop, &channel->task);
+}
+
+void fk_channel_flush_later(fk_ctx *head)
+{
+    head->channel->flush_wanted = true;
+    fk__channel_schedule(head->channel);
+}
+
+void fk_channel_begin_close(fk_ctx *head)
+{
+    if (fk_is_open(head))
+        head->channel->state = FK__CHANNEL_CLOSING;
 }
 
 void fk_abort(fk_ctx *ctx)
 {
-    fk__channel *channel = ctx->channel;
-
-    channel->closing = channel->ended = true;
-    fk__channel_settle_later(channel);
+    if (!fk_channel_has_ended(ctx))
+        ctx->channel->state = FK__CHANNEL_ENDED;
+    fk__channel_schedule(ctx->channel);
 }
 
 void fk_fail(fk_ctx *ctx, int err)
 {
     assert(err < 0 && "an error is a negative errno");
-    if (!ctx->channel->ended)
+    if (!fk_channel_has_ended(ctx))
         ctx->channel->error = err;
     fk_abort(ctx);
 }
 
-void fk__channel_flush_later(fk__channel *channel)
+/* The task may be queued for the end of the turn. It is queued for that again after waking. */
+static void wake_later(fk__channel *channel, fk__wake_state reason)
 {
-    channel->flush_wanted = true;
-    fk__channel_settle_later(channel);
-}
+    bool is_queued = channel->wake != FK__WAKE_NONE;
 
-/* The task may be waiting for the end of the turn, and is queued for that again after waking. */
-void fk__channel_wake(fk__channel *channel)
-{
-    if (channel->off_loop || channel->ended || channel->wake_wanted)
+    channel->wake = MAX(channel->wake, reason);
+    if (is_queued || channel->is_proxy || channel->state >= FK__CHANNEL_ENDED)
         return;
-    channel->wake_wanted = true;
     fk_task_cancel(&channel->task);
     fk_task_queue(channel->loop, &channel->task);
 }
 
+void fk_channel_wake(fk_ctx *head)
+{
+    wake_later(head->channel, FK__WAKE_TRANSPORT);
+}
+
+void fk__channel_resume_later(fk__channel *channel)
+{
+    wake_later(channel, FK__WAKE_DECODERS);
+}
+
 void fk_pause(fk_ctx *ctx)
 {
-    if (ctx->pausing || ctx->removed)
+    if (ctx->pausing || fk__is_removed(ctx))
         return;
     ctx->pausing = true;
     ctx->channel->pauses++;
@@ -104,10 +171,8 @@ void fk_pause(fk_ctx *ctx)
 
 void fk__channel_end_pause(fk__channel *channel)
 {
-    if (--channel->pauses > 0)
-        return;
-    channel->waking = true;
-    fk__channel_wake(channel);
+    if (--channel->pauses == 0)
+        fk__channel_resume_later(channel);
 }
 
 void fk_resume(fk_ctx *ctx)
@@ -123,15 +188,20 @@ bool fk_is_paused(const fk_ctx *ctx)
     return ctx->channel->pauses > 0;
 }
 
-/* A deadline that moves later leaves the timer alone; the timer finds that out when it runs. */
+bool fk_channel_may_read(const fk_ctx *head)
+{
+    return fk_is_open(head) && !fk_is_paused(head) && head->channel->wake != FK__WAKE_DECODERS;
+}
+
+/* A deadline that moves later leaves the timer alone: that runs early, and is then set again. */
 void fk_set_deadline(fk_ctx *ctx, fk_time delay)
 {
     fk__channel *channel = ctx->channel;
 
-    assert((ctx->handler->on_deadline || ctx->held) &&
+    assert((ctx->handler->on_deadline || fk__is_held(ctx)) &&
            "a handler that sets a deadline needs on_deadline");
-    if (channel->off_loop) {
-        ctx->deadline = delay < 0 ? 0 : delay; /* the loop adds the time */
+    if (channel->is_proxy) {
+        ctx->deadline = delay < 0 ? 0 : delay; /* the loop's thread adds the time */
         return;
     }
     ctx->deadline = delay == FK_NEVER ? delay : fk_time_after(fk_loop_now(channel->loop), delay);
@@ -141,24 +211,23 @@ void fk_set_deadline(fk_ctx *ctx, fk_time delay)
 
 fk_ref fk_ref_of(const fk_ctx *ctx)
 {
-    return (fk_ref){ ctx->channel->loop, ctx->channel->resident.slot, ctx->generation };
+    return (fk_ref){ ctx->channel->loop, ctx->channel->registration.slot, ctx->generation };
 }
 
-fk_ref fk__channel_last(const fk__channel *channel)
+fk_ref fk__channel_last(const fk_ctx *head)
 {
-    const fk_ctx *ctx = channel->head.prev;
+    const fk_ctx *ctx = head->prev;
 
-    while (ctx->removed)
+    while (fk__is_removed(ctx))
         ctx = ctx->prev;
     return fk_ref_of(ctx);
 }
 
 fk_ctx *fk_ref_get(fk_ref ref)
 {
-    fk__channel *channel = ref.loop ? fk__channel_at(ref.loop, ref.slot) : NULL;
-    fk_ctx *ctx = channel ? &channel->head : NULL;
+    fk_ctx *ctx = ref.loop ? fk__head_at(ref.loop, ref.slot) : NULL;
 
     while (ctx && ctx->generation != ref.generation)
         ctx = fk__after(ctx);
-    return ctx && !ctx->removed ? ctx : NULL;
+    return ctx && !fk__is_removed(ctx) ? ctx : NULL;
 }

@@ -1,4 +1,7 @@
-/* Adding, finding, replacing and removing handlers. */
+/*
+ * Adding, finding, replacing and removing handlers. A removed context is only marked here: the
+ * channel's task unlinks and frees it.
+ */
 #include "lib/pipeline/edit.h"
 
 #include "lib/loop/stall.h"
@@ -9,6 +12,8 @@
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
+
+enum { MALLOC_OVERHEAD = 16 };
 
 static fk_ctx context_for(fk__channel *channel, const fk_handler *handler, const void *cfg)
 {
@@ -22,7 +27,7 @@ static fk_ctx context_for(fk__channel *channel, const fk_handler *handler, const
     };
 }
 
-void fk__context_init_head(fk__channel *channel, const fk__transport *transport, const void *cfg)
+void fk__context_init_head(fk__channel *channel, const fk_transport *transport, const void *cfg)
 {
     fk_ctx *head = &channel->head;
 
@@ -39,15 +44,20 @@ static size_t size_without_name(const fk_handler *handler)
     return FK__STATE_OFFSET + ((state_size + alignof(char *) - 1) & -alignof(char *));
 }
 
+size_t fk__context_memory(const fk_handler *handler)
+{
+    return size_without_name(handler) + MALLOC_OVERHEAD;
+}
+
 static const char **name_of(const fk_ctx *ctx)
 {
-    assert(ctx->named && "only a stage that its handler does not name has room for a name");
+    assert(ctx->has_name && "the context has no room for a name");
     return (const char **)((char *)ctx + size_without_name(ctx->handler));
 }
 
 const char *fk__context_name(const fk_ctx *ctx)
 {
-    return ctx->named ? *name_of(ctx) : ctx->handler->name;
+    return ctx->has_name ? *name_of(ctx) : ctx->handler->name;
 }
 
 void fk__context_set_name(fk_ctx *ctx, const char *name)
@@ -58,12 +68,17 @@ void fk__context_set_name(fk_ctx *ctx, const char *name)
 fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage)
 {
     bool named = stage.name || !stage.handler->name;
-    fk_ctx *ctx = calloc(1, size_without_name(stage.handler) + (named ? sizeof stage.name : 0));
+    size_t size = size_without_name(stage.handler);
+    fk_ctx *ctx = malloc(size + (named ? sizeof stage.name : 0)); /* cheaper than calloc() */
 
     if (!ctx)
         return NULL;
     *ctx = context_for(prev->channel, stage.handler, stage.cfg);
-    ctx->named = named;
+    if (size > sizeof *ctx)
+        memset(fk__state(ctx), 0, size - FK__STATE_OFFSET);
+    if (!ctx->channel->is_proxy)
+        *fk__loop_channel_memory(fk_loop_of(ctx)) += fk__context_memory(stage.handler);
+    ctx->has_name = named;
     if (named)
         fk__context_set_name(ctx, stage.name);
     if (stage.handler->on_decode)
@@ -75,30 +90,39 @@ fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage)
     return ctx;
 }
 
-static void ask_to_leave(fk_ctx *ctx)
+/* `state` is FK__CONTEXT_REMOVING, or FK__CONTEXT_REMOVED to leave out on_removed. */
+static void mark_removed(fk_ctx *ctx, fk__context_state state)
 {
-    if (ctx->leaving)
-        return;
-    ctx->leaving = true;
-    (*fk__driver_of(ctx))(ctx, &(fk__event){ .kind = FK__REMOVED });
+    fk_resume(ctx);
+    ctx->state = state;
+    ctx->mask &= ctx->handler->on_decode ? FK__DECODER_INPUT : 0;
+    ctx->deadline = FK_NEVER;
+    if (!ctx->channel->is_proxy)
+        *fk__loop_channel_memory(fk_loop_of(ctx)) -= fk__context_memory(ctx->handler);
+    fk__channel_schedule(ctx->channel);
+    fk__event_finish_removal(ctx);
+    if (ctx->full)
+        fk_set_full(ctx, false);
 }
 
 void fk__context_remove(fk_ctx *ctx)
 {
-    if (ctx->removed)
-        return;
-    if (ctx->held) {
-        ask_to_leave(ctx);
-        return;
+    if (ctx->state == FK__CONTEXT_ADDED) {
+        mark_removed(ctx, FK__CONTEXT_REMOVING);
+    } else if (ctx->state == FK__CONTEXT_HELD) {
+        ctx->state = FK__CONTEXT_LEAVING;
+        (*fk__interceptor_of(ctx))(ctx, &(fk__event){ .kind = FK__REMOVED });
     }
-    fk_resume(ctx);
-    ctx->removed = true;
-    ctx->mask &= ctx->handler->on_decode ? FK__DECODER_INPUT : 0;
-    ctx->deadline = FK_NEVER;
-    fk__channel_settle_later(ctx->channel);
-    fk__event_finish_removal(ctx);
-    if (ctx->full)
-        fk_set_full(ctx, false);
+}
+
+void fk__context_cancel(fk_ctx *ctx)
+{
+    if (fk__is_removed(ctx))
+        ctx->state = FK__CONTEXT_REMOVED;
+    else
+        mark_removed(ctx, FK__CONTEXT_REMOVED);
+    if (ctx->handler->on_decode)
+        fk__decoder_hand_over(ctx);
 }
 
 void fk_remove(fk_ctx *ctx)
@@ -110,7 +134,7 @@ void fk_remove(fk_ctx *ctx)
 fk_ctx *fk_pipeline_find(const fk_ctx *ctx, const char *name)
 {
     for (fk_ctx *each = fk__after(fk__head_of(ctx)); each; each = fk__after(each)) {
-        const char *its_name = each->removed || each->leaving ? NULL : fk__context_name(each);
+        const char *its_name = each->state >= FK__CONTEXT_LEAVING ? NULL : fk__context_name(each);
         if (its_name && strcmp(its_name, name) == 0)
             return each;
     }
@@ -132,29 +156,25 @@ int fk__context_start(fk_ctx *ctx)
     int err = ctx->handler->on_added(ctx, ctx->cfg);
     ctx->running = false;
     fk__stall_blame(outer);
-    if (err) {
-        ctx->finished = true;
-        fk__context_remove(ctx);
-        if (ctx->handler->on_decode)
-            fk__decoder_hand_over(ctx);
-    } else if (ctx->removed) {
+    if (err)
+        fk__context_cancel(ctx);
+    else if (fk__is_removed(ctx))
         fk__event_finish_removal(ctx);
-    }
     return err;
 }
 
-/* The stage may have the name of the one that is `leaving`. */
-static int check_place(const fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
+/* The stage may have the name of the context that it replaces. */
+static int check_place(const fk_ctx *prev, fk_stage stage, const fk_ctx *replaced)
 {
-    if (!stage.handler || (prev && prev->channel->off_loop))
+    if (!stage.handler || (prev && prev->channel->is_proxy))
         return -EINVAL;
     if (!prev)
         return -ENOENT;
-    if (prev->channel->ended)
+    if (fk_channel_has_ended(prev))
         return -EPIPE;
 
-    const fk_ctx *namesake = stage.name ? fk_pipeline_find(prev, stage.name) : NULL;
-    return namesake && namesake != leaving ? -EEXIST : 0;
+    const fk_ctx *same_name = stage.name ? fk_pipeline_find(prev, stage.name) : NULL;
+    return same_name && same_name != replaced ? -EEXIST : 0;
 }
 
 int fk__pipeline_add_borrowed(fk_ctx *ctx, fk_stage stage)
@@ -168,9 +188,9 @@ int fk__pipeline_add_borrowed(fk_ctx *ctx, fk_stage stage)
     return added ? fk__context_start(added) : -ENOMEM;
 }
 
-static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
+static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *replaced)
 {
-    int err = check_place(prev, stage, leaving);
+    int err = check_place(prev, stage, replaced);
     if (err)
         return err;
 
@@ -186,7 +206,7 @@ static int insert_after(fk_ctx *prev, fk_stage stage, const fk_ctx *leaving)
             fk__config_drop(stage.cfg);
         return -ENOMEM;
     }
-    ctx->copied = copied;
+    ctx->owns_cfg = copied;
     return fk__context_start(ctx);
 }
 
@@ -219,7 +239,7 @@ int fk_pipeline_replace(fk_ctx *ctx, const char *name, fk_stage stage)
 
     if (err)
         return err;
-    old->replaced = !old->held; /* a held one may outlast its replacement */
+    old->replaced = !fk__is_held(old); /* a held one may outlast its replacement */
     fk_remove(old);
     return 0;
 }

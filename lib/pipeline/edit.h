@@ -1,16 +1,19 @@
-/* Making contexts, for the files that build pipelines of their own. */
+/* Making and removing contexts, for the files that build pipelines. */
 #ifndef LIB_PIPELINE_EDIT_H
 #define LIB_PIPELINE_EDIT_H
 
 #include "lib/pipeline/channel.h"
 
 /* Makes the channel's head a ring of one. */
-void fk__context_init_head(fk__channel *channel, const fk__transport *transport, const void *cfg);
+void fk__context_init_head(fk__channel *channel, const fk_transport *transport, const void *cfg);
 
 /* The context for a stage, with zeroed state, linked after `prev`; or NULL. */
 fk_ctx *fk__context_new(fk_ctx *prev, fk_stage stage);
 
-/* The stage's name or else the handler's, which may be NULL. If both were, it can be set later. */
+/* What a context of this handler counts against the loop's memory, until it is removed. */
+size_t fk__context_memory(const fk_handler *handler);
+
+/* The stage's name, or else the handler's. If both are NULL, a name can be set later. */
 const char *fk__context_name(const fk_ctx *ctx);
 void fk__context_set_name(fk_ctx *ctx, const char *name);
 
@@ -22,5 +25,8 @@ int fk__context_start(fk_ctx *ctx);
 
 /* fk_remove() for any context, the head included. */
 void fk__context_remove(fk_ctx *ctx);
+
+/* Removes a context without calling on_removed, because on_added failed or never ran. */
+void fk__context_cancel(fk_ctx *ctx);
 
 #endif

@@ -1,28 +1,32 @@
-/* The channel for tests: both of its ends keep what reaches them. */
-#include "lib/pipeline/completion.h"
+/*
+ * The embedded channel: a transport for tests, on a loop whose clock they move. It keeps the
+ * messages that reach either end of the pipeline, for the test to take.
+ */
+#include "lib/loop/internal.h"
 #include "lib/pipeline/config.h"
-#include "lib/pipeline/migration.h"
 
 #include <fyke/buf.h>
 #include <fyke/embedded.h>
 #include <fyke/migration.h>
+#include <fyke/transport.h>
 
 #include <errno.h>
 #include <stdlib.h>
 
-struct outlet {
+struct queue {
     fk_buf waiting; /* of kept fk_msg */
-    fk_msg lent;
+    fk_msg lent;    /* the one that was last taken */
 };
 
 struct fk_embedded {
     fk_loop *loop;
     fk_ref head;
     const fk_stage *const *stages; /* a copy of those that it was made from */
-    bool arriving;                 /* what on_added writes was sent before the move */
-    struct outlet reads, writes;
-    struct outlet receipts; /* held back while it is unwritable */
-    fk_buf errors;          /* of int */
+    bool restoring;                /* what on_added writes was sent before the move */
+    bool full;
+    struct queue reads, writes;
+    struct queue barriers; /* held back while it is unwritable */
+    fk_buf errors;         /* of int */
     fk_buf output;
 };
 
@@ -33,54 +37,54 @@ static void record_error(fk_ctx *ctx, int err)
     fk_buf_put(&channel->errors, fk_view(&err, sizeof err));
 }
 
-static void record(fk_ctx *ctx, struct outlet *outlet, fk_msg lent)
+static void record(fk_ctx *ctx, struct queue *queue, fk_msg lent)
 {
     fk_msg kept;
-    int err = fk_buf_reserve(&outlet->waiting, sizeof kept) ? fk_msg_keep(&kept, lent) : -ENOMEM;
+    int err = fk_buf_reserve(&queue->waiting, sizeof kept) ? fk_msg_keep(&kept, lent) : -ENOMEM;
 
     if (err)
         fk_fail(ctx, err);
     else
-        fk_buf_put(&outlet->waiting, fk_view(&kept, sizeof kept));
+        fk_buf_put(&queue->waiting, fk_view(&kept, sizeof kept));
 }
 
-static fk_msg peek(const struct outlet *outlet)
+static fk_msg peek(const struct queue *queue)
 {
     fk_msg oldest = { 0 };
 
-    if (fk_buf_len(&outlet->waiting))
-        memcpy(&oldest, outlet->waiting.start, sizeof oldest);
+    if (fk_buf_len(&queue->waiting))
+        memcpy(&oldest, queue->waiting.start, sizeof oldest);
     return oldest;
 }
 
-static fk_msg take(struct outlet *outlet)
+static fk_msg take(struct queue *queue)
 {
-    fk_msg_drop(&outlet->lent);
-    outlet->lent = peek(outlet);
-    if (outlet->lent.type)
-        fk_buf_consume(&outlet->waiting, sizeof(fk_msg));
-    return outlet->lent;
+    fk_msg_drop(&queue->lent);
+    queue->lent = peek(queue);
+    if (queue->lent.type)
+        fk_buf_consume(&queue->waiting, sizeof(fk_msg));
+    return queue->lent;
 }
 
-static void empty(struct outlet *outlet)
+static void clear(struct queue *queue)
 {
-    while (take(outlet).type)
+    while (take(queue).type)
         continue;
-    fk_buf_clear(&outlet->waiting);
+    fk_buf_clear(&queue->waiting);
 }
 
 static void on_write(fk_ctx *ctx, fk_msg msg)
 {
     fk_embedded *channel = fk_config(ctx);
 
-    if (!fk_is_open(ctx) || channel->arriving)
+    if (!fk_is_open(ctx) || channel->restoring)
         return;
-    if (msg.type != &fk__receipt_type)
+    if (msg.type != &fk_write_barrier_type)
         record(ctx, &channel->writes, msg);
-    else if (ctx->full)
-        record(ctx, &channel->receipts, msg);
+    else if (channel->full)
+        record(ctx, &channel->barriers, msg);
     else
-        fk__completions_reach(ctx->channel, msg, 0);
+        fk_channel_complete_write(ctx, msg, 0);
 }
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
@@ -90,23 +94,28 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
 
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
-    fk_save_number(state, ctx->full);
+    fk_save_number(state, ((const fk_embedded *)fk_config(ctx))->full);
     return 0;
+}
+
+/* Like an accepted socket, it stops reading while it is full. */
+static void set_full(fk_ctx *ctx, bool full)
+{
+    ((fk_embedded *)fk_config(ctx))->full = full;
+    (full ? fk_pause : fk_resume)(ctx);
+    fk_set_full(ctx, full);
 }
 
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
-    ctx->full = ctx->channel->unwritable = fk_restore_number(&(fk_saved){ .rest = state });
-    if (ctx->full)
-        fk_pause(ctx);
+    set_full(ctx, fk_restore_number(&(fk_saved){ .rest = state }));
     return 0;
 }
 
-static const fk__transport transport = {
+static const fk_transport transport = {
     .handler = {
         .name = "embedded",
         .on_read = on_read,
-        .on_input_end = fk_close,
         .on_error = record_error,
         .on_write = on_write,
         .on_close = fk_abort,
@@ -137,27 +146,27 @@ static int copy_stages(fk_embedded *embedded, const fk_stage *pipeline)
     return 0;
 }
 
-static int build(fk_embedded *embedded, fk__channel **out)
+static int build(fk_embedded *embedded, fk_ctx **head)
 {
-    int err = fk__channel_new(out, embedded->loop, &transport, embedded);
+    int err = fk_channel_new(head, embedded->loop, &transport, embedded);
     if (err)
         return err;
-    embedded->head = fk_ref_of(&(*out)->head);
-    return fk__channel_add(*out, *embedded->stages);
+    embedded->head = fk_ref_of(*head);
+    return fk_channel_add(*head, *embedded->stages);
 }
 
 static int open_channel(fk_embedded *embedded, const fk_stage *pipeline)
 {
-    fk__channel *channel;
+    fk_ctx *head;
     int err = fk__loop_new_manual(&embedded->loop);
 
     if (!err)
         err = copy_stages(embedded, pipeline);
     if (!err)
-        err = build(embedded, &channel);
+        err = build(embedded, &head);
     if (err)
         return err;
-    fk__channel_activate(channel);
+    fk_channel_activate(head);
     fk_embedded_advance(embedded, 0);
     return 0;
 }
@@ -181,37 +190,37 @@ void fk_embedded_free(fk_embedded *channel)
     if (channel->stages)
         fk__config_drop(channel->stages);
     fk_loop_free(channel->loop);
-    empty(&channel->reads);
-    empty(&channel->writes);
-    empty(&channel->receipts);
+    clear(&channel->reads);
+    clear(&channel->writes);
+    clear(&channel->barriers);
     fk_buf_clear(&channel->errors);
     fk_buf_clear(&channel->output);
     free(channel);
 }
 
-static int arrive(fk_embedded *embedded, fk_bytes state)
+static int restore(fk_embedded *embedded, fk_bytes state)
 {
-    fk__channel *channel;
+    fk_ctx *head;
 
-    empty(&embedded->receipts);
-    embedded->arriving = true;
-    int err = build(embedded, &channel);
-    embedded->arriving = false;
-    return err ? err : fk__channel_restore(channel, *embedded->stages, state);
+    clear(&embedded->barriers);
+    embedded->restoring = true;
+    int err = build(embedded, &head);
+    embedded->restoring = false;
+    return err ? err : fk_channel_restore(head, *embedded->stages, state);
 }
 
 int fk_embedded_move(fk_embedded *channel, const fk_stage *pipeline)
 {
     fk_ctx *ctx = fk_embedded_head(channel);
     fk_buf state = { 0 };
-    int err = ctx ? fk__channel_save(ctx->channel, *channel->stages, &state) : -EPIPE;
+    int err = ctx ? fk_channel_save(ctx, *channel->stages, &state) : -EPIPE;
 
     if (!err && pipeline)
         err = copy_stages(channel, pipeline);
     if (!err) {
-        fk__channel_leave(ctx->channel);
+        fk_channel_leave(ctx);
         fk_embedded_advance(channel, 0);
-        err = arrive(channel, fk_buf_bytes(&state));
+        err = restore(channel, fk_buf_bytes(&state));
     }
     fk_buf_clear(&state);
     fk_embedded_advance(channel, 0);
@@ -263,11 +272,10 @@ void fk_embedded_set_writable(fk_embedded *channel, bool writable)
 {
     fk_ctx *ctx = fk_embedded_head(channel);
 
-    if (ctx && ctx->full == writable) {
-        while (take(&channel->receipts).type)
-            fk__completions_reach(ctx->channel, channel->receipts.lent, 0);
-        (writable ? fk_resume : fk_pause)(ctx);
-        fk_set_full(ctx, !writable);
+    if (ctx && channel->full == writable) {
+        while (take(&channel->barriers).type)
+            fk_channel_complete_write(ctx, channel->barriers.lent, 0);
+        set_full(ctx, !writable);
     }
     fk_embedded_advance(channel, 0);
 }

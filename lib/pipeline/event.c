@@ -1,30 +1,40 @@
-/* Passing events along a pipeline. */
+/*
+ * Passing events along a pipeline. An event goes to the next context whose mask has its bit. Each
+ * public function is one specialised copy of that walk, so passing an event costs no switch.
+ */
 #include "lib/pipeline/event.h"
 
 #include "lib/loop/stall.h"
 
+#include <fyke/log.h>
+
 #include <assert.h>
+#include <errno.h>
 
 /* Inlined into each fk_fire function, where the kind is a constant and the switch folds away. */
-#define FOLDED static inline __attribute__((always_inline))
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-static unsigned bit_if(bool wanted, fk__event_kind kind)
-{
-    return wanted ? FK__BIT(kind) : 0;
-}
-
+/* From the last kind to the first. Shifting in the missing ones takes two instructions each. */
 unsigned fk__event_mask(const fk_handler *handler)
 {
-    return bit_if(handler->on_active, FK__ACTIVE) | bit_if(handler->on_read, FK__READ) |
-           bit_if(handler->on_read_complete, FK__READ_COMPLETE) |
-           bit_if(handler->on_input_end, FK__INPUT_END) | bit_if(handler->on_event, FK__EVENT) |
-           bit_if(handler->on_writability, FK__WRITABILITY) | bit_if(handler->on_drain, FK__DRAIN) |
-           bit_if(handler->on_error, FK__ERROR) | bit_if(handler->on_inactive, FK__INACTIVE) |
-           bit_if(handler->on_write, FK__WRITE) | bit_if(handler->on_flush, FK__FLUSH) |
-           bit_if(handler->on_close, FK__CLOSE) | bit_if(handler->on_deadline, FK__DEADLINE);
+    unsigned missing = !handler->on_deadline;
+
+    missing += missing + !handler->on_close;
+    missing += missing + !handler->on_flush;
+    missing += missing + !handler->on_write;
+    missing += missing + !handler->on_inactive;
+    missing += missing + !handler->on_error;
+    missing += missing + !handler->on_drain;
+    missing += missing + !handler->on_writability;
+    missing += missing + !handler->on_event;
+    missing += missing + !handler->on_input_end;
+    missing += missing + !handler->on_read_complete;
+    missing += missing + !handler->on_read;
+    missing += missing + !handler->on_active;
+    return ~missing & (FK__BIT(FK__RESUME) - 1);
 }
 
-FOLDED void call(fk_ctx *ctx, const fk__event *event)
+ALWAYS_INLINE void call(fk_ctx *ctx, const fk__event *event)
 {
     const fk_handler *handler = ctx->handler;
 
@@ -56,34 +66,37 @@ void fk__event_call(fk_ctx *ctx, const fk__event *event)
 
 void fk__event_finish_removal(fk_ctx *ctx)
 {
-    if (ctx->running || ctx->finished)
+    if (ctx->running || ctx->state == FK__CONTEXT_REMOVED)
         return;
-    ctx->finished = true;
+    ctx->state = FK__CONTEXT_REMOVED;
+    if (!ctx->has_interceptor && !ctx->handler->on_removed)
+        return;
 
     const char *outer = fk__stall_blame(ctx->handler->name);
-    (ctx->driven ? *fk__driver_of(ctx) : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
+    (ctx->has_interceptor ? *fk__interceptor_of(ctx)
+                          : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
     fk__stall_blame(outer);
 }
 
-FOLDED void deliver(fk_ctx *ctx, fk__event event)
+ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
 {
     bool was_running = ctx->running;
     bool timed = ctx != fk__head_of(ctx); /* the transport's time is charged to whoever called it */
     const char *outer = timed ? fk__stall_blame(ctx->handler->name) : NULL;
 
     ctx->running = true;
-    if (ctx->driven)
-        (*fk__driver_of(ctx))(ctx, &event);
+    if (ctx->has_interceptor)
+        (*fk__interceptor_of(ctx))(ctx, &event);
     else
         call(ctx, &event);
     ctx->running = was_running;
     if (timed)
         fk__stall_blame(outer);
-    if (ctx->removed)
+    if (fk__is_removed(ctx))
         fk__event_finish_removal(ctx);
 }
 
-FOLDED bool takes(const fk_ctx *ctx, fk__event_kind kind)
+ALWAYS_INLINE bool takes(const fk_ctx *ctx, fk__event_kind kind)
 {
     return ctx->mask & FK__BIT(kind);
 }
@@ -94,7 +107,32 @@ void fk__event_notify(fk_ctx *ctx, fk__event_kind kind)
         deliver(ctx, (fk__event){ .kind = kind });
 }
 
-FOLDED void pass_inward(fk_ctx *from, fk__event event)
+/* Peers vanish all the time, and an operator can do nothing about it. */
+static bool is_routine(const fk_ctx *ctx, int err)
+{
+    return fk_is_active(ctx) &&
+           (err == -ECONNRESET || err == -ECONNABORTED || err == -EPIPE || err == -ETIMEDOUT);
+}
+
+void fk__unhandled_error(fk_ctx *ctx, int err)
+{
+    fk_log(is_routine(ctx, err) ? FK_LOG_DEBUG : FK_LOG_WARN, "closing a channel: %s",
+           strerror(-err));
+    ctx->channel->unhandled_error = true;
+    fk_close(ctx);
+}
+
+ALWAYS_INLINE void unhandled(fk_ctx *head, fk__event event)
+{
+    if (event.kind == FK__READ)
+        fk_log(FK_LOG_DEBUG, "no handler read a message of type %s", event.msg.type->name);
+    else if (event.kind == FK__INPUT_END)
+        fk_close(head);
+    else if (event.kind == FK__ERROR)
+        fk__unhandled_error(head, event.value);
+}
+
+ALWAYS_INLINE void pass_inward(fk_ctx *from, fk__event event)
 {
     fk_ctx *ctx = from->next;
 
@@ -102,9 +140,11 @@ FOLDED void pass_inward(fk_ctx *from, fk__event event)
         ctx = ctx->next;
     if (takes(ctx, event.kind))
         deliver(ctx, event);
+    else if (!fk__is_removed(ctx))
+        unhandled(ctx, event);
 }
 
-FOLDED void pass_outward(fk_ctx *from, fk__event event)
+ALWAYS_INLINE void pass_outward(fk_ctx *from, fk__event event)
 {
     fk_ctx *ctx = from->replaced ? from->next : from->prev;
 
@@ -149,14 +189,15 @@ void fk_set_full(fk_ctx *ctx, bool full)
     fk__channel *channel = ctx->channel;
     bool unwritable = false;
 
-    assert(!channel->off_loop && "an offloaded handler cannot make its channel unwritable");
-    ctx->full = full && !ctx->removed;
+    assert(!channel->is_proxy && "an offloaded handler cannot make its channel unwritable");
+    ctx->full = full && !fk__is_removed(ctx);
     for (const fk_ctx *each = &channel->head; each; each = fk__after(each))
         unwritable |= each->full;
-    if (channel->unwritable == unwritable || channel->closing)
+    if (channel->unwritable == unwritable || !fk_is_open(ctx))
         return;
     channel->unwritable = unwritable;
-    fk_fire_writability(&channel->head, !unwritable);
+    if (!channel->restoring_head)
+        fk_fire_writability(&channel->head, !unwritable);
 }
 
 void fk_fire_drain(fk_ctx *ctx)
@@ -180,6 +221,16 @@ void fk_write(fk_ctx *ctx, fk_msg msg)
     pass_outward(ctx, (fk__event){ .kind = FK__WRITE, .msg = msg });
 }
 
+/* A message, so that it keeps its place behind what other handlers still hold. */
+const fk_type fk_output_end_type = { .name = "end of output" };
+
+void fk_end_output(fk_ctx *ctx)
+{
+    ctx->output_ended = true;
+    fk__channel_stop_producers(ctx->channel);
+    fk_write(ctx, (fk_msg){ .type = &fk_output_end_type });
+}
+
 void fk_flush(fk_ctx *ctx)
 {
     pass_outward(ctx, (fk__event){ .kind = FK__FLUSH });
@@ -187,7 +238,7 @@ void fk_flush(fk_ctx *ctx)
 
 void fk_close(fk_ctx *ctx)
 {
-    if (!ctx->channel->closing)
+    if (fk_is_open(ctx))
         pass_outward(ctx, (fk__event){ .kind = FK__CLOSE });
 }
 

@@ -1,4 +1,4 @@
-/* Events as values, and calling a handler with one. */
+/* Events as values, so that they can be intercepted and queued. */
 #ifndef LIB_PIPELINE_EVENT_H
 #define LIB_PIPELINE_EVENT_H
 
@@ -18,7 +18,7 @@ typedef enum {
     FK__FLUSH,
     FK__CLOSE,
     FK__DEADLINE,
-    FK__RESUME, /* only drivers take it */
+    FK__RESUME, /* a pause has ended; only interceptors take it */
     FK__REMOVED,
 } fk__event_kind;
 
@@ -47,7 +47,7 @@ void fk__event_pass(fk_ctx *from, const fk__event *event);
 /* Gives this context an event of a kind that carries nothing, if it takes that kind. */
 void fk__event_notify(fk_ctx *ctx, fk__event_kind kind);
 
-/* Calls on_removed if it is owed and none of the handler's functions is running. */
+/* For a removed context: calls on_removed, once, if none of its handler's functions is running. */
 void fk__event_finish_removal(fk_ctx *ctx);
 
 #endif

@@ -1,11 +1,30 @@
 /*
- * A saved channel is a version, the names of its listener's stages, and then a record for each
- * handler, from the far end to the head.
+ * Saving a channel as bytes, and restoring it in another process or program.
+ *
+ * Pointers cannot travel, so the pipeline is not saved. The new worker builds its listener's
+ * pipeline as for a new connection, and each handler then gets the state that was saved under its
+ * name. The saved bytes, whose layout crosses upgrades, are numbers and length-prefixed fields:
+ *
+ *     FK__CHANNEL_STATE_VERSION
+ *     for each of the listener's stages: 1, its name; then 0
+ *     for each handler, from the far end to the head, a record:
+ *         its name, the time to its deadline, what on_save wrote, its decoder's input
+ *
+ * The saved pipeline may have been edited, as when HTTP gives way to WebSocket. Restoring repeats
+ * the edits in three steps:
+ *
+ *   1. The head gets the last record. Its unsent output then goes out even if the rest fails.
+ *   2. From the head onwards, each handler gets a record of its name. Its on_restore may add or
+ *      replace handlers, and those get their records in turn.
+ *   3. Handlers that no record names had been removed, and are removed again. What remains must
+ *      match the records one to one and in order, or the restore fails.
+ *
+ * Saving changes nothing, since the move may yet fail: the old channel goes on until
+ * fk_channel_leave().
  */
 #include "lib/pipeline/migration.h"
 
 #include "lib/loop/stall.h"
-#include "lib/pipeline/completion.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
@@ -20,7 +39,7 @@ enum { MAX_RECORDS = 64, LENGTH_SIZE = sizeof(uint64_t) };
 struct record {
     fk_bytes name, state, input;
     fk_time time_left;
-    fk_ctx *taker;
+    fk_ctx *owner; /* the context that was last restored from it */
 };
 
 struct records {
@@ -59,7 +78,7 @@ static void finish_call(fk_ctx *ctx, const char *outer)
 {
     ctx->running = false;
     fk__stall_blame(outer);
-    if (ctx->removed)
+    if (fk__is_removed(ctx))
         fk__event_finish_removal(ctx);
 }
 
@@ -77,43 +96,59 @@ static int save_record(fk_ctx *ctx, fk_buf *state)
     return err ? err : save_field(ctx, ctx->handler->on_decode ? fk__decoder_save : NULL, state);
 }
 
-static bool all_opt_in(const fk__channel *channel)
+static bool all_can_save(const fk__channel *channel)
 {
     size_t count = 0;
 
     for (const fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx))
-        if (!ctx->removed && (!ctx->handler->on_save || ++count > MAX_RECORDS))
+        if (!fk__is_removed(ctx) && (!ctx->handler->on_save || ++count > MAX_RECORDS))
             return false;
     return true;
 }
 
 /* The application is asked first: it is the likeliest to refuse, and the cheapest to ask. */
-int fk__channel_save(fk__channel *channel, const fk_stage *stages, fk_buf *state)
+int fk_channel_save(fk_ctx *head, const fk_stage *pipeline, fk_buf *state)
 {
-    int err = all_opt_in(channel) ? 0 : -ENOTSUP;
+    int err = all_can_save(head->channel) ? 0 : -ENOTSUP;
 
     fk_save_number(state, FK__CHANNEL_STATE_VERSION);
-    for (const fk_stage *stage = stages; stage && stage->handler; stage++) {
+    for (const fk_stage *stage = pipeline; stage && stage->handler; stage++) {
         fk_save_number(state, true);
         fk_save_bytes(state, name_of_stage(stage));
     }
     fk_save_number(state, false);
 
-    for (fk_ctx *ctx = channel->head.prev; ctx != &channel->head && !err; ctx = ctx->prev)
-        err = ctx->removed ? 0 : save_record(ctx, state);
+    for (fk_ctx *ctx = head->prev; ctx != head && !err; ctx = ctx->prev)
+        err = fk__is_removed(ctx) ? 0 : save_record(ctx, state);
     if (!err)
-        err = save_record(&channel->head, state);
-    if (channel->closing)
+        err = save_record(head, state);
+    if (!fk_is_open(head))
         return -EPIPE;
     return !err && state->failed ? -EAGAIN : err;
 }
 
-void fk__channel_leave(fk__channel *channel)
+void fk__channel_set_move_state(fk_ctx *head, fk__move_state state)
 {
-    channel->moved = channel->end_fired = true;
-    fk_abort(&channel->head);
+    fk__channel *channel = head->channel;
+    fk__move_state before = channel->move;
+
+    if (before == state || before >= FK__MOVE_REFUSED)
+        return;
+    channel->move = state;
+    if (state == FK__MOVE_PAUSED)
+        channel->pauses++;
+    else if (before == FK__MOVE_PAUSED)
+        fk__channel_end_pause(channel);
 }
 
+void fk_channel_leave(fk_ctx *head)
+{
+    head->channel->move = FK__MOVE_DONE;
+    head->channel->state = FK__CHANNEL_INACTIVE; /* so neither on_error nor on_inactive is fired */
+    fk_abort(head);
+}
+
+/* Reads the names of the old listener's stages. Returns whether the new one has the same. */
 static bool read_same_stages(fk_saved *saved, const fk_stage *stage)
 {
     bool same = true;
@@ -133,7 +168,7 @@ static bool read_records(fk_saved *saved, struct records *records)
         record->time_left = (fk_time)fk_restore_number(saved);
         record->state = fk_restore_bytes(saved);
         record->input = fk_restore_bytes(saved);
-        record->taker = NULL;
+        record->owner = NULL;
     }
     return fk_restored_all(saved) && records->count > 0;
 }
@@ -142,7 +177,7 @@ static int restore_handler(fk_ctx *ctx, struct record *record)
 {
     const fk_handler *handler = ctx->handler;
 
-    record->taker = ctx;
+    record->owner = ctx;
     if (!handler->on_save || (!handler->on_restore && record->state.len))
         return -EPROTO;
     if (handler->on_deadline)
@@ -157,16 +192,20 @@ static int restore_handler(fk_ctx *ctx, struct record *record)
     return err;
 }
 
-/* The first record of its name that no handler in the pipeline has, unless it has one; or NULL. */
+/*
+ * The free record of this name that is nearest to the head. A record is free again once its owner
+ * has been replaced. NULL if there is none, or if the context already has its record.
+ */
 static struct record *record_for(const fk_ctx *ctx, struct records *records)
 {
     struct record *found = NULL;
 
-    for (size_t i = 0; i < records->count && !ctx->removed; i++) {
+    for (size_t i = 0; i < records->count && !fk__is_removed(ctx); i++) {
         struct record *record = &records->items[i];
-        if (record->taker == ctx)
+        if (record->owner == ctx)
             return NULL;
-        if ((!record->taker || record->taker->removed) && fk_equal(record->name, name_of(ctx)))
+        if ((!record->owner || fk__is_removed(record->owner)) &&
+            fk_equal(record->name, name_of(ctx)))
             found = record;
     }
     return found;
@@ -185,7 +224,7 @@ static int restore_handlers(fk__channel *channel, struct records *records)
     return err;
 }
 
-static bool is_named(const fk_ctx *ctx, const struct records *records)
+static bool has_record(const fk_ctx *ctx, const struct records *records)
 {
     for (size_t i = 0; i < records->count; i++)
         if (fk_equal(records->items[i].name, name_of(ctx)))
@@ -193,17 +232,20 @@ static bool is_named(const fk_ctx *ctx, const struct records *records)
     return false;
 }
 
-/* A namesake that is left over may be the one that another's state was meant for. */
-static int complete_pipeline(fk__channel *channel, const struct records *records)
+/*
+ * Step 3. If more handlers have one name than records do, one of them may have been given another's
+ * state, so that fails too. Decoders get their input only now, when the pipeline is complete.
+ */
+static int match_pipeline(fk__channel *channel, const struct records *records)
 {
     size_t left = records->count;
 
     for (fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx)) {
-        if (!is_named(ctx, records))
+        if (!has_record(ctx, records))
             fk__context_remove(ctx);
-        if (ctx->removed || ctx->leaving)
+        if (ctx->state >= FK__CONTEXT_LEAVING)
             continue;
-        if (left == 0 || records->items[--left].taker != ctx)
+        if (left == 0 || records->items[--left].owner != ctx)
             return -EPROTO;
 
         fk_bytes input = records->items[left].input;
@@ -214,7 +256,6 @@ static int complete_pipeline(fk__channel *channel, const struct records *records
     return left == 0 ? 0 : -EPROTO;
 }
 
-/* The head is restored even if the rest does not fit, since it has output to send. */
 static int restore(fk__channel *channel, const fk_stage *stages, fk_bytes state)
 {
     fk_saved saved = { .rest = state };
@@ -226,23 +267,26 @@ static int restore(fk__channel *channel, const fk_stage *stages, fk_bytes state)
     if (!read_records(&saved, &records))
         return -EPROTO;
 
+    channel->restoring_head = true;
     int err = restore_handler(&channel->head, &records.items[records.count - 1]);
+    channel->restoring_head = false;
     if (!err)
         err = same_stages ? restore_handlers(channel, &records) : -EPROTO;
-    return err ? err : complete_pipeline(channel, &records);
+    return err ? err : match_pipeline(channel, &records);
 }
 
-int fk__channel_restore(fk__channel *channel, const fk_stage *stages, fk_bytes state)
+int fk_channel_restore(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
 {
+    fk__channel *channel = head->channel;
+
     channel->active = true;
-    int err = restore(channel, stages, state);
+    int err = restore(channel, pipeline, state);
     if (err) {
-        channel->active = false; /* some handlers never began, and must not hear of an end */
-        fk__event_notify(&channel->head, FK__CLOSE);
+        channel->active = false; /* some handlers were never restored, so none gets on_inactive */
+        fk__event_notify(head, FK__CLOSE);
         return err;
     }
-    fk__completions_activate(channel);
-    channel->waking = true; /* the decoders' own input comes before the socket's */
-    fk__channel_wake(channel);
+    fk__complete_active(head);
+    fk__channel_resume_later(channel); /* the decoders' saved input goes before any new read */
     return 0;
 }

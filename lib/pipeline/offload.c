@@ -1,53 +1,227 @@
 /*
- * The loop's side of an offloaded handler. It queues events, has one job at a time deliver them to
- * the stand-in, and does on the real channel what the handler did there.
+ * Running a handler on an executor's thread.
+ *
+ * The handler does not sit in the real pipeline. It sits in a proxy channel: a pipeline of only
+ * itself and a head that records whatever it passes on. So the code that passes events never has to
+ * ask which thread it is on, and takes no lock.
+ *
+ *     loop:    the real context intercepts events, and appends them to `input`
+ *     thread:  a job delivers them in the proxy channel, whose head appends to `output`
+ *     loop:    the job's end replays `output` from the real context
+ *
+ * There is one job at a time. The thread owns the proxy during a job, and the loop between jobs.
  */
 #include "lib/buffer/block.h"
 #include "lib/pipeline/config.h"
 #include "lib/pipeline/edit.h"
-#include "lib/pipeline/stand_in.h"
+#include "lib/pipeline/event.h"
 
 #include <fyke/offload.h>
 
+#include <assert.h>
 #include <errno.h>
+#include <stdlib.h>
 
-/* After this long a job ends with its current event: replies go out, and other channels run. */
+/* After this long a job ends with its current event, so that replies go out and others run. */
 #define TIME_SLICE FK_MS(1)
 
+/* A queue's weight is the bytes that it holds, plus these for each entry. */
+enum { EVENT_WEIGHT = 64, MESSAGE_WEIGHT = 1024 };
+enum { HIGH_WATER = 64 * 1024, MAX_WEIGHT = 1024 * HIGH_WATER };
+
+enum { DEADLINE_UNCHANGED = -1 };
+
+/* What a handler gets even when no thread will run it, so that it can release what it holds. */
+enum {
+    LIFECYCLE_EVENTS =
+        FK__BIT(FK__ACTIVE) | FK__BIT(FK__ERROR) | FK__BIT(FK__INACTIVE) | FK__BIT(FK__REMOVED)
+};
+
+struct entry {
+    struct entry *next;
+    fk__event event; /* it owns its message */
+    size_t weight;
+};
+
+struct event_queue {
+    struct entry *first, *last;
+    size_t weight;
+    struct entry inactive, removed; /* preallocated: these must arrive even without memory */
+};
+
+struct proxy {
+    fk__channel channel;
+    fk__interceptor head_interceptor;
+    fk_ctx *ctx; /* the handler's */
+    struct event_queue output;
+    int fd;
+    fk_time delay;      /* of the deadline that was last set */
+    unsigned deadlines; /* how many were set; an FK__DEADLINE with another value is stale */
+    bool started;
+    bool overflowed; /* `output` passed the high water mark, and the handler has been told */
+    bool failed;     /* an event could not be recorded, so later ones must not be */
+};
+
+static_assert(offsetof(struct proxy, head_interceptor) ==
+                  offsetof(fk__channel, head) + sizeof(fk_ctx),
+              "an interceptor follows its context");
+
 struct offload {
-    fk__mailbox input; /* the loop appends to it while a job reads as far as `batch_end` */
+    struct event_queue input; /* the loop appends to it while a job reads as far as `batch_end` */
     fk_task start;
     fk_job job;
     bool busy;
-    bool refused;
-    unsigned deadlines; /* the stand-in's count, when the real deadline was last set */
+    bool rejected;      /* by the executor, so jobs run on the loop */
+    unsigned deadlines; /* the proxy's count, when the real deadline was last set */
+    size_t memory;      /* of the handler's context, which the proxy cannot count itself */
 
     /* The thread's, while busy. */
-    const fk__letter *batch_start, *batch_end;
+    const struct entry *batch_start, *batch_end;
     size_t delivered;
-    fk__stand_in stand_in;
+    struct proxy proxy;
 };
 
-/* What a handler gets even when no thread will run it, so that it can let go of what it holds. */
-enum {
-    OWED = FK__BIT(FK__ACTIVE) | FK__BIT(FK__ERROR) | FK__BIT(FK__INACTIVE) | FK__BIT(FK__REMOVED)
-};
+static size_t size_of(fk_msg msg, size_t otherwise)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    const fk_chain *chain = FK_AS(fk_chain, msg);
 
-static void work(void *ctx)
+    return bytes ? bytes->len : chain ? chain->len : otherwise;
+}
+
+static bool is_preallocated(fk__event_kind kind)
+{
+    return kind == FK__INACTIVE || kind == FK__REMOVED;
+}
+
+static void append(struct event_queue *queue, struct entry *entry, fk__event event)
+{
+    fk_msg msg = event.msg;
+    size_t weight = msg.type ? MESSAGE_WEIGHT + size_of(msg, msg.type->size) : EVENT_WEIGHT;
+
+    *entry = (struct entry){ .event = event, .weight = weight };
+    *(queue->last ? &queue->last->next : &queue->first) = entry;
+    queue->last = entry;
+    queue->weight += weight;
+}
+
+/* Returns 0, -ENOBUFS, or why the message cannot be kept. */
+static int enqueue(struct event_queue *queue, fk__event event)
+{
+    if (is_preallocated(event.kind)) {
+        struct entry *entry = event.kind == FK__INACTIVE ? &queue->inactive : &queue->removed;
+        if (!entry->weight) /* each happens only once */
+            append(queue, entry, event);
+        return 0;
+    }
+    if (queue->weight > MAX_WEIGHT)
+        return -ENOBUFS;
+
+    struct entry *entry = fk_alloc(sizeof *entry);
+    if (!entry)
+        return -ENOMEM;
+    int err = event.msg.type ? fk_msg_keep(&event.msg, event.msg) : 0;
+    if (err)
+        fk_free(entry);
+    else
+        append(queue, entry, event);
+    return err;
+}
+
+static void dequeue(struct event_queue *queue)
+{
+    struct entry *entry = queue->first;
+
+    queue->first = entry->next;
+    if (!queue->first)
+        queue->last = NULL;
+    queue->weight -= entry->weight;
+    fk_msg_drop(&entry->event.msg);
+    if (!is_preallocated(entry->event.kind))
+        fk_free(entry);
+}
+
+/* The thread's side. */
+
+static void record(fk_ctx *head, const fk__event *event)
+{
+    struct proxy *proxy = (struct proxy *)head->channel;
+    bool outbound = FK__BIT(event->kind) & FK__OUTBOUND;
+
+    if ((outbound && !fk_is_open(head)) || (proxy->failed && event->kind != FK__INACTIVE))
+        return;
+    int err = enqueue(&proxy->output, *event);
+    if (err) {
+        proxy->failed = true;
+        fk_fail(head, err);
+    } else if (event->kind == FK__CLOSE) {
+        fk_channel_begin_close(head);
+    } else if (outbound && !proxy->channel.unwritable && proxy->output.weight > HIGH_WATER) {
+        proxy->overflowed = proxy->channel.unwritable = true;
+        fk_fire_writability(head, false);
+    }
+}
+
+static int descriptor(const fk_ctx *head)
+{
+    return ((const struct proxy *)head->channel)->fd;
+}
+
+/* A proxy has no task or timer. This does their work after each call of the handler. */
+static void after_call(struct proxy *proxy)
+{
+    fk_ctx *ctx = proxy->ctx;
+
+    while (proxy->channel.wake != FK__WAKE_NONE) {
+        proxy->channel.wake = FK__WAKE_NONE;
+        fk__event_notify(ctx, FK__RESUME);
+    }
+    if (ctx->deadline != DEADLINE_UNCHANGED) {
+        proxy->delay = ctx->deadline;
+        proxy->deadlines++;
+        ctx->deadline = DEADLINE_UNCHANGED;
+    }
+}
+
+static void start_handler(struct proxy *proxy)
+{
+    int err = fk__context_start(proxy->ctx);
+
+    proxy->started = true;
+    if (err)
+        fk_fail(proxy->ctx, err);
+    after_call(proxy);
+}
+
+static void deliver(struct proxy *proxy, const fk__event *event)
+{
+    if (event->kind == FK__REMOVED)
+        fk__context_remove(proxy->ctx);
+    else if (event->kind != FK__DEADLINE)
+        fk__event_pass(&proxy->channel.head, event);
+    else if ((unsigned)event->value == proxy->deadlines)
+        fk__event_notify(proxy->ctx, FK__DEADLINE);
+    after_call(proxy);
+}
+
+static void run_job(void *ctx)
 {
     struct offload *offload = fk_state(ctx);
-    const fk__letter *letter = offload->batch_start;
+    const struct entry *entry = offload->batch_start;
     fk_time stop = fk_clock_now() + TIME_SLICE;
     bool was_sharing = fk__block_allow_sharing(false);
 
-    fk__stand_in_start(&offload->stand_in);
-    for (offload->delivered = 0; letter; offload->delivered++) {
-        if (!offload->refused || FK__BIT(letter->event.kind) & OWED)
-            fk__stand_in_deliver(&offload->stand_in, &letter->event);
-        letter = letter == offload->batch_end || fk_clock_now() >= stop ? NULL : letter->next;
+    if (!offload->proxy.started)
+        start_handler(&offload->proxy);
+    for (offload->delivered = 0; entry; offload->delivered++) {
+        if (!offload->rejected || FK__BIT(entry->event.kind) & LIFECYCLE_EVENTS)
+            deliver(&offload->proxy, &entry->event);
+        entry = entry == offload->batch_end || fk_clock_now() >= stop ? NULL : entry->next;
     }
     fk__block_allow_sharing(was_sharing);
 }
+
+/* The loop's side. */
 
 static void set_full(fk_ctx *ctx, bool full)
 {
@@ -55,97 +229,111 @@ static void set_full(fk_ctx *ctx, bool full)
         fk_set_full(ctx, full);
 }
 
-static void drive(fk_ctx *ctx, const fk__event *event)
+static void intercept(fk_ctx *ctx, const fk__event *event)
 {
     struct offload *offload = fk_state(ctx);
-    fk__event carried = *event;
+    fk__event queued = *event;
 
     if (event->kind == FK__DEADLINE)
-        carried.value = (int)offload->deadlines;
-    int err = fk__mailbox_put(&offload->input, &carried);
+        queued.value = (int)offload->deadlines;
+    int err = enqueue(&offload->input, queued);
     if (err)
         fk_fail(ctx, err);
     fk_task_queue_tail(fk_loop_of(ctx), &offload->start);
 
-    bool full = offload->input.weight > FK__MAILBOX_FULL;
-    if (full || ctx->leaving)
+    bool full = offload->input.weight > HIGH_WATER;
+    if (full || ctx->state == FK__CONTEXT_LEAVING)
         fk_pause(ctx);
     if (full)
         set_full(ctx, true);
 }
 
+/* Does on the real channel what the handler did on the proxy. */
 static void replay(fk_ctx *ctx, struct offload *offload)
 {
-    fk__stand_in *stand_in = &offload->stand_in;
+    struct proxy *proxy = &offload->proxy;
 
-    for (; stand_in->output.first; fk__mailbox_drop_first(&stand_in->output))
-        fk__event_pass(ctx, &stand_in->output.first->event);
-    if (stand_in->channel.error)
-        fk_fail(ctx, stand_in->channel.error);
-    else if (stand_in->channel.ended)
+    for (; proxy->output.first; dequeue(&proxy->output))
+        fk__event_pass(ctx, &proxy->output.first->event);
+    if (proxy->channel.error)
+        fk_fail(ctx, proxy->channel.error);
+    else if (fk_channel_has_ended(proxy->ctx))
         fk_abort(ctx);
-    if (offload->deadlines != stand_in->deadlines)
-        fk_set_deadline(ctx, stand_in->delay);
-    offload->deadlines = stand_in->deadlines;
-    if (stand_in->overflowed && fk_is_writable(ctx))
-        drive(ctx, &(fk__event){ .kind = FK__WRITABILITY, .value = true });
+    if (offload->deadlines != proxy->deadlines)
+        fk_set_deadline(ctx, proxy->delay);
+    offload->deadlines = proxy->deadlines;
+    if (proxy->overflowed && fk_is_writable(ctx))
+        intercept(ctx, &(fk__event){ .kind = FK__WRITABILITY, .value = true });
 }
 
 static void update_back_pressure(fk_ctx *ctx, const struct offload *offload)
 {
-    bool has_room = offload->input.weight <= FK__MAILBOX_FULL / 2;
+    bool has_room = offload->input.weight <= HIGH_WATER / 2;
 
-    if (offload->stand_in.channel.pauses)
+    if (offload->proxy.channel.pauses)
         fk_pause(ctx);
-    else if (has_room && !ctx->leaving)
+    else if (has_room && ctx->state != FK__CONTEXT_LEAVING)
         fk_resume(ctx);
     if (has_room)
         set_full(ctx, false);
 }
 
-static void leave(fk_ctx *ctx, struct offload *offload)
+static void finish_removal(fk_ctx *ctx, struct offload *offload)
 {
     fk_task_cancel(&offload->start);
-    fk__stand_in_close(&offload->stand_in);
-    ctx->driven = false;
-    ctx->held = false;
+    free(offload->proxy.ctx);
+    *fk__loop_channel_memory(fk_loop_of(ctx)) -= offload->memory;
+    ctx->has_interceptor = false;
+    ctx->state = FK__CONTEXT_ADDED;
     fk_remove(ctx);
 }
 
 /* Once the handler is gone, what is queued still goes by way of the thread, to stay in order. */
-static void finish(void *arg)
+static void finish_job(void *arg)
 {
     fk_ctx *ctx = arg;
     struct offload *offload = fk_state(ctx);
 
     for (size_t i = 0; i < offload->delivered; i++)
-        fk__mailbox_drop_first(&offload->input);
+        dequeue(&offload->input);
     replay(ctx, offload);
     update_back_pressure(ctx, offload);
     offload->busy = false;
     if (offload->input.first)
         fk_task_queue_tail(fk_loop_of(ctx), &offload->start);
-    if (!offload->stand_in.ctx->removed)
+    if (!fk__is_removed(offload->proxy.ctx))
         return;
     if (offload->input.first)
         fk_remove(ctx);
     else
-        leave(ctx, offload);
+        finish_removal(ctx, offload);
 }
 
-static void refuse(fk_ctx *ctx, struct offload *offload, int err)
+static void reject(fk_ctx *ctx, struct offload *offload, int err)
 {
-    fk_ctx *handler = offload->stand_in.ctx;
-
     fk_fail(ctx, err);
-    offload->refused = true;
-    if (!offload->stand_in.started) /* so it is owed nothing */
-        offload->stand_in.started = handler->finished = true;
-    if (handler->finished)
-        handler->mask = 0;
+    offload->rejected = true;
+    if (!offload->proxy.started)
+        fk__context_cancel(offload->proxy.ctx);
+    offload->proxy.started = true;
 }
 
-static void start(void *arg)
+/* The proxy shows the state that the real channel has when a job starts. */
+static void update_proxy(struct proxy *proxy, const fk_ctx *real)
+{
+    fk__channel *channel = &proxy->channel;
+
+    proxy->fd = fk_channel_descriptor(real);
+    if (channel->state < FK__CHANNEL_ENDED)
+        channel->state = fk_is_open(real) ? FK__CHANNEL_OPEN : FK__CHANNEL_CLOSING;
+    channel->unwritable = real->channel->unwritable;
+    channel->hung_up = real->channel->hung_up;
+    channel->unhandled_error = real->channel->unhandled_error;
+    proxy->ctx->output_ended |= real->output_ended;
+    proxy->overflowed = false;
+}
+
+static void start_job(void *arg)
 {
     fk_ctx *ctx = arg;
     struct offload *offload = fk_state(ctx);
@@ -156,15 +344,37 @@ static void start(void *arg)
     offload->busy = true;
     offload->batch_start = offload->input.first;
     offload->batch_end = offload->input.last;
-    fk__stand_in_mirror(&offload->stand_in, ctx->channel);
-    if (!offload->refused) {
+    update_proxy(&offload->proxy, ctx);
+    if (!offload->rejected) {
         int err = fk_executor_run(config->executor, fk_loop_of(ctx), &offload->job);
         if (!err)
             return;
-        refuse(ctx, offload, err);
+        reject(ctx, offload, err);
     }
-    work(ctx);
-    finish(ctx);
+    run_job(ctx);
+    finish_job(ctx);
+}
+
+/* The handler's context gets the real one's slot and generation, so its fk_ref leads there. */
+static int open_proxy(struct proxy *proxy, const fk_ctx *real, fk_stage stage)
+{
+    static const fk_transport transport = { .handler.name = "proxy", .descriptor = descriptor };
+    fk__channel *channel = &proxy->channel;
+
+    *channel = (fk__channel){ .registration.slot = real->channel->registration.slot,
+                              .loop = real->channel->loop,
+                              .is_proxy = true };
+    fk__context_init_head(channel, &transport, NULL);
+    channel->head.mask = FK__INBOUND | FK__OUTBOUND;
+    channel->head.has_interceptor = true;
+    proxy->head_interceptor = record;
+
+    proxy->ctx = fk__context_new(&channel->head, stage);
+    if (!proxy->ctx)
+        return -ENOMEM;
+    proxy->ctx->generation = real->generation;
+    proxy->ctx->deadline = DEADLINE_UNCHANGED;
+    return 0;
 }
 
 /* An event of a kind that the handler does not take must not overtake one that it does. */
@@ -180,21 +390,23 @@ static int on_added(fk_ctx *ctx, const void *cfg)
 {
     const fk_offload *config = cfg;
     struct offload *offload = fk_state(ctx);
-    if (!config || !config->stage.handler || ctx->channel->off_loop)
+    if (!config || !config->stage.handler || ctx->channel->is_proxy)
         return -EINVAL;
 
-    int err = fk__stand_in_open(&offload->stand_in, ctx, config->stage);
+    int err = open_proxy(&offload->proxy, ctx, config->stage);
     if (err)
         return err;
+    offload->memory = fk__context_memory(config->stage.handler);
+    *fk__loop_channel_memory(fk_loop_of(ctx)) += offload->memory;
     if (!fk__context_name(ctx))
-        fk__context_set_name(ctx, fk__context_name(offload->stand_in.ctx));
-    ctx->mask = mask_for(offload->stand_in.ctx);
-    fk__drive(ctx, drive);
-    ctx->held = true;
+        fk__context_set_name(ctx, fk__context_name(offload->proxy.ctx));
+    ctx->mask = mask_for(offload->proxy.ctx);
+    fk__intercept(ctx, intercept);
+    ctx->state = FK__CONTEXT_HELD;
     offload->job = (fk_job){
-        .work = work, .done = finish, .arg = ctx, .lane = ctx->channel->resident.slot + 1
+        .work = run_job, .done = finish_job, .arg = ctx, .lane = ctx->channel->registration.slot + 1
     };
-    offload->start = (fk_task){ .run = start, .arg = ctx };
+    offload->start = (fk_task){ .run = start_job, .arg = ctx };
     fk_task_queue_tail(fk_loop_of(ctx), &offload->start);
     return 0;
 }
@@ -205,12 +417,9 @@ static size_t held_output(fk_ctx *ctx)
     const struct offload *offload = fk_state(ctx);
     size_t size = 0;
 
-    for (const fk__letter *letter = offload->input.first; letter; letter = letter->next) {
-        const fk_bytes *bytes = FK_AS(fk_bytes, letter->event.msg);
-        const fk_chain *chain = FK_AS(fk_chain, letter->event.msg);
-        if (letter->event.kind == FK__WRITE)
-            size += bytes ? bytes->len : chain ? chain->len : 0;
-    }
+    for (const struct entry *entry = offload->input.first; entry; entry = entry->next)
+        if (entry->event.kind == FK__WRITE)
+            size += size_of(entry->event.msg, 0);
     return size;
 }
 

@@ -193,7 +193,7 @@ fk_stage fk_topics(const fk_topic_options *options)
 static struct stage *stage_of(const fk_ctx *ctx)
 {
     for (fk_ctx *other = fk__head_of(ctx); other; other = fk__after(other))
-        if (other->handler == &handler && !other->removed)
+        if (other->handler == &handler && !fk__is_removed(other))
             return fk_state(other);
     return NULL;
 }

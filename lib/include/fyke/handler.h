@@ -1,7 +1,8 @@
 /*
  * Handlers. A channel is a connection and its pipeline: a list of handlers, of which the first is
- * the socket. Inbound events travel away from the socket and outbound ones towards it. Each goes to
- * the next handler that has a function for it, and no further unless that handler passes it on.
+ * the socket, or another transport (fyke/transport.h). Inbound events travel away from the socket
+ * and outbound ones towards it. Each goes to the next handler that has a function for it, and no
+ * further unless that handler passes it on.
  *
  *   1. Arguments are lent until the call returns. To hold one longer, keep it; drop what you kept.
  *   2. Nothing is freed under you: closing and removing take effect after your function returns.
@@ -143,10 +144,29 @@ static inline void fk_write_bytes(fk_ctx *ctx, fk_bytes bytes)
 /* Sends what is queued now, as far as the kernel takes it. */
 void fk_flush(fk_ctx *ctx);
 
+/* How many written bytes wait in the socket or in a handler such as TLS, apart from files. */
+size_t fk_queued_output(const fk_ctx *ctx);
+
+/*
+ * Half-close: the peer reads the end of the stream after what is queued. Reading goes on, and later
+ * writes are dropped. fk_is_writable() stays false from now on, for this handler and for all those
+ * that have no on_write.
+ */
+void fk_end_output(fk_ctx *ctx);
+
+/* The type of the message that fk_end_output() writes. It has no body. */
+extern const fk_type fk_output_end_type;
+
+/*
+ * The peer has promised to send no more, so a close need not wait for it to close too. That holds
+ * until more does arrive. It has no effect with another handler, such as TLS, before this one.
+ */
+void fk_expect_no_input(fk_ctx *ctx);
+
 /* Stops reading, sends what is queued, then closes. Closing twice is harmless. */
 void fk_close(fk_ctx *ctx);
 
-/* Closes without asking any handler, and drops what is queued. */
+/* Closes without asking any handler, and drops what is queued. A TCP peer may get a reset. */
 void fk_abort(fk_ctx *ctx);
 
 /* Aborts, and has the error fired from the socket's end before on_inactive. */
@@ -160,6 +180,19 @@ bool fk_is_open(const fk_ctx *ctx);
 
 /* For on_close: whether the cause is an error that no handler took. */
 bool fk_has_unhandled_error(const fk_ctx *ctx);
+
+/*
+ * An event, fired once when the peer has ended or reset its sending side. It comes before
+ * on_input_end, and even while the channel is paused with input unread.
+ */
+typedef struct {
+    char unused;
+} fk_hangup;
+
+extern const fk_type fk_hangup_type;
+
+/* Whether that has happened. After a move, the event may have been fired in the old worker. */
+bool fk_peer_has_hung_up(const fk_ctx *ctx);
 
 /* False from when queued output passes the high water mark until it is below the low one. */
 bool fk_is_writable(const fk_ctx *ctx);

@@ -25,8 +25,8 @@ extern "C" {
 #endif
 
 /*
- * Whether the worker has tried to move the channel, and will try again. A handler that stops its
- * work in order to be saved should go on once this turns false.
+ * Whether the worker has tried to move the channel and will try again, or has moved it. A handler
+ * that stops its work in order to be saved should go on once this turns false.
  */
 bool fk_is_moving(const fk_ctx *ctx);
 

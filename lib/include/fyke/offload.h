@@ -13,9 +13,10 @@
  * fails or the executor refuses the work, the channel fails. After a refusal, and once the loop has
  * shut down, the handler only hears of the channel's end, and on the loop's thread.
  *
- * The handler may use fk_remove(), fk_end_output(), the socket's addresses and all of handler.h but
- * fk_ref_get() and fk_set_full(); not attributes, futures, other edits or the loop. Bytes that it
- * keeps are copied. The keep and drop functions of what it passes on must be safe on any thread.
+ * The handler may use fk_remove(), the socket's addresses and all of handler.h but fk_ref_get(),
+ * fk_set_full() and fk_queued_output(); not attributes, futures, other edits or the loop. Bytes
+ * that it keeps are copied. The keep and drop functions of what it passes on must be safe on any
+ * thread.
  */
 #ifndef FYKE_OFFLOAD_H
 #define FYKE_OFFLOAD_H

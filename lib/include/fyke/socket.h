@@ -38,27 +38,11 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
 int fk_peer_address(const fk_ctx *ctx, fk_address *out);
 int fk_local_address(const fk_ctx *ctx, fk_address *out);
 
-/* How many written bytes wait in the socket or in a handler such as TLS, apart from files. */
-size_t fk_queued_output(const fk_ctx *ctx);
-
 /*
  * Whether fk_loop_spare_memory() is above `size`, after dropping other clients' unfinished input if
  * that helps: see `held_input` in fk_handler. Their handlers run during the call.
  */
 bool fk_make_room(const fk_ctx *ctx, size_t size);
-
-/*
- * An event, fired once when the peer has ended or reset its sending side. It comes before
- * on_input_end, and even while the channel is paused with input unread.
- */
-typedef struct {
-    char unused;
-} fk_hangup;
-
-extern const fk_type fk_hangup_type;
-
-/* Whether that has happened. After a move, the event may have been fired in the old worker. */
-bool fk_peer_has_hung_up(const fk_ctx *ctx);
 
 typedef enum {
     FK_PEER_SENDING, /* as far as is known; also of a channel that has no socket */
@@ -72,18 +56,6 @@ typedef enum {
  * gone once its own system has forgotten the connection, which takes Linux a minute.
  */
 fk_peer_state fk_probe_peer(const fk_ctx *ctx);
-
-/*
- * The peer has promised to send no more, so a close need not wait for it to close too. That holds
- * until more does arrive. It has no effect with another handler, such as TLS, before this one.
- */
-void fk_expect_no_input(fk_ctx *ctx);
-
-/* Half-close: the peer reads the end of the stream after what is queued. Reading goes on. */
-void fk_end_output(fk_ctx *ctx);
-
-/* The type of the message that fk_end_output() writes. It has no body. */
-extern const fk_type fk_output_end_type;
 
 #ifdef __cplusplus
 }

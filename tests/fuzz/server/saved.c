@@ -41,7 +41,7 @@ static void restore_and_finish(const fk_stage *stages, fk_bytes state, bool is_i
     fk_embedded *channel;
 
     CHECK(fk_embedded_new(&channel, stages) == 0);
-    int err = fk__channel_restore(fk_embedded_head(channel)->channel, stages, state);
+    int err = fk_channel_restore(fk_embedded_head(channel), stages, state);
     CHECK(err == 0 || (!is_intact && (err == -EPROTO || err == -EPROTONOSUPPORT)));
     fk_embedded_advance(channel, 0);
     CHECK(!err || !fk_embedded_head(channel));
@@ -74,7 +74,7 @@ void fuzz_saved_channel(fk_bytes input)
     fk_embedded_feed(channel, take(&input, input.len > later ? input.len - later : 0));
 
     fk_ctx *head = fk_embedded_head(channel);
-    if (head && fk__channel_save(head->channel, stages, &state) == 0) {
+    if (head && fk_channel_save(head, stages, &state) == 0) {
         damage(&state, changes);
         struct splitter copy = in_one_piece(fk_buf_bytes(&state));
         while (next_piece(&copy))

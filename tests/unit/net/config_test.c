@@ -103,7 +103,7 @@ static void the_embedded_channel_keeps_options_for_a_move(void **state)
 static const void *add(fk_stage stage)
 {
     assert_int_equal(fk_pipeline_add_last(app(), stage), 0);
-    return fk_config(fk_ref_get(fk__channel_last(app()->channel)));
+    return fk_config(fk_ref_get(fk__channel_last(fk_pipeline_end(app()))));
 }
 
 #define ASSERT_COPIED(constructor, type, ...)                                                      \

@@ -73,7 +73,8 @@ static inline fk_ctx *app(void)
     return fk_ref_get(served);
 }
 
-/* Serves a Unix socket pair with `adoption`: what one end sends, the other can read at once. */
+/* Serves a Unix socket pair with `listener_config`: what one end sends, the other can read at once.
+ */
 #define SERVE(...) assert_int_equal(serve_pair(FK_PIPELINE(__VA_ARGS__)), 0)
 
 static inline int serve_pair(const fk_stage *pipeline)

@@ -10,7 +10,7 @@ static int active;
 
 static void note_descriptor(fk_ctx *ctx)
 {
-    *(int *)fk_config(ctx) = fk__socket_of(&ctx->channel->head)->watch.fd;
+    *(int *)fk_config(ctx) = fk_channel_descriptor(ctx);
     active++;
 }
 

@@ -231,6 +231,21 @@ static void reading_goes_on_after_the_output_ends(void **state)
     free_loop();
 }
 
+static void the_end_of_the_output_stops_producers_but_not_encoders(void **state)
+{
+    (void)state;
+    SERVE(PLAIN("encoder"), APP, PLAIN("ender"));
+    fk_ctx *ender = fk_pipeline_find(app(), "ender");
+
+    assert_true(fk_is_writable(ender) && fk_is_writable(app()));
+    fk_end_output(ender);
+    TURN_UNTIL(peer_is_at_end());
+    assert_false(fk_is_writable(ender));
+    assert_false(fk_is_writable(app()));
+    assert_true(fk_is_writable(fk_pipeline_find(app(), "encoder")));
+    free_loop();
+}
+
 static void a_shutdown_lets_queued_output_go_first(void **state)
 {
     (void)state;
@@ -259,6 +274,7 @@ int main(void)
         LOOP_TEST(a_close_sends_the_queue_and_nothing_later),
         LOOP_TEST(unread_input_does_not_reset_away_the_last_reply),
         LOOP_TEST(reading_goes_on_after_the_output_ends),
+        LOOP_TEST(the_end_of_the_output_stops_producers_but_not_encoders),
         LOOP_TEST(a_shutdown_lets_queued_output_go_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,7 +55,7 @@ static void the_close_future_succeeds_however_the_channel_ends(void **state)
     OPEN(PLAIN("a"));
     await(fk_when_active(head()), &active);
     await(fk_when_closed(head()), &closed);
-    settle();
+    run_due();
     assert_int_equal(active, 0);
     assert_int_equal(closed, PENDING);
     fk_fail(head(), -EIO);
@@ -70,11 +70,11 @@ static void a_write_future_passes_the_handlers_and_waits_for_room(void **state)
 
     OPEN(PLAIN("a"), PLAIN("b"));
     await(fk_when_written(find("b")), &first);
-    assert_journal("a:write(receipt)");
+    assert_journal("a:write(write barrier)");
     assert_int_equal(first, PENDING);
     fk_embedded_set_writable(channel, false);
     await(fk_when_written(find("b")), &second);
-    settle();
+    run_due();
     assert_int_equal(first, 0);
     assert_int_equal(second, PENDING);
     fk_embedded_set_writable(channel, true);
@@ -98,7 +98,7 @@ static void a_write_future_that_never_arrives_fails_with_the_channel(void **stat
     await(fk_when_written(find("b")), &lost);
     await(fk_when_written(find("a")), &delivered);
     fk_fail(head(), -EIO);
-    settle();
+    run_due();
     assert_int_equal(lost, -EIO);
     assert_int_equal(delivered, 0);
     free_channel();
@@ -112,7 +112,7 @@ static void a_write_future_after_a_close_fails(void **state)
     OPEN(PLAIN("a"));
     fk_close(find("a"));
     await(fk_when_written(find("a")), &result);
-    settle();
+    run_due();
     assert_int_equal(result, -EPIPE);
     free_channel();
 }
@@ -129,7 +129,7 @@ static void a_continuation_runs_only_if_its_handler_is_still_there(void **state)
     fk_then(find("a"), fk_when_active(head()), note_then);
     fk_then(find("b"), fk_when_active(head()), note_then);
     fk_remove(find("a"));
-    settle();
+    run_due();
     assert_journal("a:removed b:then");
     free_channel();
 }
@@ -146,7 +146,7 @@ static void use_futures(void *arg)
     fk_then(find("a"), fk_when_active(head()), note_then);
     fk_then(find("a"), fk_when_closed(head()), note_then);
     fk_then(find("a"), fk_when_written(find("a")), note_then);
-    settle();
+    run_due();
     assert_true(strstr(journal, "a:then a:then") || strstr(journal, "a:error(ENOMEM)"));
     free_channel();
 }

@@ -97,7 +97,7 @@ static void a_pause_holds_frames_and_the_end_of_input_until_after_the_resume(voi
     fk_fire_input_end(head());
     fk_resume(find("a"));
     assert_journal("a:read(1) a:complete");
-    settle();
+    run_due();
     assert_journal("a:read(2) a:complete a:end a:close a:inactive a:removed");
     free_channel();
 }
@@ -142,7 +142,7 @@ static void nothing_overtakes_what_a_removed_decoder_has_yet_to_hand_over(void *
     OPEN({ .handler = &sentences }, { &inner, NULL, "inner" });
     feed("first .second");
     fk_set_deadline(find("inner"), 0);
-    settle();
+    run_due();
     assert_bytes(describe(fk_embedded_next_read(channel)), "first second");
     free_channel();
 }

@@ -50,7 +50,7 @@ static void a_handler_that_refuses_is_not_added_and_replaces_nothing(void **stat
     OPEN(PLAIN("a"));
     assert_int_equal(fk_pipeline_replace(head(), "a", NAMED("b", .refusal = -EPERM)), -EPERM);
     fk_fire_drain(head());
-    settle();
+    run_due();
     assert_journal("b:added a:drain");
     free_channel();
 }

@@ -71,7 +71,7 @@ static void an_abort_asks_no_handler(void **state)
     OPEN(PLAIN("a"), PLAIN("b"));
     fk_abort(find("b"));
     assert_journal("");
-    settle();
+    run_due();
     assert_journal("a:inactive b:inactive b:removed a:removed");
     free_channel();
 }
@@ -82,7 +82,7 @@ static void the_first_failure_is_fired_from_the_socket_before_inactive(void **st
     OPEN(PLAIN("a"), PLAIN("b"));
     fk_fail(find("b"), -EIO);
     fk_fail(find("b"), -EPERM);
-    settle();
+    run_due();
     assert_journal("a:error(EIO) b:error(EIO) a:inactive b:inactive b:removed a:removed");
     assert_int_equal(fk_embedded_next_error(channel), -EIO);
     assert_int_equal(fk_embedded_next_error(channel), 0);
@@ -104,7 +104,7 @@ static void an_unhandled_end_of_input_closes(void **state)
     (void)state;
     OPEN(PLAIN("a"));
     fk_fire_input_end(head());
-    settle();
+    run_due();
     assert_journal("a:end a:close a:inactive a:removed");
     free_channel();
 }
@@ -206,7 +206,7 @@ static void a_reference_lasts_exactly_as_long_as_its_handler(void **state)
     assert_null(fk_ref_get(a));
     fk_abort(head());
     assert_non_null(fk_ref_get(b));
-    settle();
+    run_due();
     assert_null(fk_ref_get(b));
     free_channel();
 }

@@ -157,7 +157,7 @@ static inline void feed(const char *text)
     fk_embedded_feed(channel, fk_text(text));
 }
 
-static inline void settle(void)
+static inline void run_due(void)
 {
     fk_embedded_advance(channel, 0);
 }

@@ -41,19 +41,16 @@ static inline void on_gap(fk_ctx *head, int err)
     ((subscriber *)fk_config(head))->gaps++;
 }
 
-static const fk__transport transport = { .handler = { .name = "subscriber",
-                                                      .on_write = on_write,
-                                                      .on_error = on_gap,
-                                                      .on_close = fk_abort,
-                                                      .on_save = fk_save_nothing } };
+static const fk_transport transport = { .handler = { .name = "subscriber",
+                                                     .on_write = on_write,
+                                                     .on_error = on_gap,
+                                                     .on_close = fk_abort,
+                                                     .on_save = fk_save_nothing } };
 
 static inline void open_channel(subscriber *self, fk_loop *loop)
 {
-    fk__channel *channel;
-
-    assert_int_equal(fk__channel_new(&channel, loop, &transport, self), 0);
-    assert_int_equal(fk__channel_add(channel, FK_PIPELINE(fk_topics(NULL))), 0);
-    self->head = &channel->head;
+    assert_int_equal(fk_channel_new(&self->head, loop, &transport, self), 0);
+    assert_int_equal(fk_channel_add(self->head, FK_PIPELINE(fk_topics(NULL))), 0);
 }
 
 static inline void enter(subscriber *self, fk_loop *loop)
@@ -68,12 +65,12 @@ static inline void enter(subscriber *self, fk_loop *loop)
 static inline bool depart(subscriber *self)
 {
     fk_buf state = { 0 };
-    int err = fk__channel_save(self->head->channel, NULL, &state);
+    int err = fk_channel_save(self->head, NULL, &state);
 
     assert_true(err == 0 || err == -EAGAIN);
     if (!err) {
         assert_int_equal(fk_keep(&self->state, fk_buf_bytes(&state)), 0);
-        fk__channel_leave(self->head->channel);
+        fk_channel_leave(self->head);
         fk_task_cancel(&self->head->channel->task); /* as if the turn ended here */
         self->head->channel->task.run(self->head->channel);
         self->head = NULL;
@@ -85,7 +82,7 @@ static inline bool depart(subscriber *self)
 static inline void arrive(subscriber *self, fk_loop *loop)
 {
     open_channel(self, loop);
-    assert_int_equal(fk__channel_restore(self->head->channel, NULL, self->state), 0);
+    assert_int_equal(fk_channel_restore(self->head, NULL, self->state), 0);
     fk_drop(&self->state);
 }
 

@@ -1,116 +1,138 @@
-/* Queueing output, and sending it in order: bytes gathered, files by sendfile. */
-#include "lib/net/outbound.h"
-
-#include "lib/pipeline/completion.h"
+/*
+ * Queueing a socket's output, and sending it in order. All the bytes are one chain, so that one
+ * sendmsg() takes many writes. The rarer messages, file regions and write barriers, are entries in
+ * a list beside it, each with its position in the bytes. Files go by sendfile().
+ */
+#include "lib/net/write_queue.h"
 
 #include <fyke/file.h>
 #include <fyke/log.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     MAX_SENDS = 16,
     MAX_SEGMENTS = 256,
     MAX_FILE_SEND = 1 << 20,
-    RECEIPT_COST = 128,
+    BARRIER_COST = 128,
     FILE_COST = 4096, /* for its descriptor, so that many small files push back too */
 };
 
-struct fk__stop {
-    struct fk__stop *next;
+struct fk__write_entry {
+    struct fk__write_entry *next;
     uint64_t position; /* it is reached when that many bytes are `sent` */
     fk_msg msg;
 };
 
-static fk_file_region *region_of(const struct fk__stop *stop)
+static int keep_region(void *copy)
 {
-    return (fk_file_region *)FK_AS(fk_file_region, stop->msg);
+    fk_file_region *region = copy;
+
+    if (region->offset < 0 || region->len > (uint64_t)(INT64_MAX - region->offset))
+        return -EINVAL;
+    region->fd = fcntl(region->fd, F_DUPFD_CLOEXEC, 0);
+    return region->fd < 0 ? -errno : 0;
 }
 
-static size_t cost_of(const struct fk__stop *stop)
+static void drop_region(void *kept)
 {
-    return region_of(stop) ? FILE_COST : RECEIPT_COST;
+    close(((fk_file_region *)kept)->fd);
 }
 
-static size_t file_bytes_of(const struct fk__stop *stop)
+const fk_type fk_file_region_type = { "file region", sizeof(fk_file_region), keep_region,
+                                      drop_region };
+
+static fk_file_region *region_of(const struct fk__write_entry *entry)
 {
-    return region_of(stop) ? region_of(stop)->len : 0;
+    return (fk_file_region *)FK_AS(fk_file_region, entry->msg);
 }
 
-static int add_stop(fk__outbound *queue, fk_msg msg)
+static size_t cost_of(const struct fk__write_entry *entry)
 {
-    struct fk__stop *stop = fk_alloc(sizeof *stop);
-    int err = stop ? fk_msg_keep(&stop->msg, msg) : -ENOMEM;
+    return region_of(entry) ? FILE_COST : BARRIER_COST;
+}
+
+static size_t file_bytes_of(const struct fk__write_entry *entry)
+{
+    return region_of(entry) ? region_of(entry)->len : 0;
+}
+
+static int add_entry(fk__write_queue *queue, fk_msg msg)
+{
+    struct fk__write_entry *entry = fk_alloc(sizeof *entry);
+    int err = entry ? fk_msg_keep(&entry->msg, msg) : -ENOMEM;
     if (err) {
-        fk_free(stop);
+        fk_free(entry);
         return err;
     }
 
-    stop->next = NULL;
-    stop->position = queue->sent + queue->bytes.len;
-    *(queue->first ? &queue->last->next : &queue->first) = stop;
-    queue->last = stop;
-    if (!queue->file && file_bytes_of(stop))
-        queue->file = stop;
-    queue->overhead += cost_of(stop);
-    queue->file_bytes += file_bytes_of(stop);
+    entry->next = NULL;
+    entry->position = queue->sent + queue->bytes.len;
+    *(queue->first ? &queue->last->next : &queue->first) = entry;
+    queue->last = entry;
+    if (!queue->file && file_bytes_of(entry))
+        queue->file = entry;
+    queue->overhead += cost_of(entry);
+    queue->file_bytes += file_bytes_of(entry);
     return 0;
 }
 
-static void drop_first_stop(fk__outbound *queue)
+static void drop_first_entry(fk__write_queue *queue)
 {
-    struct fk__stop *stop = queue->first;
+    struct fk__write_entry *entry = queue->first;
 
-    queue->first = stop->next;
-    queue->overhead -= cost_of(stop);
-    fk_msg_drop(&stop->msg);
-    fk_free(stop);
+    queue->first = entry->next;
+    queue->overhead -= cost_of(entry);
+    fk_msg_drop(&entry->msg);
+    fk_free(entry);
 }
 
-static bool is_empty(const fk__outbound *queue)
+static bool is_empty(const fk__write_queue *queue)
 {
     return !queue->bytes.len && !queue->first;
 }
 
-void fk__outbound_clear(fk__outbound **queue)
+void fk__write_queue_clear(fk__write_queue **queue)
 {
     if (!*queue)
         return;
     fk_chain_clear(&(*queue)->bytes);
     while ((*queue)->first)
-        drop_first_stop(*queue);
+        drop_first_entry(*queue);
     fk_free(*queue);
     *queue = NULL;
 }
 
-static int add(fk__outbound *queue, fk_msg msg)
+static int add(fk__write_queue *queue, fk_msg msg)
 {
     if (msg.type == &fk_bytes_type)
         return fk_chain_add(&queue->bytes, *(const fk_bytes *)msg.body);
     if (msg.type == &fk_chain_type)
         return fk_chain_add_all(&queue->bytes, msg.body);
-    if (msg.type == &fk_file_region_type || msg.type == &fk__receipt_type)
-        return add_stop(queue, msg);
+    if (msg.type == &fk_file_region_type || msg.type == &fk_write_barrier_type)
+        return add_entry(queue, msg);
     fk_log(FK_LOG_ERROR, "no handler encoded a message of type %s for the socket", msg.type->name);
     return -EINVAL;
 }
 
-int fk__outbound_add(fk__outbound **queue, fk_msg msg)
+int fk__write_queue_add(fk__write_queue **queue, fk_msg msg)
 {
     if (!*queue) {
         *queue = fk_alloc(sizeof **queue);
         if (!*queue)
             return -ENOMEM;
-        **queue = (fk__outbound){ 0 };
+        **queue = (fk__write_queue){ 0 };
     }
 
     int err = add(*queue, msg);
     if (is_empty(*queue))
-        fk__outbound_clear(queue);
+        fk__write_queue_clear(queue);
     return err;
 }
 
@@ -135,9 +157,9 @@ static ssize_t send_front(int fd, const fk_chain *bytes, size_t *len, int flags)
 }
 
 /* This and send_file() return 0 if all that they offered went, or -errno: -EAGAIN if less did. */
-static int send_bytes(fk__outbound *queue, int fd, int flags)
+static int send_bytes(fk__write_queue *queue, int fd, int flags)
 {
-    const struct fk__stop *file = queue->file;
+    const struct fk__write_entry *file = queue->file;
     size_t len = file ? (size_t)(file->position - queue->sent) : queue->bytes.len;
 
     ssize_t sent = send_front(fd, &queue->bytes, &len, flags | (file ? MSG_MORE : 0));
@@ -166,7 +188,7 @@ static ssize_t sendfile_quietly(int fd, fk_file_region *region, size_t len)
     return sent;
 }
 
-static int send_file(fk__outbound *queue, int fd)
+static int send_file(fk__write_queue *queue, int fd)
 {
     fk_file_region *region = region_of(queue->file);
     size_t len = MIN(region->len, MAX_FILE_SEND);
@@ -181,40 +203,33 @@ static int send_file(fk__outbound *queue, int fd)
     return (size_t)sent < len ? -EAGAIN : 0;
 }
 
-/* Drops the stops at the front that have nothing left to send, before them or of their own. */
-static void pass_stops(fk__outbound *queue, fk__channel *channel)
+/* Drops the entries at the front that have nothing left to send, before them or of their own. */
+static void pass_entries(fk__write_queue *queue, fk_ctx *head)
 {
     while (queue->first) {
-        const struct fk__stop *stop = queue->first;
-        if (stop->position > queue->sent || file_bytes_of(stop))
+        const struct fk__write_entry *entry = queue->first;
+        if (entry->position > queue->sent || file_bytes_of(entry))
             return;
-        if (!region_of(stop))
-            fk__completions_reach(channel, stop->msg, 0);
-        drop_first_stop(queue);
+        if (!region_of(entry))
+            fk_channel_complete_write(head, entry->msg, 0);
+        drop_first_entry(queue);
     }
 }
 
-static int send_some(fk__outbound *queue, int fd, int flags, fk__channel *channel, uint64_t *sent)
+int fk__write_queue_send(fk__write_queue **link, int fd, int flags, fk_ctx *head, uint64_t *sent)
 {
+    fk__write_queue *queue = *link;
     int err = 0;
 
-    pass_stops(queue, channel);
+    pass_entries(queue, head);
     for (int sends = 0; !err && sends < MAX_SENDS && !is_empty(queue); sends++) {
         bool at_file = queue->file && queue->file->position == queue->sent;
-        uint64_t unsent = fk__outbound_backlog(queue);
+        uint64_t unsent = fk__write_queue_backlog(queue);
         err = at_file ? send_file(queue, fd) : send_bytes(queue, fd, flags);
-        *sent += unsent - fk__outbound_backlog(queue);
-        pass_stops(queue, channel);
+        *sent += unsent - fk__write_queue_backlog(queue);
+        pass_entries(queue, head);
     }
+    if (is_empty(queue))
+        fk__write_queue_clear(link);
     return err == -EAGAIN || err == -EINTR ? 0 : err;
-}
-
-int fk__outbound_send(fk__outbound **queue, int fd, int flags, fk__channel *channel, uint64_t *sent)
-{
-    *sent = 0;
-    int err = *queue ? send_some(*queue, fd, flags, channel, sent) : 0;
-
-    if (*queue && is_empty(*queue))
-        fk__outbound_clear(queue);
-    return err;
 }
