@@ -4,12 +4,30 @@ import socket
 
 from .waiting import DEADLINE
 
+_reservations: list[socket.socket] = []
+
+
+def reserve_port(port: int) -> int:
+    """Keeps the kernel from giving the port to any other socket, but lets a server listen on it.
+
+    The reservation is a socket that is bound and does not listen. It lasts until 256 more are made.
+    """
+    holder = socket.socket()
+    try:
+        holder.bind(("127.0.0.1", port))
+    except OSError:
+        holder.close()
+        raise
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    _reservations.append(holder)
+    if len(_reservations) > 256:
+        _reservations.pop(0).close()
+    return int(holder.getsockname()[1])
+
 
 def free_port() -> int:
     """A loopback port that nothing listens on. Prefer port 0 where a program accepts it."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    return reserve_port(0)
 
 
 def connect(address: str) -> socket.socket:
