@@ -3,6 +3,7 @@
 import pytest
 
 from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of
+from support.redis import is_supported
 
 READER = "the-read-only-token"
 PAGE = "https://app.example"
@@ -26,7 +27,7 @@ def test_reader_cannot_write_list_keys_or_run_scripts_in_any_form(reader, redis)
     lines = ["SET k w", "DEL k", "GETDEL k", "GETEX k EX 1", "FLUSHALL", "PUBLISH c m", "KEYS *"]
     lines += ["SCAN 0", "RANDOMKEY", "EVAL return 0", "EVAL_RO return 0", "SCRIPT FLUSH"]
     lines += ["SORT k STORE l", "BLPOP l 1", "CONFIG GET port"]
-    for command in map(str.split, lines):
+    for command in map(str.split, filter(is_supported, lines)):
         assert "read-only" in error_of(reader.post("/", command), 403)
         error_of(reader.post("/multi-exec", [command]), 403)
         refusal, value = json_of(reader.post("/pipeline", [command, ["GET", "k"]]))

@@ -6,6 +6,7 @@ import pytest
 
 from support import wait_until
 from support.gateway import GatewayClient, error_of, json_of, result_of, to_json
+from support.redis import is_supported
 
 ENTRY = [["stream", [["5-5", ["field", "value"]]]]]
 PUSH, ADD, APPEND = "RPUSH list a", "ZADD set 1 a", "XADD stream 5-5 field value"
@@ -38,6 +39,8 @@ def test_each_blocks_until_there_is_data_and_delays_nobody(gateway, client, redi
         ("XREAD BLOCK\0x 0 STREAMS\0 stream $", APPEND, ENTRY),
         ("XREADGROUP GROUP\0 streams reader BLOCK 0 STREAMS stream >", APPEND, ENTRY),
     ]:
+        if not is_supported(command):
+            continue
         redis.call("FLUSHALL")
         redis.call("XADD", "old", "9-9", "field", "value")
         redis.call("XGROUP", "CREATE", "stream", "streams", 0, "MKSTREAM")

@@ -10,6 +10,7 @@ import pytest
 
 from support import is_running, wait_until
 from support.gateway import GatewayClient, error_of, json_of, to_json
+from support.redis import server_version
 from support.untracked_proxy import UntrackedProxy
 
 WORKERS = 4
@@ -149,7 +150,7 @@ def test_write_of_another_client_of_redis_is_noticed(clients, redis, command, va
 
 
 def test_entry_ends_with_its_key_though_redis_has_not_noticed(start_redis, start):
-    redis = start_redis("--enable-debug-command", "yes")
+    redis = start_redis(*(["--enable-debug-command", "yes"] if server_version() >= (7,) else []))
     redis.call("DEBUG", "SET-ACTIVE-EXPIRE", 0)
     client = GatewayClient(start(redis.url, "--cache", "hot:"))
 
@@ -158,13 +159,13 @@ def test_entry_ends_with_its_key_though_redis_has_not_noticed(start_redis, start
         return client.call("GET", "hot:k") and is_hit(redis, client, "hot:k")
 
     wait_until(cached_briefly, "a hit")
-    deadline = redis.call("PEXPIRETIME", "hot:k")
 
-    def has_passed():
+    def now():
         seconds, microseconds = map(int, redis.call("TIME"))
-        return seconds * 1000 + microseconds // 1000 > deadline
+        return seconds * 1000 + microseconds // 1000
 
-    wait_until(has_passed, "the key's time")
+    deadline = redis.call("PTTL", "hot:k") + now()
+    wait_until(lambda: now() > deadline, "the key's time")
     assert client.call("GET", "hot:k") is None
 
 
@@ -200,6 +201,7 @@ def test_entry_never_crosses_databases_or_users(serve, redis, tmp_path):
     assert main.call("GET", "hot:app:k") == "new"
 
 
+@pytest.mark.skipif(server_version() < (7,), reason="Redis 6 cannot deny one subcommand")
 def test_redis_that_refuses_tracking_means_no_cache_and_one_line(start, redis):
     redis.call("ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all", "-client|tracking")
     gateway = start(f"redis://app:secret@{redis.address}", "--cache", "hot:")

@@ -10,6 +10,7 @@ import pytest
 from support import wait_until
 from support.cluster import RedisCluster, slot_of
 from support.gateway import GatewayClient, error_of, json_of, result_of, subscribed, to_json
+from support.redis import is_supported, server_version
 from test_gateway_sdk import run_cases  # noqa: F401 (a fixture)
 
 KEYS = [f"key:{number}" for number in range(200)]
@@ -70,6 +71,11 @@ def errors_sent(node, code):
     return int(found[1]) if found else 0
 
 
+def retries_asked_for(cluster):
+    """Redis 7 says TRYAGAIN at a slot's old master, and Redis 6 at its new one."""
+    return sum(errors_sent(master, "TRYAGAIN") for master in cluster.masters)
+
+
 def fill(client):
     results(client, *(["SET", key, key] for key in KEYS))
 
@@ -97,7 +103,8 @@ def test_requests_of_a_connection_keep_their_order(client):
 
 def test_movable_keys_are_found_without_a_redirect(client, cluster):
     library = "#!lua name=lib\nredis.register_function('first', function(keys) return keys[1] end)"
-    assert client.call("FUNCTION", "LOAD", "REPLACE", library) == "lib"
+    if is_supported("FUNCTION"):
+        assert client.call("FUNCTION", "LOAD", "REPLACE", library) == "lib"
     for master in cluster.masters:
         tag = cluster.key_on(master)
         a, b, c, d = (f"{{{tag}}}{name}" for name in "abcd")
@@ -115,7 +122,8 @@ def test_movable_keys_are_found_without_a_redirect(client, cluster):
             (["XREADGROUP", "GROUP", "streams", "me", "STREAMS", d, ">"], None),
             (["OBJECT", "REFCOUNT", a], 1),
         ]:
-            assert client.call(*command) == expected
+            if is_supported(command):
+                assert client.call(*command) == expected
     assert [errors_sent(master, "MOVED") for master in cluster.masters] == [0, 0, 0]
 
 
@@ -238,10 +246,10 @@ def test_half_moved_slot_is_served_in_order(client, cluster):
     assert client.call("EVAL", "return redis.call('INCR', KEYS[1])", 1, goes) == 5
 
     # The MSET cannot run before the move ends, and the INCR behind it could.
-    before = errors_sent(source, "TRYAGAIN")
+    before = retries_asked_for(cluster)
     body = to_json([["MSET", stays, 10, goes, 10], ["INCR", stays]])
     client.connection.send(client.format("POST", "/pipeline", body))
-    wait_until(lambda: errors_sent(source, "TRYAGAIN") > before + 2, "the gateway to try again")
+    wait_until(lambda: retries_asked_for(cluster) > before + 2, "the gateway to try again")
     cluster.finish_move(slot_of(tag), source, target)
     assert json_of(client.connection.response()) == [{"result": "OK"}, {"result": 11}]
 
@@ -297,6 +305,7 @@ def test_resharding_under_load_gives_no_error_and_no_wrong_count(start_gateway, 
     assert sum(errors_sent(master, "MOVED") for master in cluster.masters) > 0
 
 
+@pytest.mark.skipif(server_version() < (7,), reason="Redis 6 announces only addresses")
 @pytest.mark.parametrize("endpoint", ["hostname", "unknown-endpoint"])
 def test_credentials_reach_nodes_however_they_are_named(start_gateway, cluster, cleanup, endpoint):
     for node in cluster.masters + cluster.replicas:
@@ -375,13 +384,14 @@ def test_node_that_joins_is_covered_and_its_link_closes_when_it_leaves(start_gat
     new = cluster.add_master()
     cluster.move_slot(slot_of(KEYS[0]), old, new)
     assert client.call("DBSIZE") == len(KEYS)
-    assert new.call("CLIENT", "LIST").count(b"cmd=cluster|nodes") == 1
+    assert len(re.findall(rb"cmd=cluster(\|nodes)? ", new.call("CLIENT", "LIST"))) == 1
 
     cluster.move_slot(slot_of(KEYS[0]), new, old)
 
     def link_is_closed():
         assert client.call("DBSIZE") == len(KEYS)
-        return not re.search(rb"cmd=(dbsize|cluster\|(slots|nodes))", new.call("CLIENT", "LIST"))
+        links = new.call("CLIENT", "LIST")
+        return not re.search(rb"cmd=(dbsize|cluster( |\|slots|\|nodes))", links)
 
     wait_until(link_is_closed, "the link to close")
 
@@ -405,7 +415,7 @@ def test_stop_ends_a_command_that_waits_for_its_slot(start_gateway, cluster):
     cluster.begin_move(slot_of(tag), source, target)
     body = to_json([["RENAME", tag, f"{{{tag}}}2"], ["DBSIZE"], ["GET", "a"]])
     client.connection.send(client.format("POST", "/pipeline", body))
-    wait_until(lambda: errors_sent(source, "TRYAGAIN"), "the command to be put off")
+    wait_until(lambda: retries_asked_for(cluster), "the command to be put off")
     gateway.stop()
     cluster.finish_move(slot_of(tag), source, target)
     assert target.call("GET", tag) == b"1"

@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from support.gateway import TOKEN, BusyClient, GatewayClient, error_of, json_of, result_of
+from support.redis import is_supported, server_version
 
 # What a mistake would let through is harmless here: it acts on the test's own Redis alone.
 CHANGE_THE_LINK = [
@@ -71,7 +72,8 @@ def assert_redis_saw_only_pings(client, redis):
 
     def check():
         assert client.call("PING") == "PONG"
-        assert names_seen_by(redis) == {"ping", "config|resetstat"}
+        reset = "config|resetstat" if server_version() >= (7,) else "config"
+        assert names_seen_by(redis) == {"ping", reset}
 
     return check
 
@@ -130,7 +132,7 @@ def test_config_get_is_403_with_the_token_and_401_without(gateway, client):
 
 @pytest.mark.parametrize("lines", [CHANGE_THE_LINK, ADMINISTER], ids=["link", "administrative"])
 def test_refused_command_never_reaches_redis(client, assert_redis_saw_only_pings, lines):
-    for command in map(str.split, lines):
+    for command in map(str.split, filter(is_supported, lines)):
         assert command[0] in error_of(client.post("/", command), 403).upper()
         error_of(client.get(path_of(command).lower()), 403)
         error_of(client.post("/multi-exec", [["INCR", "n"], command]), 403)

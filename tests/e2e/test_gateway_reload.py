@@ -73,7 +73,7 @@ def test_successor_subscribes_for_the_stream_before_it_does_for_the_marker(gatew
 
 
 def test_stream_whose_marker_is_forbidden_moves_with_an_error_event(start_gateway, redis):
-    redis.call("ACL", "SETUSER", "app", "on", ">secret", "+@all", "&c")
+    redis.call("ACL", "SETUSER", "app", "on", ">secret", "+@all", "resetchannels", "&c")
     gateway = start_gateway(f"redis://app:secret@{redis.address}")
     stream = subscribed(gateway, "c")
     reload(gateway)

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from support.gateway import BusyClient, error_of, json_of, result_of
+from support.redis import server_version
 
 BASE64 = {"Upstash-Encoding": "base64"}
 RESP2 = {"Upstash-Response-Format": "resp2"}
@@ -77,7 +78,7 @@ def test_nested_replies_arrive_whole_while_another_client_reads(gateway, client,
         for command in commands:
             assert client.call(*command) == as_json(redis.call(*command))
         # Redis lists commands and subcommands in an order that can change between two calls.
-        docs = ("COMMAND", "DOCS")
+        docs = ("COMMAND", "DOCS") if server_version() >= (7,) else ("COMMAND",)
         assert leaves(client.call(*docs)) == leaves(as_json(redis.call(*docs)))
 
 

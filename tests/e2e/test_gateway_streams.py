@@ -95,7 +95,7 @@ def test_read_only_token_may_subscribe(start_gateway, redis):
 
 
 def test_refusal_and_absence_of_redis_are_errors(start_gateway, redis):
-    redis.call("ACL", "SETUSER", "app", "on", ">secret", "+@all", "&open")
+    redis.call("ACL", "SETUSER", "app", "on", ">secret", "+@all", "resetchannels", "&open")
     gateway = start_gateway(f"redis://app:secret@{redis.address}")
     client = GatewayClient(gateway)
     assert "NOPERM" in error_of(client.get("/subscribe/open?channel=closed"), 400)

@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from support import free_port, wait_until
+from support import wait_until
+from support.cluster import free_node_port
 from support.gateway import GatewayClient, error_of, subscribed
 from support.tls import make_identity
 
@@ -18,7 +19,7 @@ def start_tls_redis(start_redis, tmp_path, authority):
     """Its url is the TLS port's. The test looks at it through the plain one."""
 
     def start(*options, hosts="IP:127.0.0.1,DNS:localhost", clients="no"):
-        port, identity = free_port(), make_identity(tmp_path, "redis", authority, hosts)
+        port, identity = free_node_port(), make_identity(tmp_path, "redis", authority, hosts)
         redis = start_redis(
             *("--tls-port", port, "--tls-auth-clients", clients),
             *("--tls-cert-file", identity.certificate, "--tls-key-file", identity.key),
@@ -80,10 +81,10 @@ def test_redis_that_demands_a_certificate_refuses_a_gateway_without(
 def test_every_link_shows_the_client_certificate(
     start_tls_redis, start_gateway, trust, tmp_path, authority, clustered
 ):
-    cluster = ["--cluster-enabled", "yes", "--tls-cluster", "yes", "--cluster-port", free_port()]
+    cluster = ["--cluster-enabled", "yes", "--tls-cluster", "yes"]
     redis = start_tls_redis(*(cluster if clustered else []), clients="yes")
     if clustered:
-        redis.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        redis.call("CLUSTER", "ADDSLOTS", *range(16384))
         wait_until(lambda: b"cluster_state:ok" in redis.call("CLUSTER", "INFO"), "the cluster")
     own = make_identity(tmp_path, "gateway", authority)
     identity = ["--redis-cert", own.certificate, "--redis-key", own.key]

@@ -3,11 +3,10 @@
 import binascii
 import contextlib
 import itertools
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from .network import free_port
+from .network import free_port, reserve_port
 from .redis import Argument, RedisServer
 from .waiting import wait_until
 
@@ -19,12 +18,11 @@ def slot_of(key: str) -> int:
     return binascii.crc_hqx(key.encode(), 0) % SLOTS
 
 
-def _free_node_port() -> int:
+def free_node_port() -> int:
     """Redis 6 always has a node's cluster bus 10,000 ports above the node's own."""
     while True:
-        port = free_port() - 10000
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+        with contextlib.suppress(OSError):
+            return reserve_port(free_port() - 10000)
 
 
 class RedisCluster(contextlib.ExitStack):
@@ -106,7 +104,7 @@ class RedisCluster(contextlib.ExitStack):
         options: list[Argument] = ["--cluster-enabled", "yes"]
         options += ["--cluster-node-timeout", 2000, "--repl-diskless-sync-delay", 0]
         options += ["--cluster-allow-replica-migration", "no", *self._options]
-        node = RedisServer(folder, options, _free_node_port())
+        node = RedisServer(folder, options, free_node_port())
         self.callback(node.stop)
         node.start()
         return node

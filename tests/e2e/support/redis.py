@@ -23,6 +23,13 @@ def server_version(kind: str = "") -> tuple[int, ...]:
     return tuple(map(int, match.groups())) if match else ()
 
 
+def is_supported(command: str | Sequence[Argument]) -> bool:
+    """False on Redis 6 for those commands of the tests that its COMMAND does not list."""
+    name = command.split()[0] if isinstance(command, str) else command[0]
+    newer = "BLMPOP BZMPOP EVAL_RO FCALL FUNCTION LMPOP QUIT SSUBSCRIBE SUNSUBSCRIBE".split()
+    return server_version() >= (7,) or name not in newer
+
+
 class RedisError(Exception):
     """An error reply."""
 
