@@ -95,8 +95,8 @@ static void drain_connections(void *arg)
 
     /* What the hook writes gets time to be sent, however short the drain is. */
     if (worker->grace_end == FK_NEVER && now >= worker->hook_at) {
-        worker->grace_end = now + TIMEOUT_HOOK_GRACE;
         worker->config->on_drain_timeout(worker->loop, worker->config->arg);
+        worker->grace_end = fk_clock_now() + TIMEOUT_HOOK_GRACE; /* the hook may have been slow */
         fk__socket_drain_all(worker->loop);
     }
     if (worker->drained == receiver->received ||

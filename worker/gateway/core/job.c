@@ -44,7 +44,8 @@ enum {
     WINDOW_BYTES = 1024 * 1024, /* of replies, which each window after the first aims at */
     MAX_WINDOW_GROWTH = 8,      /* times the initial window, as the next replies may be larger */
     MAX_CACHE_STALLS = 8,       /* windows that a job may end early for a cache hit */
-    STATE_MARGIN = 16 * 1024,   /* for what is saved after the job, so the buffer does not double */
+    SKIPPED_PER_STEP = 1000,
+    STATE_MARGIN = 16 * 1024, /* for what is saved after the job, so the buffer does not double */
 };
 
 /* RUNNING <-> SAVED, and either -> HALTED. */
@@ -61,8 +62,10 @@ struct job {
     int cache_stalls;
     struct batch_scripts scripts;
     bool reports_each;  /* a failure goes to single commands, and not to the whole request */
+    bool has_explained; /* why commands were skipped */
     fk_time started_at; /* 0 once it has blocked, since the client chose that delay */
     size_t in_flight;
+    size_t skipped; /* in JOB_HALTED: unsent commands that have no error yet */
 
     struct {
         size_t count;
@@ -100,7 +103,7 @@ static fk_bytes unsent(const struct job *job)
 
 static bool has_unsent(const struct job *job)
 {
-    return fk_buf_len(&job->batch.entries) > 0;
+    return fk_buf_len(&job->batch.entries) > 0 || job->skipped > 0;
 }
 
 static fk_bytes next_entry(const struct job *job)
@@ -139,15 +142,20 @@ static void add_reply(struct job *job, fk_bytes reply)
 static void fail_next_entry(struct job *job, const struct error *error)
 {
     fk_buf_consume(&job->batch.entries, next_entry(job).len);
-    job->response.ops->error(&job->response, error);
+    job->response.ops->error(&job->response, error, 1);
 }
 
-static void log_unsent(fk_bytes entries, const char *cause)
+static size_t count_entries(fk_bytes entries)
 {
     size_t count = 0;
 
     for (; entries.len; count++)
         fk_resp_next_value(&entries);
+    return count;
+}
+
+static void log_unsent(size_t count, const char *cause)
+{
     fk_log(FK_LOG_WARN, "%zu commands of a pipeline were not sent: %s", count, cause);
 }
 
@@ -157,15 +165,34 @@ static void log_unsent(fk_bytes entries, const char *cause)
  */
 __attribute__((cold)) static void halt(struct job *job, const struct error *error)
 {
-    if (job->state != JOB_HALTED && job->batch.kind == BATCH_PIPELINE && has_unsent(job)) {
+    size_t count = count_entries(unsent(job));
+
+    if (count > 0 && job->batch.kind == BATCH_PIPELINE) {
         if (backend_of(job)->closed)
-            log_unsent(unsent(job), "--drain-timeout ran out");
+            log_unsent(count, "--drain-timeout ran out");
         else if (!has_client(job) && error->kind >= ERROR_UNAVAILABLE)
-            log_unsent(unsent(job), error->text);
+            log_unsent(count, error->text);
     }
+    fk_buf_clear(&job->batch.entries);
     job->state = JOB_HALTED;
+    job->skipped += count;
     if (!job->reports_each && job->response.ops->fail(&job->response, error))
-        fk_buf_clear(&job->batch.entries);
+        job->skipped = 0;
+}
+
+/*
+ * Gives errors to some of the commands that halt() has skipped. Only the first lot says why: at the
+ * end of a drain the client has a second for the whole response, which may have a million entries.
+ */
+__attribute__((cold)) static void report_skipped(struct job *job)
+{
+    static const struct error not_sent = { ERROR_UNAVAILABLE, "not sent" };
+    const struct error *error = backend_of(job)->closed ? &not_sent_stopping : &not_sent_halted;
+    size_t count = MIN(job->skipped, SKIPPED_PER_STEP);
+
+    job->response.ops->error(&job->response, job->has_explained ? &not_sent : error, count);
+    job->skipped -= count;
+    job->has_explained = true;
 }
 
 __attribute__((cold)) static void halt_for(struct job *job, int err)
@@ -256,7 +283,7 @@ __attribute__((cold)) static void add_failure(struct job *job, int err)
         job->window.reply_bytes += WINDOW_BYTES;
     else if (!backend_of(job)->cluster) /* where a dead master fails only its own slots */
         halt(job, &error);
-    job->response.ops->error(&job->response, &error);
+    job->response.ops->error(&job->response, &error, 1);
 }
 
 static void on_reply(void *arg, int err, fk_bytes reply)
@@ -558,7 +585,7 @@ static bool step(struct job *job)
         return false;
 
     if (job->state == JOB_HALTED) {
-        fail_next_entry(job, backend->closed ? &not_sent_stopping : &not_sent_halted);
+        report_skipped(job);
     } else if (!backend->table) {
         wait_for_command_table(job);
     } else if (job->batch.first_if_arity) {
@@ -714,15 +741,15 @@ bool job_start(struct session *session, const struct principal *principal,
 static void refuse_saved(struct saved_job saved, struct response *response, enum error_kind kind,
                          const char *cause)
 {
-    fk_bytes entries = saved.rest.rest;
+    size_t count = count_entries(saved.rest.rest);
     struct error error;
 
     error_set(&error, kind, "the command did not run, since %s", cause);
     if (saved.kind == BATCH_PIPELINE)
-        log_unsent(entries, cause);
+        log_unsent(count, cause);
     if (saved.has_results || !response->ops->fail(response, &error))
-        for (; entries.len; fk_resp_next_value(&entries))
-            response->ops->error(response, &error);
+        for (; count > 0; count -= MIN(count, SKIPPED_PER_STEP))
+            response->ops->error(response, &error, MIN(count, SKIPPED_PER_STEP));
     response->ops->finish(response);
 }
 

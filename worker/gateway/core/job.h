@@ -39,8 +39,8 @@ struct response_ops {
     /* The next command's result. `kind` is ERROR_NONE unless the reply is an error. */
     void (*reply)(struct response *, fk_bytes reply, enum error_kind kind);
 
-    /* The same, for a command that has no reply from Redis. */
-    void (*error)(struct response *, const struct error *);
+    /* The same error for each of the next `count` commands, which have no reply from Redis. */
+    void (*error)(struct response *, const struct error *, size_t count);
 
     /*
      * Replaces all results, earlier and later, by one error; the first such error stands. Returns

@@ -138,7 +138,19 @@ static void end_result(struct http_response *response)
         flush(&response->base);
 }
 
-static void add_error(struct response *base, const struct error *error)
+/* Appends `count` more copies of the last `size` bytes. */
+static void repeat_end(fk_buf *body, size_t size, size_t count)
+{
+    char *room = fk_buf_reserve(body, size * count);
+
+    if (!room)
+        return;
+    for (size_t i = 0; i < count; i++)
+        memcpy(room + i * size, room - size, size);
+    fk_buf_commit(body, size * count);
+}
+
+static void add_error(struct response *base, const struct error *error, size_t count)
 {
     struct http_response *response = (struct http_response *)base;
 
@@ -148,6 +160,12 @@ static void add_error(struct response *base, const struct error *error)
     }
     begin_result(response);
     result_put_error(&response->body, response->format, error->text);
+    if (count > 1) { /* the rest are alike, each with its comma */
+        size_t start = fk_buf_len(&response->body);
+        fk_buf_put(&response->body, is_json_list(response) ? FK_LIT(",") : FK_LIT(""));
+        result_put_error(&response->body, response->format, error->text);
+        repeat_end(&response->body, fk_buf_len(&response->body) - start, count - 2);
+    }
     end_result(response);
 }
 
@@ -165,7 +183,7 @@ static void add_reply(struct response *base, fk_bytes reply, enum error_kind kin
     result_put_reply(&response->body, response->format, reply);
     if (response->body.failed) {
         fk_buf_truncate(&response->body, start);
-        add_error(base, &no_memory);
+        add_error(base, &no_memory, 1);
         return;
     }
     if (kind != ERROR_NONE && !response->is_list)
