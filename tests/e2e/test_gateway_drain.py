@@ -21,7 +21,7 @@ UNSENT = r"(\d+) commands of a pipeline were not sent: "
 
 
 def load_step(redis):
-    """A script that counts in "n". It takes about 5 ms until the key "hurry" exists, so a pipeline
+    """A script that counts in "n". It takes about 5 ms until the key "fast" exists, so a pipeline
     of it lasts for as long as a test needs. A script's clock stands still, so it counts instead."""
 
     def time_a_million_turns():
@@ -30,7 +30,7 @@ def load_step(redis):
         return time.monotonic() - start
 
     turns = int(1e6 * 0.005 / min(time_a_million_turns() for _ in range(3)))
-    delay = f"if redis.call('EXISTS', 'hurry') == 0 then for _ = 1, {turns} do end end"
+    delay = f"if redis.call('EXISTS', 'fast') == 0 then for _ = 1, {turns} do end end"
     return redis.call("SCRIPT", "LOAD", f"{delay} return redis.call('INCR', 'n')").decode()
 
 
@@ -58,13 +58,13 @@ def leave(client, how):
     client.connection.close()
 
 
-def assert_each_says_whether_it_ran(outcomes, redis):
-    results = [each["result"] for each in outcomes if "result" in each]
-    errors = [each["error"] for each in outcomes[len(results):]]
-    doubtful = sum("may have run" in error for error in errors)
-    assert len(outcomes) == STEPS and results == list(range(1, len(results) + 1))
-    assert errors[doubtful:] and all("not sent" in error for error in errors[doubtful:])
-    assert len(results) <= steps_run(redis) <= len(results) + doubtful
+def assert_each_says_whether_it_ran(entries, redis):
+    results = [each["result"] for each in entries if "result" in each]
+    errors = [each["error"] for each in entries[len(results):]]
+    uncertain = sum("may have run" in error for error in errors)
+    assert len(entries) == STEPS and results == list(range(1, len(results) + 1))
+    assert errors[uncertain:] and all("not sent" in error for error in errors[uncertain:])
+    assert len(results) <= steps_run(redis) <= len(results) + uncertain
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_long_pipeline_moves_at_each_reload(connect, redis):
     client.connection.send(client.format("GET", "/get/n"))
     for _ in range(2):
         replace_workers(gateway)
-    redis.call("SET", "hurry", 1)
+    redis.call("SET", "fast", 1)
     assert json_of(client.connection.response()) == [{"result": n + 1} for n in range(STEPS)]
     assert result_of(client.connection.response()) == str(STEPS)
     assert gateway.complaints == []
@@ -106,12 +106,31 @@ def test_pipeline_that_loses_its_token_midway_runs_no_more(serve, redis, tmp_pat
     begin_pipeline(client, redis)
     config.write_text(f"redis = {redis.url}\ntoken = another\n")
     replace_workers(gateway)
-    outcomes, count = json_of(client.connection.response()), steps_run(redis)
+    entries, count = json_of(client.connection.response()), steps_run(redis)
     refused = {"error": "the command did not run, since the token is no longer valid"}
-    assert outcomes == [{"result": n + 1} for n in range(count)] + [refused] * (STEPS - count)
+    assert entries == [{"result": n + 1} for n in range(count)] + [refused] * (STEPS - count)
 
 
-def test_pipeline_of_a_withdrawn_token_ends_with_an_outcome_for_each(serve, redis, tmp_path):
+@pytest.mark.parametrize("path, moves_on", [("/1", False), ("/0", True)])
+def test_moved_pipeline_never_goes_on_in_another_database(serve, redis, tmp_path, path, moves_on):
+    """/0 is the same database under another URL."""
+    config = tmp_path / "fyke.conf"
+    config.write_text(f"redis = {redis.url}\ntoken = {TOKEN}\n")
+    gateway = serve("fyke", "serve", "--config", config, "--workers", 1)
+    client = GatewayClient(gateway)
+    commands = [["INCR", "n"], ["BLPOP", "list", 0], ["INCR", "n"]]
+    client.connection.send(client.format("POST", "/pipeline", to_json(commands)))
+    wait_until(lambda: redis.statistic("blocked_clients"), "the command to block")
+    config.write_text(f"redis = {redis.url}{path}\ntoken = {TOKEN}\n")
+    replace_workers(gateway)
+    redis.call("RPUSH", "list", "item")
+    refused = {"error": "the command did not run, since a reload gave the token another Redis"}
+    rest = [{"result": ["list", "item"]}, {"result": 2}] if moves_on else [refused] * 2
+    assert json_of(client.connection.response()) == [{"result": 1}, *rest]
+    assert b"db1" not in redis.call("INFO", "keyspace")
+
+
+def test_pipeline_of_a_withdrawn_token_ends_with_a_result_for_each(serve, redis, tmp_path):
     config = tmp_path / "fyke.conf"
     config.write_text(f"redis = {redis.url}\ntoken = {TOKEN}\n")
     gateway = serve("fyke", "serve", "--config", config, "--workers", 1)
@@ -167,12 +186,12 @@ def test_every_request_is_answered_although_redis_is_frozen(start_gateway, redis
     for client in (single, atomic, blocked):
         assert "may have run" in error_of(client.connection.response(), 503)
     errors = [error_of(queued.connection.response(), 503) for _ in range(100)]
-    outcomes = json_of(batch.connection.response())
+    entries = json_of(batch.connection.response())
     redis.thaw()
-    assert_each_says_whether_it_ran(outcomes, redis)
-    doubtful = sum("may have run" in error for error in errors)
-    assert all("not sent" in error for error in errors[doubtful:])
-    assert int(redis.call("GET", "other") or 0) <= doubtful + 2 < 100
+    assert_each_says_whether_it_ran(entries, redis)
+    uncertain = sum("may have run" in error for error in errors)
+    assert all("not sent" in error for error in errors[uncertain:])
+    assert int(redis.call("GET", "other") or 0) <= uncertain + 2 < 100
     for client in clients:
         client.connection.close()
     if number == signal.SIGTERM:
@@ -196,16 +215,16 @@ def test_stock_sdk_has_no_cause_to_send_a_pipeline_again(start_gateway, redis, c
 
     if number == signal.SIGHUP:
         replace_workers(gateway)
-        redis.call("SET", "hurry", 1)
+        redis.call("SET", "fast", 1)
     else:
         gateway.signal(number)
         assert gateway.wait() == 0
-    first, *outcomes = json.loads(node.communicate(timeout=60)[0])
+    first, *entries = json.loads(node.communicate(timeout=60)[0])
     assert (first, redis.call("GET", "once")) == ({"result": 1}, b"1")
     if number == signal.SIGHUP:
-        assert outcomes == [{"result": n + 1} for n in range(STEPS)]
+        assert entries == [{"result": n + 1} for n in range(STEPS)]
     else:
-        assert_each_says_whether_it_ran(outcomes, redis)
+        assert_each_says_whether_it_ran(entries, redis)
 
 
 @pytest.mark.parametrize("tls, how", [(False, "close"), (False, "reset"), (True, "close")])
@@ -216,7 +235,7 @@ def test_pipeline_whose_client_left_moves_at_each_reload(connect, redis, tls, ho
     leave(client, how)
     for _ in range(2):
         replace_workers(gateway)
-    redis.call("SET", "hurry", 1)
+    redis.call("SET", "fast", 1)
     gateway.stop()
     assert (steps_run(redis), redis.call("LLEN", "list")) == (STEPS, 1)
     assert gateway.complaints == []
@@ -227,9 +246,9 @@ def test_half_closed_client_is_still_known_as_such_after_a_move(connect, redis):
     begin_pipeline(client, redis, ["BLPOP", "list", 0])
     client.connection.socket.shutdown(socket.SHUT_WR)
     replace_workers(gateway)
-    redis.call("SET", "hurry", 1)
-    *outcomes, last = json_of(client.connection.response())
-    assert outcomes == [{"result": n + 1} for n in range(STEPS)]
+    redis.call("SET", "fast", 1)
+    *entries, last = json_of(client.connection.response())
+    assert entries == [{"result": n + 1} for n in range(STEPS)]
     assert "closed its side" in last["error"]
 
 
@@ -244,7 +263,7 @@ def test_pipelines_whose_clients_left_outlive_a_worker_that_is_removed(start_gat
         leave(client, "reset")
     gateway.signal(signal.SIGTTOU)
     gateway.wait_for_workers(1)
-    redis.call("SET", "hurry", 1)
+    redis.call("SET", "fast", 1)
     gateway.stop()
     assert steps_run(redis) == 2 * STEPS
 
@@ -268,29 +287,25 @@ def test_lost_redis_that_cuts_a_pipeline_whose_client_left_is_logged(connect, re
     gateway.wait_for_log(UNSENT + ".*Redis")
 
 
-def test_slow_commands_go_in_rounds_that_fit_the_timeout(connect, redis):
+def test_slow_commands_go_in_windows_that_fit_the_timeout(connect, redis):
     """256 of them take longer than --redis-timeout."""
     _, client = connect(False, "--redis-timeout", "1200ms")
     step = ["EVALSHA", load_step(redis), 0]
-    outcomes = json_of(client.post("/pipeline", [step] * 290))
-    assert outcomes == [{"result": n + 1} for n in range(290)]
+    entries = json_of(client.post("/pipeline", [step] * 290))
+    assert entries == [{"result": n + 1} for n in range(290)]
 
 
 def test_scaling_keeps_no_blocking_command_from_its_data(start_gateway, redis):
+    """tests/unit/gateway/job_test.c checks, on its own clock, how soon those that stay go on."""
     count = 60
-
-    def time_to_serve_all():
-        gateway = start_gateway(redis.url, *ADMIN, workers=2)
-        admin, clients = Admin(gateway), [GatewayClient(gateway) for _ in range(count)]
-        for client in clients:
-            client.connection.send(client.format("GET", "/blpop/list/0"))
-        wait_until(lambda: redis.statistic("blocked_clients") == count, "the commands to block")
-        gateway.signal(signal.SIGTTIN)
-        wait_until(lambda: admin.metrics()["fyke_migrations_total"] >= count // 4, "the moves")
-        start = time.monotonic()
-        redis.call("RPUSH", "list", *["a"] * count)
-        assert all(result_of(each.connection.response()) == ["list", "a"] for each in clients)
-        return time.monotonic() - start
-
-    # A command that is left suspended goes on after a second. A busy machine gets more tries.
-    assert any(time_to_serve_all() < 0.6 for _ in range(5))
+    gateway = start_gateway(redis.url, *ADMIN, workers=2)
+    admin, clients = Admin(gateway), [GatewayClient(gateway) for _ in range(count)]
+    for client in clients:
+        client.connection.send(client.format("GET", "/blpop/list/0"))
+    wait_until(lambda: redis.statistic("blocked_clients") == count, "the commands to block")
+    gateway.signal(signal.SIGTTIN)
+    wait_until(lambda: admin.metrics()["fyke_migrations_total"] >= count // 4, "the moves")
+    wait_until(lambda: redis.statistic("blocked_clients") == count, "all to block again")
+    redis.call("RPUSH", "list", *range(count))
+    popped = [result_of(each.connection.response())[1] for each in clients]
+    assert sorted(map(int, popped)) == list(range(count))
