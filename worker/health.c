@@ -4,7 +4,7 @@
  */
 #include "worker/health.h"
 
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
 #include "lib/net/accept.h"

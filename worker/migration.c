@@ -14,7 +14,7 @@
 #include "worker/migration.h"
 
 #include "lib/ipc/handoff.h"
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 #include "lib/net/socket.h"
 #include "lib/pipeline/migration.h"
 

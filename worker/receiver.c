@@ -9,7 +9,7 @@
 #include "worker/receiver.h"
 
 #include "lib/ipc/handoff.h"
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 #include "lib/metrics/standard.h"
 
 #include <fyke/log.h>

@@ -10,7 +10,6 @@
 
 #include "lib/base/log_sink.h"
 #include "lib/ipc/control.h"
-#include "lib/loop/arena.h"
 #include "lib/loop/internal.h"
 #include "lib/metrics/registry.h"
 #include "lib/share/sharing.h"

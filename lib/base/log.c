@@ -137,7 +137,7 @@ static void report_repeats(fk_time now)
     }
 }
 
-void fk__log_catch_up(fk_time now)
+void fk__log_flush(fk_time now)
 {
     fk__log_sink_put(sink, "", 0);
     report_dropped();

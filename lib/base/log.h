@@ -52,7 +52,7 @@ void fk__log_share(fk__log_shared *memory);
  * Writes the rest of a partly written line, the count of dropped lines, and the counts of repeats
  * whose period is over at `now`. FK_NEVER ends every period. One process calls it regularly.
  */
-void fk__log_catch_up(fk_time now);
+void fk__log_flush(fk_time now);
 
 /* fk_log() without the rate limit, for important lines that no peer can make frequent. */
 void fk__log_always(fk_log_level level, const char *format, ...)

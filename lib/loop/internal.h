@@ -2,16 +2,27 @@
 #ifndef LIB_LOOP_INTERNAL_H
 #define LIB_LOOP_INTERNAL_H
 
+#include "shm/pool.h"
+
 #include <fyke/executor.h>
 #include <fyke/loop.h>
 
 #include <bsd/sys/queue.h>
 
+/* Like fk_loop_new(), on a worker's arena instead of a new one. Owns `arena_fd`, even on failure.
+ */
+int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd);
+
+fk__arena_header *fk__loop_arena(fk_loop *loop);
+
+/* NULL for the loop of an embedded channel. */
+fk__pool *fk__loop_pool(fk_loop *loop);
+
 /*
  * A channel's entry in the loop's registry. A shutdown closes each one, and waits until it leaves.
  */
 typedef struct fk__registration {
-    void (*evict)(struct fk__registration *entry, bool at_once);
+    void (*on_shutdown)(struct fk__registration *entry, bool at_once);
     uint32_t slot;
 } fk__registration;
 
@@ -27,7 +38,7 @@ fk__registration *fk__loop_registered_at(const fk_loop *loop, uint32_t slot);
 uint32_t fk__loop_new_generation(fk_loop *loop);
 
 /* Makes a one-shot timer run no later than `deadline`, without reading the clock. */
-void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline);
+void fk__timer_run_by(fk_loop *loop, fk_timer *timer, fk_time deadline);
 
 /*
  * Like fk_executor_run(), on threads reserved for DNS lookups, so that no user's job delays them.

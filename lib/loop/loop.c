@@ -4,7 +4,6 @@
  */
 #include "lib/buffer/block.h"
 #include "lib/buffer/trace.h"
-#include "lib/loop/arena.h"
 #include "lib/loop/state.h"
 
 #include <fyke/log.h>
@@ -82,7 +81,7 @@ static void close_registered(fk_loop *loop, bool at_once)
     for (uint32_t slot = 0; slot < loop->registry.used; slot++) {
         fk__registration *entry = loop->registry.by_slot[slot];
         if (entry)
-            entry->evict(entry, at_once);
+            entry->on_shutdown(entry, at_once);
     }
 }
 

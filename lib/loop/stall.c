@@ -45,7 +45,7 @@ __attribute__((cold, noinline)) static void charge_elapsed(fk_time now)
     }
 }
 
-const char *fk__stall_blame(const char *name)
+const char *fk__stall_set_handler(const char *name)
 {
     const char *before = stall.running;
     fk_time now = coarse_now();

@@ -11,7 +11,7 @@
  * Charges this thread's time to the named handler from now on, or to none if it is NULL. Returns
  * the name that was being charged: pass that when the handler returns.
  */
-const char *fk__stall_blame(const char *name);
+const char *fk__stall_set_handler(const char *name);
 
 /* After a poll: starts timing callbacks, of which each may take `limit`. */
 void fk__stall_start(fk_time limit);

@@ -110,7 +110,7 @@ void fk_timer_start_fixed_delay(fk_loop *loop, fk_timer *timer, fk_time delay, f
     start_at(loop, timer, fk_time_after(fk__loop_clock(loop), delay), -gap);
 }
 
-void fk__timer_hasten(fk_loop *loop, fk_timer *timer, fk_time deadline)
+void fk__timer_run_by(fk_loop *loop, fk_timer *timer, fk_time deadline)
 {
     if (!fk_timer_is_pending(timer) || deadline < timer->deadline_)
         start_at(loop, timer, deadline, 0);

@@ -6,7 +6,7 @@
  * oldest first. They are searched for only then, so no list has to be kept up while there is
  * enough.
  */
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 #include "lib/net/accept.h"
 #include "lib/pipeline/decoder.h"
 

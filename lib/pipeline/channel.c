@@ -111,7 +111,7 @@ static void run_deadlines(void *arg)
             ctx->deadline = FK_NEVER;
             fk__event_notify(ctx, FK__DEADLINE);
         } else if (ctx->deadline != FK_NEVER) {
-            fk__timer_hasten(channel->loop, &channel->timer, ctx->deadline);
+            fk__timer_run_by(channel->loop, &channel->timer, ctx->deadline);
         }
     }
 }
@@ -133,7 +133,7 @@ int fk_channel_new(fk_ctx **head, fk_loop *loop, const fk_transport *transport, 
     if (!channel)
         return -ENOMEM;
     *channel = (fk__channel){
-        .registration.evict = on_shutdown,
+        .registration.on_shutdown = on_shutdown,
         .loop = loop,
         .task = { .run = run_task, .arg = channel },
         .timer = { .run = run_deadlines, .arg = channel },

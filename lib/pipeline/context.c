@@ -206,7 +206,7 @@ void fk_set_deadline(fk_ctx *ctx, fk_time delay)
     }
     ctx->deadline = delay == FK_NEVER ? delay : fk_time_after(fk_loop_now(channel->loop), delay);
     if (ctx->deadline != FK_NEVER)
-        fk__timer_hasten(channel->loop, &channel->timer, ctx->deadline);
+        fk__timer_run_by(channel->loop, &channel->timer, ctx->deadline);
 }
 
 fk_ref fk_ref_of(const fk_ctx *ctx)

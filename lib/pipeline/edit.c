@@ -151,11 +151,11 @@ int fk__context_start(fk_ctx *ctx)
     if (!ctx->handler->on_added)
         return 0;
 
-    const char *outer = fk__stall_blame(ctx->handler->name);
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
     ctx->running = true;
     int err = ctx->handler->on_added(ctx, ctx->cfg);
     ctx->running = false;
-    fk__stall_blame(outer);
+    fk__stall_set_handler(outer);
     if (err)
         fk__context_cancel(ctx);
     else if (fk__is_removed(ctx))

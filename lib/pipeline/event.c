@@ -72,17 +72,17 @@ void fk__event_finish_removal(fk_ctx *ctx)
     if (!ctx->has_interceptor && !ctx->handler->on_removed)
         return;
 
-    const char *outer = fk__stall_blame(ctx->handler->name);
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
     (ctx->has_interceptor ? *fk__interceptor_of(ctx)
                           : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
-    fk__stall_blame(outer);
+    fk__stall_set_handler(outer);
 }
 
 ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
 {
     bool was_running = ctx->running;
     bool timed = ctx != fk__head_of(ctx); /* the transport's time is charged to whoever called it */
-    const char *outer = timed ? fk__stall_blame(ctx->handler->name) : NULL;
+    const char *outer = timed ? fk__stall_set_handler(ctx->handler->name) : NULL;
 
     ctx->running = true;
     if (ctx->has_interceptor)
@@ -91,7 +91,7 @@ ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
         call(ctx, &event);
     ctx->running = was_running;
     if (timed)
-        fk__stall_blame(outer);
+        fk__stall_set_handler(outer);
     if (fk__is_removed(ctx))
         fk__event_finish_removal(ctx);
 }

@@ -77,7 +77,7 @@ static int save_field(fk_ctx *ctx, int (*save)(fk_ctx *, fk_buf *), fk_buf *stat
 static void finish_call(fk_ctx *ctx, const char *outer)
 {
     ctx->running = false;
-    fk__stall_blame(outer);
+    fk__stall_set_handler(outer);
     if (fk__is_removed(ctx))
         fk__event_finish_removal(ctx);
 }
@@ -89,7 +89,7 @@ static int save_record(fk_ctx *ctx, fk_buf *state)
     fk_save_bytes(state, name_of(ctx));
     fk_save_number(state,
                    (uint64_t)(ctx->deadline == FK_NEVER ? FK_NEVER : MAX(ctx->deadline - now, 0)));
-    const char *outer = fk__stall_blame(ctx->handler->name);
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
     ctx->running = true;
     int err = save_field(ctx, ctx->handler->on_save, state);
     finish_call(ctx, outer);
@@ -185,7 +185,7 @@ static int restore_handler(fk_ctx *ctx, struct record *record)
     if (!handler->on_restore)
         return 0;
 
-    const char *outer = fk__stall_blame(ctx->handler->name);
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
     ctx->running = true;
     int err = handler->on_restore(ctx, record->state);
     finish_call(ctx, outer);

@@ -8,7 +8,7 @@
 #include "lib/share/sharing.h"
 
 #include "lib/buffer/block.h"
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 
 #include <fyke/export.h>
 #include <fyke/log.h>
@@ -76,7 +76,7 @@ int fk__sharing_refresh(fk__sharing *sharing)
 static void wake_reader(fk__sharing *sharing)
 {
     if (sharing->read_timer)
-        fk__timer_hasten(sharing->loop, sharing->read_timer, fk_loop_now(sharing->loop));
+        fk__timer_run_by(sharing->loop, sharing->read_timer, fk_loop_now(sharing->loop));
 }
 
 static void on_wakeup(void *arg, unsigned events)

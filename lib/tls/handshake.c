@@ -8,7 +8,6 @@
  */
 #include "lib/tls/handshake.h"
 
-#include "lib/loop/arena.h"
 #include "lib/loop/internal.h"
 #include "lib/tls/output.h"
 #include "lib/tls/transition.h"

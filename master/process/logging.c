@@ -62,7 +62,7 @@ bool fk__logging_reopen(const fk__reload_state *reload_state)
 
 static void catch_up(void *loop)
 {
-    fk__log_catch_up(fk_loop_now(loop));
+    fk__log_flush(fk_loop_now(loop));
 }
 
 void fk__logging_start_timer(fk_loop *loop)
@@ -74,5 +74,5 @@ void fk__logging_start_timer(fk_loop *loop)
 
 void fk__logging_finish(void)
 {
-    fk__log_catch_up(FK_NEVER);
+    fk__log_flush(FK_NEVER);
 }

@@ -7,7 +7,7 @@
  *   pin ID              holds it, or answers "miss"            withdraw ID
  *   show                what is held                           scribble      writes on that
  */
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 
 #include <fyke/export.h>
 #include <fyke/frame.h>

@@ -30,8 +30,9 @@ static void close_channel(fk__registration *entry, bool at_once)
 
 static int move_in(fake_channel *self, fk_loop *loop, fk_time linger)
 {
-    *self =
-        (fake_channel){ { .evict = close_channel }, loop, linger, { .run = leave, .arg = self } };
+    *self = (fake_channel){
+        { .on_shutdown = close_channel }, loop, linger, { .run = leave, .arg = self }
+    };
     return fk__loop_register(loop, &self->entry);
 }
 

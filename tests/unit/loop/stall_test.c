@@ -74,9 +74,9 @@ static void call_handler(const char *name, void (*function)(void *arg))
     char copy[16];
 
     snprintf(copy, sizeof copy, "%s", name);
-    const char *outer = fk__stall_blame(copy);
+    const char *outer = fk__stall_set_handler(copy);
     function(&(int){ 0 });
-    fk__stall_blame(outer);
+    fk__stall_set_handler(outer);
     explicit_bzero(copy, sizeof copy);
 }
 

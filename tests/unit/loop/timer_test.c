@@ -133,9 +133,9 @@ static void run_by_only_brings_a_timer_forward(void **state)
 {
     fk_timer timer = RECORDS("t");
 
-    fk__timer_hasten(*state, &timer, 20);
-    fk__timer_hasten(*state, &timer, 10);
-    fk__timer_hasten(*state, &timer, 30);
+    fk__timer_run_by(*state, &timer, 20);
+    fk__timer_run_by(*state, &timer, 10);
+    fk__timer_run_by(*state, &timer, 30);
     fk__loop_advance(*state, 10);
     assert_string_equal(events_seen, "t");
 }

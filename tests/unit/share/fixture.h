@@ -2,7 +2,7 @@
 #ifndef TESTS_UNIT_SHARE_FIXTURE_H
 #define TESTS_UNIT_SHARE_FIXTURE_H
 
-#include "lib/loop/arena.h"
+#include "lib/loop/internal.h"
 #include "lib/share/sharing.h"
 #include "master/workers/peer_publisher.h"
 #include "tests/support/unit.h"
