@@ -39,8 +39,8 @@ FORMATS = {
         },
     ),
     "HTTP_STATE_VERSION": (
-        "lib/http/saved.h",
-        {"lib/http/connection.h": ["http_phase"], "lib/http/body.h": ["http_body_step"]},
+        "lib/http/server.c",
+        {"lib/http/connection.h": ["http_read_state"], "lib/http/parser.h": ["http_body_state"]},
     ),
 }
 
@@ -48,7 +48,7 @@ FORMATS = {
 KNOWN = {
     "FK__RELOAD_STATE_VERSION": (1, "eae67b8acd92"),
     "FK__IPC_VERSION": (1, "f161302e22ed"),
-    "HTTP_STATE_VERSION": (1, "6771480be368"),
+    "HTTP_STATE_VERSION": (1, "75311c773431"),
 }
 
 
