@@ -30,7 +30,7 @@ void fk__http_aggregator_free(struct http_aggregator **self)
         return;
     fk_msg_drop(&(*self)->request);
     fk_buf_clear(&(*self)->body);
-    for (size_t i = 0; i < FK_HTTP_MAX_REFUSAL_FIELDS; i++)
+    for (size_t i = 0; i < FK_HTTP_MAX_ERROR_FIELDS; i++)
         fk_drop(&(*self)->capture.values[i]);
     fk_free(*self);
     *self = NULL;

@@ -65,13 +65,13 @@ static const struct {
     [HTTP_TOO_LATE_TO_SWITCH] = { 503, CAUSE("the connection is ending, and cannot be upgraded") },
 };
 
-/* The name at `index` of `refusal_fields`, or NULL at its end. */
+/* The name at `index` of `error_fields`, or NULL at its end. */
 static const char *wanted_name(const fk_ctx *ctx, size_t index)
 {
     const fk_http_options *options = fk_config(ctx);
-    bool exists = options && options->refusal_fields && index < FK_HTTP_MAX_REFUSAL_FIELDS;
+    bool exists = options && options->error_fields && index < FK_HTTP_MAX_ERROR_FIELDS;
 
-    return exists ? options->refusal_fields[index] : NULL;
+    return exists ? options->error_fields[index] : NULL;
 }
 
 /* Returns whether any wanted header still has no value. */
@@ -126,7 +126,7 @@ size_t fk__http_capture_raw(const fk_ctx *ctx, struct http_capture *capture, fk_
 
 fk_http_response fk__http_error_response(fk_ctx *ctx, uint32_t id, enum http_error error,
                                          const struct http_capture *capture,
-                                         fk_http_header headers[FK_HTTP_MAX_REFUSAL_HEADERS])
+                                         fk_http_header headers[FK_HTTP_MAX_ERROR_HEADERS])
 {
     assert(responses[error].body && "it is an error");
     const fk_http_options *options = fk_config(ctx);
@@ -136,10 +136,10 @@ fk_http_response fk__http_error_response(fk_ctx *ctx, uint32_t id, enum http_err
         .headers = headers,
         .body = fk_text(responses[error].body),
     };
-    if (!options || !options->refusal_headers)
+    if (!options || !options->error_headers)
         return response;
 
-    fk_http_header captured[FK_HTTP_MAX_REFUSAL_FIELDS];
+    fk_http_header captured[FK_HTTP_MAX_ERROR_FIELDS];
     fk_http_request request = { .id = id, .headers = captured };
     request.method = request.path = request.query = request.body = FK_LIT("");
     for (size_t i = 0; capture && wanted_name(ctx, i); i++) {
@@ -148,8 +148,8 @@ fk_http_response fk__http_error_response(fk_ctx *ctx, uint32_t id, enum http_err
             captured[request.header_count++] = header;
     }
 
-    response.header_count = options->refusal_headers(ctx, &request, response.status, headers);
-    assert(response.header_count <= FK_HTTP_MAX_REFUSAL_HEADERS && "the headers fit the array");
+    response.header_count = options->error_headers(ctx, &request, response.status, headers);
+    assert(response.header_count <= FK_HTTP_MAX_ERROR_HEADERS && "the headers fit the array");
     const char *problem = fk__http_validate_response(&response);
     if (problem) {
         fk_log(FK_LOG_ERROR, "http: sending an error without its added headers: %s", problem);

@@ -61,7 +61,7 @@ enum http_capture_state { HTTP_CAPTURE_DONE, HTTP_CAPTURE_LINE_START, HTTP_CAPTU
 /* The request headers that the options name for an error response. Zero is empty. */
 struct http_capture {
     enum http_capture_state state;
-    fk_bytes values[FK_HTTP_MAX_REFUSAL_FIELDS]; /* kept, in the order of `refusal_fields` */
+    fk_bytes values[FK_HTTP_MAX_ERROR_FIELDS]; /* kept, in the order of `error_fields` */
 };
 
 /* Captures from a parsed request. Without memory, a value is left out. */
@@ -78,6 +78,6 @@ size_t fk__http_capture_raw(const fk_ctx *ctx, struct http_capture *capture, fk_
  */
 fk_http_response fk__http_error_response(fk_ctx *ctx, uint32_t id, enum http_error error,
                                          const struct http_capture *capture,
-                                         fk_http_header headers[FK_HTTP_MAX_REFUSAL_HEADERS]);
+                                         fk_http_header headers[FK_HTTP_MAX_ERROR_HEADERS]);
 
 #endif

@@ -257,7 +257,7 @@ static void reject(const fk_ctx *ctx, struct http_connection *conn, enum http_er
 /* `head` may be incomplete. Returns how much of it is consumed. */
 static size_t start_capturing(const fk_ctx *ctx, struct http_connection *conn, fk_bytes head)
 {
-    const char *const *names = http_options(ctx).refusal_fields;
+    const char *const *names = http_options(ctx).error_fields;
 
     if (!names || !*names || !fk__http_aggregator_get(&conn->aggregator))
         return head.len;

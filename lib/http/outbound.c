@@ -143,7 +143,7 @@ __attribute__((noinline)) static void send_error(fk_ctx *ctx, struct http_connec
     if (aggregator && conn->read_state == HTTP_READ_STOPPED)
         fk__http_aggregator_discard(ctx, aggregator);
 
-    fk_http_header headers[FK_HTTP_MAX_REFUSAL_HEADERS];
+    fk_http_header headers[FK_HTTP_MAX_ERROR_HEADERS];
     fk_http_response response = fk__http_error_response(
         ctx, conn->oldest, error, aggregator ? &aggregator->capture : NULL, headers);
     send_valid(ctx, conn, &response);

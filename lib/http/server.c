@@ -366,7 +366,7 @@ static void copy_options(fk_copier *copier, void *config)
 {
     fk_http_options *options = config;
 
-    options->refusal_fields = fk_copy_texts(copier, options->refusal_fields);
+    options->error_fields = fk_copy_texts(copier, options->error_fields);
 }
 
 static const fk_handler codec = {

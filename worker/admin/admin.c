@@ -210,7 +210,7 @@ static fk_listener listener_on(const char *address)
 {
     static const fk_http_options http = { .max_body = 4096,
                                           .unlogged = true,
-                                          .refusal_headers = put_error_headers };
+                                          .error_headers = put_error_headers };
     static const fk_handler handler = { .name = "fyke admin",
                                         .on_read = on_read,
                                         .on_save = fk_save_nothing };

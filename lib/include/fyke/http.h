@@ -22,7 +22,7 @@ typedef struct {
     fk_bytes value;
 } fk_http_header;
 
-enum { FK_HTTP_MAX_REFUSAL_FIELDS = 4, FK_HTTP_MAX_REFUSAL_HEADERS = 8 };
+enum { FK_HTTP_MAX_ERROR_FIELDS = 4, FK_HTTP_MAX_ERROR_HEADERS = 8 };
 
 /* Zero is the default in each field. FK_NEVER turns a timeout off. */
 typedef struct {
@@ -49,15 +49,15 @@ typedef struct {
 
     /*
      * Adds headers, such as those of CORS, to an error response that the codec makes itself. It
-     * puts up to FK_HTTP_MAX_REFUSAL_HEADERS in `out` and returns how many; their text is constant
+     * puts up to FK_HTTP_MAX_ERROR_HEADERS in `out` and returns how many; their text is constant
      * or the request's. It must not write or close. `ctx` is the codec's.
      *
-     * `request` has only its id, and those of `refusal_fields` that have arrived, even past a
+     * `request` has only its id, and those of `error_fields` that have arrived, even past a
      * limit. It has none if handlers had read the whole request.
      */
-    size_t (*refusal_headers)(fk_ctx *ctx, const fk_http_request *request, int status,
-                              fk_http_header *out);
-    const char *const *refusal_fields; /* up to FK_HTTP_MAX_REFUSAL_FIELDS names, then NULL */
+    size_t (*error_headers)(fk_ctx *ctx, const fk_http_request *request, int status,
+                            fk_http_header *out);
+    const char *const *error_fields; /* up to FK_HTTP_MAX_ERROR_FIELDS names, then NULL */
 } fk_http_options;
 
 /* The codec, named "http". `options` may be NULL. */

@@ -26,8 +26,8 @@ static void connect_echoing(bool stream_bodies)
                                     .max_head = 64,
                                     .max_body = 10,
                                     .stream_bodies = stream_bodies,
-                                    .refusal_headers = echo_origin,
-                                    .refusal_fields = fields });
+                                    .error_headers = echo_origin,
+                                    .error_fields = fields });
 }
 
 static void assert_seen(int status, const char *origin)
@@ -175,7 +175,7 @@ static size_t split_response(fk_ctx *ctx, const fk_http_request *request, int st
 static void invalid_headers_are_left_out(void **state)
 {
     (void)state;
-    connect_with((fk_http_options){ .refusal_headers = split_response });
+    connect_with((fk_http_options){ .error_headers = split_response });
     feed("GET / HTTP/1.1\r\n\r\n");
     assert_refused(400, "Host is missing");
 }

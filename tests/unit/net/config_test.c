@@ -146,14 +146,14 @@ static void what_options_point_to_is_copied_too(void **state)
     const fk_tls_peer *server = add(fk_tls_client(&(fk_tls_peer){ tls, text }));
     const fk_logger_options *logger =
         add(fk_logger(&(fk_logger_options){ .label = text, .debug = true }));
-    const fk_http_options *http = add(fk_http_server(&(fk_http_options){ .refusal_fields = list }));
+    const fk_http_options *http = add(fk_http_server(&(fk_http_options){ .error_fields = list }));
     const fk_ws_options *ws =
         add(fk_ws_server(&(fk_ws_options){ .origins = list, .protocols = list }));
     SPOIL(text), SPOIL(list);
 
     assert_string_equal(server->host, "text");
     assert_string_equal(logger->label, "text");
-    assert_string_equal(http->refusal_fields[0], "text");
+    assert_string_equal(http->error_fields[0], "text");
     assert_string_equal(ws->origins[0], "text");
     assert_string_equal(ws->protocols[0], "text");
     assert_null(ws->protocols[1]);

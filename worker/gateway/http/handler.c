@@ -273,8 +273,8 @@ static fk_bytes log_target(const fk_http_request *request)
 }
 
 /* Gives the codec's own error responses the headers that the gateway's have. */
-static size_t put_refusal_headers(fk_ctx *codec, const fk_http_request *request, int status,
-                                  fk_http_header *out)
+static size_t put_error_headers(fk_ctx *codec, const fk_http_request *request, int status,
+                                fk_http_header *out)
 {
     (void)codec;
     (void)status;
@@ -292,8 +292,8 @@ int gateway_configure_http(struct http_gateway *gateway)
     options->log_target = log_target;
     options->on_status = count_response;
     options->answer_timeout = FK_NEVER; /* each command has a deadline, however long the job is */
-    options->refusal_headers = put_refusal_headers;
-    options->refusal_fields = gateway->origins.count ? origin_field : NULL;
+    options->error_headers = put_error_headers;
+    options->error_fields = gateway->origins.count ? origin_field : NULL;
 
     for (size_t i = 0; i < STATUS_COUNT; i++) {
         snprintf(labels[i], sizeof labels[i], "%d", statuses[i]);
