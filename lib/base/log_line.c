@@ -41,8 +41,7 @@ static bool is_printable(uint32_t code)
     return code >= ' ' && (code < 0x7f || code > 0x9f) && code != 0x2028 && code != 0x2029;
 }
 
-/* Writes one character, or one invalid byte. Returns the bytes consumed, or 0 if the line is full.
- */
+/* Writes one character or invalid byte. Returns the bytes consumed, or 0 if the line is full. */
 static size_t put_character(struct line *line, const char *text, bool quoted)
 {
     char escape[FK__JSON_ESCAPE_SIZE];

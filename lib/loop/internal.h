@@ -9,8 +9,7 @@
 
 #include <bsd/sys/queue.h>
 
-/* Like fk_loop_new(), on a worker's arena instead of a new one. Owns `arena_fd`, even on failure.
- */
+/* Like fk_loop_new(), on a worker's existing arena. Owns `arena_fd`, even on failure. */
 int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd);
 
 fk__arena_header *fk__loop_arena(fk_loop *loop);
@@ -18,9 +17,7 @@ fk__arena_header *fk__loop_arena(fk_loop *loop);
 /* NULL for the loop of an embedded channel. */
 fk__pool *fk__loop_pool(fk_loop *loop);
 
-/*
- * A channel's entry in the loop's registry. A shutdown closes each one, and waits until it leaves.
- */
+/* A channel's entry in the loop's registry. A shutdown calls each, and waits until all leave. */
 typedef struct fk__registration {
     void (*on_shutdown)(struct fk__registration *entry, bool at_once);
     uint32_t slot;

@@ -170,8 +170,7 @@ static bool has_room(const fk_ctx *ctx, size_t size)
            fk_make_room(ctx, size + budget / HEADROOM_SHARE);
 }
 
-/* Charges for the handshake, or returns false if there is no memory. A second hello always passes.
- */
+/* Charges for the handshake, or returns false without memory. A second hello always passes. */
 static bool admit(fk_ctx *ctx, struct tls_connection *conn, size_t hello_size)
 {
     size_t kib = TLS_HANDSHAKE_KIB + HELLO_COPIES * hello_size / 1024;

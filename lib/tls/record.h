@@ -21,8 +21,7 @@ bool fk__tls_record_write(struct tls_connection *conn, fk_bytes plain);
 /* Writes close_notify, unless that is done or the connection cannot send it. */
 void fk__tls_record_close(struct tls_connection *conn);
 
-/* Whether a handshake message, such as a ticket, has partly arrived. Nothing can be written then.
- */
+/* Whether a handshake message, such as a ticket, has partly arrived. Writes must then wait. */
 bool fk__tls_record_is_mid_message(const struct tls_connection *conn);
 
 /* Whether it holds part of a record. */
