@@ -10,7 +10,7 @@
 #include "master/companion.h"
 #include "master/control_server.h"
 #include "master/endpoints.h"
-#include "master/health.h"
+#include "master/outage.h"
 #include "master/reload.h"
 #include "master/workers/supervisor.h"
 
@@ -44,7 +44,7 @@ struct fk_master {
     fk__endpoints endpoints;
     fk__dispatcher dispatcher;
     fk__supervisor supervisor;
-    fk__health health;
+    fk__outage outage;
     fk__control_server control_server;
     fk__companion companion;
     fk__companion old_companion; /* replaced by a reload; it runs until the old workers are gone */

@@ -285,8 +285,7 @@ int fk_serve(int argc, char **argv, const fk_server *server)
 
     fk__signals_ignore_fatal();
     if (getpid() == 1)
-        fk__signals_block(); /* For process 1, the kernel discards signals with the default action.
-                              */
+        fk__signals_block(); /* Process 1 loses signals that are not blocked. */
 
     fk_master master = {
         .server = server,

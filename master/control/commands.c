@@ -26,7 +26,7 @@ struct invocation {
 };
 
 /* `run` returns an exit status, or -errno as fk__control_client_request() does. */
-struct command {
+struct subcommand {
     const char *word, *operand, *summary, *details;
     const char *timeout; /* the default, or NULL for none */
     const char *example;
@@ -106,7 +106,7 @@ static int run_stop(const struct invocation *invocation)
     return status;
 }
 
-static const struct command commands[] = {
+static const struct subcommand commands[] = {
     { "status", "", "Show a running server and its workers.",
       "It exits with 0 if the server answers, healthy or not.", "10s", "--json", run_status },
     { "top", "", "Watch the workers, live.",
@@ -122,7 +122,7 @@ static const struct command commands[] = {
     { .word = NULL },
 };
 
-static int add_options(fk__options *options, const struct command *command,
+static int add_options(fk__options *options, const struct subcommand *command,
                        struct invocation *invocation)
 {
     const struct {
@@ -177,7 +177,7 @@ static int read_workers(fk__options *options, struct invocation *invocation, con
                    : fk__options_error(options, "scale needs the number of workers");
 }
 
-static int read_arguments(fk__options *options, const struct command *command,
+static int read_arguments(fk__options *options, const struct subcommand *command,
                           struct invocation *invocation, int argc, char **argv)
 {
     const char *operand = NULL;
@@ -194,7 +194,8 @@ static int read_arguments(fk__options *options, const struct command *command,
     return err || !*command->operand ? err : read_workers(options, invocation, operand);
 }
 
-static void print_help(const char *name, const struct command *command, const fk__options *options)
+static void print_help(const char *name, const struct subcommand *command,
+                       const fk__options *options)
 {
     printf("Usage: %s %s%s [OPTION]...\n\n%s\n%s\n", name, command->word, command->operand,
            command->summary, command->details);
@@ -215,7 +216,7 @@ static const char *describe_error(int err)
                              : strerror(-err);
 }
 
-static int run_on_server(const struct command *command, struct invocation *invocation)
+static int run_on_server(const struct subcommand *command, struct invocation *invocation)
 {
     if (!fk__control_client_find(&invocation->client, invocation->name, &invocation->selector))
         return EXIT_FAILURE;
@@ -224,7 +225,7 @@ static int run_on_server(const struct command *command, struct invocation *invoc
     return status == 0 && fflush(stdout) != 0 ? -errno : status;
 }
 
-static int run(const char *name, const struct command *command, int argc, char **argv)
+static int run(const char *name, const struct subcommand *command, int argc, char **argv)
 {
     struct invocation invocation = { .name = name, .timeout = FK_NEVER };
     fk__options options = { 0 };
@@ -250,7 +251,7 @@ void fk__commands_print(const fk_server *server)
     if (server->command)
         printf("  %-8s  Run the server.\n", server->command);
     puts("  check     Try the settings, and exit.");
-    for (const struct command *command = commands; command->word; command++)
+    for (const struct subcommand *command = commands; command->word; command++)
         printf("  %s%-*s  %s\n", command->word, 8 - (int)strlen(command->word), command->operand,
                command->summary);
 }
@@ -279,7 +280,7 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
     if (*word == '-' || (server->command && fk_spelling_offer(&spelling, server->command)) ||
         fk_spelling_offer(&spelling, "check"))
         return FK__NOT_A_COMMAND;
-    for (const struct command *command = commands; command->word; command++)
+    for (const struct subcommand *command = commands; command->word; command++)
         if (fk_spelling_offer(&spelling, command->word))
             return run(name, command, argc - 1, argv + 1);
 

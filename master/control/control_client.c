@@ -147,14 +147,14 @@ bool fk__info_next_line(const char **rest, fk_bytes *label, fk_bytes *text)
 
 enum { MAX_ADDRESSES = 8 };
 
-struct search {
+struct server_search {
     const char *program;
     fk__control_client *found;
     size_t count;
     int err; /* from a server that may be running, but could not be reached */
 };
 
-static int add_server(struct search *search, int folder, const char *base_name)
+static int add_server(struct server_search *search, int folder, const char *base_name)
 {
     fk__control_client *found = reallocarray(search->found, search->count + 1, sizeof *found);
     if (!found)
@@ -167,7 +167,7 @@ static int add_server(struct search *search, int folder, const char *base_name)
 
 static void search_folder(int folder, void *arg)
 {
-    struct search *search = arg;
+    struct server_search *search = arg;
     fk__file_name prefix = fk__control_file_prefix(search->program);
     struct dirent **entries = NULL;
     int count = scandirat(folder, ".", &entries, NULL, versionsort);
@@ -251,8 +251,8 @@ static void print_server(const fk__control_client *client)
     fputc('\n', stderr);
 }
 
-static void print_candidates(const struct search *search, const fk__server_selector *selector,
-                             size_t matching)
+static void print_candidates(const struct server_search *search,
+                             const fk__server_selector *selector, size_t matching)
 {
     fprintf(stderr, "%s: ", search->program);
     if (search->err)
@@ -272,7 +272,7 @@ static void print_candidates(const struct search *search, const fk__server_selec
 bool fk__control_client_find(fk__control_client *out, const char *program,
                              const fk__server_selector *selector)
 {
-    struct search search = { .program = program };
+    struct server_search search = { .program = program };
     fk__control_folders_visit(search_folder, &search);
 
     size_t matching = 0, chosen = 0;

@@ -130,7 +130,7 @@ static bool write_record(int fd, fk__record *record)
 /* Returns a new memfd that holds the records, or -errno. */
 static int write_file(const fk__reload_state *reload_state)
 {
-    int fd = memfd_create("fyke-estate", MFD_CLOEXEC);
+    int fd = memfd_create("fyke-reload-state", MFD_CLOEXEC);
     if (fd < 0)
         return -errno;
 

@@ -30,7 +30,7 @@ typedef struct {
     unsigned failed_starts; /* of this generation's workers */
 } fk__supervisor;
 
-/* A zeroed crew may be freed too. */
+/* A zeroed supervisor may be freed too. */
 void fk__supervisor_init(fk__supervisor *supervisor, fk_loop *loop, fk__spawn_config *spawn,
                          int slot_count);
 void fk__supervisor_free(fk__supervisor *supervisor);

@@ -48,9 +48,7 @@ static void read_control(void *arg, unsigned events)
     }
 }
 
-/*
- * Only one ping is ever pending, so the socket never fills. One that was not sent does not count.
- */
+/* At most one ping is pending, so the socket never fills. An unsent one does not count. */
 static void send_ping(fk__worker_process *worker)
 {
     if (worker->ping_pending)

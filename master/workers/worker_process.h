@@ -1,6 +1,4 @@
-/*
- * One worker as the master sees it, from before the fork until its queue is empty after its death.
- */
+/* One worker as the master sees it, from before the fork until it is dead and its queue empty. */
 #ifndef MASTER_WORKERS_WORKER_PROCESS_H
 #define MASTER_WORKERS_WORKER_PROCESS_H
 

@@ -159,7 +159,7 @@ def test_scale_goes_back_if_a_worker_cannot_start(serve, reloadable):
     server.wait_for_log("scaling from 2 to 1")
 
 
-def test_stop_waits_for_the_drain_and_a_second_does_not_hurry_it(serve, reloadable, environment):
+def test_stop_waits_for_the_drain_and_a_second_waits_with_it(serve, reloadable, environment):
     server = serve(RELOADABLE, "--workers", 1)
     stream = server.connect()
     ask(stream)
@@ -183,7 +183,7 @@ def test_stop_now_cuts_connections(server, reloadable):
     assert server.wait() == 0
 
 
-def test_stuck_and_senseless_callers_hold_nothing_up(server, reloadable, call):
+def test_idle_and_malformed_control_connections_delay_no_command(server, reloadable, call):
     for request in [b"", b"status", b"\xff" * 5000, b"scale -1"] * 15:
         line = call()
         if request:

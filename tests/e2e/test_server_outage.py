@@ -66,10 +66,10 @@ def test_workers_that_keep_dying(serve):
         for pid in server.workers:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        return "no connection can be served: the workers keep dying" in server.log
+        logged = "no connection can be served: the workers keep dying" in server.log
+        return logged and admin.health() == (503, "the workers keep dying")
 
     wait_until(kill_and_look, "the outage")
-    assert admin.health() == (503, "the workers keep dying")
     expect_recovery(server, admin)
 
 

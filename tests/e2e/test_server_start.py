@@ -157,8 +157,8 @@ def test_workers_are_pinned_and_reniced(serve):
     cpus = sorted(os.sched_getaffinity(0))
     server = serve(SCRIPTED, "--workers", 3, "--pin-cpus", "--priority", 19)
     for pid in server.workers:
-        seat = int(command_line(pid).split()[-1])
-        assert os.sched_getaffinity(pid) == {cpus[seat % len(cpus)]}
+        slot = int(command_line(pid).split()[-1])
+        assert os.sched_getaffinity(pid) == {cpus[slot % len(cpus)]}
         assert os.getpriority(os.PRIO_PROCESS, pid) == 19
 
 

@@ -1,5 +1,5 @@
 /* Finds out from the supervisor's slots whether the server can serve, and speaks for it if not. */
-#include "master/health.h"
+#include "master/outage.h"
 
 #include "lib/base/log.h"
 #include "lib/metrics/registry.h"
@@ -39,32 +39,32 @@ static const char *diagnose(const fk__supervisor *supervisor, fk_time now)
     return slot_problem(&supervisor->slots[0], now);
 }
 
-fk_time fk__health_check(fk__health *health, const fk__supervisor *supervisor, bool starting)
+fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting)
 {
     static const char STARTING[] = "the server is starting";
     fk_time now = fk_loop_now(supervisor->loop);
-    const char *cause = diagnose(supervisor, now);
-    if (!cause)
-        health->failing_since = 0;
-    else if (!health->failing_since)
-        health->failing_since = now;
+    const char *problem = diagnose(supervisor, now);
+    if (!problem)
+        outage->failing_since = 0;
+    else if (!outage->failing_since)
+        outage->failing_since = now;
 
-    fk_time due = cause ? health->failing_since + GRACE : FK_NEVER;
-    const char *outage = now < due ? NULL : starting ? STARTING : cause;
-    if (outage == health->outage)
-        return outage ? FK_NEVER : due;
+    fk_time due = problem ? outage->failing_since + GRACE : FK_NEVER;
+    const char *cause = now < due ? NULL : starting ? STARTING : problem;
+    if (cause == outage->cause)
+        return cause ? FK_NEVER : due;
 
-    bool was_logged = health->outage && health->outage != STARTING;
-    if (outage && !starting && !was_logged)
-        fk__log_always(FK_LOG_WARN, "no connection can be served: %s", outage);
-    else if (!outage && was_logged)
+    bool was_logged = outage->cause && outage->cause != STARTING;
+    if (cause && !starting && !was_logged)
+        fk__log_always(FK_LOG_WARN, "no connection can be served: %s", cause);
+    else if (!cause && was_logged)
         fk_log(FK_LOG_INFO, "connections are served again");
-    health->outage = outage;
+    outage->cause = cause;
 
     /* A problem in the master's own counters is reported for the whole server. */
     snprintf(fk__metrics()->counters->report.health_problem, FK__HEALTH_PROBLEM_SIZE, "%s",
-             outage ? outage : "");
-    return outage ? FK_NEVER : due;
+             cause ? cause : "");
+    return cause ? FK_NEVER : due;
 }
 
 static void start_deadline(fk_ctx *ctx)
@@ -76,12 +76,12 @@ static void start_deadline(fk_ctx *ctx)
 static void respond(fk_ctx *ctx, fk_msg request)
 {
     (void)request;
-    const char *outage = fk_config(ctx);
+    const char *cause = fk_config(ctx);
     fk_buf response = { 0 };
     fk_buf_printf(&response,
                   "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain; charset=utf-8\r\n"
                   "Cache-Control: no-store\r\nConnection: close\r\nContent-Length: %zu\r\n\r\n%s\n",
-                  strlen(outage) + 1, outage);
+                  strlen(cause) + 1, cause);
     fk_write_bytes(ctx, fk_buf_bytes(&response));
     fk_buf_clear(&response);
     fk_close(ctx);
@@ -89,23 +89,23 @@ static void respond(fk_ctx *ctx, fk_msg request)
 
 static void count_closed(void *arg)
 {
-    fk__health *health = arg;
-    health->answering--;
+    fk__outage *outage = arg;
+    outage->answering--;
 }
 
-bool fk__health_answer(fk__health *health, fk_loop *loop, fk__dispatcher *dispatcher,
+bool fk__outage_answer(fk__outage *outage, fk_loop *loop, fk__dispatcher *dispatcher,
                        uint32_t admin_id)
 {
     static const fk_handler responder = {
         .name = "outage", .on_active = start_deadline, .on_read = respond, .on_deadline = fk_abort
     };
-    health->pipeline[0] = (fk_stage){ .handler = &responder, .cfg = health->outage };
-    health->listener_config = (fk__listener_config){ .pipeline = health->pipeline,
+    outage->pipeline[0] = (fk_stage){ .handler = &responder, .cfg = outage->cause };
+    outage->listener_config = (fk__listener_config){ .pipeline = outage->pipeline,
                                                      .on_closed = count_closed,
-                                                     .arg = health };
+                                                     .arg = outage };
     for (int fd; (fd = fk__dispatch_take(dispatcher, admin_id)) >= 0;) {
-        health->answering++;
-        fk__socket_adopt(loop, fd, &health->listener_config, (fk_bytes){ 0 });
+        outage->answering++;
+        fk__socket_adopt(loop, fd, &outage->listener_config, (fk_bytes){ 0 });
     }
-    return health->answering < MAX_ANSWERING;
+    return outage->answering < MAX_ANSWERING;
 }
