@@ -44,7 +44,7 @@ void fk__migration_stop(fk__migration *migration)
     fk_watch_set(loop, &migration->queue, 0);
     fk_timer_cancel(loop, &migration->next_pass);
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
-        fk_ctx *head = fk__socket_accepted_at(loop, slot);
+        fk_ctx *head = fk__accepted_in_slot(loop, slot);
         if (head)
             fk__channel_set_move_state(head, FK__MOVE_NONE);
     }
@@ -165,7 +165,7 @@ static void continue_pass(void *arg, unsigned events)
             end_pass(migration);
             break;
         }
-        fk_ctx *head = fk__socket_accepted_at(loop, migration->slot++);
+        fk_ctx *head = fk__accepted_in_slot(loop, migration->slot++);
         if (!head || !may_move(head))
             continue;
         work += WORK_PER_CHANNEL + try_to_move(migration, head);

@@ -39,7 +39,7 @@ static size_t room(const fk__receiver *receiver)
 {
     if (fk__accepted_at_limit(receiver->loop))
         return 0;
-    fk__socket_make_room(receiver->loop, 0);
+    fk__accepted_make_room(receiver->loop, 0);
     size_t in_memory = howmany(fk_loop_spare_memory(receiver->loop), FK__MAX_CARRIED_OUTPUT);
     size_t in_descriptors = room_in_descriptors();
     return MIN(in_memory, in_descriptors);

@@ -96,26 +96,26 @@ static void drain_connections(void *arg)
     if (worker->grace_end == FK_NEVER && now >= worker->hook_at) {
         worker->config->on_drain_timeout(worker->loop, worker->config->arg);
         worker->grace_end = fk_clock_now() + TIMEOUT_HOOK_GRACE; /* the hook may have been slow */
-        fk__socket_drain_all(worker->loop);
+        fk__accepted_drain_all(worker->loop);
     }
     if (worker->drained == receiver->received ||
         now - receiver->last_received < FIRST_REQUEST_GRACE)
         return;
     if (worker->migration.wanted == FK__EVERY_CONNECTION) {
-        fk__socket_drain_staying(worker->loop);
+        fk__accepted_drain_unmovable(worker->loop);
         return;
     }
     worker->drained = receiver->received;
-    fk__socket_drain_all(worker->loop);
+    fk__accepted_drain_all(worker->loop);
 }
 
 /* When memory runs short, clients that stop sending or reading are the first to give it back. */
 static void check_memory(void *arg)
 {
     struct worker *worker = arg;
-    fk__socket_keep_room(worker->loop);
+    fk__accepted_keep_room(worker->loop);
     if (fk_loop_spare_memory(worker->loop) < FK__CHUNK_SIZE)
-        fk__socket_hurry_all(worker->loop);
+        fk__socket_shorten_write_timeouts(worker->loop);
 }
 
 static void start_drain(struct worker *worker, fk_time timeout)
@@ -258,7 +258,7 @@ static void abort_connections(void *arg)
     struct worker *worker = arg;
     fk_log(FK_LOG_WARN, "the drain timed out; connections closed unfinished: %" PRIu64,
            worker->receiver.received - worker->receiver.closed);
-    fk__socket_abort_all(worker->loop);
+    fk__accepted_abort_all(worker->loop);
 }
 
 static void call_on_stop(void *arg)

@@ -49,7 +49,7 @@ typedef struct {
 int fk__socket_adopt(fk_loop *loop, int fd, const fk__listener_config *listener, fk_bytes state);
 
 /* The head of the accepted channel in a slot below fk__loop_registry_size(), or NULL. */
-fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
+fk_ctx *fk__accepted_in_slot(const fk_loop *loop, uint32_t slot);
 
 /*
  * Whether the loop's channels themselves take half of its memory budget. Take no more connections
@@ -58,21 +58,21 @@ fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot);
 bool fk__accepted_at_limit(fk_loop *loop);
 
 /* Fires on_drain on every open, accepted channel of the loop that has not had it yet. */
-void fk__socket_drain_all(fk_loop *loop);
+void fk__accepted_drain_all(fk_loop *loop);
 
 /* The same, for those that were to move and cannot. */
-void fk__socket_drain_staying(fk_loop *loop);
+void fk__accepted_drain_unmovable(fk_loop *loop);
 
 /* For the accepted sockets whose output is stuck: shortens the running write timeout to 2 s. */
-void fk__socket_hurry_all(fk_loop *loop);
+void fk__socket_shorten_write_timeouts(fk_loop *loop);
 
 /* fk_make_room(), for work that has no channel yet. */
-bool fk__socket_make_room(fk_loop *loop, size_t size);
+bool fk__accepted_make_room(fk_loop *loop, size_t size);
 
 /* Call it now and then: makes room ahead of need, for work that cannot wait for memory. */
-void fk__socket_keep_room(fk_loop *loop);
+void fk__accepted_keep_room(fk_loop *loop);
 
 /* Aborts every accepted channel of the loop. */
-void fk__socket_abort_all(fk_loop *loop);
+void fk__accepted_abort_all(fk_loop *loop);
 
 #endif

@@ -45,7 +45,7 @@ static _Thread_local struct {
     size_t reclaimable;
 } last_search;
 
-fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
+fk_ctx *fk__accepted_in_slot(const fk_loop *loop, uint32_t slot)
 {
     fk_ctx *head = fk__head_at(loop, slot);
 
@@ -55,7 +55,7 @@ fk_ctx *fk__socket_accepted_at(const fk_loop *loop, uint32_t slot)
 static void for_each_accepted(fk_loop *loop, void (*visit)(fk_ctx *head))
 {
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
-        fk_ctx *head = fk__socket_accepted_at(loop, slot);
+        fk_ctx *head = fk__accepted_in_slot(loop, slot);
         if (head)
             visit(head);
     }
@@ -75,17 +75,17 @@ static void drain_if_unmovable(fk_ctx *head)
         drain(head);
 }
 
-void fk__socket_drain_all(fk_loop *loop)
+void fk__accepted_drain_all(fk_loop *loop)
 {
     for_each_accepted(loop, drain);
 }
 
-void fk__socket_drain_staying(fk_loop *loop)
+void fk__accepted_drain_unmovable(fk_loop *loop)
 {
     for_each_accepted(loop, drain_if_unmovable);
 }
 
-void fk__socket_abort_all(fk_loop *loop)
+void fk__accepted_abort_all(fk_loop *loop)
 {
     for_each_accepted(loop, fk_abort);
 }
@@ -116,7 +116,7 @@ static bool grow(struct search *search)
 static void find_stalled(fk_loop *loop, fk_time min_age, struct search *search)
 {
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
-        for (fk_ctx *ctx = fk__socket_accepted_at(loop, slot); ctx; ctx = fk__after(ctx)) {
+        for (fk_ctx *ctx = fk__accepted_in_slot(loop, slot); ctx; ctx = fk__after(ctx)) {
             fk__unfinished input = fk__decoder_unfinished(ctx);
             search->unfinished_bytes += input.size;
             if (input.size == 0 || input.age < min_age)
@@ -191,7 +191,7 @@ __attribute__((cold, noinline)) static bool reclaim_for(fk_loop *loop, size_t si
     return fk_loop_spare_memory(loop) > size;
 }
 
-bool fk__socket_make_room(fk_loop *loop, size_t size)
+bool fk__accepted_make_room(fk_loop *loop, size_t size)
 {
     return fk_loop_spare_memory(loop) > size || (fk__loop_pool(loop) && reclaim_for(loop, size));
 }
@@ -201,10 +201,10 @@ bool fk_make_room(const fk_ctx *ctx, size_t size)
     fk_loop *loop = fk_loop_of(ctx);
 
     return ctx->channel->is_proxy ? fk_loop_spare_memory(loop) > size
-                                  : fk__socket_make_room(loop, size);
+                                  : fk__accepted_make_room(loop, size);
 }
 
-void fk__socket_keep_room(fk_loop *loop)
+void fk__accepted_keep_room(fk_loop *loop)
 {
     if (fk_loop_spare_memory(loop) < share_of_budget(loop, GOAL_SHARE))
         reclaim(loop, 0, IDLE_STALL);

@@ -565,10 +565,10 @@ static void on_deadline(fk_ctx *head)
         fk_fail(head, -ETIMEDOUT);
 }
 
-void fk__socket_hurry_all(fk_loop *loop)
+void fk__socket_shorten_write_timeouts(fk_loop *loop)
 {
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
-        fk_ctx *head = fk__socket_accepted_at(loop, slot);
+        fk_ctx *head = fk__accepted_in_slot(loop, slot);
         if (head && head->handler->on_deadline == on_deadline && socket_of(head)->blocked &&
             head->deadline - fk_loop_now(loop) > SHORT_WRITE_TIMEOUT)
             fk_set_deadline(head, SHORT_WRITE_TIMEOUT);

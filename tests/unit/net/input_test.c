@@ -175,15 +175,15 @@ static void an_adopted_channel_is_drained_once_and_its_close_reported_once(void 
 
     listener_config = (fk__listener_config){ .on_closed = count_close, .arg = &closes };
     SERVE(PLAIN("a"), APP);
-    fk__socket_drain_all(loop);
-    fk__socket_drain_all(loop);
-    fk__socket_abort_all(loop);
+    fk__accepted_drain_all(loop);
+    fk__accepted_drain_all(loop);
+    fk__accepted_abort_all(loop);
     TURN_UNTIL(!app());
     assert_journal("a:drain a:inactive a:removed");
     assert_int_equal(closes, 1);
 
     close(peer);
-    assert_int_equal(serve_pair(FK_PIPELINE(NAMED("b", .refusal = -EPERM))), -EPERM);
+    assert_int_equal(serve_pair(FK_PIPELINE(NAMED("b", .add_error = -EPERM))), -EPERM);
     TURN_UNTIL(peer_is_at_end());
     assert_int_equal(closes, 2);
     free_loop();

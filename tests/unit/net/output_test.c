@@ -159,7 +159,7 @@ static void a_message_that_nobody_encoded_fails_the_channel(void **state)
 {
     (void)state;
     SERVE(APP, PLAIN("a"));
-    fk_write(app(), (fk_msg){ .type = &(fk_type){ .name = "stranger" } });
+    fk_write(app(), (fk_msg){ .type = &(fk_type){ .name = "unknown" } });
     TURN_UNTIL(!app());
     assert_journal("a:error(EINVAL) a:inactive a:removed");
     free_loop();

@@ -1,4 +1,4 @@
-/* Which unfinished input makes way when memory is short, and which does not. */
+/* Which unfinished input is dropped when memory is short, and which does not. */
 #include "tests/unit/net/fixture.h"
 
 #include <fyke/socket.h>
@@ -32,7 +32,7 @@ static int join(fk_ctx *ctx, const void *cfg)
     return 0;
 }
 
-static ssize_t hoard(fk_ctx *ctx, fk_bytes in)
+static ssize_t hold(fk_ctx *ctx, fk_bytes in)
 {
     assert_non_null(fk_buf_reserve(&client_of(ctx)->held, size_held - 64));
     client_of(ctx)->received += in.len;
@@ -44,16 +44,16 @@ static size_t held_input(fk_ctx *ctx)
     return client_of(ctx)->held.block ? size_held : 0;
 }
 
-static void let_go(fk_ctx *ctx)
+static void release(fk_ctx *ctx)
 {
     fk_buf_clear(&client_of(ctx)->held);
 }
 
-static void give_way(fk_ctx *ctx, int err)
+static void note_dropped(fk_ctx *ctx, int err)
 {
     assert_int_equal(err, -ENOMEM);
     client_of(ctx)->dropped = true;
-    let_go(ctx);
+    release(ctx);
 }
 
 static void say(struct client *client, size_t size)
@@ -74,13 +74,13 @@ static void age(void)
 /* They begin in the reverse order of their connections. */
 static void stall_all(size_t size)
 {
-    static const fk_handler hoarder = { .state_size = sizeof(struct client *),
-                                        .on_added = join,
-                                        .on_removed = let_go,
-                                        .on_decode = hoard,
-                                        .held_input = held_input,
-                                        .on_error = give_way };
-    static const fk_stage stages[] = { { .handler = &hoarder }, { 0 } };
+    static const fk_handler holder = { .state_size = sizeof(struct client *),
+                                       .on_added = join,
+                                       .on_removed = release,
+                                       .on_decode = hold,
+                                       .held_input = held_input,
+                                       .on_error = note_dropped };
+    static const fk_stage stages[] = { { .handler = &holder }, { 0 } };
 
     fk_loop_free(loop);
     assert_int_equal(fk_loop_new(&loop, &(fk_loop_options){ .memory = 16 * MIB }), 0);
@@ -102,7 +102,7 @@ static size_t wanted;
 static void make_room(void *arg)
 {
     (void)arg;
-    fk__socket_make_room(loop, wanted);
+    fk__accepted_make_room(loop, wanted);
 }
 
 /* `expected` has an x for each client that is dropped, and a dot for each that is not. */

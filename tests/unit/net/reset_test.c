@@ -50,8 +50,8 @@ static void the_deadline_of_a_drain_is_a_reset(void **state)
 {
     (void)state;
     serve_over_tcp();
-    fk__socket_drain_all(loop);
-    fk__socket_abort_all(loop);
+    fk__accepted_drain_all(loop);
+    fk__accepted_abort_all(loop);
     assert_int_equal(ending(), ECONNRESET);
     free_loop();
 }

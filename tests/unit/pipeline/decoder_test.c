@@ -57,11 +57,11 @@ static void input_is_not_copied_when_nothing_is_pending(void **state)
 static void other_messages_pass_by(void **state)
 {
     (void)state;
-    static const fk_type mark = { .name = "mark" };
+    static const fk_type marker = { .name = "marker" };
 
     OPEN({ .handler = &sentences }, PLAIN("a"));
-    fk_embedded_feed_msg(channel, (fk_msg){ .type = &mark });
-    assert_journal("a:read(mark) a:complete");
+    fk_embedded_feed_msg(channel, (fk_msg){ .type = &marker });
+    assert_journal("a:read(marker) a:complete");
     free_channel();
 }
 

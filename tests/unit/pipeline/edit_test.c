@@ -48,7 +48,7 @@ static void a_handler_that_refuses_is_not_added_and_replaces_nothing(void **stat
 {
     (void)state;
     OPEN(PLAIN("a"));
-    assert_int_equal(fk_pipeline_replace(head(), "a", NAMED("b", .refusal = -EPERM)), -EPERM);
+    assert_int_equal(fk_pipeline_replace(head(), "a", NAMED("b", .add_error = -EPERM)), -EPERM);
     fk_fire_drain(head());
     run_due();
     assert_journal("b:added a:drain");
@@ -58,7 +58,7 @@ static void a_handler_that_refuses_is_not_added_and_replaces_nothing(void **stat
 static void a_refusal_undoes_a_new_channel(void **state)
 {
     (void)state;
-    const fk_stage *pipeline = FK_PIPELINE(PLAIN("a"), NAMED("b", .refusal = -EPERM), PLAIN("c"));
+    const fk_stage *pipeline = FK_PIPELINE(PLAIN("a"), NAMED("b", .add_error = -EPERM), PLAIN("c"));
 
     assert_int_equal(fk_embedded_new(&channel, pipeline), -EPERM);
     assert_journal("a:added b:added a:removed");

@@ -214,7 +214,7 @@ static void a_reference_lasts_exactly_as_long_as_its_handler(void **state)
 static void the_embedded_channel_keeps_what_reaches_its_ends(void **state)
 {
     (void)state;
-    static const fk_type mark = { .name = "mark" };
+    static const fk_type marker = { .name = "marker" };
     char text[] = "lent";
     fk_chain chain = { 0 };
 
@@ -227,11 +227,11 @@ static void the_embedded_channel_keeps_what_reaches_its_ends(void **state)
     assert_int_equal(fk_chain_add(&chain, FK_LIT("b")), 0);
     fk_embedded_write(channel, FK_MSG(fk_bytes, &(fk_bytes){ "a", 1, NULL }));
     fk_embedded_write(channel, FK_MSG(fk_chain, &chain));
-    fk_embedded_write(channel, (fk_msg){ .type = &mark });
+    fk_embedded_write(channel, (fk_msg){ .type = &marker });
     fk_embedded_write(channel, FK_MSG(fk_chain, &chain));
     fk_chain_clear(&chain);
     assert_bytes(fk_embedded_output(channel), "ab");
-    assert_ptr_equal(fk_embedded_next_written(channel).type, &mark);
+    assert_ptr_equal(fk_embedded_next_written(channel).type, &marker);
     free_channel();
 }
 

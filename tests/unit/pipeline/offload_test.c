@@ -208,14 +208,14 @@ static void lag(fk_ctx *ctx, fk_msg msg)
         fk_fail(ctx, -EFAULT);
 }
 
-static void let_go(fk_ctx *ctx)
+static void release(fk_ctx *ctx)
 {
     fk_drop(fk_state(ctx));
 }
 
 static const fk_handler lagger = { .state_size = sizeof(fk_bytes),
                                    .on_read = lag,
-                                   .on_removed = let_go };
+                                   .on_removed = release };
 
 static void bytes_kept_off_the_loop_are_copies(void **state)
 {

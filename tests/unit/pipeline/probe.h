@@ -15,7 +15,7 @@ typedef struct {
     const char *name;
     const char *on;
     void (*act)(fk_ctx *ctx);
-    int refusal; /* what on_added returns */
+    int add_error; /* what on_added returns */
 } probe;
 
 #define NAMED(label, ...)                                                                          \
@@ -78,7 +78,7 @@ PROBE_MESSAGE(write, fk_write)
 static inline int probe_added(fk_ctx *ctx, const void *cfg)
 {
     note_plain(ctx, "added");
-    return ((const probe *)cfg)->refusal;
+    return ((const probe *)cfg)->add_error;
 }
 
 static inline void probe_writability(fk_ctx *ctx, bool writable)
