@@ -1,3 +1,4 @@
+/* Compares the gateway's JSON parser with Jansson. */
 #include "tests/fuzz/json/commands.h"
 
 #include "lib/redis/framer.h"
@@ -82,18 +83,18 @@ static void check_reading(fk_bytes body, bool is_batch)
     json_error_t error;
     json_t *value = json_loadb(text.ptr, text.len, FLAGS, &error);
     bool has_nul = memchr(body.ptr, '\0', body.len); /* which Jansson skips after a number */
-    struct error why;
+    struct error error;
     fk_buf out = { 0 };
 
-    if ((is_batch ? json_read_batch : json_read_command)(body, &out, &why)) {
+    if ((is_batch ? json_read_batch : json_read_command)(body, &out, &error)) {
         check_is_resp(fk_buf_bytes(&out));
         CHECK(!has_nul && (value || is_beyond_jansson(&error)));
         if (value)
             check_frames(fk_buf_bytes(&out), value, is_batch);
     } else {
-        CHECK(why.kind == ERROR_INVALID);
+        CHECK(error.kind == ERROR_INVALID);
         CHECK(!value || has_nul || (is_batch && !json_is_array(value)) ||
-              (contains(fk_text(why.text), "nests") && may_nest_too_deep(body)));
+              (contains(fk_text(error.text), "nests") && may_nest_too_deep(body)));
     }
     json_decref(value);
     fk_buf_clear(&out);

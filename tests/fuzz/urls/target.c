@@ -1,3 +1,4 @@
+/* Compares the gateway's URL parser with a simple model. */
 #include "tests/fuzz/urls/target.h"
 
 #include "tests/fuzz/fuzz.h"
@@ -64,7 +65,7 @@ static void check_command(const fk_http_request *request, const fk_bytes *body)
 {
     struct model model = { 0 };
     fk_buf expected = { 0 }, out = { 0 };
-    struct error why;
+    struct error error;
 
     add_path(&model, request->path);
     CHECK(url_segment_count(request) == model.count);
@@ -74,11 +75,11 @@ static void check_command(const fk_http_request *request, const fk_bytes *body)
     fk_buf_printf(&expected, "*%zu\r\n", model.count);
     fk_buf_put(&expected, fk_buf_bytes(&model.words));
 
-    if (url_read_command(request, body, &out, &why)) {
+    if (url_read_command(request, body, &out, &error)) {
         CHECK(!model.is_malformed);
         CHECK_SAME(fk_buf_bytes(&out), fk_buf_bytes(&expected));
     } else {
-        CHECK(model.is_malformed && why.kind == ERROR_INVALID);
+        CHECK(model.is_malformed && error.kind == ERROR_INVALID);
     }
     fk_buf_clear(&model.words);
     fk_buf_clear(&expected);

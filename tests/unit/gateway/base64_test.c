@@ -1,3 +1,4 @@
+/* The vectorised encoder against OpenSSL's. */
 #include "tests/support/unit.h"
 #include "worker/gateway/http/base64.h"
 

@@ -1,3 +1,4 @@
+/* The JSON parser: seeded round trips, damaged bodies, limits and lack of memory. */
 #include "tests/support/allocation.h"
 #include "tests/unit/gateway/fixture.h"
 #include "worker/gateway/http/json.h"
@@ -8,10 +9,10 @@
 
 enum { MAX_WORDS = 12 };
 
-static bool is_accepted(fk_bytes body, struct error *why)
+static bool is_accepted(fk_bytes body, struct error *error)
 {
     fk_buf out = { 0 };
-    bool accepted = json_read_batch(body, &out, why);
+    bool accepted = json_read_batch(body, &out, error);
 
     /* Whatever is accepted is whole entries, or Redis would lose step. */
     for (fk_bytes rest = fk_buf_bytes(&out); accepted && rest.len;) {
@@ -56,14 +57,14 @@ static void any_text_comes_through_and_no_prefix_of_a_body_is_accepted(void **st
     (void)state;
     for (uint64_t round = 0; round < 200; round++) {
         fk_buf json = { 0 }, expected = { 0 }, out = { 0 };
-        struct error why;
+        struct error error;
 
         put_random_batch(&json, &expected, &(uint64_t){ round });
-        assert_true(json_read_batch(fk_buf_bytes(&json), &out, &why));
+        assert_true(json_read_batch(fk_buf_bytes(&json), &out, &error));
         assert_holds(&out, fk_buf_bytes(&expected));
         for (size_t len = 0; len < fk_buf_len(&json); len += 1 + round % 7) {
-            assert_false(is_accepted(fk_view(json.start, len), &why));
-            assert_int_equal(why.kind, ERROR_INVALID);
+            assert_false(is_accepted(fk_view(json.start, len), &error));
+            assert_int_equal(error.kind, ERROR_INVALID);
         }
         fk_buf_clear(&json);
         fk_buf_clear(&expected);
@@ -99,40 +100,40 @@ static void values_that_are_no_arguments_must_still_be_json(void **state)
         "[{]",     "[{\"a\"}]", "[{\"a\":}]", "[{\"a\":1,}]", "[{1:2}]",  "[[[1,]]]",
         "[[[1}]]", "[[[][]]]",  "[[[[] 1]]]", "[[nul]]",      "[[[,1]]]", "[{\"a\":1 2}]",
     };
-    struct error why;
+    struct error error;
 
     (void)state;
     for (size_t i = 0; i < sizeof good / sizeof *good; i++)
-        assert_true(is_accepted(fk_text(good[i]), &why));
+        assert_true(is_accepted(fk_text(good[i]), &error));
     for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
-        assert_false(is_accepted(fk_text(bad[i]), &why));
+        assert_false(is_accepted(fk_text(bad[i]), &error));
 }
 
 static void error_names_the_byte(void **state)
 {
-    struct error why;
+    struct error error;
 
     (void)state;
-    assert_false(is_accepted(FK_LIT("[[\"a\" \"b\"]]"), &why));
-    assert_string_equal(why.text, "the body is not valid JSON at byte 7: expected ',' or ']'");
+    assert_false(is_accepted(FK_LIT("[[\"a\" \"b\"]]"), &error));
+    assert_string_equal(error.text, "the body is not valid JSON at byte 7: expected ',' or ']'");
 }
 
 static void command_may_have_as_many_words_as_the_limit_and_no_more(void **state)
 {
     fk_buf json = { 0 };
-    struct error why;
+    struct error error;
 
     (void)state;
     fk_buf_put(&json, FK_LIT("[[1"));
     for (size_t count = 1; count < JSON_MAX_ELEMENTS; count++)
         fk_buf_put(&json, FK_LIT(",1"));
     fk_buf_put(&json, FK_LIT("]]"));
-    assert_true(is_accepted(fk_buf_bytes(&json), &why));
+    assert_true(is_accepted(fk_buf_bytes(&json), &error));
 
     fk_buf_truncate(&json, fk_buf_len(&json) - 2);
     fk_buf_put(&json, FK_LIT(",1]]"));
-    assert_false(is_accepted(fk_buf_bytes(&json), &why));
-    assert_int_equal(why.kind, ERROR_TOO_LARGE);
+    assert_false(is_accepted(fk_buf_bytes(&json), &error));
+    assert_int_equal(error.kind, ERROR_TOO_LARGE);
     fk_buf_clear(&json);
 }
 
@@ -162,10 +163,10 @@ static void any_bytes_are_written_as_a_valid_string(void **state)
 static void read_whole_or_not_at_all(void *arg)
 {
     const fk_buf *json = arg;
-    struct error why;
+    struct error error;
 
-    if (!is_accepted(fk_buf_bytes(json), &why))
-        assert_true(why.kind == ERROR_UNAVAILABLE && allocation_has_failed());
+    if (!is_accepted(fk_buf_bytes(json), &error))
+        assert_true(error.kind == ERROR_UNAVAILABLE && allocation_has_failed());
 }
 
 static void lack_of_memory_is_a_refusal(void **state)

@@ -1,3 +1,4 @@
+/* Commands from URLs: seeded round trips, and bad escapes. */
 #include "tests/unit/gateway/fixture.h"
 #include "worker/gateway/http/url.h"
 
@@ -58,11 +59,11 @@ static void target_without_a_path_is_no_empty_command(void **state)
 {
     fk_http_request request = { .path = FK_LIT("*") };
     fk_buf out = { 0 };
-    struct error why;
+    struct error error;
 
     (void)state;
-    assert_false(url_read_command(&request, NULL, &out, &why));
-    assert_int_equal(why.kind, ERROR_INVALID);
+    assert_false(url_read_command(&request, NULL, &out, &error));
+    assert_int_equal(error.kind, ERROR_INVALID);
 }
 
 int main(void)

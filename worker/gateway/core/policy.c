@@ -368,14 +368,20 @@ __attribute__((noinline)) static bool apply_rule(const struct principal *princip
     }
 }
 
+__attribute__((cold, noinline)) static const struct command *reject_entry(fk_bytes entry,
+                                                                          struct error *error)
+{
+    fk_bytes text = fk_resp_next(&entry).text;
+
+    error_set(error, ERROR_INVALID, "%.*s", (int)text.len, text.ptr);
+    return NULL;
+}
+
 const struct command *policy_check_command(const struct principal *principal, fk_bytes entry,
                                            struct frame *frame, struct error *error)
 {
-    if (entry.ptr[0] == '-') {
-        fk_bytes text = fk_resp_next(&entry).text;
-        error_set(error, ERROR_INVALID, "%.*s", (int)text.len, text.ptr);
-        return NULL;
-    }
+    if (entry.ptr[0] == '-')
+        return reject_entry(entry, error);
     *frame = frame_open(entry);
 
     struct command *command = command_table_find(principal->backend->table, frame);

@@ -13,8 +13,7 @@
 const struct command *policy_check_command(const struct principal *principal, fk_bytes entry,
                                            struct frame *frame, struct error *error);
 
-/* Checks what a transaction publishes in total, since Redis sends nothing until all of it has run.
- */
+/* Checks what a transaction publishes in total, since Redis sends nothing until it has all run. */
 bool policy_check_transaction(const struct principal *principal, fk_bytes commands,
                               struct error *error);
 

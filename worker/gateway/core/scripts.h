@@ -44,8 +44,7 @@ bool scripts_has_unknown_hash(const struct principal *principal, const struct co
 int scripts_look_up(const struct principal *principal, fk_bytes entries, fk_redis_frame_fn *done,
                     void *arg);
 
-/* Rewrites a command's scripts and hashes for Redis, in place. The size of `args` stays the same.
- */
+/* Rewrites a command's scripts and hashes for Redis, in place and at the same size. */
 void scripts_rewrite(const struct principal *principal, const struct command *command,
                      fk_bytes args);
 

@@ -222,12 +222,11 @@ void command_table_free(struct command_table *table)
     free(table);
 }
 
-struct command *command_table_find(struct command_table *table, const struct frame *frame)
+__attribute__((noinline)) static struct command *find_by_hash(struct command_table *table,
+                                                              const struct frame *frame)
 {
     char name[COMMAND_NAME_SIZE];
 
-    if (table->last && fk_equal_nocase(frame->name, fk_view(table->last->name, table->last_len)))
-        return table->last;
     if (!copy_in_lower_case(name, sizeof name, frame->name) || strchr(name, '|'))
         return NULL;
     struct command *command = find(table, name);
@@ -243,4 +242,11 @@ struct command *command_table_find(struct command_table *table, const struct fra
     bool fits = copy_in_lower_case(name + len, sizeof name - len, frame_next_keyword(&args));
     struct command *subcommand = fits ? find(table, name) : NULL;
     return subcommand ? subcommand : command;
+}
+
+struct command *command_table_find(struct command_table *table, const struct frame *frame)
+{
+    if (table->last && fk_equal_nocase(frame->name, fk_view(table->last->name, table->last_len)))
+        return table->last;
+    return find_by_hash(table, frame);
 }

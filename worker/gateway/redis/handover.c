@@ -14,8 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Redis disconnects a subscriber that is 32 MiB behind, and several old workers may reply at once.
- */
+/* Redis disconnects a subscriber that is 32 MiB behind, and several workers may reply at once. */
 enum { MAX_LOG_SIZE = 8 * 1024 * 1024, SECRET_SIZE = 16, NUMBER_SIZE = sizeof(uint64_t) };
 
 /* In a reply, for a ticket that is unknown or has lost messages. */
@@ -157,9 +156,9 @@ static void on_journal_confirmed(struct subscription *markers)
         ticket->state = TICKET_VALID;
 }
 
-static void on_journal_failed(struct subscription *markers, const struct error *why)
+static void on_journal_failed(struct subscription *markers, const struct error *error)
 {
-    (void)why;
+    (void)error;
     abandon_journal(markers->arg);
 }
 
@@ -505,9 +504,9 @@ static void on_reader_confirmed(struct subscription *subscription)
         fail_reader(reader);
 }
 
-static void on_reader_failed(struct subscription *subscription, const struct error *why)
+static void on_reader_failed(struct subscription *subscription, const struct error *error)
 {
-    (void)why;
+    (void)error;
     fail_reader(subscription->arg);
 }
 

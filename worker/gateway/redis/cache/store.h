@@ -87,8 +87,7 @@ void store_add(struct store *store, const struct cache_source *source, fk_bytes 
 void store_invalidate(struct store *store, fk_bytes key);
 void store_invalidate_all(struct store *store);
 
-/* True for the first worker to call it since the last start or reload, so that one logs an error.
- */
+/* True for one worker after each start or reload, so that an error is logged once. */
 bool store_is_first_to_report(struct store *store);
 
 #endif
