@@ -85,7 +85,7 @@ static int share_regions(fk_master *master, struct gateway *gateway)
     gateway->slot_caches = share(master, "clusters", redis_count * sizeof(struct slot_cache), &err);
     cache->redis_count = redis_count;
     cache->start = fk_clock_now();
-    cache->peer_list = share(master, "cache-peers", sizeof(struct peer_list), &err);
+    cache->settings_table = share(master, "cache-peers", sizeof(struct settings_table), &err);
     if (cache->prefixes.count)
         cache->directory = share(master, "cache", directory_size(redis_count), &err);
     return err;

@@ -42,6 +42,13 @@ FORMATS = {
         "lib/http/server.c",
         {"lib/http/connection.h": ["http_read_state"], "lib/http/parser.h": ["http_body_state"]},
     ),
+    "CACHE_LAYOUT": (
+        "worker/gateway/redis/cache/store.c",
+        {
+            "worker/gateway/redis/cache/store.c": ["bucket", "directory", "entry_header"],
+            "worker/gateway/redis/cache/store.h": ["cache_source", "settings_table"],
+        },
+    ),
 }
 
 # Each number, with a digest of its types as they were when it was set.
@@ -49,6 +56,7 @@ KNOWN = {
     "FK__RELOAD_STATE_VERSION": (1, "eae67b8acd92"),
     "FK__IPC_VERSION": (1, "f161302e22ed"),
     "HTTP_STATE_VERSION": (1, "75311c773431"),
+    "CACHE_LAYOUT": (1, "0b159f7994e0"),
 }
 
 

@@ -12,7 +12,7 @@ enum { CAPACITY = 8192 };
 
 static struct store store;
 static struct tracker tracker;
-static struct peer_list settings;
+static struct settings_table settings;
 static struct peer *tracking_link;
 
 static void start_tracking(void)
@@ -33,7 +33,7 @@ static int set_up(void **state)
         .start = 1,
         .directory = mmap(NULL, directory_size(1), PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-        .peer_list = memset(&settings, 0, sizeof settings),
+        .settings_table = memset(&settings, 0, sizeof settings),
     };
 
     set_up_scripted_redis(state);

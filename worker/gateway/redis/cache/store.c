@@ -275,7 +275,7 @@ static uint64_t hash_settings(const struct store *store)
 
 static void publish_settings(struct store *store)
 {
-    struct peer_list *table = store->options.peer_list;
+    struct settings_table *table = store->options.settings_table;
     unsigned index = fk_worker_index(store->loop);
 
     table->workers[index].settings = store->settings;
@@ -286,7 +286,7 @@ static void publish_settings(struct store *store)
 /* Costs a system call for each worker that differs, to remove those that have exited. */
 static void compare_settings(struct store *store)
 {
-    struct peer_list *table = store->options.peer_list;
+    struct settings_table *table = store->options.settings_table;
 
     store->settings_version = table->version;
     store->settings_agree = true;
@@ -388,7 +388,7 @@ static fk_bytes valid_value(const struct store *store, fk_bytes entry,
 
 fk_bytes store_find(struct store *store, const struct cache_source *source, fk_bytes key)
 {
-    if (store->settings_agree && store->settings_version != store->options.peer_list->version)
+    if (store->settings_agree && store->settings_version != store->options.settings_table->version)
         compare_settings(store);
 
     struct location location = locate_for(store, source, key);

@@ -20,7 +20,7 @@ size_t directory_size(size_t redis_count);
  * The cache settings of each worker, in shared memory that starts zeroed. The workers of every
  * release use it, so its layout must never change.
  */
-struct peer_list {
+struct settings_table {
     _Atomic uint64_t version; /* counts the workers that have started */
     struct {
         _Atomic uint64_t pid;
@@ -34,7 +34,7 @@ struct store_options {
     size_t redis_count;
     fk_time start;               /* of the server, or of its last reload */
     struct directory *directory; /* NULL without a cache */
-    struct peer_list *peer_list;
+    struct settings_table *settings_table;
 };
 
 /* One worker's access to the cache. Others only read the fields. */
