@@ -14,24 +14,20 @@
 /* Inlined into each fk_fire function, where the kind is a constant and the switch folds away. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* From the last kind to the first. Shifting in the missing ones takes two instructions each. */
+static unsigned bit_if(bool wanted, fk__event_kind kind)
+{
+    return wanted ? FK__BIT(kind) : 0;
+}
+
 unsigned fk__event_mask(const fk_handler *handler)
 {
-    unsigned missing = !handler->on_deadline;
-
-    missing += missing + !handler->on_close;
-    missing += missing + !handler->on_flush;
-    missing += missing + !handler->on_write;
-    missing += missing + !handler->on_inactive;
-    missing += missing + !handler->on_error;
-    missing += missing + !handler->on_drain;
-    missing += missing + !handler->on_writability;
-    missing += missing + !handler->on_event;
-    missing += missing + !handler->on_input_end;
-    missing += missing + !handler->on_read_complete;
-    missing += missing + !handler->on_read;
-    missing += missing + !handler->on_active;
-    return ~missing & (FK__BIT(FK__RESUME) - 1);
+    return bit_if(handler->on_active, FK__ACTIVE) | bit_if(handler->on_read, FK__READ) |
+           bit_if(handler->on_read_complete, FK__READ_COMPLETE) |
+           bit_if(handler->on_input_end, FK__INPUT_END) | bit_if(handler->on_event, FK__EVENT) |
+           bit_if(handler->on_writability, FK__WRITABILITY) | bit_if(handler->on_drain, FK__DRAIN) |
+           bit_if(handler->on_error, FK__ERROR) | bit_if(handler->on_inactive, FK__INACTIVE) |
+           bit_if(handler->on_write, FK__WRITE) | bit_if(handler->on_flush, FK__FLUSH) |
+           bit_if(handler->on_close, FK__CLOSE) | bit_if(handler->on_deadline, FK__DEADLINE);
 }
 
 ALWAYS_INLINE void call(fk_ctx *ctx, const fk__event *event)

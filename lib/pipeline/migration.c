@@ -118,10 +118,8 @@ int fk_channel_save(fk_ctx *head, const fk_stage *pipeline, fk_buf *state)
     }
     fk_save_number(state, false);
 
-    for (fk_ctx *ctx = head->prev; ctx != head && !err; ctx = ctx->prev)
+    for (fk_ctx *ctx = head->prev; ctx && !err; ctx = ctx == head ? NULL : ctx->prev)
         err = fk__is_removed(ctx) ? 0 : save_record(ctx, state);
-    if (!err)
-        err = save_record(head, state);
     if (!fk_is_open(head))
         return -EPIPE;
     return !err && state->failed ? -EAGAIN : err;

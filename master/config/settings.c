@@ -47,8 +47,8 @@ static int add_standard_rows(fk__settings *settings, const fk_server *server)
         { "dispatch", "How a connection's worker is chosen.", "POLICY", "least-loaded",
           .choice = &settings->dispatch, .choices = policies },
         { "memory",
-          "The budget for the buffers of all workers together. Default: a quarter of the RAM, or "
-          "of the cgroup's limit.",
+          "The budget for the buffers and connections of all workers together. Default: a quarter "
+          "of the RAM, or of the cgroup's limit.",
           .size = &settings->memory, .min = FK__MIN_BUDGET },
         { "drain-timeout", "How long connections get to finish at a stop.", .preset = "30s",
           .time = &settings->drain_timeout },
