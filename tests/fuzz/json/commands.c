@@ -80,15 +80,15 @@ static bool may_nest_too_deep(fk_bytes body)
 static void check_reading(fk_bytes body, bool is_batch)
 {
     fk_bytes text = fk_skip(body, starts_with(body, "\xef\xbb\xbf") ? 3 : 0);
-    json_error_t error;
-    json_t *value = json_loadb(text.ptr, text.len, FLAGS, &error);
+    json_error_t jansson_error;
+    json_t *value = json_loadb(text.ptr, text.len, FLAGS, &jansson_error);
     bool has_nul = memchr(body.ptr, '\0', body.len); /* which Jansson skips after a number */
     struct error error;
     fk_buf out = { 0 };
 
     if ((is_batch ? json_read_batch : json_read_command)(body, &out, &error)) {
         check_is_resp(fk_buf_bytes(&out));
-        CHECK(!has_nul && (value || is_beyond_jansson(&error)));
+        CHECK(!has_nul && (value || is_beyond_jansson(&jansson_error)));
         if (value)
             check_frames(fk_buf_bytes(&out), value, is_batch);
     } else {
