@@ -4,7 +4,8 @@
  * It walks over its channels in passes, 5 ms apart. A pass does a limited amount of work in each
  * turn of the loop, and only while the queue to the master is writable. For each channel it saves
  * the handlers' states, and sends them with the descriptor. The connection is the worker's until
- * the kernel has accepted that message, and the master's from then on.
+ * the kernel has accepted that message, and the master's from then on. Its files and outbound
+ * channels are in the same message, so they are always where it is.
  *
  * A handler that is waiting for a reply says -EAGAIN, and is asked again in the next pass. A client
  * that pipelines requests could keep it busy for ever. So busy channels are paused, which lets
@@ -13,13 +14,16 @@
  */
 #include "worker/migration.h"
 
-#include "lib/ipc/handoff.h"
+#include "lib/buffer/block.h"
+#include "lib/ipc/envelope.h"
 #include "lib/loop/internal.h"
 #include "lib/net/socket.h"
+#include "lib/pipeline/attachments.h"
 #include "lib/pipeline/migration.h"
 
 #include <fyke/migration.h>
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -36,6 +40,11 @@
 /* The work of one turn is measured in bytes saved, plus a fixed cost for each channel. */
 enum { WORK_PER_TURN = 1 << 20, WORK_PER_CHANNEL = WORK_PER_TURN / 128 };
 
+/* The most output for a program that would copy it all into its pool. */
+enum { MAX_COPIED_OUTPUT = 4 << 20 };
+
+static_assert((int)FK__MAX_ATTACHMENTS <= (int)FK__ENVELOPE_FDS, "an envelope holds them all");
+
 void fk__migration_stop(fk__migration *migration)
 {
     fk_loop *loop = migration->receiver->loop;
@@ -50,14 +59,27 @@ void fk__migration_stop(fk__migration *migration)
     }
 }
 
+static void leave_attached(const fk__attachments *attached)
+{
+    for (size_t i = 0; i < attached->count; i++) {
+        if (!attached->channels[i])
+            continue;
+        fk__socket_unwatch(attached->channels[i]);
+        close(attached->fds[i]);
+        fk__socket_leave(attached->channels[i]);
+    }
+}
+
 /* Returns 0 or -errno. An epoll entry outlives a descriptor in flight, so it is removed first. */
-static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes state)
+static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes state,
+                          const fk__attachments *attached)
 {
     fk__handoff handoff = {
         .fd = fk_channel_descriptor(head),
         .listener = (uint32_t)(fk__socket_listener_config(head) - migration->receiver->listeners),
     };
-    int err = fk__handoff_set_state(&handoff, state);
+    int err = attached->count ? fk__envelope_seal(&handoff, state, attached->fds, attached->count)
+                              : fk__handoff_set_state(&handoff, state);
     if (err)
         return err;
 
@@ -69,39 +91,77 @@ static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes
         return sent;
     }
     fk__socket_leave(head);
+    leave_attached(attached);
     return 0;
 }
 
 /*
- * A buffer that many channels share here becomes a copy for each in the next worker. This limits
- * those copies to about what a worker has memory for.
+ * A buffer that many channels share here becomes a copy for each when they move. This limits those
+ * copies to about what a worker has memory for. Output that is not shared always fits.
  */
-static size_t output_budget_for(fk_loop *loop)
+static size_t output_budget_for(const fk__receiver *receiver)
 {
-    return fk__pool_in_use(fk__loop_pool(loop)) + fk_loop_spare_memory(loop) / 2;
+    return fk__pool_in_use(fk__loop_pool(receiver->loop)) + receiver->mapped_bytes +
+           fk_loop_spare_memory(receiver->loop) / 2;
 }
 
-static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state)
+/*
+ * Descriptors in flight count against RLIMIT_NOFILE, also those in the envelopes that the master
+ * holds. If they reached it, the master could pass on no connection at all.
+ */
+static size_t attachment_limit(void)
 {
-    const fk__listener_config *config = fk__socket_listener_config(head);
+    enum { LIMIT_SHARE = 256, AT_LEAST = 2 };
+    return MIN(MAX((size_t)getdtablesize() / LIMIT_SHARE, AT_LEAST), FK__MAX_ATTACHMENTS);
+}
+
+/* Connections are shed only to workers of the same program. */
+static bool can_be_restored(const fk__migration *migration, const fk__listener_config *config,
+                            const fk_ctx *head)
+{
     size_t id = (size_t)(config - migration->receiver->listeners);
 
-    if (migration->wanted == FK__EVERY_CONNECTION &&
-        !fk__state_versions_cover_channel(&migration->next_versions, id, config->pipeline, head))
+    return migration->wanted != FK__EVERY_CONNECTION ||
+           fk__state_versions_cover_channel(&migration->next_versions, id, config->pipeline, head);
+}
+
+/* The state is built on the heap, since the output in it may be what fills the pool. */
+static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state,
+                fk__attachments *attached)
+{
+    const fk__listener_config *config = fk__socket_listener_config(head);
+    bool may_attach = migration->wanted != FK__EVERY_CONNECTION ||
+                      fk__state_versions_cover_attachments(&migration->next_versions);
+
+    if (!can_be_restored(migration, config, head))
         return -ENOTSUP;
-    if (fk_queued_output(head) > migration->output_budget)
+    if (fk_queued_output(head) >
+        MIN(migration->output_budget, may_attach ? SIZE_MAX : MAX_COPIED_OUTPUT))
         return -EAGAIN;
-    return fk_channel_save(head, config->pipeline, state);
+
+    attached->capacity = may_attach ? migration->attachment_limit : 0;
+    fk__attachments_use(attached);
+    fk__pool *pool = fk__block_use_pool(NULL);
+    int err = fk_channel_save(head, config->pipeline, state);
+    fk__block_use_pool(pool);
+    fk__attachments_use(NULL);
+
+    for (size_t i = 0; i < attached->count && !err; i++)
+        if (attached->channels[i] && !can_be_restored(migration, config, attached->channels[i]))
+            err = -ENOTSUP;
+    return err;
 }
 
 /* Returns the size of the state. After a shortage of any kind, the next pass tries again. */
 static size_t try_to_move(fk__migration *migration, fk_ctx *head)
 {
     fk_buf state = { 0 };
+    fk__attachments attached = { 0 };
     bool all = migration->wanted == FK__EVERY_CONNECTION;
     size_t output = fk_queued_output(head);
-    int save_err = save(migration, head, &state);
-    int err = save_err ? save_err : send_to_master(migration, head, fk_buf_bytes(&state));
+    int save_err = save(migration, head, &state, &attached);
+    int err =
+        save_err ? save_err : send_to_master(migration, head, fk_buf_bytes(&state), &attached);
     size_t size = fk_buf_len(&state);
     fk_buf_clear(&state);
 
@@ -246,7 +306,8 @@ void fk__migration_start(fk__migration *migration, uint64_t count, fk_time timeo
     migration->wanted = count;
     migration->give_up_at = fk_time_after(now, timeout);
     migration->ask_all_at = now + ASK_ALL_AFTER;
-    migration->output_budget = output_budget_for(migration->receiver->loop);
+    migration->output_budget = output_budget_for(migration->receiver);
+    migration->attachment_limit = attachment_limit();
     migration->slot = 0;
     migration->busy = 0;
     migration->pausing = false;

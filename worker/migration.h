@@ -16,10 +16,11 @@ typedef struct {
 
     uint64_t wanted; /* how many are still to move; 0 while idle */
     fk_time give_up_at;
-    fk_time ask_all_at;   /* until then, ask no more channels than are wanted */
-    size_t output_budget; /* how much more unsent output may move */
-    uint32_t slot;        /* the next channel of this pass */
-    uint64_t busy;        /* how many in this pass could not move yet */
+    fk_time ask_all_at;      /* until then, ask no more channels than are wanted */
+    size_t output_budget;    /* how much more unsent output may move */
+    size_t attachment_limit; /* for each connection */
+    uint32_t slot;           /* the next channel of this pass */
+    uint64_t busy;           /* how many in this pass could not move yet */
 
     /* Busy channels are paused for ever longer, and are read between the pauses. */
     bool pausing;

@@ -2,6 +2,7 @@
 #ifndef WORKER_RECEIVER_H
 #define WORKER_RECEIVER_H
 
+#include "lib/ipc/handoff.h"
 #include "lib/net/accept.h"
 
 typedef struct {
@@ -17,6 +18,10 @@ typedef struct {
     bool full;                 /* short of descriptors or memory, and so not reading the queue */
     uint64_t received, closed; /* connections, since the start */
     fk_time last_received;
+
+    fk__handoff waiting[FK__HANDOFF_BATCH]; /* received, but their envelopes could not be opened */
+    size_t waiting_count;
+    size_t mappings, mapped_bytes; /* of saved states that still hold unsent output */
 } fk__receiver;
 
 /* Starts to read `queue`. Returns 0, -EMFILE if no connection would fit, or -errno. */

@@ -23,6 +23,9 @@
 /* This key is sent alone, in place of a list, to a worker that runs the master's own program. */
 enum { SAME_PROGRAM = 0 };
 
+/* In the list of every program that fk__state_versions_cover_attachments() is true of. */
+enum { ATTACHMENTS = 1 };
+
 /*
  * FNV-1a. Old and new programs compare these hashes, so the function can never change. Its input
  * comes from the program and never from a client, so it needs no key.
@@ -123,6 +126,8 @@ int fk__state_versions_list(fk__state_versions *own, const fk_listener *listener
     int err = add_by_name(own, later_stages);
     if (!err)
         err = add_by_name(own, library);
+    if (!err)
+        err = add(own, ATTACHMENTS, (fk__version_range){ 1, 1 });
     for (size_t id = 0; id < listener_count && !err; id++)
         err = listeners[id].pipeline ? add_listener(own, id, listeners[id].pipeline) : 0;
     return err;
@@ -183,6 +188,11 @@ static bool reads(const fk__state_versions *next, uint64_t key, uint32_t version
 static bool has_versions(const fk__state_versions *next)
 {
     return find(next, handler_key(fk__socket_handler()));
+}
+
+bool fk__state_versions_cover_attachments(const fk__state_versions *next)
+{
+    return find(next, SAME_PROGRAM) || find(next, ATTACHMENTS);
 }
 
 static bool covers_handler(const fk__state_versions *next, uint64_t pipeline,

@@ -44,9 +44,15 @@ void fk__state_versions_send(const fk__state_versions *own, const fk_listener *l
 /* Adds a PIPELINE or VERSIONS message. Without memory it is dropped, and fewer channels move. */
 void fk__state_versions_receive(fk__state_versions *next, fk__control message);
 
-/* Whether that program can restore this channel, which was made from the listener's `stages`. */
+/* Whether that program can restore this channel: one of the listener's, or attached to one. */
 bool fk__state_versions_cover_channel(const fk__state_versions *next, size_t id,
                                       const fk_stage *stages, const fk_ctx *head);
+
+/*
+ * Whether it restores attachments, offloaded handlers and output of any size, and its master lets a
+ * drain be extended. The first release does none of these.
+ */
+bool fk__state_versions_cover_attachments(const fk__state_versions *next);
 
 /* Whether it has the same listener, and has said that it reads the state of each of its stages. */
 bool fk__state_versions_cover_listener(const fk__state_versions *next, size_t id,

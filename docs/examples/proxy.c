@@ -1,7 +1,9 @@
 /*
  * A TCP proxy. It reads each side only as fast as the other takes it, and passes on a half-close
- * or a reset. Try it with: proxy --upstream 127.0.0.1:7000
+ * or a reset. At a reload the two sides move together.
+ * Try it with: proxy --upstream 127.0.0.1:7000
  */
+#include <fyke/migration.h>
 #include <fyke/server.h>
 
 #include <errno.h>
@@ -72,22 +74,62 @@ static void relay_removed(fk_ctx *ctx)
     .state_size = sizeof(struct side), .on_read = relay_read, .on_writability = relay_writability, \
     .on_input_end = relay_input_end, .on_error = relay_error, .on_removed = relay_removed
 
-static const fk_handler to_upstream = { .name = "upstream", RELAY };
+static const fk_handler to_upstream = { .name = "upstream", .on_save = fk_save_nothing, RELAY };
+static const fk_stage upstream_pipeline[] = { { .handler = &to_upstream }, { 0 } };
 
 /* What the client sends meanwhile waits in the new channel's queue, and pushes back as usual. */
-static int connect_upstream(fk_ctx *ctx, const void *cfg)
+static void connect_upstream(fk_ctx *ctx)
 {
-    fk_ref *other = &side_of(ctx)->other;
-    int err = fk_connect(fk_loop_of(ctx), upstream, FK_PIPELINE({ .handler = &to_upstream }), NULL,
-                         other);
+    int err = fk_connect(fk_loop_of(ctx), upstream, upstream_pipeline, NULL, &side_of(ctx)->other);
 
-    (void)cfg;
-    if (!err)
-        side_of(fk_ref_get(*other))->other = fk_ref_of(ctx);
-    return err;
+    if (err)
+        fk_fail(ctx, err);
+    else
+        side_of(other_side(ctx))->other = fk_ref_of(ctx);
 }
 
-static const fk_handler from_client = { .name = "client", .on_added = connect_upstream, RELAY };
+static int save_pair(fk_ctx *ctx, fk_buf *state)
+{
+    fk_ctx *other = other_side(ctx);
+
+    if (!other) /* then this side is closing */
+        return -EAGAIN;
+    fk_save_number(state, side_of(ctx)->input_ended);
+    fk_save_number(state, side_of(other)->input_ended);
+    return fk_save_channel(state, side_of(ctx)->other);
+}
+
+/* Pauses do not move, so a side waits again if the other is full. */
+static void restore_side(fk_ctx *ctx, fk_ctx *other, bool input_ended)
+{
+    *side_of(ctx) = (struct side){ fk_ref_of(other), input_ended };
+    if (!input_ended && !fk_is_writable(other))
+        fk_pause(ctx);
+}
+
+static int restore_pair(fk_ctx *ctx, fk_bytes state)
+{
+    fk_saved saved = { .rest = state };
+    bool client_ended = fk_restore_number(&saved);
+    bool upstream_ended = fk_restore_number(&saved);
+    int err =
+        fk_restore_channel(fk_loop_of(ctx), &saved, upstream_pipeline, NULL, &side_of(ctx)->other);
+    fk_ctx *other = other_side(ctx);
+
+    if (!other) {
+        fk_abort(ctx);
+        return err ? err : -EPROTO;
+    }
+    restore_side(ctx, other, client_ended);
+    restore_side(other, ctx, upstream_ended);
+    return 0;
+}
+
+static const fk_handler from_client = { .name = "client",
+                                        .on_active = connect_upstream,
+                                        .on_save = save_pair,
+                                        .on_restore = restore_pair,
+                                        RELAY };
 
 static const char *check_address(const char *text)
 {

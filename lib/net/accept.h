@@ -29,9 +29,6 @@ void fk__listener_close(int fd);
 int fk__listener_open(fk_loop *loop, int fd, const fk_stage *filters, fk_stage acceptor,
                       fk_ref *out);
 
-/* A channel with more unsent output than this does not move until it has less. */
-enum { FK__MAX_CARRIED_OUTPUT = 4 << 20 };
-
 /* What the connections of one listener share. It must outlive them. */
 typedef struct {
     const fk_stage *pipeline;

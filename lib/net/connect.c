@@ -2,8 +2,11 @@
  * fk_connect(). The channel exists from the start, so that writes can wait in it. A connector, the
  * first handler after the socket, looks the name up and tries each address in turn. It gives the
  * socket the descriptor that connects, and removes itself.
+ *
+ * Such a channel moves to another worker as a field in the state of an accepted one.
  */
 #include "lib/net/socket.h"
+#include "lib/pipeline/attachments.h"
 #include "lib/pipeline/channel.h"
 
 #include <fyke/executor.h>
@@ -229,4 +232,55 @@ int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
     else
         try_all(connector, &numeric);
     return 0;
+}
+
+/* The fields are whether there is a channel, and then its descriptor and its state. */
+int fk_save_channel(fk_buf *state, fk_ref channel)
+{
+    fk_ctx *ctx = fk_ref_get(channel);
+
+    fk_save_number(state, ctx != NULL);
+    if (!ctx)
+        return 0;
+
+    fk_ctx *head = fk__head_of(ctx);
+    if (!fk__socket_is_client(head))
+        return -EINVAL;
+    if (!fk_is_open(head) || fk_channel_descriptor(head) < 0)
+        return -EAGAIN;
+
+    int err = fk__attach_channel(state, head);
+    if (err)
+        return err;
+    fk_save_number(state, 0);
+    size_t start = fk_buf_len(state);
+    err = fk_channel_save(head, NULL, state);
+    if (!err)
+        fk_store_le(state->start + start - sizeof(uint64_t), sizeof(uint64_t),
+                    fk_buf_len(state) - start);
+    return err == -EPIPE ? -EAGAIN : err;
+}
+
+int fk_restore_channel(fk_loop *loop, fk_saved *saved, const fk_stage *pipeline,
+                       const fk_socket_options *options, fk_ref *last)
+{
+    if (last)
+        *last = (fk_ref){ 0 };
+    if (!fk_restore_number(saved))
+        return saved->failed ? -EPROTO : 0;
+
+    int fd = fk_restore_descriptor(saved);
+    if (fd < 0)
+        return fd;
+
+    fk_ctx *head;
+    int err = fk__socket_new_client(&head, loop, options);
+    if (err) {
+        fk__socket_reset(fd);
+        return err;
+    }
+    err = fk__socket_restore_client(head, fd, pipeline, fk_restore_bytes(saved));
+    if (!err && last)
+        *last = fk__channel_last(head);
+    return err;
 }

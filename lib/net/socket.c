@@ -35,7 +35,6 @@ enum {
     SMALL_READ = 4096,
     DISCARD_SIZE = 64 * 1024,
     MAX_LINGER_SECONDS = 30,
-    RESTORED_PIECE = 60 * 1024, /* a pool that has no room for a large block may have small ones */
 };
 
 /* DEFERRED <-> OPEN <-> NONE_EXPECTED, and from any of them to ENDED. */
@@ -97,6 +96,11 @@ static const fk_socket_options *options_of(const fk_ctx *head)
 static bool is_accepted(const fk_ctx *head)
 {
     return head->handler != &client_transport.handler;
+}
+
+bool fk__socket_is_client(const fk_ctx *head)
+{
+    return !is_accepted(head);
 }
 
 const fk__listener_config *fk__socket_listener_config(const fk_ctx *head)
@@ -620,20 +624,13 @@ static void remove_adopted(fk_ctx *head)
 static int on_save(fk_ctx *head, fk_buf *state)
 {
     const struct socket *socket = socket_of(head);
-    fk__write_queue queue = socket->queue ? *socket->queue : (fk__write_queue){ 0 };
 
-    if (queue.bytes.len > FK__MAX_CARRIED_OUTPUT || queue.file)
-        return -EAGAIN;
     fk_save_number(state, FK__SOCKET_STATE_VERSION);
     fk_save_number(state, fk_peer_has_hung_up(head));
     fk_save_number(state, socket->input == INPUT_ENDED);
     fk_save_number(state, socket->output != OUTPUT_OPEN);
     fk_save_number(state, head->full);
-    fk_save_number(state, queue.bytes.len);
-    fk_buf_reserve(state, queue.bytes.len + sizeof(uint64_t));
-    for (const fk_chain_part *part = queue.bytes.first; part; part = fk_chain_part_next(part))
-        fk_buf_put(state, fk_chain_part_bytes(part));
-    return 0;
+    return fk__write_queue_save(socket->queue, state);
 }
 
 static int restore(fk_ctx *head, struct socket *socket, fk_saved *saved)
@@ -648,12 +645,7 @@ static int restore(fk_ctx *head, struct socket *socket, fk_saved *saved)
     if (socket->output == OUTPUT_ENDING)
         fk__channel_stop_producers(head->channel);
     set_full(head, fk_restore_number(saved));
-
-    fk_bytes unsent = fk_restore_bytes(saved);
-    int err = fk_restored_all(saved) ? 0 : -EPROTO;
-    for (size_t at = 0; at < unsent.len && !err; at += RESTORED_PIECE)
-        err = queue_bytes(socket, fk_slice(unsent, at, MIN(unsent.len - at, RESTORED_PIECE)));
-    return err;
+    return fk__write_queue_restore(&socket->queue, saved);
 }
 
 /* Without all its unsent output the connection cannot end cleanly. */
@@ -745,19 +737,45 @@ void fk__socket_start(fk_ctx *head, int fd)
 }
 
 /* The peer had whatever on_added writes when the connection was new, so that is not sent. */
-static int serve_moved(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
+static int add_quietly(fk_ctx *head, const fk_stage *pipeline,
+                       int (*add)(fk_ctx *, const fk_stage *))
 {
     struct socket *socket = socket_of(head);
 
     socket->blocked = true;
-    int err = fk__channel_add_borrowed(head, pipeline);
+    int err = add(head, pipeline);
     socket->blocked = false;
     fk__write_queue_clear(&socket->queue);
+    return err;
+}
+
+static int serve_moved(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
+{
+    int err = add_quietly(head, pipeline, fk__channel_add_borrowed);
+
     if (!err)
         err = fk_channel_restore(head, pipeline, state);
     fk__socket_watch(head);
     fk_channel_flush_later(head);
     return err;
+}
+
+/* The stages of a client are not saved, so they are not compared. */
+int fk__socket_restore_client(fk_ctx *head, int fd, const fk_stage *pipeline, fk_bytes state)
+{
+    socket_of(head)->watch.fd = fd;
+
+    int err = add_quietly(head, pipeline, fk_channel_add);
+    if (!err)
+        err = fk_channel_restore(head, NULL, state);
+    if (err) {
+        socket_of(head)->output = OUTPUT_FAILED;
+        fk_abort(head);
+        return err;
+    }
+    fk__socket_watch(head);
+    fk_channel_flush_later(head);
+    return 0;
 }
 
 /* The request is often there already. If answering it ends the channel, nothing is ever polled. */

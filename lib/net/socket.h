@@ -17,6 +17,10 @@ const fk_handler *fk__socket_handler(void);
  */
 int fk__socket_new_client(fk_ctx **head, fk_loop *loop, const fk_socket_options *options);
 void fk__socket_start(fk_ctx *head, int fd);
+bool fk__socket_is_client(const fk_ctx *head);
+
+/* In place of adding its stages and starting it. Returns 0, or -errno with the channel aborted. */
+int fk__socket_restore_client(fk_ctx *head, int fd, const fk_stage *pipeline, fk_bytes state);
 
 /* Like fk__socket_adopt(), for a listener on this loop, which is from fk__config_keep(). */
 int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
@@ -25,9 +29,9 @@ int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 const fk__listener_config *fk__socket_listener_config(const fk_ctx *head);
 
 /*
- * Sending a socket to another process. Unwatch it first, or epoll's entry would outlive the
- * descriptor. Then leave, which ends the channel and does not close the descriptor; or, if it could
- * not be sent, watch it again.
+ * Sending a socket to another process. Unwatch it before closing it, or epoll's entry would outlive
+ * the descriptor. Then leave, which ends the channel and does not close the descriptor; or, if it
+ * could not be sent, watch it again.
  */
 void fk__socket_unwatch(fk_ctx *head);
 void fk__socket_watch(fk_ctx *head);

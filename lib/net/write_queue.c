@@ -5,6 +5,8 @@
  */
 #include "lib/net/write_queue.h"
 
+#include "lib/buffer/block.h"
+
 #include <fyke/file.h>
 #include <fyke/log.h>
 
@@ -21,7 +23,8 @@ enum {
     MAX_SEGMENTS = 256,
     MAX_FILE_SEND = 1 << 20,
     BARRIER_COST = 128,
-    FILE_COST = 4096, /* for its descriptor, so that many small files push back too */
+    FILE_COST = 4096,           /* for its descriptor, so that many small files push back too */
+    RESTORED_PIECE = 60 * 1024, /* a pool that has no room for a large block may have small ones */
 };
 
 struct fk__write_entry {
@@ -47,6 +50,21 @@ static void drop_region(void *kept)
 
 const fk_type fk_file_region_type = { "file region", sizeof(fk_file_region), keep_region,
                                       drop_region };
+
+int fk_save_file_region(fk_buf *state, const fk_file_region *region)
+{
+    fk_save_number(state, (uint64_t)region->offset);
+    fk_save_number(state, region->len);
+    return fk_save_descriptor(state, region->fd);
+}
+
+int fk_restore_file_region(fk_saved *saved, fk_file_region *region)
+{
+    region->offset = (off_t)fk_restore_number(saved);
+    region->len = (size_t)fk_restore_number(saved);
+    region->fd = fk_restore_descriptor(saved);
+    return region->fd < 0 ? region->fd : 0;
+}
 
 static fk_file_region *region_of(const struct fk__write_entry *entry)
 {
@@ -232,4 +250,68 @@ int fk__write_queue_send(fk__write_queue **link, int fd, int flags, fk_ctx *head
     if (is_empty(queue))
         fk__write_queue_clear(link);
     return err == -EAGAIN || err == -EINTR ? 0 : err;
+}
+
+/* The bytes are one field. Each file region follows: its position in them, and what is left. */
+int fk__write_queue_save(const fk__write_queue *queue, fk_buf *state)
+{
+    fk_save_number(state, queue ? queue->bytes.len : 0);
+    if (!queue)
+        return 0;
+    fk_buf_reserve(state, queue->bytes.len + sizeof(uint64_t));
+    for (const fk_chain_part *part = queue->bytes.first; part; part = fk_chain_part_next(part))
+        fk_buf_put(state, fk_chain_part_bytes(part));
+
+    int err = 0;
+    for (const struct fk__write_entry *entry = queue->file; entry && !err; entry = entry->next) {
+        if (!file_bytes_of(entry))
+            continue;
+        fk_save_number(state, entry->position - queue->sent);
+        err = fk_save_file_region(state, region_of(entry));
+    }
+    return err;
+}
+
+static int restore_bytes(fk__write_queue **queue, fk_bytes bytes)
+{
+    size_t size = fk__block_is_worth_sharing(bytes) ? bytes.len : RESTORED_PIECE;
+    int err = 0;
+
+    for (size_t at = 0; at < bytes.len && !err; at += size) {
+        fk_bytes piece = fk_slice(bytes, at, MIN(bytes.len - at, size));
+        err = fk__write_queue_add(queue, FK_MSG(fk_bytes, &piece));
+    }
+    return err;
+}
+
+static int restore_region(fk__write_queue **queue, fk_saved *saved)
+{
+    fk_file_region region;
+    int err = fk_restore_file_region(saved, &region);
+    if (err)
+        return err;
+
+    err = fk__write_queue_add(queue, FK_MSG(fk_file_region, &region));
+    close(region.fd);
+    return err;
+}
+
+int fk__write_queue_restore(fk__write_queue **queue, fk_saved *saved)
+{
+    fk_bytes bytes = fk_restore_bytes(saved);
+    size_t at = 0;
+
+    while (saved->rest.len && !saved->failed) {
+        uint64_t position = fk_restore_number(saved);
+        if (position < at || position > bytes.len)
+            return -EPROTO;
+
+        int err = restore_bytes(queue, fk_slice(bytes, at, position - at));
+        if (!err)
+            err = restore_region(queue, saved);
+        if (err)
+            return err;
+        at = position;
+    }
+    return saved->failed ? -EPROTO : restore_bytes(queue, fk_skip(bytes, at));
 }

@@ -2,6 +2,7 @@
 #ifndef LIB_NET_WRITE_QUEUE_H
 #define LIB_NET_WRITE_QUEUE_H
 
+#include <fyke/migration.h>
 #include <fyke/transport.h>
 
 /* It exists only while it holds something: an empty queue is a NULL pointer. */
@@ -37,5 +38,9 @@ int fk__write_queue_add(fk__write_queue **queue, fk_msg msg);
 int fk__write_queue_send(fk__write_queue **link, int fd, int flags, fk_ctx *head, uint64_t *sent);
 
 void fk__write_queue_clear(fk__write_queue **queue);
+
+/* The last fields of a socket's state. Barriers stay behind. They return 0 or -errno. */
+int fk__write_queue_save(const fk__write_queue *queue, fk_buf *state);
+int fk__write_queue_restore(fk__write_queue **queue, fk_saved *saved);
 
 #endif

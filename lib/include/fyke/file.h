@@ -2,7 +2,7 @@
 #ifndef FYKE_FILE_H
 #define FYKE_FILE_H
 
-#include <fyke/message.h>
+#include <fyke/migration.h>
 
 #include <sys/types.h>
 
@@ -25,6 +25,13 @@ typedef struct {
 } fk_file_region;
 
 extern const fk_type fk_file_region_type;
+
+/*
+ * For a handler that holds a region back: see fk_save_descriptor(). They return 0 or -errno. Close
+ * the descriptor of a region that was restored.
+ */
+int fk_save_file_region(fk_buf *state, const fk_file_region *region);
+int fk_restore_file_region(fk_saved *saved, fk_file_region *region);
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
  * Moving a live connection to another worker, on a reload or a change in their number. A channel
  * moves if all its handlers have on_save. With it go their states and deadlines, the input that
  * decoders have not consumed, and unsent output. Pauses, attributes and futures stay behind.
+ * A handler can take open files along, and outbound channels: see fk_save_channel().
  *
  * The new worker makes the listener's pipeline as for a new connection. Starting at the socket,
  * each handler then gets the state that was saved under its name. So that edits are made again:
@@ -65,7 +66,7 @@ static inline uint64_t fk_restore_number(fk_saved *saved)
     return number;
 }
 
-/* Lent, as the state is. */
+/* Lent, as the state is. fk_keep() holds a long field without a copy. */
 static inline fk_bytes fk_restore_bytes(fk_saved *saved)
 {
     uint64_t len = fk_restore_number(saved);
@@ -81,6 +82,15 @@ static inline bool fk_restored_all(const fk_saved *saved)
 {
     return !saved->failed && saved->rest.len == 0;
 }
+
+/*
+ * For on_save: takes an open file along. The descriptor stays yours, to close in on_removed as
+ * usual. Returns 0, or an error for on_save to return: -EAGAIN if the connection has too many.
+ */
+int fk_save_descriptor(fk_buf *state, int fd);
+
+/* For on_restore. Returns the descriptor, which is yours, or -EPROTO. Each is given only once. */
+int fk_restore_descriptor(fk_saved *saved);
 
 #ifdef __cplusplus
 }

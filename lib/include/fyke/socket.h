@@ -3,6 +3,7 @@
 #define FYKE_SOCKET_H
 
 #include <fyke/address.h>
+#include <fyke/migration.h>
 #include <fyke/pipeline.h>
 
 #ifdef __cplusplus
@@ -33,6 +34,22 @@ typedef struct {
  */
 int fk_connect(fk_loop *loop, const char *address, const fk_stage *pipeline,
                const fk_socket_options *options, fk_ref *last);
+
+/*
+ * For on_save: takes along a channel that fk_connect() made, with its handlers' states and its
+ * unsent output. The two leave together or not at all. `channel` refers to any of its handlers, and
+ * may be empty or stale. Returns 0, or an error for on_save to return: -EAGAIN while that channel
+ * is connecting, closing or busy.
+ */
+int fk_save_channel(fk_buf *state, fk_ref channel);
+
+/*
+ * For on_restore, in place of fk_connect() and with its last three arguments. The channel's
+ * handlers are added and restored during the call. `last` is empty if there was no channel to save.
+ * Returns 0, or -errno with that connection reset.
+ */
+int fk_restore_channel(fk_loop *loop, fk_saved *saved, const fk_stage *pipeline,
+                       const fk_socket_options *options, fk_ref *last);
 
 /* The two ends of the channel's socket. They return 0 or -errno. */
 int fk_peer_address(const fk_ctx *ctx, fk_address *out);
