@@ -13,6 +13,7 @@
 #include <fyke/idle.h>
 #include <fyke/log.h>
 #include <fyke/timeout.h>
+#include <fyke/tls.h>
 #include <fyke/topic.h>
 #include <fyke/websocket.h>
 
@@ -122,7 +123,7 @@ int fk__state_versions_list(fk__state_versions *own, const fk_listener *listener
     const fk_stage *library = FK_PIPELINE(
         { .handler = fk__socket_handler() }, fk_http_server(NULL), fk_ws_server(NULL),
         fk_topics(NULL), fk_line_decoder(NULL), fk_delimiter_decoder(NULL), fk_length_decoder(NULL),
-        fk_read_timeout(NULL), fk_write_timeout(NULL), fk_idle_detector(NULL));
+        fk_read_timeout(NULL), fk_write_timeout(NULL), fk_idle_detector(NULL), fk_tls_server(NULL));
     int err = add_by_name(own, later_stages);
     if (!err)
         err = add_by_name(own, library);

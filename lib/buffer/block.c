@@ -97,8 +97,30 @@ fk_block *fk__block_borrow(size_t len, size_t state_size, void (*release)(void *
     return block;
 }
 
+/* Its address is the `trace` of every secret block. */
+static max_align_t secret_mark;
+
+fk_block *fk__block_new_secret(size_t capacity)
+{
+    fk_block *block =
+        capacity > PTRDIFF_MAX - sizeof *block ? NULL : allocate(NULL, sizeof *block + capacity);
+
+    if (block)
+        block->trace = (fk__trace *)&secret_mark;
+    return block;
+}
+
+bool fk__block_is_secret(const fk_block *block)
+{
+    return block->trace == (fk__trace *)&secret_mark;
+}
+
 __attribute__((noinline)) static void deallocate_slow(fk_block *block)
 {
+    if (fk__block_is_secret(block)) {
+        explicit_bzero(block->data, block->capacity);
+        block->trace = NULL;
+    }
     if (block->trace == (fk__trace *)&borrowed_mark) {
         struct borrowed_header *header = (struct borrowed_header *)block - 1;
         header->release(block->data);

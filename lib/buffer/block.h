@@ -29,6 +29,10 @@ bool fk__block_allow_sharing(bool allowed);
 /* A block of at least `capacity` bytes with one reference, or NULL. */
 fk_block *fk__block_new(size_t capacity);
 
+/* The same, but from the heap, and wiped when it is freed. */
+fk_block *fk__block_new_secret(size_t capacity);
+bool fk__block_is_secret(const fk_block *block);
+
 void fk__block_release(fk_block *block);
 
 /*

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-enum { MIN_CAPACITY = 256 - sizeof(fk_block), MAX_DIGITS = 20 };
+enum { MIN_CAPACITY = 256 - sizeof(fk_block), SECRET_ROOM = 1024, MAX_DIGITS = 20 };
 
 static bool is_sole_owner(const fk_buf *buf)
 {
@@ -39,6 +39,8 @@ static fk_block *block_for(const fk_buf *buf, size_t needed)
 
     if (can_compact(buf, needed))
         return buf->block;
+    if (buf->block && fk__block_is_secret(buf->block))
+        return fk__block_new_secret(MAX(needed, least));
     return fk__block_new(MAX(needed, least));
 }
 
@@ -54,6 +56,21 @@ char *fk_buf_grow(fk_buf *buf, size_t size)
     }
     place_in(buf, block, len);
     return buf->end;
+}
+
+void fk_buf_make_secret(fk_buf *buf)
+{
+    if (buf->block && fk__block_is_secret(buf->block))
+        return;
+
+    size_t len = fk_buf_len(buf);
+    fk_block *block = buf->failed ? NULL : fk__block_new_secret(len + SECRET_ROOM);
+    if (block) {
+        place_in(buf, block, len);
+    } else {
+        buf->failed = true;
+        buf->limit = buf->end;
+    }
 }
 
 void fk_buf_put_decimal(fk_buf *buf, size_t number)

@@ -86,7 +86,8 @@ void fk__handoff_drop_state(fk__handoff *handoff)
         if (handoff->state)
             munmap(handoff->state, handoff->state_size);
         close(handoff->state_fd);
-    } else {
+    } else if (handoff->state) {
+        explicit_bzero(handoff->state, handoff->state_size); /* it may hold TLS keys */
         free(handoff->state);
     }
     handoff->state = NULL;
@@ -189,9 +190,12 @@ int fk__handoff_receive(int socket, fk__handoff *batch, size_t count)
 
     /* The end of the stream reads as empty messages. */
     size_t taken = 0;
-    for (size_t i = 0; i < count && i < (size_t)received; i++)
+    for (size_t i = 0; i < count && i < (size_t)received; i++) {
         if (messages[i].msg_len > 0)
             batch[taken++] = unpack(&buffers[i], &messages[i]);
+        if (messages[i].msg_len > sizeof(struct packet))
+            explicit_bzero(states[i], messages[i].msg_len - sizeof(struct packet));
+    }
     return taken > 0 ? (int)taken : -EPIPE;
 }
 

@@ -1,4 +1,4 @@
-/* The BIO through which OpenSSL reads and writes records. It uses memory, never the socket. */
+/* The BIO through which OpenSSL does its handshake. It uses memory, never the socket. */
 #ifndef LIB_TLS_BIO_H
 #define LIB_TLS_BIO_H
 

@@ -1,30 +1,35 @@
 /*
  * The state of TLS on one channel. Each of these files uses only those after it:
  *
- *   handler.c     the pipeline's events, and input
+ *   handler.c     the pipeline's events
+ *   migration.c   saving and restoring
  *   handshake.c   from the hello to the session event
- *   transition.c  changes of state, failure, and the charge for OpenSSL's memory
+ *   input.c       from records to reads
+ *   transition.c  changes of state, failure, and the charge for memory
  *   output.c      batching and queueing writes
- *   record.c      encrypting and decrypting records, once the handshake is over
+ *   session.c     what was agreed
+ *   keys.c        taking the keys out of OpenSSL's handshake
+ *   record.c      the record protocol
+ *   cipher.c      its cryptography
  */
 #ifndef LIB_TLS_CONNECTION_H
 #define LIB_TLS_CONNECTION_H
 
-#include "lib/tls/bio.h"
-#include "lib/tls/context.h"
+#include "lib/tls/keys.h"
+#include "lib/tls/session.h"
 
-#include <openssl/err.h>
-
-enum { TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH };
+#include <errno.h>
 
 /*
- * HANDSHAKE -> SUSPENDED         the handshake is over, and later handlers get the session event
- * SUSPENDED -> READY             after that event, or once the message is whole
- * READY     -> SUSPENDED         a ticket or a KeyUpdate has partly arrived
+ * INACTIVE  -> HANDSHAKE         the channel is active
+ * HANDSHAKE -> SUSPENDED         the handshake is over, or the connection has been restored
+ * READY     -> SUSPENDED         the connection has been saved
+ * SUSPENDED -> READY             after the session event, or at the end of the loop's turn
  * HANDSHAKE -> HANDSHAKE_FAILED  final
  * READY or SUSPENDED -> FAILED   final
  */
 enum __attribute__((packed)) tls_state {
+    TLS_INACTIVE,
     TLS_HANDSHAKE,
     TLS_HANDSHAKE_FAILED,
     TLS_SUSPENDED, /* records are read, but writes wait */
@@ -51,12 +56,15 @@ struct tls_write_queue {
  */
 struct tls_connection {
     fk_tls *tls;
-    SSL *ssl; /* NULL until a server has admitted the hello, and after a failed handshake */
-    fk__bio_buffers bio;
-    fk_buf batch; /* small writes that will share a record */
+    struct tls_handshake *handshake; /* a server has none until it has admitted the hello */
+    struct tls_session *session;     /* once established */
+    struct tls_records records;
+    char *partial; /* the first `partial_len` bytes of a record, or NULL */
+    fk_buf batch;  /* small writes that will share a record */
     struct tls_write_queue pending;
-    fk_task flush_task; /* sends the batch at the end of the loop's turn */
+    fk_task task; /* ends the loop's turn: sends the batch or a client's hello, or resumes */
     const char *problem;
+    uint16_t partial_len;
     uint16_t charged_kib;   /* see fk__tls_set_charge() */
     uint8_t memory_retries; /* above 0 while the handshake waits for memory */
     enum tls_state state;
@@ -77,11 +85,10 @@ static inline bool tls_has_failed(const struct tls_connection *conn)
     return conn->state == TLS_HANDSHAKE_FAILED || conn->state == TLS_FAILED;
 }
 
-/* SSL_get_error() would take an error that other code left in the queue for this connection's. */
-static inline void tls_clear_stale_errors(void)
+/* The error for a peer that breaks the protocol, or refuses the connection. */
+static inline int tls_protocol_error(const struct tls_connection *conn)
 {
-    if (ERR_peek_error())
-        ERR_clear_error();
+    return conn->tls->is_server ? -ECONNABORTED : -EPROTO;
 }
 
 #endif

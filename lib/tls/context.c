@@ -4,7 +4,7 @@
  */
 #include "lib/tls/context.h"
 
-#include "lib/tls/bio.h"
+#include "lib/tls/keys.h"
 
 #include <fyke/log.h>
 
@@ -15,7 +15,7 @@
 
 #define DEFAULT_HANDSHAKE_TIMEOUT FK_SECONDS(10)
 
-/* Forward secrecy and authenticated encryption only, the cheapest first. */
+/* Forward secrecy and authenticated encryption only, the cheapest first. See cipher.c too. */
 #define CIPHERS_1_2 "ECDHE+AES128+AESGCM:ECDHE+AES256+AESGCM:ECDHE+CHACHA20"
 #define CIPHERS_1_3 "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
 
@@ -39,6 +39,7 @@ static bool create_ssl_ctx(fk_tls *tls)
     SSL_CTX_set_options(ssl_ctx, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
     SSL_CTX_set_mode(ssl_ctx, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_session_cache_mode(ssl_ctx, SSL_SESS_CACHE_OFF);
+    fk__tls_follow_handshakes(ssl_ctx);
     return SSL_CTX_set_app_data(ssl_ctx, tls) &&
            SSL_CTX_set_min_proto_version(ssl_ctx, TLS1_2_VERSION) &&
            SSL_CTX_set_cipher_list(ssl_ctx, CIPHERS_1_2) &&

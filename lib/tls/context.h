@@ -10,7 +10,7 @@ enum { FK__PROTOCOLS_SIZE = 512 };
 
 struct fk_tls {
     atomic_size_t refs; /* its creator's, and one for each channel */
-    SSL_CTX *ssl_ctx;   /* its app data is this struct; an SSL's is its fk_loop */
+    SSL_CTX *ssl_ctx;   /* its app data is this struct; an SSL's is its tls_handshake */
     BIO_METHOD *bio_method;
     bool is_server;
     fk_time handshake_timeout;
@@ -18,6 +18,9 @@ struct fk_tls {
 
     unsigned char protocols[FK__PROTOCOLS_SIZE]; /* ALPN's format: a length before each */
     unsigned protocols_len;
+
+    /* A hash of a server's settings for client certificates. Zeros if it asks for none. */
+    unsigned char trust_digest[SSL_MAX_SID_CTX_LENGTH];
 
     fk_tls_keyring *keyring;
     fk_tls_keyring private_keyring;

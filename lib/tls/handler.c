@@ -1,72 +1,27 @@
 /*
- * The TLS handler. It passes input to the handshake and then to the record layer, and fires what
- * that decrypts. connection.h has the states, and a map of the other files.
+ * The TLS handler. It passes input to the handshake and then to the record layer. connection.h has
+ * the states, and a map of the other files.
  */
 #include "lib/tls/handshake.h"
+#include "lib/tls/input.h"
+#include "lib/tls/migration.h"
 #include "lib/tls/output.h"
-#include "lib/tls/record.h"
 #include "lib/tls/transition.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 #define NAME "tls"
 
-/* Acts on all of a read's outcome but the data. */
-static void after_read(fk_ctx *ctx, struct tls_connection *conn, int result)
-{
-    if (result == TLS_PROTOCOL_ERROR) {
-        fk__tls_fail_from_openssl(ctx, conn);
-    } else if (result == TLS_CLOSE_NOTIFY) {
-        conn->close_notify_received = true;
-        fk_fire_read_complete(ctx);
-        fk_fire_input_end(ctx);
-    } else {
-        fk__tls_send_records(ctx);
-    }
-    if (conn->state == TLS_FAILED)
-        return;
-    if (result <= 0 || conn->charged_kib)
-        fk__tls_update_charge(ctx, conn);
-
-    bool is_mid_message = fk__tls_record_is_mid_message(conn);
-    if (is_mid_message && conn->state == TLS_READY)
-        fk__tls_enter_suspended(ctx, conn);
-    else if (!is_mid_message && conn->state == TLS_SUSPENDED)
-        fk__tls_enter_ready(ctx, conn);
-}
-
-/* If the pool has no memory, it decrypts onto the stack, so that input is never stuck. */
-static ssize_t read_record(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
-{
-    char spare[TLS_RECORD_SIZE];
-    fk_buf plain = { 0 };
-    char *room = fk_buf_reserve(&plain, TLS_RECORD_SIZE);
-
-    conn->bio.in = in;
-    int result = fk__tls_record_read(conn, room ? room : spare);
-    size_t used = in.len - conn->bio.in.len;
-    conn->bio.in = (fk_bytes){ 0 };
-
-    after_read(ctx, conn, result);
-    if (result > 0 && conn->output != TLS_OUTPUT_CLOSING) {
-        fk_bytes bytes = { room ? room : spare, (size_t)result, plain.block };
-        fk_fire_read(ctx, FK_MSG(fk_bytes, &bytes));
-    }
-    fk_buf_clear(&plain);
-    return (ssize_t)used;
-}
-
-/* A closing connection discards its input, unless its pending writes wait for that input. */
 static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
 {
     struct tls_connection *conn = fk_state(ctx);
 
-    if (conn->state == TLS_HANDSHAKE)
+    if (conn->state <= TLS_HANDSHAKE)
         return fk__tls_handshake_decode(ctx, conn, in);
-    if (tls_has_failed(conn) || conn->close_notify_received ||
-        (conn->output == TLS_OUTPUT_CLOSING && conn->state == TLS_READY))
+    if (tls_has_failed(conn) || conn->close_notify_received || conn->output == TLS_OUTPUT_CLOSING)
         return (ssize_t)in.len;
-    return read_record(ctx, conn, in);
+    return fk__tls_read(ctx, conn, in);
 }
 
 /* Without close_notify the input may have been cut short. What has been written is still sent. */
@@ -85,10 +40,6 @@ static void on_input_end(fk_ctx *ctx)
 
 static void on_read_complete(fk_ctx *ctx)
 {
-    struct tls_connection *conn = fk_state(ctx);
-
-    if (conn->state == TLS_READY)
-        fk__tls_record_trim(conn);
     fk_fire_read_complete(ctx);
     fk__tls_flush_batch(ctx);
 }
@@ -155,13 +106,15 @@ static void on_deadline(fk_ctx *ctx)
     fk_fail(ctx, -ETIMEDOUT);
 }
 
+/* A client's hello waits for the end of the turn, since the handler may be about to be restored. */
 static void start(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
 
+    conn->state = MAX(conn->state, TLS_HANDSHAKE);
     fk_set_deadline(ctx, conn->tls->handshake_timeout);
     if (!conn->tls->is_server)
-        fk__tls_handshake_step(ctx, conn);
+        fk_task_queue_tail(fk_loop_of(ctx), &conn->task);
 }
 
 static void on_active(fk_ctx *ctx)
@@ -170,8 +123,13 @@ static void on_active(fk_ctx *ctx)
     fk_fire_active(ctx);
 }
 
-static void run_flush_task(void *ctx)
+static void end_turn(void *ctx)
 {
+    struct tls_connection *conn = fk_state(ctx);
+
+    if (conn->handshake)
+        fk__tls_handshake_step(ctx, conn, (fk_bytes){ 0 });
+    fk__tls_resume(ctx, conn);
     fk__tls_flush_batch(ctx);
 }
 
@@ -183,12 +141,13 @@ static int open_connection(fk_ctx *ctx, const fk_tls *tls, const fk_tls_peer *pe
         return -EINVAL;
 
     conn->tls = fk__tls_retain(tls);
+    conn->records.is_server = tls->is_server;
     int err = peer ? fk__tls_open(ctx, conn, peer) : 0;
     if (err) {
         fk_tls_free(conn->tls);
         return err;
     }
-    conn->flush_task = (fk_task){ .run = run_flush_task, .arg = ctx };
+    conn->task = (fk_task){ .run = end_turn, .arg = ctx };
     conn->reported_unwritable = !fk_is_writable(ctx);
     if (fk_is_active(ctx))
         start(ctx);
@@ -214,9 +173,8 @@ static void on_removed(fk_ctx *ctx)
     if (fk__tls_has_pending_output(conn) && fk_is_open(ctx))
         fk_fail(ctx, -ECANCELED);
     fk__tls_flush_batch(ctx);
-    fk__tls_discard_output(conn);
-    fk__tls_set_charge(ctx, conn, 0);
-    SSL_free(conn->ssl);
+    fk__tls_release(ctx, conn);
+    fk__tls_session_free(fk_loop_of(ctx), conn->session);
     fk_tls_free(conn->tls);
 }
 
@@ -234,7 +192,9 @@ static void copy_host(fk_copier *copier, void *config)
         .on_read_complete = on_read_complete, .on_input_end = on_input_end,                        \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
         .on_close = on_close, .held_output = held_output, .held_input = held_input,                \
-        .on_error = on_error, .on_deadline = on_deadline,                                          \
+        .on_error = on_error, .on_deadline = on_deadline, .on_save = fk__tls_save,                 \
+        .on_restore = fk__tls_restore, .state_version = TLS_STATE_VERSION,                         \
+        .oldest_state_version = 1,                                                                 \
     }
 
 fk_stage fk_tls_server(const fk_tls *tls)
@@ -266,7 +226,7 @@ int fk_tls_session_of(const fk_ctx *ctx, fk_tls_session *out)
 
     if (!conn || !tls_is_established(conn))
         return conn ? -EAGAIN : -ENOENT;
-    *out = fk__tls_session(conn->ssl);
+    *out = fk__tls_session_describe(conn->session, conn->records.suite);
     return 0;
 }
 

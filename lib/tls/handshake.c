@@ -1,5 +1,6 @@
 /*
- * Drives OpenSSL's handshake.
+ * Drives OpenSSL's handshake, and frees the SSL after it. Read-ahead is off, so OpenSSL takes one
+ * record at a time, and leaves whatever follows the last for the record layer.
  *
  * OpenSSL allocates for a whole message as soon as it has read the header, so a few bytes could
  * make a server hold over 100 KiB. A server therefore creates no SSL until the whole ClientHello
@@ -16,14 +17,17 @@
 #include <fyke/socket.h>
 
 #include <errno.h>
+#include <openssl/err.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #define MEMORY_RETRY_DELAY FK_MS(50)
 
 enum { MAX_HELLO_RECORDS = 128, SSL2_LENGTH_MARK = 0x8000, METHOD_PREFIX_SIZE = 4 };
 
-/* What a handshake is charged beyond TLS_HANDSHAKE_KIB. */
+/* What a handshake is charged. */
 enum {
+    HANDSHAKE_KIB = 80,     /* the SSL, two record buffers and a message buffer */
     HELLO_COPIES = 3,       /* the message, and what OpenSSL parses from it */
     CLIENT_CHAIN_KIB = 128, /* a client's certificates, parsed */
 };
@@ -37,39 +41,28 @@ enum {
 
 const fk_type fk_tls_session_type = { .name = "TLS session", .size = sizeof(fk_tls_session) };
 
-fk_tls_session fk__tls_session(const SSL *ssl)
-{
-    const unsigned char *protocol;
-    unsigned protocol_len;
-
-    SSL_get0_alpn_selected(ssl, &protocol, &protocol_len);
-    return (fk_tls_session){
-        .version = SSL_get_version(ssl),
-        .cipher = SSL_get_cipher_name(ssl),
-        .protocol = protocol ? fk_view(protocol, protocol_len) : FK_LIT(""),
-        .server_name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name),
-        .certificate = SSL_get0_peer_certificate(ssl),
-        .resumed = SSL_session_reused(ssl),
-    };
-}
-
 int fk__tls_open(fk_ctx *ctx, struct tls_connection *conn, const fk_tls_peer *peer)
 {
+    struct tls_handshake *handshake = conn->handshake = malloc(sizeof *handshake);
+    if (!handshake)
+        return -ENOMEM;
+
     SSL *ssl = SSL_new(conn->tls->ssl_ctx);
-    BIO *bio = ssl ? fk__bio_new(conn->tls->bio_method, &conn->bio) : NULL;
+    *handshake =
+        (struct tls_handshake){ .ssl = ssl, .loop = fk_loop_of(ctx), .records = &conn->records };
+    BIO *bio = ssl ? fk__bio_new(conn->tls->bio_method, &handshake->bio) : NULL;
     if (bio)
         SSL_set_bio(ssl, bio, bio);
-    int err = bio && SSL_set_app_data(ssl, fk_loop_of(ctx)) ? 0 : -ENOMEM;
+    int err = bio && SSL_set_app_data(ssl, handshake) ? 0 : -ENOMEM;
     if (!err && peer)
         err = fk__tls_set_peer(ssl, peer);
     if (err) {
-        SSL_free(ssl);
+        fk__tls_free_handshake(conn);
         ERR_clear_error();
         return err;
     }
 
     (peer ? SSL_set_connect_state : SSL_set_accept_state)(ssl);
-    conn->ssl = ssl;
     return 0;
 }
 
@@ -78,31 +71,70 @@ void fk__tls_handshake_end_input(fk_ctx *ctx)
     fk__tls_fail(ctx, -ECONNRESET, "the peer left during the handshake");
 }
 
+/* For the error in OpenSSL's queue. */
+static void fail_from_openssl(fk_ctx *ctx, const struct tls_connection *conn)
+{
+    int reason = ERR_GET_REASON(ERR_peek_last_error());
+    bool unverified = reason == SSL_R_CERTIFICATE_VERIFY_FAILED;
+    const char *problem = fk__openssl_reason();
+
+    if (unverified)
+        problem = X509_verify_cert_error_string(SSL_get_verify_result(conn->handshake->ssl));
+    else if (reason == SSL_R_WRONG_VERSION_NUMBER)
+        problem = "the peer does not speak TLS";
+    fk__tls_fail(ctx,
+                 unverified && !conn->tls->is_server ? -EKEYREJECTED : tls_protocol_error(conn),
+                 problem);
+}
+
 /* Writes stay pending during the event, so a handler that aborts there has sent no data. */
 static void finish(fk_ctx *ctx, struct tls_connection *conn)
 {
-    fk__tls_send_records(ctx);
+    struct tls_handshake *handshake = conn->handshake;
 
-    fk_tls_session session = fk__tls_session(conn->ssl);
+    conn->session = fk__tls_session_new(fk_loop_of(ctx), handshake->ssl);
+    if (!conn->session || !fk__tls_take_keys(handshake)) {
+        fk__tls_fail(ctx, -ENOMEM, "the keys could not be derived");
+        return;
+    }
+
+    bool has_surplus = SSL_has_pending(handshake->ssl);
+    fk_buf flight = handshake->bio.out;
+    handshake->bio.out = (fk_buf){ 0 };
+    fk__tls_free_handshake(conn);
+    fk__tls_set_charge(ctx, conn, 0);
+    fk_set_deadline(ctx, FK_NEVER);
     conn->state = TLS_SUSPENDED;
-    fk__tls_update_charge(ctx, conn);
+    fk__tls_send_records(ctx, &flight);
+    if (has_surplus) {
+        fk__tls_fail_with_alert(ctx, SSL_AD_UNEXPECTED_MESSAGE, "Finished does not end its record");
+        return;
+    }
+
+    fk_tls_session session = fk__tls_session_describe(conn->session, conn->records.suite);
     fk_fire_event(ctx, FK_MSG(fk_tls_session, &session));
-    fk__tls_enter_ready(ctx, conn);
+    fk__tls_resume(ctx, conn);
 }
 
-void fk__tls_handshake_step(fk_ctx *ctx, struct tls_connection *conn)
+size_t fk__tls_handshake_step(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
 {
-    tls_clear_stale_errors();
-    int error = SSL_get_error(conn->ssl, SSL_do_handshake(conn->ssl));
+    struct tls_handshake *handshake = conn->handshake;
+
+    ERR_clear_error(); /* SSL_get_error() would take what other code left there for this call's */
+    handshake->bio.in = in;
+    int error = SSL_get_error(handshake->ssl, SSL_do_handshake(handshake->ssl));
+    size_t used = in.len - handshake->bio.in.len;
+    fk__tls_note_flight(handshake);
 
     if (error == SSL_ERROR_NONE)
         finish(ctx, conn);
     else if (error == SSL_ERROR_WANT_READ)
-        fk__tls_send_records(ctx);
+        fk__tls_send_records(ctx, &handshake->bio.out);
     else if (error == SSL_ERROR_ZERO_RETURN)
         fk__tls_handshake_end_input(ctx);
     else
-        fk__tls_fail_from_openssl(ctx, conn);
+        fail_from_openssl(ctx, conn);
+    return used;
 }
 
 static bool is_handshake_record(fk_bytes in)
@@ -173,11 +205,11 @@ static bool has_room(const fk_ctx *ctx, size_t size)
 /* Charges for the handshake, or returns false without memory. A second hello always passes. */
 static bool admit(fk_ctx *ctx, struct tls_connection *conn, size_t hello_size)
 {
-    size_t kib = TLS_HANDSHAKE_KIB + HELLO_COPIES * hello_size / 1024;
+    size_t kib = HANDSHAKE_KIB + HELLO_COPIES * hello_size / 1024;
 
     if (SSL_CTX_get_verify_mode(conn->tls->ssl_ctx) != SSL_VERIFY_NONE)
         kib += CLIENT_CHAIN_KIB;
-    if (!conn->ssl && !has_room(ctx, kib * 1024))
+    if (!conn->handshake && !has_room(ctx, kib * 1024))
         return false;
     fk__tls_set_charge(ctx, conn, MAX(kib, conn->charged_kib));
     return true;
@@ -189,11 +221,12 @@ static bool admit(fk_ctx *ctx, struct tls_connection *conn, size_t hello_size)
  */
 static bool expects_hello(const struct tls_connection *conn)
 {
-    OSSL_HANDSHAKE_STATE state = conn->ssl ? SSL_get_state(conn->ssl) : TLS_ST_BEFORE;
+    const SSL *ssl = conn->handshake ? conn->handshake->ssl : NULL;
+    OSSL_HANDSHAKE_STATE state = ssl ? SSL_get_state(ssl) : TLS_ST_BEFORE;
     char finished;
 
     return state == TLS_ST_BEFORE ||
-           (state == TLS_ST_EARLY_DATA && SSL_get_finished(conn->ssl, &finished, 0) == 0);
+           (state == TLS_ST_EARLY_DATA && SSL_get_finished(ssl, &finished, 0) == 0);
 }
 
 static bool is_plain_http(fk_bytes in)
@@ -251,15 +284,15 @@ static fk_bytes await_hello(fk_ctx *ctx, struct tls_connection *conn, fk_bytes i
 {
     ssize_t size = fk__tls_measure_hello(in);
 
-    if (!conn->ssl && in.len >= METHOD_PREFIX_SIZE && is_plain_http(in))
+    if (!conn->handshake && in.len >= METHOD_PREFIX_SIZE && is_plain_http(in))
         refuse_plain_http(ctx);
     else if (size < 0)
         refuse_large_hello(ctx);
     else if (size > 0 && !admit(ctx, conn, (size_t)size))
         wait_for_memory(ctx, conn, in);
-    else if (size > 0 && !conn->ssl)
+    else if (size > 0 && !conn->handshake)
         start_handshake(ctx, conn);
-    return fk_slice(in, 0, conn->ssl ? (size_t)size : 0);
+    return fk_slice(in, 0, conn->handshake ? (size_t)size : 0);
 }
 
 ssize_t fk__tls_handshake_decode(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in)
@@ -268,10 +301,5 @@ ssize_t fk__tls_handshake_decode(fk_ctx *ctx, struct tls_connection *conn, fk_by
 
     if (part.len == 0)
         return tls_has_failed(conn) ? (ssize_t)in.len : 0;
-
-    conn->bio.in = part;
-    fk__tls_handshake_step(ctx, conn);
-    size_t used = part.len - conn->bio.in.len;
-    conn->bio.in = (fk_bytes){ 0 };
-    return (ssize_t)used;
+    return (ssize_t)fk__tls_handshake_step(ctx, conn, part);
 }

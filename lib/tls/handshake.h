@@ -6,20 +6,17 @@
 
 enum { TLS_MAX_HELLO = 32 * 1024 };
 
-/* Creates `ssl`. `peer` is NULL for a server. Returns 0 or -errno. */
+/* Creates `handshake`. `peer` is NULL for a server. Returns 0 or -errno. */
 int fk__tls_open(fk_ctx *ctx, struct tls_connection *conn, const fk_tls_peer *peer);
 
-/* Takes the handshake as far as `bio.in` allows. With no input, a client sends its hello. */
-void fk__tls_handshake_step(fk_ctx *ctx, struct tls_connection *conn);
+/* Gives OpenSSL input, and returns how much it took. With none, a client sends its hello. */
+size_t fk__tls_handshake_step(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in);
 
 /* The handler's on_decode in TLS_HANDSHAKE. */
 ssize_t fk__tls_handshake_decode(fk_ctx *ctx, struct tls_connection *conn, fk_bytes in);
 
 /* Fails a handshake whose input has ended. */
 void fk__tls_handshake_end_input(fk_ctx *ctx);
-
-/* What a finished handshake has agreed. */
-fk_tls_session fk__tls_session(const SSL *ssl);
 
 /*
  * Returns the size of the records that hold a whole ClientHello, or of one record of another kind.

@@ -7,10 +7,11 @@
  */
 #include "lib/tls/output.h"
 
-#include "lib/tls/record.h"
+#include "lib/pipeline/channel.h"
 
 #include <fyke/file.h>
 #include <fyke/socket.h>
+#include <fyke/transport.h>
 
 #include <errno.h>
 #include <sys/param.h>
@@ -117,72 +118,85 @@ bool fk__tls_has_pending_output(const struct tls_connection *conn)
     return conn->pending.first || (conn->state != TLS_READY && fk_buf_len(&conn->batch));
 }
 
-void fk__tls_send_records(fk_ctx *ctx)
+void fk__tls_send_records(fk_ctx *ctx, fk_buf *records)
 {
-    struct tls_connection *conn = fk_state(ctx);
-    fk_buf records = conn->bio.out;
+    fk_buf taken = *records;
 
-    conn->bio.out = (fk_buf){ 0 };
-    if (records.failed)
+    *records = (fk_buf){ 0 };
+    if (taken.failed)
         fk_fail(ctx, -ENOMEM);
-    else if (fk_buf_len(&records))
-        fk_write_bytes(ctx, fk_buf_bytes(&records));
-    fk_buf_clear(&records);
+    else if (fk_buf_len(&taken))
+        fk_write_bytes(ctx, fk_buf_bytes(&taken));
+    if (taken.block)
+        fk_buf_clear(&taken);
 }
 
-static void encrypt(fk_ctx *ctx, struct tls_connection *conn, fk_bytes plain)
+void fk__tls_send_alert(fk_ctx *ctx, struct tls_connection *conn, uint8_t alert)
 {
-    if (fk_is_open(ctx) && !fk__tls_record_write(conn, plain))
-        fk_fail(ctx, -ENOMEM);
+    fk_buf record = { 0 };
+
+    if (fk_is_open(ctx))
+        fk__tls_seal_alert(&conn->records, alert, &record);
+    fk__tls_send_records(ctx, &record);
 }
 
-static void encrypt_batch(fk_ctx *ctx, struct tls_connection *conn)
+/* A channel that has left for another worker is not open. */
+static void encrypt(fk_ctx *ctx, struct tls_connection *conn, fk_bytes plain, fk_buf *records)
+{
+    if (fk_is_open(ctx))
+        fk__tls_seal_data(&conn->records, plain, records);
+}
+
+static void encrypt_batch(fk_ctx *ctx, struct tls_connection *conn, fk_buf *records)
 {
     if (conn->batch.failed)
-        fk_fail(ctx, -ENOMEM);
+        records->failed = true;
     else if (fk_buf_len(&conn->batch))
-        encrypt(ctx, conn, fk_buf_bytes(&conn->batch));
+        encrypt(ctx, conn, fk_buf_bytes(&conn->batch), records);
     fk_buf_clear(&conn->batch);
 }
 
 void fk__tls_flush_batch(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
+    if (conn->state != TLS_READY)
+        return;
 
-    fk_task_cancel(&conn->flush_task);
-    if (conn->state == TLS_READY)
-        encrypt_batch(ctx, conn);
-    fk__tls_send_records(ctx);
+    fk_buf records = { 0 };
+    fk_task_cancel(&conn->task);
+    encrypt_batch(ctx, conn, &records);
+    fk__tls_send_records(ctx, &records);
 }
 
 static size_t room_in_batch(const struct tls_connection *conn)
 {
-    return TLS_RECORD_SIZE - fk_buf_len(&conn->batch);
+    return conn->records.max_plain - fk_buf_len(&conn->batch);
 }
 
-static void encrypt_or_schedule(fk_ctx *ctx, struct tls_connection *conn)
+static void encrypt_or_schedule(fk_ctx *ctx, struct tls_connection *conn, fk_buf *records)
 {
     if (room_in_batch(conn) == 0 || conn->batch.failed)
-        encrypt_batch(ctx, conn);
+        encrypt_batch(ctx, conn, records);
     else
-        fk_task_queue_tail(fk_loop_of(ctx), &conn->flush_task);
+        fk_task_queue_tail(fk_loop_of(ctx), &conn->task);
 }
 
 /* Takes what fits in the current record, and returns how much that is. Calls no other handler. */
-static size_t take_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes)
+static size_t take_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes, fk_buf *records)
 {
     bytes.len = MIN(bytes.len, room_in_batch(conn));
-    if (bytes.len == TLS_RECORD_SIZE) {
-        encrypt(ctx, conn, bytes);
+    if (bytes.len == conn->records.max_plain) {
+        encrypt(ctx, conn, bytes, records);
     } else {
         fk_buf_put(&conn->batch, bytes);
-        encrypt_or_schedule(ctx, conn);
+        encrypt_or_schedule(ctx, conn, records);
     }
     return bytes.len;
 }
 
 /* The same for a file. It advances the region past what it took. */
-static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_region *region)
+static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_region *region,
+                           fk_buf *records)
 {
     size_t size = MIN(region->len, room_in_batch(conn));
     char *room = fk_buf_reserve(&conn->batch, size);
@@ -195,14 +209,14 @@ static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_reg
     region->offset += count;
     region->len -= (size_t)count;
     fk_buf_commit(&conn->batch, (size_t)count);
-    encrypt_or_schedule(ctx, conn);
+    encrypt_or_schedule(ctx, conn, records);
 }
 
 static void send_close_notify(fk_ctx *ctx, struct tls_connection *conn)
 {
-    encrypt_batch(ctx, conn);
-    fk__tls_record_close(conn);
-    fk__tls_send_records(ctx);
+    fk__tls_flush_batch(ctx);
+    if (conn->state == TLS_READY)
+        fk__tls_send_alert(ctx, conn, SSL_AD_CLOSE_NOTIFY);
 }
 
 static void forward_message(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg)
@@ -218,19 +232,20 @@ static void take_from_pending(fk_ctx *ctx, struct tls_connection *conn)
 {
     const struct tls_pending_write *first = conn->pending.first;
     fk_file_region *region = (fk_file_region *)FK_AS(fk_file_region, first->message);
+    fk_buf records = { 0 };
 
     if (!first->message.type) {
-        size_t taken = take_bytes(ctx, conn, fk_chain_part_bytes(first->bytes.first));
+        size_t taken = take_bytes(ctx, conn, fk_chain_part_bytes(first->bytes.first), &records);
         queue_consume(&conn->pending, taken);
     } else if (region && region->len) {
-        take_from_file(ctx, conn, region);
+        take_from_file(ctx, conn, region, &records);
     } else {
         fk_msg message = queue_take_message(&conn->pending);
         if (!region)
             forward_message(ctx, conn, message);
         fk_msg_drop(&message);
     }
-    fk__tls_send_records(ctx);
+    fk__tls_send_records(ctx, &records);
 }
 
 static void report_writability(fk_ctx *ctx, struct tls_connection *conn)
@@ -252,8 +267,8 @@ void fk__tls_process_output(fk_ctx *ctx)
     conn->sending = true;
     while (conn->pending.first && can_encrypt(ctx, conn))
         take_from_pending(ctx, conn);
-    if (conn->output == TLS_OUTPUT_CLOSING && !fk__tls_has_pending_output(conn) &&
-        fk_is_open(ctx)) {
+    if (conn->output == TLS_OUTPUT_CLOSING && conn->state != TLS_SUSPENDED &&
+        !fk__tls_has_pending_output(conn) && fk_is_open(ctx)) {
         send_close_notify(ctx, conn);
         fk_close(ctx);
     }
@@ -264,8 +279,9 @@ void fk__tls_process_output(fk_ctx *ctx)
 static int write_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes, bool directly)
 {
     while (bytes.len && directly && !conn->pending.first && can_encrypt(ctx, conn)) {
-        bytes = fk_skip(bytes, take_bytes(ctx, conn, bytes));
-        fk__tls_send_records(ctx);
+        fk_buf records = { 0 };
+        bytes = fk_skip(bytes, take_bytes(ctx, conn, bytes, &records));
+        fk__tls_send_records(ctx, &records);
     }
     return bytes.len ? queue_add_bytes(&conn->pending, bytes) : 0;
 }
@@ -315,4 +331,79 @@ void fk__tls_write(fk_ctx *ctx, fk_msg msg)
         fk_set_full(ctx, true);
     conn->sending = was_sending;
     fk__tls_process_output(ctx);
+}
+
+/* Moving: the state is how far the output has got, and a list of writes. */
+
+enum saved_write { SAVED_LIST_END, SAVED_BYTES, SAVED_OUTPUT_END };
+
+/* A pool that has no room for a large block may have small ones. */
+enum { RESTORED_PIECE = 60 * 1024 };
+
+/* Futures stay behind, and so do the messages that only serve them. */
+static int save_message(fk_msg message, fk_buf *state)
+{
+    if (message.type == &fk_output_end_type)
+        fk_save_number(state, SAVED_OUTPUT_END);
+    else if (message.type && message.type != &fk_write_barrier_type &&
+             message.type != &write_after_end)
+        return -EAGAIN;
+    return 0;
+}
+
+int fk__tls_save_output(const struct tls_connection *conn, fk_buf *state)
+{
+    fk_save_number(state, conn->output);
+    fk_save_number(state, SAVED_BYTES);
+    fk_save_bytes(state, fk_buf_bytes(&conn->batch));
+    for (const struct tls_pending_write *each = conn->pending.first; each; each = each->next) {
+        int err = save_message(each->message, state);
+        if (err)
+            return err;
+        fk_save_number(state, SAVED_BYTES);
+        fk_save_number(state, each->bytes.len);
+        fk_buf_reserve(state, each->bytes.len);
+        for (const fk_chain_part *part = each->bytes.first; part; part = fk_chain_part_next(part))
+            fk_buf_put(state, fk_chain_part_bytes(part));
+    }
+    fk_save_number(state, SAVED_LIST_END);
+    return 0;
+}
+
+static int restore_write(struct tls_write_queue *queue, uint64_t kind, fk_saved *saved)
+{
+    if (kind == SAVED_OUTPUT_END)
+        return queue_add_message(queue, (fk_msg){ .type = &fk_output_end_type });
+    if (kind != SAVED_BYTES)
+        return -EPROTO;
+
+    fk_bytes bytes = fk_restore_bytes(saved);
+    int err = 0;
+    for (size_t at = 0; at < bytes.len && !err; at += RESTORED_PIECE)
+        err = queue_add_bytes(queue, fk_slice(bytes, at, MIN(bytes.len - at, RESTORED_PIECE)));
+    return err;
+}
+
+int fk__tls_restore_output(fk_ctx *ctx, struct tls_connection *conn, fk_saved *saved)
+{
+    struct tls_write_queue *queue = &conn->pending, later = *queue;
+    uint64_t output = fk_restore_number(saved);
+    int err = output <= TLS_OUTPUT_CLOSING ? 0 : -EPROTO;
+
+    *queue = (struct tls_write_queue){ 0 };
+    for (uint64_t kind; !err && (kind = fk_restore_number(saved)) != SAVED_LIST_END;)
+        err = restore_write(queue, kind, saved);
+    if (later.first) {
+        *(queue->last ? &queue->last->next : &queue->first) = later.first;
+        queue->last = later.last;
+        queue->size += later.size;
+    }
+    if (err)
+        return err;
+
+    conn->output = (enum tls_output)MAX(output, conn->output);
+    if (conn->output != TLS_OUTPUT_OPEN)
+        fk__channel_stop_producers(ctx->channel);
+    conn->reported_unwritable = !fk_is_writable(ctx);
+    return 0;
 }

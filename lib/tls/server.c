@@ -2,12 +2,15 @@
  * A server's settings, and its choices during a handshake: the certificate (SNI), the protocol
  * (ALPN), and whether to accept the client's certificate.
  */
-#include "lib/tls/context.h"
+#include "lib/tls/server.h"
+
 #include "lib/tls/tickets.h"
 
+#include <fyke/buf.h>
 #include <fyke/log.h>
 
 #include <errno.h>
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 /* Limits on a client's certificates. */
@@ -60,12 +63,91 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+/*
+ * A session keeps only the client's own certificate, and checking that again under other settings
+ * needs its intermediates. As the session's application data, they go into its tickets too.
+ */
+static bool remember_intermediates(X509_STORE_CTX *chain)
+{
+    const SSL *ssl = X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx());
+    const fk__certificates *verified = X509_STORE_CTX_get0_chain(chain);
+    fk_buf all = { 0 };
+
+    for (int i = 1; i < sk_X509_num(verified); i++) {
+        X509 *issuer = sk_X509_value(verified, i);
+        if (X509_self_signed(issuer, false) == 1)
+            break;
+        unsigned char *der = NULL;
+        int len = i2d_X509(issuer, &der);
+        if (len > 0)
+            fk_buf_put(&all, fk_view(der, (size_t)len));
+        all.failed |= len <= 0;
+        OPENSSL_free(der);
+    }
+    bool remembered = !all.failed && SSL_SESSION_set1_ticket_appdata(SSL_get_session(ssl),
+                                                                     all.start, fk_buf_len(&all));
+    fk_buf_clear(&all);
+    if (!remembered)
+        X509_STORE_CTX_set_error(chain, X509_V_ERR_OUT_OF_MEM);
+    return remembered;
+}
+
+fk_bytes fk__tls_client_intermediates(const SSL *ssl)
+{
+    void *der;
+    size_t len;
+
+    SSL_SESSION_get0_ticket_appdata(SSL_get_session(ssl), &der, &len);
+    return fk_view(der, len);
+}
+
+/* As the handshake would. */
+static bool verify_again(const fk_tls *tls, X509 *certificate, fk_bytes intermediates)
+{
+    const unsigned char *der = (const unsigned char *)intermediates.ptr;
+    const unsigned char *end = der + intermediates.len;
+    fk__certificates *untrusted = sk_X509_new_null();
+    X509_STORE_CTX *chain = X509_STORE_CTX_new();
+    bool valid = untrusted && chain;
+
+    while (valid && der < end) {
+        X509 *issuer = d2i_X509(NULL, &der, end - der);
+        valid = issuer && X509_add_cert(untrusted, issuer, X509_ADD_FLAG_UP_REF);
+        X509_free(issuer);
+    }
+    valid =
+        valid &&
+        X509_STORE_CTX_init(chain, SSL_CTX_get_cert_store(tls->ssl_ctx), certificate, untrusted) &&
+        X509_STORE_CTX_set_default(chain, "ssl_client");
+    if (valid)
+        X509_VERIFY_PARAM_set_auth_level(X509_STORE_CTX_get0_param(chain),
+                                         SSL_CTX_get_security_level(tls->ssl_ctx));
+    valid = valid && X509_verify_cert(chain) == 1;
+    X509_STORE_CTX_free(chain);
+    fk__certificates_free(untrusted);
+    ERR_clear_error();
+    return valid;
+}
+
+/* Under the same settings only the date is checked, as when a session resumes. */
+bool fk__tls_admits(const fk_tls *tls, X509 *certificate, fk_bytes intermediates,
+                    fk_bytes trust_digest)
+{
+    int mode = SSL_CTX_get_verify_mode(tls->ssl_ctx);
+
+    if (mode == SSL_VERIFY_NONE || !certificate)
+        return !(mode & SSL_VERIFY_FAIL_IF_NO_PEER_CERT);
+    if (fk_equal(trust_digest, fk_view(tls->trust_digest, sizeof tls->trust_digest)))
+        return X509_cmp_current_time(X509_get0_notAfter(certificate)) > 0;
+    return verify_again(tls, certificate, intermediates);
+}
+
 /* A parsed certificate takes many times its size, and is kept whether the chain needs it or not. */
 static int verify_short_chain(X509_STORE_CTX *chain, void *arg)
 {
     (void)arg;
     if (sk_X509_num(X509_STORE_CTX_get0_untrusted(chain)) <= MAX_CHAIN_LENGTH)
-        return X509_verify_cert(chain);
+        return X509_verify_cert(chain) == 1 && remember_intermediates(chain);
     X509_STORE_CTX_set_error(chain, X509_V_ERR_CERT_CHAIN_TOO_LONG);
     return false;
 }
@@ -74,25 +156,26 @@ static int verify_short_chain(X509_STORE_CTX *chain, void *arg)
  * Resuming a session checks no certificate. So the session id context is a hash of these settings,
  * and a session does not resume once they have changed.
  */
-static bool ask_for_certificates(SSL_CTX *ssl_ctx, const fk__certificates *trusted, bool optional)
+static bool ask_for_certificates(fk_tls *tls, const fk__certificates *trusted, bool optional)
 {
-    unsigned char session_id_context[SSL_MAX_SID_CTX_LENGTH] = { optional };
+    SSL_CTX *ssl_ctx = tls->ssl_ctx;
 
+    tls->trust_digest[0] = optional;
     SSL_CTX_set_verify(ssl_ctx, SSL_VERIFY_PEER | (optional ? 0 : SSL_VERIFY_FAIL_IF_NO_PEER_CERT),
                        NULL);
     SSL_CTX_set_max_cert_list(ssl_ctx, MAX_CHAIN_SIZE);
     SSL_CTX_set_cert_verify_callback(ssl_ctx, verify_short_chain, NULL);
     for (int i = 0; i < sk_X509_num(trusted); i++) {
         X509 *authority = sk_X509_value(trusted, i);
-        unsigned char joined[2 * sizeof session_id_context];
+        unsigned char joined[2 * sizeof tls->trust_digest];
 
-        memcpy(joined, session_id_context, sizeof session_id_context);
-        if (!X509_digest(authority, EVP_sha256(), joined + sizeof session_id_context, NULL) ||
-            !SHA256(joined, sizeof joined, session_id_context) ||
+        memcpy(joined, tls->trust_digest, sizeof tls->trust_digest);
+        if (!X509_digest(authority, EVP_sha256(), joined + sizeof tls->trust_digest, NULL) ||
+            !SHA256(joined, sizeof joined, tls->trust_digest) ||
             !SSL_CTX_add_client_CA(ssl_ctx, authority))
             return false;
     }
-    return SSL_CTX_set_session_id_context(ssl_ctx, session_id_context, sizeof session_id_context);
+    return SSL_CTX_set_session_id_context(ssl_ctx, tls->trust_digest, sizeof tls->trust_digest);
 }
 
 static bool configure_server(fk_tls *tls, const fk_tls_options *options,
@@ -107,7 +190,7 @@ static bool configure_server(fk_tls *tls, const fk_tls_options *options,
     if (tls->protocols_len)
         SSL_CTX_set_alpn_select_cb(ssl_ctx, choose_protocol, NULL);
     return fk__tls_enable_tickets(ssl_ctx) &&
-           (!trusted || ask_for_certificates(ssl_ctx, trusted, options->optional_certificate));
+           (!trusted || ask_for_certificates(tls, trusted, options->optional_certificate));
 }
 
 int fk_tls_new_server(fk_tls **out, const fk_tls_options *options)

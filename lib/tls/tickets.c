@@ -9,6 +9,8 @@
  */
 #include "lib/tls/tickets.h"
 
+#include "lib/tls/keys.h"
+
 #include <bsd/stdlib.h>
 #include <openssl/core_names.h>
 
@@ -92,7 +94,8 @@ static int on_ticket_key(SSL *ssl, unsigned char *key_name, unsigned char *iv,
 {
     const fk_tls *tls = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
     struct ticket_keys *keys = (struct ticket_keys *)tls->keyring;
-    int64_t hour = rotate(keys, fk_loop_now(SSL_get_app_data(ssl)));
+    const struct tls_handshake *handshake = SSL_get_app_data(ssl);
+    int64_t hour = rotate(keys, fk_loop_now(handshake->loop));
     union key key;
 
     if (issuing) {

@@ -4,28 +4,28 @@
 
 #include "lib/tls/connection.h"
 
-/* OpenSSL's memory for a handshake: the SSL, two record buffers and a message buffer. */
-enum { TLS_HANDSHAKE_KIB = 80 };
+/* Stops an established connection from sealing writes, until the end of the loop's turn. */
+void fk__tls_suspend(fk_ctx *ctx, struct tls_connection *conn);
 
-/* It sends the pending writes. */
-void fk__tls_enter_ready(fk_ctx *ctx, struct tls_connection *conn);
-
-/* The peer has the handshake timeout to finish its message. */
-void fk__tls_enter_suspended(fk_ctx *ctx, struct tls_connection *conn);
+/* If it is suspended, it sends the pending writes. */
+void fk__tls_resume(fk_ctx *ctx, struct tls_connection *conn);
 
 /* Drops unsent writes, closes the channel and fires `err`. `problem` is a constant. */
 void fk__tls_fail(fk_ctx *ctx, int err, const char *problem);
 
-/* The same, for the error in OpenSSL's queue. */
-void fk__tls_fail_from_openssl(fk_ctx *ctx, const struct tls_connection *conn);
+/* The same after the handshake, with a fatal alert. */
+void fk__tls_fail_with_alert(fk_ctx *ctx, uint8_t alert, const char *problem);
+
+/* Frees and wipes everything but the session. */
+void fk__tls_release(fk_ctx *ctx, struct tls_connection *conn);
+
+/* Does nothing if there is none. */
+void fk__tls_free_handshake(struct tls_connection *conn);
 
 /*
- * OpenSSL allocates with malloc(), outside the pool. So while a client's handshake or record is
- * unfinished, a server charges an estimate to the loop's memory budget. This replaces that charge.
+ * A handshake, and a record that has partly come, are on the heap, outside the pool. So a server
+ * charges them to the loop's memory budget. This replaces the connection's charge.
  */
 void fk__tls_set_charge(fk_ctx *ctx, struct tls_connection *conn, size_t kib);
-
-/* Sets the charge to what an established connection holds now. */
-void fk__tls_update_charge(fk_ctx *ctx, struct tls_connection *conn);
 
 #endif

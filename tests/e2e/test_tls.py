@@ -257,7 +257,23 @@ def test_reload_that_turns_tls_on_leaves_no_plain_connection(serve, tmp_path, id
     visit(server, context)
 
 
-def test_reload_finishes_the_request_under_way_and_says_close_notify(start, context):
+@VERSIONS
+def test_connections_outlive_a_reload_even_inside_a_request(start, context, version):
+    server = start("hello")
+    context.maximum_version = version
+    with (
+        HttpsConnection(server.address, context) as idle,
+        HttpsConnection(server.address, context) as busy,
+    ):
+        request = format_request("GET", "/")
+        busy.send(request + request[:5])
+        assert busy.response().body == idle.request("GET", "/").body == HELLO
+        reload(server)
+        busy.send(request[5:])
+        assert busy.response().body == idle.request("GET", "/").body == HELLO
+
+
+def test_stop_finishes_the_request_under_way_and_says_close_notify(start, context):
     server = start("hello")
     with (
         HttpsConnection(server.address, context) as idle,
@@ -266,7 +282,7 @@ def test_reload_finishes_the_request_under_way_and_says_close_notify(start, cont
         request = format_request("GET", "/")
         busy.send(request + request[:5])
         assert busy.response().body == idle.request("GET", "/").body == HELLO
-        server.signal(signal.SIGHUP)
+        server.signal(signal.SIGTERM)
         assert idle.at_end()
         busy.send(request[5:])
         assert busy.response().body == HELLO

@@ -85,6 +85,12 @@ void fk_buf_consume(fk_buf *buf, size_t size);
 /* Takes back what was written after the first `len` unconsumed bytes, and clears `failed`. */
 void fk_buf_truncate(fk_buf *buf, size_t len);
 
+/*
+ * For a buffer that is about to hold keys. It moves to the heap, out of the pool that other workers
+ * can read. Until it is cleared it stays there as it grows, and memory that it gives up is wiped.
+ */
+void fk_buf_make_secret(fk_buf *buf);
+
 /* Frees the memory, and leaves the buffer as a zeroed one. */
 void fk_buf_clear(fk_buf *buf);
 

@@ -4,10 +4,9 @@
 
 #include <fyke/file.h>
 
-#include <malloc.h>
 #include <sys/mman.h>
 
-static size_t record_buffers; /* that OpenSSL holds */
+static size_t openssl_blocks; /* that it holds */
 static bool openssl_may_fail;
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
@@ -16,11 +15,11 @@ void *__real_realloc(void *old, size_t size);
 static void *counted_realloc(void *old, size_t size, const char *file, int line)
 {
     (void)file, (void)line;
-    bool had_one = malloc_usable_size(old) >= RECORD;
+    bool had_one = old;
     void *fresh = (openssl_may_fail ? realloc : __real_realloc)(old, size);
 
     if (fresh || size == 0)
-        record_buffers = record_buffers - had_one + (malloc_usable_size(fresh) >= RECORD);
+        openssl_blocks = openssl_blocks - had_one + (fresh != NULL);
     return fresh;
 }
 
@@ -32,21 +31,26 @@ static void *counted_malloc(size_t size, const char *file, int line)
 static void counted_free(void *memory, const char *file, int line)
 {
     (void)file, (void)line;
-    record_buffers -= malloc_usable_size(memory) >= RECORD;
+    openssl_blocks -= memory != NULL;
     free(memory);
 }
 
-static void idle_connections_hold_no_record_buffer(void **state)
+/* The first connection has made what they all share. A client keeps the server's certificate. */
+static void established_server_holds_nothing_in_openssl(void **state)
 {
     pair *ends = *state;
+    size_t before = 0;
 
-    assert_int_equal(record_buffers, 0);
-    fk_write_bytes(app(&ends->client), noise(3 * RECORD));
-    fk_bytes records = output_of(&ends->client);
-    fk_embedded_feed(ends->server.channel, fk_slice(records, 0, 100));
-    assert_int_equal(record_buffers, 1);
-    fk_embedded_feed(ends->server.channel, fk_skip(records, 100));
-    assert_int_equal(record_buffers, 0);
+    for (int round = 0; round < 2; round++) {
+        close_both(ends);
+        before = openssl_blocks;
+        connect_both(ends);
+        fk_write_bytes(app(&ends->client), noise(3 * RECORD));
+        converse(ends);
+        close_side(&ends->client);
+    }
+    assert_has_read(&ends->server, noise(3 * RECORD));
+    assert_int_equal(openssl_blocks, before);
 }
 
 static void settings_may_be_freed_before_their_channels(void **state)
@@ -130,7 +134,7 @@ static void each_allocation_of_openssl_around_the_handshake_may_fail(void **stat
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CONNECTED(idle_connections_hold_no_record_buffer),
+        CONNECTED(established_server_holds_nothing_in_openssl),
         OPENED(settings_may_be_freed_before_their_channels),
         OPENED(each_allocation_of_a_connection_may_fail),
         OPENED(each_allocation_of_openssl_around_the_handshake_may_fail),

@@ -262,8 +262,8 @@ static void half_close_leaves_the_other_direction_open(void **state)
     assert_int_equal(ends->client.error, 0);
 }
 
-/* Returns the rest of a ticket whose first record the client has read, with a write batched. */
-static fk_bytes interrupt_a_ticket(pair *ends)
+/* The client reads only the first record of a ticket, with a write batched. */
+static void interrupt_a_ticket(pair *ends)
 {
     enum { FRAGMENT = 512 };
 
@@ -272,7 +272,7 @@ static fk_bytes interrupt_a_ticket(pair *ends)
     open_both(ends);
     const struct tls_connection *server = fk_state(fk_pipeline_find(app(&ends->server), "tls"));
     carry(&ends->client, &ends->server);
-    SSL_set_max_send_fragment(server->ssl, FRAGMENT);
+    SSL_set_max_send_fragment(server->handshake->ssl, FRAGMENT);
     carry(&ends->server, &ends->client);
     carry(&ends->client, &ends->server);
 
@@ -281,24 +281,17 @@ static fk_bytes interrupt_a_ticket(pair *ends)
     fk_embedded_feed(ends->client.channel, fk_slice(tickets, 0, FRAGMENT + RECORD_OVERHEAD));
     fk_write_bytes(app(&ends->client), FK_LIT("during"));
     fk_close(app(&ends->client));
-    return fk_skip(tickets, FRAGMENT + RECORD_OVERHEAD);
 }
 
-static void output_waits_for_the_rest_of_a_late_handshake_message(void **state)
+static void output_does_not_wait_for_the_rest_of_a_ticket(void **state)
 {
     pair ends;
 
     (void)state;
-    fk_bytes rest = interrupt_a_ticket(&ends);
-    fk_embedded_feed(ends.client.channel, rest);
-    converse(&ends);
+    interrupt_a_ticket(&ends);
+    carry(&ends.client, &ends.server);
     assert_has_read(&ends.server, FK_LIT("before, during"));
     assert_int_equal(ends.server.input_ends, 1);
-    free_both(&ends);
-
-    interrupt_a_ticket(&ends);
-    fk_embedded_advance(ends.client.channel, FK_SECONDS(10));
-    assert_int_equal(ends.client.error, -ETIMEDOUT);
     free_both(&ends);
 }
 
@@ -335,7 +328,7 @@ int main(void)
         OPENED(close_waits_for_the_handshake_only_if_there_is_output),
         OPENED(a_close_that_waits_for_the_handshake_stops_a_producer),
         CONNECTED(half_close_leaves_the_other_direction_open),
-        cmocka_unit_test(output_waits_for_the_rest_of_a_late_handshake_message),
+        cmocka_unit_test(output_does_not_wait_for_the_rest_of_a_ticket),
         CONNECTED(removal_loses_no_write_silently),
     };
     return cmocka_run_group_tests(tests, make_certificates, remove_certificates);
