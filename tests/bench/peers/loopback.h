@@ -41,9 +41,11 @@ static inline int loopback_socket(const char *port, int flags, struct sockaddr_i
 static inline int loopback_listen(const char *port)
 {
     struct sockaddr_in address;
-    int fd = loopback_socket(port, SOCK_NONBLOCK, &address);
+    int on = 1, fd = loopback_socket(port, SOCK_NONBLOCK, &address);
 
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, BACKLOG) < 0)
+    /* The caller reserves the port by binding a socket of its own. */
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, BACKLOG) < 0)
         err(1, "cannot listen on port %s", port);
     signal(SIGPIPE, SIG_IGN);
     return fd;
