@@ -1,12 +1,12 @@
 """What `make bench` compares. Each row's cost is set against that of its table's first row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import loads
 import servers
 from measures import (
-    Broadcast, Burst, Cpu, IdleMemory, IdleSubscribers, Measure, Replacement, SelfTimed,
+    Broadcast, Burst, Cpu, IdleMemory, IdleSubscribers, Measure, Move, Replacement, SelfTimed,
 )
 from servers import JAVA, PEERS, PROGRAMS
 
@@ -32,6 +32,13 @@ ECHO_SERVERS = {
 }
 HTTP_PEERS = {"h2o": servers.H2O, "nginx": servers.NGINX, "Netty": servers.NETTY_HTTP}
 HTTP_SERVERS = {"fyke": servers.HELLO, "floor": servers.HTTP_FLOOR, **HTTP_PEERS}
+HTTPS_SERVERS = {"fyke": servers.HELLO_TLS, "nginx": servers.NGINX_TLS}
+FILE_SERVERS = {
+    "fyke": servers.FILE_TLS,
+    "fyke from memory": servers.KEPT_FILE_TLS,
+    "nginx": servers.NGINX_TLS,
+}
+DOWNLOAD = loads.download_over_tls(connections=4, size=2**20)
 GET = loads.get(connections=256, size=100)
 PIPELINE = loads.pipeline(connections=16, commands=100, size=100)
 
@@ -60,8 +67,20 @@ COMPARISONS = {
     ),
     "https": Comparison(
         "HTTPS hello with TLS_AES_128_GCM_SHA256, 256 connections", "µs", "request",
-        under(loads.hello_over_tls(256), {"fyke": servers.HELLO_TLS, "nginx": servers.NGINX_TLS}),
+        under(loads.hello_over_tls(256), {**HTTPS_SERVERS, "floor": servers.HTTPS_FLOOR}),
     ),
+    "https-large": Comparison("A file of 1 MiB over HTTPS, 4 connections", "µs", "response", {
+        name: Cpu(replace(program, body=DOWNLOAD.body), DOWNLOAD)
+        for name, program in FILE_SERVERS.items()
+    }),
+    "handshake": Comparison(
+        "A full TLS 1.3 handshake with a P-256 certificate, and one request", "µs", "connection",
+        under(loads.handshake(resumed=False), HTTPS_SERVERS),
+    ),
+    "move": Comparison("Keeping a TLS client through a reload", "µs", "connection", {
+        "move": Move(servers.HELLO_TLS, loads.hello_over_tls(2_000), reloads=10),
+        "resumed handshake": Cpu(servers.HELLO_TLS, loads.handshake(resumed=True)),
+    }),
     "get": Comparison("Gateway GET of 100 B, 256 connections", "µs", "request", {
         **under(GET, {"fyke": servers.gateway(), "floor": servers.GATEWAY_FLOOR}),
         "webdis": Cpu(servers.WEBDIS, loads.webdis_get(connections=256, size=100)),
@@ -87,6 +106,10 @@ COMPARISONS = {
     "idle": Comparison("Memory of 10,000 idle HTTP connections", "B", "connection", {
         name: IdleMemory(program, loads.hello(connections=10_000))
         for name, program in {"fyke": servers.HELLO, **HTTP_PEERS}.items()
+    }),
+    "https-idle": Comparison("Memory of 5,000 idle HTTPS connections", "B", "connection", {
+        name: IdleMemory(program, loads.hello_over_tls(5_000))
+        for name, program in HTTPS_SERVERS.items()
     }),
     "subscribers": Comparison("Memory of 10,000 idle subscribers of a channel", "B", "subscriber", {
         "1 worker": IdleSubscribers(servers.gateway(workers=1), count=10_000),

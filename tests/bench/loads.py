@@ -39,7 +39,7 @@ class Load:
     body: bytes  # of every response
     connections: int
     depth: int = 1  # requests in each write
-    protocol: Literal["bare", "http", "https", "http-close"] = "http"
+    protocol: Literal["bare", "http", "https", "http-close", "https-close", "https-resume"] = "http"
     units: float = 1  # of work in a request: the cost is given per unit
     value: str | None = None  # what Redis must hold under "key"
 
@@ -68,6 +68,14 @@ def hello_over_tls(connections: int) -> Load:
 def hello_and_close(connections: int) -> Load:
     request = format_request("GET", "/", headers={"Connection": "close"})
     return Load(request, b"Hello, World!", connections, protocol="http-close")
+
+
+def handshake(resumed: bool) -> Load:
+    return replace(hello_and_close(1), protocol="https-resume" if resumed else "https-close")
+
+
+def download_over_tls(connections: int, size: int) -> Load:
+    return Load(format_request("GET", "/body"), _text(size).encode(), connections, protocol="https")
 
 
 def get(connections: int, size: int, units: float = 1) -> Load:

@@ -49,6 +49,12 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
+def ended_children_cpu_seconds(pid: int) -> float:
+    """User and system time of the children that a process has reaped, to within 20 ms."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def memory_bytes(pids: Iterable[int]) -> int:
     """Their resident private and shared memory, each page counted once, without mapped files."""
     text = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)

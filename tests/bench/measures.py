@@ -16,7 +16,7 @@ import machine
 import servers
 from loads import Load, LoadError, Traffic
 from servers import Program, Running
-from support import HttpConnection, RedisServer, connect, format_request, sharing
+from support import HttpConnection, RedisServer, connect, format_request, sharing, wait_until
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,45 @@ class Burst:
                 response = client.response()
                 if (response.status, response.body) != (200, self.load.body) or not client.at_end():
                     raise LoadError("a response is wrong")
+
+
+@dataclass(frozen=True)
+class Move:
+    """CPU time that each open connection adds to a reload, in all of fyke's processes."""
+
+    program: Program
+    load: Load
+    reloads: int  # in a row, so that the kernel's rounding of the old workers' time matters little
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server:
+            yield lambda: self._sample(server)
+
+    def _sample(self, server: Running) -> Sample:
+        with loads.connected(self.load, server.port, 0) as generator:
+            loaded = self._cost_of_reloads(server, self.load.connections)
+            generator.run()  # fails unless every connection still works
+        self._reload(server, connections=0)  # so that the closes do not count
+        fixed = self._cost_of_reloads(server, connections=0)
+        return Sample((loaded - fixed) / self.reloads / self.load.connections)
+
+    def _cost_of_reloads(self, server: Running, connections: int) -> float:
+        def spent() -> float:
+            ended = machine.ended_children_cpu_seconds(server.master)
+            return ended + machine.cpu_seconds(server.pids)
+
+        before = spent()
+        for _ in range(self.reloads):
+            self._reload(server, connections)
+        return spent() - before
+
+    def _reload(self, server: Running, connections: int) -> None:
+        _, old = server.pids
+        assert server.process.reload() == "finished"
+        wait_until(lambda: not Path(f"/proc/{old}").exists(), "the old worker to be reaped")
+        _, new = server.pids
+        wait_until(lambda: len(os.listdir(f"/proc/{new}/fd")) > connections, "the connections")
 
 
 @dataclass(frozen=True)
@@ -229,4 +268,4 @@ class Broadcast:
         return sample
 
 
-Measure = Broadcast | Burst | Cpu | IdleMemory | IdleSubscribers | SelfTimed | Replacement
+Measure = Broadcast | Burst | Cpu | IdleMemory | IdleSubscribers | Move | SelfTimed | Replacement

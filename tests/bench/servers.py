@@ -35,6 +35,7 @@ class Program:
     command: tuple[str | Path, ...]
     configuration: str | None = None  # a file of peers/, which is copied to $folder
     tls: bool = False  # whether $folder gets server.crt and server.key
+    body: bytes | None = None  # for the file $folder/body
     workers: int = 1
     warm_ups: int = 1  # whole rounds, since a JIT compiler must see connections close too
 
@@ -42,7 +43,11 @@ class Program:
 @dataclass(frozen=True)
 class Running:
     port: int
-    master: int
+    process: Server
+
+    @property
+    def master(self) -> int:
+        return self.process.pid
 
     @property
     def pids(self) -> list[int]:
@@ -59,6 +64,10 @@ def gateway(*more: str, workers: int = 1) -> Program:
     return fyke(BUILD / "fyke", "serve", *options, workers=workers)
 
 
+def fyke_with_tls(*command: str | Path) -> Program:
+    return replace(fyke(*command, "--tls-cert", "server.crt", "--tls-key", "server.key"), tls=True)
+
+
 def sharing(workers: int) -> Program:
     return fyke(BUILD / "tests/e2e/programs/sharing", workers=workers)
 
@@ -66,12 +75,13 @@ def sharing(workers: int) -> Program:
 ECHO = fyke(BUILD / "examples/echo")
 ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
 HELLO = fyke(BUILD / "examples/hello")
-HELLO_TLS = replace(
-    fyke(BUILD / "examples/hello", "--tls-cert", "server.crt", "--tls-key", "server.key"), tls=True
-)
+HELLO_TLS = fyke_with_tls(BUILD / "examples/hello")
+FILE_TLS = fyke_with_tls(PROGRAMS / "send_file")
+KEPT_FILE_TLS = fyke_with_tls(PROGRAMS / "send_file", "--keep")
 
 ECHO_FLOOR = Program((PEERS / "echo_floor", "$port"))
 HTTP_FLOOR = Program((PEERS / "http_floor", "$port"))
+HTTPS_FLOOR = Program((PEERS / "https_floor", "$port", "server.crt", "server.key"), tls=True)
 GATEWAY_FLOOR = Program((PEERS / "http_floor", "$port", "$redis_port"))
 
 LIBUV = Program((PEERS / "echo_libuv", "$port"))
@@ -95,6 +105,9 @@ def start(program: Program, redis: RedisServer) -> Iterator[Running]:
 
         if program.tls:
             make_identity(folder, "server")
+        if program.body:
+            (folder / "body").write_bytes(program.body)
+            folder.chmod(0o711)  # nginx's worker gives up root
         if program.configuration:
             template = ROOT / "tests/bench/peers" / program.configuration
             (folder / program.configuration).write_text(fill_in(template.read_text()))
@@ -102,7 +115,7 @@ def start(program: Program, redis: RedisServer) -> Iterator[Running]:
         server = Server(command, folder, cwd=folder, env=_environment(folder))
         try:
             wait_until(lambda: _listens(server, port), f"{' '.join(command)} to listen")
-            yield Running(port, server.pid)
+            yield Running(port, server)
         finally:
             _stop(server)
 

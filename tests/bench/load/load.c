@@ -1,10 +1,14 @@
 /*
- * load PORT CONNECTIONS DEPTH MILLISECONDS bare|http|https|http-close REQUEST-FILE BODY-FILE
+ * load PORT CONNECTIONS DEPTH MILLISECONDS PROTOCOL REQUEST-FILE BODY-FILE
  *
  * A closed-loop load on loopback. Each connection sends the file of DEPTH requests, checks that
- * every response has the expected body, and repeats. With http-close it waits for the server to
- * close, and connects again. With https it offers one cipher, and verifies no certificate. A wrong
- * or missing response ends the program with status 1.
+ * every response has the expected body, and repeats. A wrong or missing response ends the program
+ * with status 1. The protocols are:
+ *   bare, http     the response is the body alone, or HTTP
+ *   https          it offers one cipher, and verifies no certificate
+ *   http-close     it waits for the server to close, and connects again
+ *   https-close    the same, with a full handshake each time
+ *   https-resume   the same, but every handshake after the first must resume a session
  *
  * The caller measures the server between these steps, so that setting up and closing do not count:
  *   1. It opens the connections, makes one exchange on each, prints "ready" and reads a line.
@@ -38,7 +42,7 @@ struct connection {
 static struct {
     const char *port;
     unsigned depth;
-    bool reconnects;
+    bool reconnects, resumes;
     SSL_CTX *tls;
     const char *request;
     size_t request_size;
@@ -46,6 +50,7 @@ static struct {
 } job;
 
 static int poller;
+static SSL_SESSION *last_session; /* if sessions are resumed */
 static size_t under_way, exchanges;
 static float latencies[MAX_SAMPLES]; /* of the last exchanges, if there are more */
 
@@ -80,9 +85,22 @@ static SSL *shake_hands(int fd)
 {
     SSL *ssl = SSL_new(job.tls);
 
-    if (!ssl || !SSL_set_fd(ssl, fd) || SSL_connect(ssl) <= 0)
+    if (!ssl || !SSL_set_fd(ssl, fd) || !SSL_set_session(ssl, last_session) ||
+        SSL_connect(ssl) <= 0)
         errx(1, "the TLS handshake failed");
+    if (last_session && !SSL_session_reused(ssl))
+        errx(1, "the session was not resumed");
     return ssl;
+}
+
+static void end_tls(SSL *ssl)
+{
+    if (job.resumes) {
+        SSL_SESSION_free(last_session);
+        last_session = SSL_get1_session(ssl);
+    }
+    SSL_set_shutdown(ssl, SSL_SENT_SHUTDOWN); /* or OpenSSL would not resume the session */
+    SSL_free(ssl);
 }
 
 static void send_rest(struct connection *connection)
@@ -125,6 +143,8 @@ static bool receive(struct connection *connection)
     if (len == 0) {
         if (!job.reconnects || connection->responses < job.depth)
             errx(1, "the server closed a connection");
+        if (connection->ssl)
+            end_tls(connection->ssl);
         close(connection->fd);
         connection->fd = -1;
         return true;
@@ -207,8 +227,9 @@ int main(int argc, char **argv)
     job.depth = parse_number(argv[3]);
     double duration = parse_number(argv[4]) / 1e3;
     job.expected.http = strcmp(argv[5], "bare") != 0;
-    job.reconnects = strcmp(argv[5], "http-close") == 0;
-    job.tls = strcmp(argv[5], "https") == 0 ? new_tls() : NULL;
+    job.resumes = strstr(argv[5], "-resume") != NULL;
+    job.reconnects = job.resumes || strstr(argv[5], "-close");
+    job.tls = strstr(argv[5], "https") ? new_tls() : NULL;
     job.request = map_file(argv[6], &job.request_size);
     job.expected.body = map_file(argv[7], &job.expected.size);
 
