@@ -87,8 +87,8 @@ __attribute__((noinline)) static bool create_context(struct context *context, en
 
     EVP_CIPHER *cipher = EVP_CIPHER_fetch(NULL, aead_names[aead], NULL);
     context->evp = cipher ? EVP_CIPHER_CTX_new() : NULL;
-    bool created =
-        context->evp && EVP_CipherInit_ex2(context->evp, cipher, no_key, NULL, direction, NULL);
+    bool created = context->evp &&
+                   EVP_CipherInit_ex2(context->evp, cipher, no_key, NULL, (int)direction, NULL);
     EVP_CIPHER_free(cipher);
     return created;
 }
@@ -113,7 +113,7 @@ static EVP_CIPHER_CTX *begin(const struct tls_aead_input *input, enum direction 
     int len;
 
     if ((context->evp || create_context(context, input->suite->aead, direction)) &&
-        EVP_CipherInit_ex2(context->evp, NULL, new_key, input->nonce, direction, parameters) &&
+        EVP_CipherInit_ex2(context->evp, NULL, new_key, input->nonce, (int)direction, parameters) &&
         EVP_CipherUpdate(context->evp, NULL, &len, (const void *)data.ptr, (int)data.len)) {
         memcpy(context->key, input->key, TLS_MAX_KEY);
         return context->evp;
@@ -167,7 +167,7 @@ void fk__tls_forget_key(const struct tls_suite *suite, const unsigned char key[T
         if (!context->evp || !has_key(context, key))
             continue;
         explicit_bzero(context->key, sizeof context->key);
-        if (!EVP_CipherInit_ex2(context->evp, NULL, no_key, NULL, direction, NULL))
+        if (!EVP_CipherInit_ex2(context->evp, NULL, no_key, NULL, (int)direction, NULL))
             free_context(context);
     }
 }

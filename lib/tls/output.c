@@ -7,6 +7,7 @@
  */
 #include "lib/tls/output.h"
 
+#include "lib/buffer/block.h"
 #include "lib/pipeline/channel.h"
 
 #include <fyke/file.h>
@@ -335,7 +336,7 @@ void fk__tls_write(fk_ctx *ctx, fk_msg msg)
 
 /* Moving: the state is how far the output has got, and a list of writes. */
 
-enum saved_write { SAVED_LIST_END, SAVED_BYTES, SAVED_OUTPUT_END };
+enum saved_write { SAVED_LIST_END, SAVED_BYTES, SAVED_OUTPUT_END, SAVED_FILE_REGION };
 
 /* A pool that has no room for a large block may have small ones. */
 enum { RESTORED_PIECE = 60 * 1024 };
@@ -343,6 +344,12 @@ enum { RESTORED_PIECE = 60 * 1024 };
 /* Futures stay behind, and so do the messages that only serve them. */
 static int save_message(fk_msg message, fk_buf *state)
 {
+    const fk_file_region *region = FK_AS(fk_file_region, message);
+
+    if (region) {
+        fk_save_number(state, SAVED_FILE_REGION);
+        return fk_save_file_region(state, region);
+    }
     if (message.type == &fk_output_end_type)
         fk_save_number(state, SAVED_OUTPUT_END);
     else if (message.type && message.type != &fk_write_barrier_type &&
@@ -370,18 +377,40 @@ int fk__tls_save_output(const struct tls_connection *conn, fk_buf *state)
     return 0;
 }
 
+static int restore_bytes(struct tls_write_queue *queue, fk_bytes bytes)
+{
+    size_t size = fk__block_is_worth_sharing(bytes) ? bytes.len : RESTORED_PIECE;
+    int err = 0;
+
+    for (size_t at = 0; at < bytes.len && !err; at += size)
+        err = queue_add_bytes(queue, fk_slice(bytes, at, MIN(bytes.len - at, size)));
+    return err;
+}
+
+static int restore_region(struct tls_write_queue *queue, fk_saved *saved)
+{
+    fk_file_region region;
+    int err = fk_restore_file_region(saved, &region);
+    if (err)
+        return err;
+
+    err = queue_add_message(queue, FK_MSG(fk_file_region, &region));
+    close(region.fd);
+    return err;
+}
+
 static int restore_write(struct tls_write_queue *queue, uint64_t kind, fk_saved *saved)
 {
-    if (kind == SAVED_OUTPUT_END)
+    switch (kind) {
+    case SAVED_BYTES:
+        return restore_bytes(queue, fk_restore_bytes(saved));
+    case SAVED_OUTPUT_END:
         return queue_add_message(queue, (fk_msg){ .type = &fk_output_end_type });
-    if (kind != SAVED_BYTES)
+    case SAVED_FILE_REGION:
+        return restore_region(queue, saved);
+    default:
         return -EPROTO;
-
-    fk_bytes bytes = fk_restore_bytes(saved);
-    int err = 0;
-    for (size_t at = 0; at < bytes.len && !err; at += RESTORED_PIECE)
-        err = queue_add_bytes(queue, fk_slice(bytes, at, MIN(bytes.len - at, RESTORED_PIECE)));
-    return err;
+    }
 }
 
 int fk__tls_restore_output(fk_ctx *ctx, struct tls_connection *conn, fk_saved *saved)

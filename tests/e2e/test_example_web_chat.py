@@ -1,7 +1,9 @@
 """The example web-chat: with the websockets package, and in Chromium."""
 
 import asyncio
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -155,11 +157,14 @@ def test_the_policy_lets_only_the_pages_own_script_and_style_work(chat, browser)
 
 
 @pytest.mark.thorough
-def test_under_tls_the_page_connects_again_after_a_reload(serve, browser, tmp_path):
+def test_under_tls_the_page_outlives_a_reload_and_connects_again_after_a_crash(serve, browser, tmp_path):
     identity = make_identity(tmp_path, "chat", make_identity(tmp_path, "authority"))
     chat = serve("examples/web-chat", "--workers", 1, *identity.options)
     page = enter(browser, chat, "Ada", "https")
     say(page, "before")
     reload_fully(chat)
+    say(page, "moved")
+    assert not page.texts(".notice")
+    os.kill(chat.workers[0], signal.SIGKILL)
     wait_until(lambda: page.texts(".notice") and page.texts("#status") == ["Connected"])
     say(page, "after")

@@ -86,8 +86,9 @@ def connect(start_gateway, redis, tmp_path, cleanup):
     return connect
 
 
-def test_long_pipeline_moves_at_each_reload(connect, redis):
-    gateway, client = connect(False, "--drain-timeout", "6s")
+@pytest.mark.parametrize("tls", [False, True])
+def test_long_pipeline_moves_at_each_reload(connect, redis, tls):
+    gateway, client = connect(tls, "--drain-timeout", "6s")
     begin_pipeline(client, redis)
     client.connection.send(client.format("GET", "/get/n"))
     for _ in range(2):
@@ -145,19 +146,31 @@ def test_pipeline_of_a_withdrawn_token_ends_with_a_result_for_each(serve, redis,
     assert steps_run(redis) == 1
 
 
-@pytest.mark.parametrize(
-    "tls, number, timeout",
-    [(False, signal.SIGTERM, "1s"), (False, signal.SIGTERM, "1ms"), (True, signal.SIGHUP, "1s")],
-)
-def test_pipeline_that_cannot_move_is_answered(connect, redis, tls, number, timeout):
+@pytest.mark.parametrize("tls, timeout", [(False, "1s"), (False, "1ms"), (True, "1s")])
+def test_pipeline_is_answered_at_a_stop(connect, redis, tls, timeout):
     gateway, client = connect(tls, "--drain-timeout", timeout)
     begin_pipeline(client, redis)
-    gateway.signal(number)
+    gateway.signal(signal.SIGTERM)
     assert_each_says_whether_it_ran(json_of(client.connection.response()), redis)
     client.connection.close()
     gateway.wait_for_log(UNSENT + "--drain-timeout")
-    if number == signal.SIGTERM:
-        assert gateway.wait() == 0
+    assert gateway.wait() == 0
+
+
+def test_pipeline_that_cannot_move_is_answered(serve, redis, tmp_path):
+    """A plain connection cannot move to a listener that speaks TLS."""
+    config = tmp_path / "fyke.conf"
+    settings = f"redis = {redis.url}\ntoken = {TOKEN}\ndrain-timeout = 1s\n"
+    config.write_text(settings)
+    gateway = serve("fyke", "serve", "--config", config, "--workers", 1)
+    client = GatewayClient(gateway)
+    identity = make_identity(tmp_path, "server")
+    config.write_text(f"{settings}tls-cert = {identity.certificate}\ntls-key = {identity.key}\n")
+    begin_pipeline(client, redis)
+    gateway.signal(signal.SIGHUP)
+    assert_each_says_whether_it_ran(json_of(client.connection.response()), redis)
+    client.connection.close()
+    gateway.wait_for_log(UNSENT + "--drain-timeout")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

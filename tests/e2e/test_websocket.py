@@ -9,7 +9,7 @@ import socket
 import pytest
 import websockets
 
-from support import DEADLINE
+from support import DEADLINE, wait_until
 from support.tls import HttpsConnection, make_identity, trusting
 
 HANDSHAKE = {
@@ -118,12 +118,14 @@ def test_stopping_closes_with_1001(echo):
     assert echo.server.wait() == 0
 
 
-def test_so_does_a_reload_under_tls(secure):
+def test_connection_under_tls_outlives_a_reload(secure):
     async def talk():
         async with secure.connect() as client:
+            old = set(secure.server.workers)
             assert await asyncio.to_thread(secure.server.reload) == "finished"
-            await client.wait_closed()
-        assert client.close_code == 1001
+            wait_until(lambda: not old & set(secure.server.workers), "the old workers to go")
+            await client.send("still here")
+            assert await client.recv() == "still here"
 
     run(talk())
 

@@ -10,6 +10,9 @@
  *   -ENOMEM        on a server: memory is short, and the client stalled or found no room
  *   -EKEYREJECTED  on a client: the server's certificate does not verify
  *   -EPROTO        on a client: the server refused, or broke the protocol
+ *
+ * The handler moves with its channel (fyke/migration.h), once a handshake that has begun is over.
+ * A server closes a moved client whose certificate, or lack of one, its settings would refuse.
  */
 #ifndef FYKE_TLS_H
 #define FYKE_TLS_H
@@ -87,7 +90,10 @@ fk_stage fk_tls_client(const fk_tls_peer *peer);
 
 struct x509_st;
 
-/* What was agreed: also an event, fired before the first read. It lasts as long as the handler. */
+/*
+ * What was agreed. It lasts as long as the handler. It is also an event, which is fired before the
+ * first read, and not again after a move.
+ */
 typedef struct {
     const char *version; /* "TLSv1.2" or "TLSv1.3" */
     const char *cipher;

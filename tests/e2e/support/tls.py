@@ -29,14 +29,16 @@ def make_identity(
     issuer: Identity | None = None,
     hosts: str = "IP:127.0.0.1,DNS:localhost",
     key_type: tuple[str, ...] = EC,
+    is_authority: bool = False,
 ) -> Identity:
-    """Writes NAME.crt and NAME.key. One without an issuer can be an issuer."""
+    """Writes NAME.crt and NAME.key. One without an issuer is always an authority."""
     identity = Identity(folder / f"{name}.crt", folder / f"{name}.key")
     command: list[str | Path] = ["openssl", "req", "-x509", "-noenc", "-newkey", *key_type]
     command += ["-subj", f"/O={name}", "-addext", f"subjectAltName={hosts}"]
     command += ["-out", identity.certificate, "-keyout", identity.key]
     if issuer:
         command += ["-CA", issuer.certificate, "-CAkey", issuer.key]
+    if issuer and not is_authority:
         command += ["-addext", "basicConstraints=CA:FALSE"]
     else:
         command += ["-addext", "keyUsage=keyCertSign"]

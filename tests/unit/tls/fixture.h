@@ -73,6 +73,7 @@ static const fk_handler application = {
     .on_input_end = note_input_end,
     .on_writability = note_writability,
     .on_error = note_error,
+    .on_save = fk_save_nothing,
 };
 
 static inline int open_side(side *end, fk_stage tls)
