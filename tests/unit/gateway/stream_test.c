@@ -7,36 +7,42 @@
 static bool sink_has_memory;
 static struct pubsub next_pubsub;
 
-static void on_open(struct sink *sink)
+static void on_open(struct sink *sink, struct session *session)
 {
     (void)sink;
+    assert_non_null(session);
     record("open ");
 }
 
-static bool on_message(struct sink *sink, struct message *message)
+static bool on_message(struct sink *sink, struct session *session, struct message *message)
 {
     (void)sink;
+    assert_non_null(session);
     if (sink_has_memory)
         record("%.*s ", (int)message->payload.len, message->payload.ptr);
     return sink_has_memory;
 }
 
-static bool on_notice(struct sink *sink, const char *kind, fk_bytes name, const char *text)
+static bool on_notice(struct sink *sink, struct session *session, const char *kind, fk_bytes name,
+                      const char *text)
 {
     (void)sink;
+    assert_non_null(session);
     record("%s(%.*s: %s) ", kind, (int)name.len, name.ptr, text);
     return true;
 }
 
-static void on_heartbeat(struct sink *sink)
+static void on_heartbeat(struct sink *sink, struct session *session)
 {
     (void)sink;
+    assert_non_null(session);
     record("heartbeat ");
 }
 
-static void on_end(struct sink *sink, fk_bytes name, const struct error *error)
+static void on_end(struct sink *sink, struct session *session, fk_bytes name,
+                   const struct error *error)
 {
-    on_notice(sink, "end", name, error->text);
+    on_notice(sink, session, "end", name, error->text);
 }
 
 static void on_save(const struct sink *sink, const struct principal *owner, fk_buf *state)
@@ -45,14 +51,13 @@ static void on_save(const struct sink *sink, const struct principal *owner, fk_b
     fk_save_bytes(state, fk_text(owner->redis_name));
 }
 
-static void on_free(struct sink *sink)
+static size_t get_size(const struct sink *sink)
 {
-    (void)sink;
-    record("free ");
+    return sizeof *sink;
 }
 
-static const struct sink_ops ops = { on_open, on_message, on_notice, on_heartbeat,
-                                     on_end,  on_save,    on_free };
+static const struct sink_ops ops = { get_size,     on_open, on_message, on_notice,
+                                     on_heartbeat, on_end,  on_save };
 static struct sink sink = { &ops };
 
 /* `names` are separated by spaces. */
@@ -147,7 +152,7 @@ static void a_refusal_from_redis_ends_it_and_resumes_the_session(void **state)
     (void)state;
     assert_true(start("news", &(struct error){ 0 }));
     reply(expect_command("SUBSCRIBE news"), "-NOPERM no\r\n");
-    assert_non_null(strstr(output, "NOPERM no) free "));
+    assert_non_null(strstr(output, "NOPERM no) "));
     assert_null(strstr(output, "open"));
     assert_false(client.is_paused);
 }
@@ -180,7 +185,7 @@ static void a_client_that_falls_behind_is_cut_off(void **state)
     publish(peer, "a");
     client.queued++;
     publish(peer, "b");
-    expect_output("a end(news: the stream is read too slowly, and ends here) free ");
+    expect_output("a end(news: the stream is read too slowly, and ends here) ");
     expect_command("UNSUBSCRIBE news");
 }
 
@@ -191,7 +196,7 @@ static void a_message_that_finds_no_memory_ends_it(void **state)
     (void)state;
     sink_has_memory = false;
     publish(peer, "a");
-    expect_output("end(news: the server has no memory for a message) free ");
+    expect_output("end(news: the server has no memory for a message) ");
 }
 
 static void a_drain_ends_it(void **state)
@@ -200,7 +205,7 @@ static void a_drain_ends_it(void **state)
     open_news();
     client.base.draining = true;
     session_wake(&client.base);
-    expect_output("end(news: the server is closing the stream) free ");
+    expect_output("end(news: the server is closing the stream) ");
 }
 
 static void it_unsubscribes_when_its_client_leaves(void **state)
@@ -208,8 +213,14 @@ static void it_unsubscribes_when_its_client_leaves(void **state)
     (void)state;
     open_news();
     end_session(&client, SESSION_CLOSED);
-    expect_output("free ");
+    expect_output("");
     expect_command("UNSUBSCRIBE news");
+}
+
+/* How many streams the first worker has. */
+static size_t pubsub_users(void)
+{
+    return LIST_FIRST(&pubsub.subscribers)->users;
 }
 
 /* Confirms the subscription to a private channel, whose name is random. */
@@ -272,6 +283,7 @@ static void a_move_loses_and_repeats_nothing(void **state)
     publish(old, "a");
     assert_int_equal(try_to_save(&client, &saved), 0);
     end_session(&client, SESSION_MOVED);
+    assert_int_equal(pubsub_users(), 1);
     publish(old, "b");
     expect_output("a ");
 
@@ -282,7 +294,7 @@ static void a_move_loses_and_repeats_nothing(void **state)
     publish(next, "c");
     expect_output("");
     forward_publish(next, old);
-    expect_output("free ");
+    assert_int_equal(pubsub_users(), 0);
 
     publish(next, "d");
     expect_output("");
@@ -300,7 +312,7 @@ static void it_moves_with_a_gap_if_its_link_is_down(void **state)
     disconnect(open_news());
     assert_int_equal(try_to_save(&client, &saved), 0);
     end_session(&client, SESSION_MOVED);
-    expect_output("free ");
+    assert_int_equal(pubsub_users(), 0);
     publish(restore(&saved), "a");
     expect_output(GAP "a ");
     close_restored();

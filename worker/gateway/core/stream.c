@@ -47,6 +47,7 @@ struct input {
     struct subscription subscriptions[];
 };
 
+/* Its first input and then its sink follow it in one allocation, since idle streams are many. */
 struct stream {
     struct request request;
     struct sink *sink;
@@ -83,7 +84,9 @@ static void end(struct stream *stream, const struct error *error)
     if (stream->state == STREAM_ENDED)
         return;
     stream->state = STREAM_ENDED;
-    stream->sink->ops->end(stream->sink, subscription_name(stream->inputs->subscriptions), error);
+    if (has_client(stream))
+        stream->sink->ops->end(stream->sink, stream->request.session,
+                               subscription_name(stream->inputs->subscriptions), error);
     request_wake(&stream->request);
 }
 
@@ -113,7 +116,8 @@ static void send_notice(const struct subscription *subscription, const char *kin
     struct stream *stream = ((struct input *)subscription->arg)->stream;
 
     if (check_backlog(stream) &&
-        !stream->sink->ops->notice(stream->sink, kind, subscription_name(subscription), text))
+        !stream->sink->ops->notice(stream->sink, stream->request.session, kind,
+                                   subscription_name(subscription), text))
         end_because(stream, "the server has no memory for a message");
 }
 
@@ -165,7 +169,7 @@ static void open_if_ready(struct stream *stream)
 
     stream->state = STREAM_LIVE;
     schedule_heartbeat(stream);
-    stream->sink->ops->open(stream->sink);
+    stream->sink->ops->open(stream->sink, stream->request.session);
     for (uint32_t i = 0; i < first->count; i++) {
         char count[sizeof "4294967295"];
         snprintf(count, sizeof count, "%u", i + 1);
@@ -214,7 +218,8 @@ static void on_message(struct subscription *subscription, struct message *messag
         return;
     if (input->ticket && !has_client(stream))
         ticket_record(input->ticket, message);
-    else if (check_backlog(stream) && !stream->sink->ops->message(stream->sink, message))
+    else if (check_backlog(stream) &&
+             !stream->sink->ops->message(stream->sink, stream->request.session, message))
         end_because(stream, "the server has no memory for a message");
 }
 
@@ -237,31 +242,24 @@ static const struct subscription_callbacks callbacks = {
 
 /* Inputs. */
 
-/* Appends one with room for `count` names. Returns NULL without memory, or without a subscriber. */
-static struct input *add_input(struct stream *stream, struct subscriber *subscriber, size_t count)
+static size_t input_size(size_t name_count)
 {
-    struct input **last = &stream->inputs;
-
-    while (*last)
-        last = &(*last)->next;
-    if (!subscriber || !(*last = fk_alloc(sizeof **last + count * sizeof(struct subscription))))
-        return NULL;
-    **last = (struct input){ .stream = stream, .subscriber = subscriber };
-    subscriber->users++;
-    return *last;
+    return sizeof(struct input) + name_count * sizeof(struct subscription);
 }
 
-static void remove_input(struct input **place)
+static void open_input(struct input *input, struct stream *stream, struct subscriber *subscriber)
 {
-    struct input *input = *place;
+    *input = (struct input){ .stream = stream, .subscriber = subscriber };
+    subscriber->users++;
+}
 
-    *place = input->next;
+static void close_input(struct input *input)
+{
     claim_free(input->claim);
     ticket_free(input->ticket);
     for (size_t i = 0; i < input->count; i++)
         subscription_remove(&input->subscriptions[i]);
     input->subscriber->users--;
-    fk_free(input);
 }
 
 static bool subscribe(struct input *input, fk_bytes name)
@@ -284,9 +282,13 @@ static bool subscribe(struct input *input, fk_bytes name)
  */
 static struct input *add_master(struct stream *stream, struct subscriber *subscriber)
 {
-    const struct input *first = stream->inputs;
-    struct input *input = add_input(stream, subscriber, first->count);
+    struct input *first = stream->inputs, *last = first;
+    struct input *input = subscriber ? fk_alloc(input_size(first->count)) : NULL;
 
+    while (last->next)
+        last = last->next;
+    if (input)
+        open_input(last->next = input, stream, subscriber);
     for (size_t i = 0; input && i < first->count; i++) {
         fk_bytes name = subscription_name(&first->subscriptions[i]);
         if (channel_may_be_keyspace(name, stream->by_pattern) && !subscribe(input, name))
@@ -295,6 +297,15 @@ static struct input *add_master(struct stream *stream, struct subscriber *subscr
     if (!input)
         end(stream, &no_memory);
     return input;
+}
+
+static void remove_master(struct input **place)
+{
+    struct input *input = *place;
+
+    *place = input->next;
+    close_input(input);
+    fk_free(input);
 }
 
 static bool has_input_at(const struct stream *stream, const struct subscriber *subscriber)
@@ -326,7 +337,7 @@ static void follow_masters(struct stream *stream)
         if ((*place)->claim || !is_confirmed(*place))
             for (size_t i = 0; i < (*place)->count; i++)
                 report_gap(&(*place)->subscriptions[i]);
-        remove_input(place);
+        remove_master(place);
     }
     LIST_FOREACH (subscriber, &pubsub->subscribers, in_pubsub) {
         if (subscriber->role != SUBSCRIBER_KEYSPACE || !subscriber->is_at_master ||
@@ -343,11 +354,10 @@ static void follow_masters(struct stream *stream)
 
 static void free_stream(struct stream *stream)
 {
-    while (stream->inputs)
-        remove_input(&stream->inputs);
+    while (stream->inputs->next)
+        remove_master(&stream->inputs->next);
+    close_input(stream->inputs);
     request_detach(&stream->request);
-    if (stream->sink)
-        stream->sink->ops->free(stream->sink);
     fk_free(stream);
     fk_gauge_add(&gateway_metrics[METRIC_STREAMS], -1);
 }
@@ -394,7 +404,7 @@ static void on_wake(void *arg)
     } else if (stream->state == STREAM_LIVE &&
                fk_loop_now(request_loop(&stream->request)) >= stream->next_heartbeat) {
         schedule_heartbeat(stream);
-        stream->sink->ops->heartbeat(stream->sink);
+        stream->sink->ops->heartbeat(stream->sink, stream->request.session);
         report_outages(stream);
     }
 }
@@ -445,20 +455,24 @@ static int save(struct request *request, fk_buf *state)
 }
 
 /* `node` is an address, or empty for the usual one. Returns NULL without memory. */
-static struct subscriber *subscriber_at(const struct stream *stream, enum subscriber_role role,
-                                        fk_bytes node)
+static struct subscriber *subscriber_at(const struct principal *principal,
+                                        enum subscriber_role role, fk_bytes node)
 {
     char address[ADDRESS_SIZE];
 
     snprintf(address, sizeof address, "%.*s", (int)node.len, node.len ? node.ptr : "");
-    return pubsub_subscriber(stream->request.principal->pubsub, role, address);
+    return pubsub_subscriber(principal->pubsub, role, address);
 }
 
-/* Takes over the sink, unless it returns NULL for lack of memory. */
+/* Returns NULL without memory. */
 static struct stream *new_stream(struct session *session, const struct principal *principal,
-                                 struct channel_list channels, struct sink *sink, fk_bytes node)
+                                 struct channel_list channels, const struct sink *sink,
+                                 fk_bytes node)
 {
-    struct stream *stream = fk_alloc(sizeof *stream);
+    struct subscriber *subscriber = subscriber_at(principal, SUBSCRIBER_MESSAGES, node);
+    size_t sink_offset = sizeof(struct stream) + input_size(channels.count);
+    struct stream *stream = subscriber ? fk_alloc(sink_offset + sink->ops->size(sink)) : NULL;
+    bool ok = true;
 
     if (!stream)
         return NULL;
@@ -466,11 +480,13 @@ static struct stream *new_stream(struct session *session, const struct principal
         .request = { .principal = principal,
                      .wake = { .run = on_wake, .arg = stream },
                      .save = save },
+        .sink = memcpy((char *)stream + sink_offset, sink, sink->ops->size(sink)),
+        .inputs = (struct input *)(stream + 1),
         .by_pattern = channels.by_pattern,
     };
+    open_input(stream->inputs, stream, subscriber);
     fk_gauge_add(&gateway_metrics[METRIC_STREAMS], 1);
 
-    bool ok = add_input(stream, subscriber_at(stream, SUBSCRIBER_MESSAGES, node), channels.count);
     for (size_t i = 0; ok && i < channels.count; i++) {
         fk_bytes name = fk_restore_bytes(&channels.names);
         stream->wants_keyspace |=
@@ -481,7 +497,6 @@ static struct stream *new_stream(struct session *session, const struct principal
         free_stream(stream);
         return NULL;
     }
-    stream->sink = sink;
     stream->has_all_masters = !stream->wants_keyspace;
     request_attach(&stream->request, session);
     request_set_current(&stream->request, true);
@@ -499,7 +514,7 @@ bool stream_check(const struct principal *principal, struct channel_list channel
 }
 
 bool stream_start(struct session *session, const struct principal *principal,
-                  struct channel_list channels, struct sink *sink, struct error *error)
+                  struct channel_list channels, const struct sink *sink, struct error *error)
 {
     return stream_check(principal, channels, error) &&
            (new_stream(session, principal, channels, sink, FK_LIT("")) || error_no_memory(error));
@@ -526,7 +541,7 @@ static void claim_ticket(struct input *input, fk_bytes ticket)
         claim_start(input->claim);
 }
 
-bool stream_restore(struct session *session, struct saved_stream saved, struct sink *sink,
+bool stream_restore(struct session *session, struct saved_stream saved, const struct sink *sink,
                     struct error *error)
 {
     /* The saved addresses are void if a reload has given the token another Redis. */
@@ -548,7 +563,8 @@ bool stream_restore(struct session *session, struct saved_stream saved, struct s
 
     while (is_same_redis && stream->wants_keyspace && saved.rest.rest.len && !saved.rest.failed) {
         node = fk_restore_bytes(&saved.rest);
-        struct input *input = add_master(stream, subscriber_at(stream, SUBSCRIBER_KEYSPACE, node));
+        struct input *input =
+            add_master(stream, subscriber_at(saved.principal, SUBSCRIBER_KEYSPACE, node));
         if (!input)
             break;
         claim_ticket(input, fk_restore_bytes(&saved.rest));

@@ -19,34 +19,36 @@ struct sink {
     const struct sink_ops *ops;
 };
 
-/* Only `end` and `free` are called without an open session. */
+/* Those that take the session are called only while that is open. */
 struct sink_ops {
+    /* Of the front end's struct, which the stream copies into its own allocation. */
+    size_t (*size)(const struct sink *);
+
     /* Accepts the request. It comes before any event, but not again after a move. */
-    void (*open)(struct sink *);
+    void (*open)(struct sink *, struct session *);
 
     /* Each sends an event, or returns false without memory. */
-    bool (*message)(struct sink *, struct message *);
-    bool (*notice)(struct sink *, const char *kind, fk_bytes name, const char *text);
+    bool (*message)(struct sink *, struct session *, struct message *);
+    bool (*notice)(struct sink *, struct session *, const char *kind, fk_bytes name,
+                   const char *text);
 
     /* Shows the client, and any proxy, that the stream is alive. */
-    void (*heartbeat)(struct sink *);
+    void (*heartbeat)(struct sink *, struct session *);
 
     /* Ends the stream with an error about `name`. Before `open`, that refuses the request. */
-    void (*end)(struct sink *, fk_bytes name, const struct error *);
+    void (*end)(struct sink *, struct session *, fk_bytes name, const struct error *);
 
     /* Appends what the next worker needs in order to call stream_restore(). */
     void (*save)(const struct sink *, const struct principal *, fk_buf *state);
-
-    void (*free)(struct sink *);
 };
 
 /* Whether the principal may subscribe to all of these. */
 bool stream_check(const struct principal *principal, struct channel_list channels,
                   struct error *error);
 
-/* Takes over the sink, and opens it once Redis has confirmed the channels. Or returns false. */
+/* Copies the sink, and opens the copy once Redis has confirmed the channels. Or returns false. */
 bool stream_start(struct session *session, const struct principal *principal,
-                  struct channel_list channels, struct sink *sink, struct error *error);
+                  struct channel_list channels, const struct sink *sink, struct error *error);
 
 /* A stream on arrival from another worker. */
 struct saved_stream {
@@ -59,8 +61,8 @@ struct saved_stream {
 /* Reads the channels, which follow what the sink has saved. */
 struct channel_list stream_restore_channels(fk_saved *state);
 
-/* Takes over a sink that is open, and continues the stream. Or returns false. */
-bool stream_restore(struct session *session, struct saved_stream saved, struct sink *sink,
+/* Copies a sink that is open, and continues the stream. Or returns false. */
+bool stream_restore(struct session *session, struct saved_stream saved, const struct sink *sink,
                     struct error *error);
 
 #endif

@@ -15,23 +15,11 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* The handler's state. */
-struct http_session {
-    struct session base;
-    fk_ref client;
-};
-
 /* The session's operations. */
-
-/* NULL between the handler's removal and its on_removed. */
-static fk_ctx *context_of(const struct session *session)
-{
-    return fk_ref_get(((const struct http_session *)session)->client);
-}
 
 static enum session_state get_state(const struct session *session)
 {
-    const fk_ctx *ctx = context_of(session);
+    const fk_ctx *ctx = session_context(session);
 
     if (ctx && fk_is_open(ctx))
         return fk_is_moving(ctx) ? SESSION_MOVING : SESSION_OPEN;
@@ -40,7 +28,7 @@ static enum session_state get_state(const struct session *session)
 
 static void pause_reading(struct session *session, bool paused)
 {
-    fk_ctx *ctx = context_of(session);
+    fk_ctx *ctx = session_context(session);
 
     if (ctx)
         (paused ? fk_pause : fk_resume)(ctx);
@@ -48,21 +36,21 @@ static void pause_reading(struct session *session, bool paused)
 
 static bool is_writable(const struct session *session)
 {
-    const fk_ctx *ctx = context_of(session);
+    const fk_ctx *ctx = session_context(session);
 
     return !ctx || fk_is_writable(ctx);
 }
 
 static size_t queued_output(const struct session *session)
 {
-    const fk_ctx *ctx = context_of(session);
+    const fk_ctx *ctx = session_context(session);
 
     return ctx ? fk_queued_output(ctx) : 0;
 }
 
 static void wake_after(struct session *session, fk_time delay)
 {
-    fk_ctx *ctx = context_of(session);
+    fk_ctx *ctx = session_context(session);
 
     if (ctx)
         fk_set_deadline(ctx, delay);

@@ -7,6 +7,18 @@
 
 #include <fyke/http.h>
 
+/* The state of the gateway's handler on a connection. */
+struct http_session {
+    struct session base;
+    fk_ref client;
+};
+
+/* NULL between the handler's removal and its on_removed. */
+static inline fk_ctx *session_context(const struct session *session)
+{
+    return fk_ref_get(((const struct http_session *)session)->client);
+}
+
 /* EMPTY -> BUFFERING -> STREAMING, and either of the first two -> FAILED. */
 enum response_state {
     RESPONSE_EMPTY,

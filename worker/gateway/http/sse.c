@@ -20,7 +20,6 @@ enum { SDK_MAX_LINE = 1024 * 1024, FRAMING_SIZE = sizeof "data: pmessage,,,\n\n"
 
 struct sse {
     struct sink base;
-    fk_ref client;
     const char *origin; /* from cors_match(), so it may be "*" */
     uint32_t id;
     uint8_t format;
@@ -114,16 +113,19 @@ static void put_message_for_sdk(fk_buf *out, const struct message *message)
 
 /* The sink. */
 
-static void send_chunk(const struct sse *sse, fk_bytes data, bool last)
+static size_t size_of(const struct sink *sink)
 {
-    fk_http_chunk chunk = { .id = sse->id, .data = data, .last = last };
-    fk_ctx *ctx = fk_ref_get(sse->client);
-
-    if (ctx)
-        fk_write(ctx, FK_MSG(fk_http_chunk, &chunk));
+    return offsetof(struct sse, page_origin) + strlen(((const struct sse *)sink)->page_origin) + 1;
 }
 
-static void send_head(struct sink *sink)
+static void send_chunk(const struct sink *sink, struct session *session, fk_bytes data, bool last)
+{
+    fk_http_chunk chunk = { .id = ((const struct sse *)sink)->id, .data = data, .last = last };
+
+    fk_write(session_context(session), FK_MSG(fk_http_chunk, &chunk));
+}
+
+static void send_head(struct sink *sink, struct session *session)
 {
     struct sse *sse = (struct sse *)sink;
     fk_http_header headers[2 + CORS_MAX_HEADERS] = {
@@ -137,86 +139,84 @@ static void send_head(struct sink *sink)
                               .body_follows = true };
 
     sse->is_open = true;
-    fk_http_respond(fk_ref_get(sse->client), &head);
+    fk_http_respond(session_context(session), &head);
 }
 
 /* The first stream of each format encodes the message, and the others share that buffer. */
-static bool send_message(struct sink *sink, struct message *message)
+static bool send_message(struct sink *sink, struct session *session, struct message *message)
 {
-    const struct sse *sse = (struct sse *)sink;
-    fk_buf *event = &message->encoded[sse->format];
+    enum sse_format format = ((struct sse *)sink)->format;
+    fk_buf *event = &message->encoded[format];
 
     if (fk_buf_len(event) == 0 && !event->failed) {
-        if (sse->format == SSE_SDK)
+        if (format == SSE_SDK)
             put_message_for_sdk(event, message);
         else
             put_message(event, message, SSE_BROWSER);
     }
     if (!event->failed)
-        send_chunk(sse, fk_buf_bytes(event), false);
+        send_chunk(sink, session, fk_buf_bytes(event), false);
     return !event->failed;
 }
 
-static bool send_notice(struct sink *sink, const char *kind, fk_bytes name, const char *text)
+static bool send_notice(struct sink *sink, struct session *session, const char *kind, fk_bytes name,
+                        const char *text)
 {
     fk_buf event = { 0 };
 
     put_notice(&event, kind, name, text);
     bool has_memory = !event.failed;
     if (has_memory)
-        send_chunk((struct sse *)sink, fk_buf_bytes(&event), false);
+        send_chunk(sink, session, fk_buf_bytes(&event), false);
     fk_buf_clear(&event);
     return has_memory;
 }
 
 /* Thousands may be due in one turn. Without the flush, each would hold a buffer until its end. */
-static void send_heartbeat(struct sink *sink)
+static void send_heartbeat(struct sink *sink, struct session *session)
 {
-    const struct sse *sse = (struct sse *)sink;
-    fk_ctx *ctx = fk_ref_get(sse->client);
+    fk_ctx *ctx = session_context(session);
 
-    send_chunk(sse, FK_LIT(":\n\n"), false);
+    send_chunk(sink, session, FK_LIT(":\n\n"), false);
     fk_flush(ctx);
 }
 
 /* An error event comes first, since the SDK does not notice the end of the response. */
-static void end(struct sink *sink, fk_bytes name, const struct error *error)
+static void end(struct sink *sink, struct session *session, fk_bytes name,
+                const struct error *error)
 {
     const struct sse *sse = (struct sse *)sink;
-    struct http_response response = response_for(sse->client, sse->id, sse->origin);
-    fk_ctx *ctx = fk_ref_get(sse->client);
+    fk_ctx *ctx = session_context(session);
+    struct http_response response = response_for(fk_ref_of(ctx), sse->id, sse->origin);
+    fk_buf event = { 0 };
 
     if (!sse->is_open) {
         response_send_error(&response, error);
-    } else if (ctx && fk_is_open(ctx)) {
-        send_notice(sink, "error", name, error->text);
-        send_chunk(sse, FK_LIT(""), true);
-        fk_close(ctx);
+        return;
     }
+    put_notice(&event, "error", name, error->text);
+    send_chunk(sink, session, event.failed ? FK_LIT("") : fk_buf_bytes(&event), true);
+    fk_buf_clear(&event);
+    fk_close(ctx);
 }
 
 static void save(const struct sink *sink, const struct principal *principal, fk_buf *state)
 {
     const struct sse *sse = (const struct sse *)sink;
-    struct http_response response = response_for(sse->client, sse->id, sse->page_origin);
+    struct http_response response = response_for((fk_ref){ 0 }, sse->id, sse->page_origin);
 
     response_save(&response, SAVED_STREAM, principal, state);
     fk_save_number(state, sse->format);
 }
 
-static void free_sink(struct sink *sink)
-{
-    fk_free(sink);
-}
-
 static const struct sink_ops sse_ops = {
+    .size = size_of,
     .open = send_head,
     .message = send_message,
     .notice = send_notice,
     .heartbeat = send_heartbeat,
     .end = end,
     .save = save,
-    .free = free_sink,
 };
 
 /* Starting. */
@@ -224,13 +224,12 @@ static const struct sink_ops sse_ops = {
 static void init_sse(struct sse *sse, const struct http_response *response, enum sse_format format)
 {
     *sse = (struct sse){ .base.ops = &sse_ops,
-                         .client = response->client,
                          .origin = response->origin,
                          .id = response->id,
                          .format = (uint8_t)format };
 }
 
-/* A copy that a stream can take over, or NULL without memory. */
+/* A copy with the origin appended, for fk_free(). NULL without memory. */
 static struct sink *new_sink(const struct sse *sse, fk_bytes page_origin, struct error *error)
 {
     struct sse *copy = fk_alloc(sizeof *copy + page_origin.len + 1);
@@ -273,14 +272,13 @@ bool sse_start(struct session *session, const struct principal *principal,
     if (ok && fk_equal(request->method, FK_LIT("HEAD"))) {
         ok = stream_check(principal, channels, error);
         if (ok) {
-            send_head(&sse.base);
-            send_chunk(&sse, FK_LIT(""), true);
+            send_head(&sse.base, session);
+            send_chunk(&sse.base, session, FK_LIT(""), true);
         }
     } else if (ok) {
         struct sink *sink = new_sink(&sse, origin ? *origin : FK_LIT(""), error);
         ok = sink && stream_start(session, principal, channels, sink, error);
-        if (!ok)
-            fk_free(sink);
+        fk_free(sink);
     }
     fk_buf_clear(&names);
     return ok;
@@ -310,8 +308,7 @@ void sse_restore(struct session *session, const struct principal *principal,
     else
         sink = new_sink(&sse, header.origin, &error);
 
-    if (!sink || !stream_restore(session, saved, sink, &error)) {
-        fk_free(sink);
-        end(&sse.base, fk_restore_bytes(&channels.names), &error);
-    }
+    if (!sink || !stream_restore(session, saved, sink, &error))
+        end(&sse.base, session, fk_restore_bytes(&channels.names), &error);
+    fk_free(sink);
 }
