@@ -401,7 +401,7 @@ static void advance_request(fk_master *master, fk__control_watch *connection)
         check_scaling(master, connection);
 }
 
-fk_time fk__control_server_run(fk_master *master, fk_time now)
+__attribute__((noinline)) static fk_time serve_commands(fk_master *master, fk_time now)
 {
     fk__control_server *server = &master->control_server;
 
@@ -410,8 +410,6 @@ fk_time fk__control_server_run(fk_master *master, fk_time now)
         write_info_file(master);
 
     fk_time next = server->has_input ? read_input(server, now) : FK_NEVER;
-    if (server->connection_count == 0)
-        return next;
     for (fk__control_watch *connection = server->connections; connection < end_of(server);
          connection++) {
         if (!connection->record)
@@ -422,6 +420,14 @@ fk_time fk__control_server_run(fk_master *master, fk_time now)
             next = now; /* The master's phase, or another request, may have work to do. */
     }
     return next;
+}
+
+/* This runs at every turn of the master's loop, and usually has nothing to do. */
+fk_time fk__control_server_run(fk_master *master, fk_time now)
+{
+    const fk__control_server *server = &master->control_server;
+    bool has_work = server->has_input || server->connection_count > 0 || server->info_is_stale;
+    return has_work ? serve_commands(master, now) : FK_NEVER;
 }
 
 void fk__control_server_close(fk__control_server *server)

@@ -383,8 +383,11 @@ void fk__endpoints_log_new(const fk__endpoints *endpoints)
                    fk_address_format(&endpoints->items[i].binding.address, text));
 }
 
-void fk__endpoints_pause(const fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt)
+void fk__endpoints_pause(fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt)
 {
+    if (!paused && !endpoints->paused)
+        return;
+    endpoints->paused = paused;
     for (size_t i = 0; i < endpoints->count; i++) {
         fk_ctx *acceptor = fk_ref_get(endpoints->items[i].acceptor);
         if (acceptor)
@@ -429,7 +432,7 @@ static bool close_from(fk__endpoints *endpoints, size_t first, bool at_once)
 
 void fk__endpoints_close_removed(fk__endpoints *endpoints)
 {
-    if (endpoints->all_open)
+    if (endpoints->all_open && endpoints->count > endpoints->wanted)
         close_from(endpoints, endpoints->wanted, false);
 }
 

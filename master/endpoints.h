@@ -39,6 +39,7 @@ typedef struct {
 typedef struct {
     fk__endpoint *items; /* those that are wanted, then those that a reload removes */
     size_t wanted, count;
+    bool paused;
     bool all_open; /* every wanted one accepts, so the removed ones may close */
 } fk__endpoints;
 
@@ -73,7 +74,7 @@ fk_listener *fk__endpoints_table(const fk__endpoints *endpoints, uint32_t last_i
 void fk__endpoints_log_new(const fk__endpoints *endpoints);
 
 /* While they are paused, new connections wait in the backlogs. `exempt` may be NULL. */
-void fk__endpoints_pause(const fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt);
+void fk__endpoints_pause(fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt);
 
 /* Closes those that a reload has removed, once their backlogs are empty. */
 void fk__endpoints_close_removed(fk__endpoints *endpoints);

@@ -33,10 +33,11 @@ static const char *slot_problem(const fk__worker_slot *slot, fk_time now)
 /* NULL if any worker takes connections, or else the first slot's problem. */
 static const char *diagnose(const fk__supervisor *supervisor, fk_time now)
 {
-    for (int i = 1; i < supervisor->slot_count; i++)
+    const char *problem = slot_problem(&supervisor->slots[0], now);
+    for (int i = 1; problem && i < supervisor->slot_count; i++)
         if (!slot_problem(&supervisor->slots[i], now))
             return NULL;
-    return slot_problem(&supervisor->slots[0], now);
+    return problem;
 }
 
 fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting)
@@ -44,6 +45,8 @@ fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, b
     static const char STARTING[] = "the server is starting";
     fk_time now = fk_loop_now(supervisor->loop);
     const char *problem = diagnose(supervisor, now);
+    if (!problem && !outage->failing_since)
+        return FK_NEVER;
     if (!problem)
         outage->failing_since = 0;
     else if (!outage->failing_since)
@@ -51,9 +54,6 @@ fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, b
 
     fk_time due = problem ? outage->failing_since + GRACE : FK_NEVER;
     const char *cause = now < due ? NULL : starting ? STARTING : problem;
-    if (cause == outage->cause)
-        return cause ? FK_NEVER : due;
-
     bool was_logged = outage->cause && outage->cause != STARTING;
     if (cause && !starting && !was_logged)
         fk__log_always(FK_LOG_WARN, "no connection can be served: %s", cause);
