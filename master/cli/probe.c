@@ -1,104 +1,86 @@
+/* Runs a real backend on a loop of its own, so that the master tries just what a worker needs. */
 #include "master/cli/probe.h"
 
-#include <stdio.h>
+#include <argz.h>
 #include <stdlib.h>
 
-struct asking {
+struct probe {
+    fk_loop *loop;
     struct backend backend;
-    struct probe probe;
+    struct backend_diagnosis diagnosis;
     bool done;
-    FILE *nodes; /* unless NULL, gets the URL of each node of a cluster, with its NUL */
 };
 
-static void judge_cluster(struct asking *asking, const struct cluster *cluster)
-{
-    size_t unserved = cluster_count_unserved_slots(cluster);
-    const char *url;
-
-    if (unserved)
-        error_set(&asking->probe.failure, ERROR_UNAVAILABLE, "%zu of its slots have no master",
-                  unserved);
-    for (size_t i = 0; (url = cluster_node_url(cluster, i)); i++)
-        fwrite(url, strlen(url) + 1, 1, asking->nodes);
-}
-
-/* The node's own probe went first, so that has been answered. */
 static void on_table(void *arg, int err, fk_bytes reply)
 {
-    struct asking *asking = arg;
-    const struct backend *backend = &asking->backend;
-    const struct outage *outage = node_outage(backend->node);
-    struct probe *probe = &asking->probe;
+    struct probe *probe = arg;
 
     (void)reply;
-    asking->done = true;
-    probe->is_cluster = backend->is_cluster_node || backend->cluster;
-    probe->is_replica = backend->node->role == ROLE_REPLICA && !probe->is_cluster;
-    if (err) {
-        backend_explain(backend, err, &probe->failure);
-    } else if (backend->error.kind) {
-        probe->failure = backend->error;
-        outage = backend->unfit;
-    } else if (outage) {
-        error_set(&probe->failure, ERROR_UNAVAILABLE, "%s", outage->text);
-    }
-    probe->is_lasting = outage && outage->is_lasting;
-    if (!probe->failure.kind && backend->cluster && asking->nodes)
-        judge_cluster(asking, backend->cluster);
+    probe->diagnosis = backend_diagnose(&probe->backend, err);
+    probe->done = true;
 }
 
-static struct probe ask(const struct backend_options *redis, FILE *nodes)
+/* Leaves the backend open, for close_probe(). */
+static void run_probe(struct probe *probe, struct backend_options options)
 {
-    static struct slot_cache no_slot_cache;
-    struct backend_options options = *redis;
-    struct asking asking = { .nodes = nodes };
-    fk_loop *loop = NULL;
+    static struct slot_cache empty_slot_cache;
 
-    options.slot_cache = &no_slot_cache;
-    slot_cache_forget(&no_slot_cache);
-    int err = fk_loop_new(&loop, &(fk_loop_options){ .memory = 16 * 1024 * 1024 });
+    slot_cache_clear(&empty_slot_cache);
+    options.slot_cache = &empty_slot_cache;
+    *probe = (struct probe){ 0 };
+    int err = fk_loop_new(&probe->loop, &(fk_loop_options){ .memory = 16 * 1024 * 1024 });
     if (!err)
-        err = backend_open(&asking.backend, loop, &options);
+        err = backend_open(&probe->backend, probe->loop, &options);
     if (!err)
-        err = backend_await_table(&asking.backend, on_table, &asking);
-    while (!err && !asking.done)
-        fk_loop_turn(loop, FK_NEVER);
+        err = backend_await_table(&probe->backend, on_table, probe);
+    while (!err && !probe->done)
+        fk_loop_turn(probe->loop, FK_NEVER);
     if (err)
-        error_set(&asking.probe.failure, ERROR_UNAVAILABLE, "%s", strerror(-err));
-    if (loop) {
-        backend_close(&asking.backend);
-        fk_loop_free(loop);
-    }
-    return asking.probe;
+        error_set(&probe->diagnosis.failure, ERROR_UNAVAILABLE, "%s", strerror(-err));
 }
 
-struct probe probe_redis(const struct backend_options *redis)
+static void close_probe(struct probe *probe)
 {
-    return ask(redis, NULL);
+    backend_close(&probe->backend);
+    if (probe->loop)
+        fk_loop_free(probe->loop);
 }
 
-struct probe probe_every_node(const struct backend_options *redis)
+struct backend_diagnosis probe_redis(const struct backend_options *redis)
+{
+    struct probe probe;
+
+    run_probe(&probe, *redis);
+    close_probe(&probe);
+    return probe.diagnosis;
+}
+
+struct backend_diagnosis probe_every_node(const struct backend_options *redis)
 {
     struct backend_options node = *redis;
-    struct probe probe = { 0 };
-    char *urls = NULL;
+    struct probe seed;
+    struct error *failure = &seed.diagnosis.failure;
+    char *urls = NULL; /* copied, so that the seed can close before the next probe */
     size_t size = 0;
-    FILE *nodes = open_memstream(&urls, &size);
 
-    if (nodes)
-        probe = ask(redis, nodes);
-    if (!nodes || fclose(nodes) != 0)
-        error_no_memory(&probe.failure);
-    for (size_t at = 0; at < size && !probe.failure.kind; at += strlen(urls + at) + 1) {
+    run_probe(&seed, *redis);
+    if (!failure->kind && seed.diagnosis.unserved_slots)
+        error_set(failure, ERROR_UNAVAILABLE, "%zu of its slots have no master",
+                  seed.diagnosis.unserved_slots);
+    for (size_t i = 0; !failure->kind && (node.url = backend_node_url(&seed.backend, i)); i++)
+        if (argz_add(&urls, &size, node.url) != 0)
+            error_no_memory(failure);
+    close_probe(&seed);
+
+    for (node.url = urls; node.url && !failure->kind; node.url = argz_next(urls, size, node.url)) {
+        struct error error = probe_redis(&node).failure;
         fk_redis_endpoint endpoint = { 0 };
 
-        node.url = urls + at;
-        struct error failure = probe_redis(&node).failure;
         fk_redis_url_endpoint(&endpoint, node.url);
-        if (failure.kind)
-            error_set(&probe.failure, ERROR_UNAVAILABLE, "its node at %s: %s", endpoint.address,
-                      failure.text);
+        if (error.kind)
+            error_set(failure, ERROR_UNAVAILABLE, "its node at %s: %s", endpoint.address,
+                      error.text);
     }
     free(urls);
-    return probe;
+    return seed.diagnosis;
 }

@@ -238,8 +238,8 @@ struct redis_location settings_redis_location(const char *url)
 static bool probe_and_report(const struct backend_options *redis, const char *section,
                              bool is_check)
 {
-    struct probe probe = is_check ? probe_every_node(redis) : probe_redis(redis);
-    bool fails = probe.failure.kind && (is_check || probe.is_lasting);
+    struct backend_diagnosis probe = is_check ? probe_every_node(redis) : probe_redis(redis);
+    bool fails = probe.failure.kind && (is_check || probe.is_permanent);
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",

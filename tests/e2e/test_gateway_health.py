@@ -11,6 +11,7 @@ from support.cluster import RedisCluster
 from support.commands import Commands
 from support.gateway import TOKEN, GatewayClient, error_of, json_of
 from support.network import connect
+from support.redis import server_version
 from support.unruly_redis import UnrulyRedis
 
 ENDLESS = "while true do end"
@@ -176,6 +177,45 @@ def test_kill_finds_the_busy_node_of_a_cluster(start_gateway, start_cluster):
     wait_until(lambda: says(cluster.masters[1], "BUSY", "PING"), "the script to run")
     assert GatewayClient(gateway).call("SCRIPT", "KILL") == "OK"
     assert "killed" in error_of(hog.connection.response(), 400)
+
+
+@pytest.mark.skipif(server_version() < (7,), reason="functions came with Redis 7")
+def test_kill_gets_past_an_endless_function(start_gateway, start_redis):
+    redis = start_redis(*QUICK_TO_BUSY)
+    library = f"#!lua name=lib\nredis.register_function('spin', function() {ENDLESS} end)"
+    redis.call("FUNCTION", "LOAD", library)
+    gateway = start_gateway(redis.url + "/1", "--redis-timeout", "10m")
+    hog = GatewayClient(gateway)
+    hog.connection.send(hog.format("POST", "/", b'["FCALL", "spin", 0]'))
+    wait_until(lambda: says(redis, "BUSY", "PING"), "the function to run")
+    assert GatewayClient(gateway).call("FUNCTION", "KILL") == "OK"
+    assert "killed" in error_of(hog.connection.response(), 400)
+
+
+def test_too_few_replicas_is_503_for_writes_alone(start_gateway, start_redis):
+    redis = start_redis("--min-replicas-to-write", 1)
+    gateway = start_gateway(redis.url, *ADMIN)
+    client = GatewayClient(gateway)
+    assert "NOREPLICAS" in error_of(client.post("/", ["INCR", "n"]), 503)
+    assert "NOREPLICAS" in error_of(client.post("/multi-exec", [["INCR", "n"]]), 503)
+    assert client.call("GET", "n") is None
+    assert Admin(gateway).health()[0] == 200
+
+    redis.call("CONFIG", "SET", "min-replicas-to-write", 0)
+    assert client.call("INCR", "n") == 1
+
+
+def test_cluster_that_refuses_every_key_is_unhealthy(start_gateway, start_cluster):
+    (master,) = start_cluster(1).masters
+    master.call("CONFIG", "SET", "cluster-require-full-coverage", "yes")
+    master.call("CLUSTER", "DELSLOTS", 0)
+    gateway = start_gateway(master.url, *ADMIN)
+    wait_for_health(gateway, 503, "CLUSTERDOWN")
+    assert "CLUSTERDOWN" in error_of(GatewayClient(gateway).get("/get/k"), 503)
+
+    master.call("CONFIG", "SET", "cluster-require-full-coverage", "no")
+    wait_for_health(gateway, 200)
+    assert GatewayClient(gateway).call("GET", "k") is None
 
 
 def test_sentinel_is_named(start_gateway, fyke, cleanup, tmp_path):

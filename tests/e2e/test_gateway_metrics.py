@@ -123,7 +123,8 @@ def test_a_redis_that_hangs_is_noticed_without_any_request(start_gateway, redis)
 
 
 def test_a_cluster_is_healthy_while_any_master_is(start_gateway, cleanup, tmp_path):
-    cluster = cleanup.enter_context(RedisCluster(tmp_path)).start(masters=2)
+    never_gives_up = ("--cluster-node-timeout", 600_000)
+    cluster = cleanup.enter_context(RedisCluster(tmp_path, never_gives_up)).start(masters=2)
     admin = Admin(start_gateway(cluster.masters[0].url, *ADMIN))
     wait_until(lambda: links(admin) == {"up": 2, "down": 0}, "a link to each master")
     cluster.masters[0].stop()

@@ -7,16 +7,15 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/resp/framing.h"
 #include "worker/gateway/core/policy.h"
-#include "worker/gateway/redis/cluster/endpoint.h"
-#include "worker/gateway/redis/cluster/topology.h"
 #include "worker/gateway/redis/command_table.h"
+#include "worker/gateway/redis/slot_map.h"
 
 #include "lib/redis/url.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-    static const char seed_url[] = "redis://user:secret@127.0.0.1:7000";
+static const char seed_url[] = "redis://user:secret@127.0.0.1:7000";
 
 /* The linker puts this in the place of node_send(), so that no node is ever connected to. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
@@ -93,7 +92,7 @@ static void check_node_url(const char *text)
 }
 
 /* A slot belongs to the master of the last usable range that has it. */
-static void check_slot(const struct topology *topology, fk_bytes reply, int64_t slot)
+static void check_slot(const struct slot_map *map, fk_bytes reply, int64_t slot)
 {
     char url[NODE_URL_SIZE] = "";
 
@@ -110,41 +109,41 @@ static void check_slot(const struct topology *topology, fk_bytes reply, int64_t 
             return; /* the map may say anything, as the server has */
         if (first.number >= 0 && first.number <= slot && slot <= last.number &&
             last.number < SLOT_COUNT)
-            endpoint_url(url, seed_url, element(master, 0).text, element(master, 1).number);
+            cluster_make_url(url, seed_url, element(master, 0).text, element(master, 1).number);
     }
 
-    const struct node *node = topology->by_slot[slot];
+    const struct node *node = map->by_slot[slot];
     CHECK_SAME(fk_text(node ? node->url : ""), fk_text(url));
-    CHECK(!node || node->is_master);
+    CHECK(!node || ((const struct cluster_node *)node)->listing == LISTED_AS_MASTER);
 }
 
 static void read_as_slots(fk_bytes reply)
 {
-    static struct topology topology; /* too large for the stack */
+    static struct slot_map map; /* too large for the stack */
     static struct slot_cache slot_cache;
     fk_embedded *channel;
-    const struct node *node;
+    const struct cluster_node *node;
     size_t masters = 0;
 
-    memset(&topology, 0, sizeof topology);
+    memset(&map, 0, sizeof map);
     CHECK(fk_embedded_new(&channel, NULL) == 0);
-    fk_loop *loop = fk_loop_of(fk_embedded_head(channel));
-    CHECK(topology_open(&topology, loop, &(fk_redis_options){ .url = seed_url }, &slot_cache,
-                        reply) == 0);
+    struct link_factory links = { .loop = fk_loop_of(fk_embedded_head(channel)) };
+    struct topology topology = { .group.links = &links };
+    CHECK(slot_map_open(&map, &topology, seed_url, &slot_cache, reply) == 0);
 
-    TAILQ_FOREACH (node, &topology.nodes, in_cluster) {
+    TAILQ_FOREACH (node, &map.nodes, in_map) {
         check_node_url(node->url);
-        masters += node->is_master;
+        masters += node->listing == LISTED_AS_MASTER;
     }
     CHECK(masters == topology.master_count);
     for (fk_bytes ranges = elements(reply); ranges.len;) {
         fk_bytes range = fk_resp_next_value(&ranges);
-        check_slot(&topology, reply, element(range, 0).number);
-        check_slot(&topology, reply, element(range, 1).number);
-        check_slot(&topology, reply, element(range, 1).number % SLOT_COUNT + 1);
+        check_slot(&map, reply, element(range, 0).number);
+        check_slot(&map, reply, element(range, 1).number);
+        check_slot(&map, reply, element(range, 1).number % SLOT_COUNT + 1);
     }
-    topology_close(&topology);
-    topology_clear(&topology);
+    slot_map_close(&map);
+    slot_map_clear(&map);
     fk_embedded_free(channel);
 }
 
@@ -152,7 +151,7 @@ static void read_as_redirect(fk_bytes reply)
 {
     char url[NODE_URL_SIZE];
     int slot;
-    enum redirect redirect = endpoint_redirect(reply, seed_url, &slot, url);
+    enum redirect redirect = cluster_read_redirect(reply, seed_url, &slot, url);
 
     CHECK(redirect == REDIRECT_NONE || reply.ptr[0] == '-');
     if (redirect == REDIRECT_MOVED || redirect == REDIRECT_ASK) {

@@ -7,7 +7,7 @@
 #include "lib/redis/url.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/urls/target.h"
-#include "worker/gateway/redis/cluster/endpoint.h"
+#include "worker/gateway/redis/cluster_route.h"
 
 #include <fyke/address.h>
 
@@ -86,7 +86,7 @@ static void check_node_url(const char *text, const fk__redis_url *url)
     char made[NODE_URL_SIZE];
     fk__redis_url node;
 
-    if (!endpoint_url(made, text, FK_LIT("node.test"), 7000)) {
+    if (!cluster_make_url(made, text, FK_LIT("node.test"), 7000)) {
         CHECK(3 * strlen(text) > NODE_URL_SIZE - 32);
         return;
     }

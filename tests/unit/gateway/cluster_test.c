@@ -1,146 +1,172 @@
-#include "tests/unit/gateway/fixture.h"
-#include "worker/gateway/redis/cluster/endpoint.h"
-#include "worker/gateway/redis/cluster/plan.h"
+/* A backend on a scripted cluster of two masters: fan-outs, redirects and failures. */
+#include "tests/unit/gateway/scripted_redis.h"
 
-/* All but LMPOP are as Redis 6 lists them, with no key specifications. */
-static const fk_bytes commands =
-    FK_LIT_INIT("*7\r\n"
-                "*4\r\n+get\r\n:2\r\n*0\r\n:1\r\n"
-                "*4\r\n+mget\r\n:-2\r\n*0\r\n:1\r\n"
-                "*4\r\n+object\r\n:-2\r\n*0\r\n:2\r\n"
-                "*4\r\n+eval\r\n:-3\r\n*0\r\n:0\r\n"
-                "*4\r\n+xreadgroup\r\n:-7\r\n*0\r\n:0\r\n"
-                "*4\r\n+ft.search\r\n:-3\r\n*0\r\n:0\r\n"
-                "*9\r\n+lmpop\r\n:-4\r\n*0\r\n:0\r\n:0\r\n:0\r\n*0\r\n*0\r\n*1\r\n*4\r\n"
-                "+begin_search\r\n*2\r\n+spec\r\n*2\r\n+index\r\n:1\r\n"
-                "+find_keys\r\n*2\r\n+spec\r\n*4\r\n+keynumidx\r\n:0\r\n+firstkey\r\n:1\r\n");
+/* The key "b" is in slot 3300, on `left`, and "a" is in slot 15495, on `right`. */
+static struct server *left, *right;
+static char slots[256];
 
-static int slot_of(const char *key)
+static void open_cluster(void)
 {
-    return slot_of_key(fk_text(key));
-}
-
-static void checksum_is_division_by_the_polynomial(void **state)
-{
-    uint64_t seed = 1;
-
-    (void)state;
-    assert_int_equal(slot_checksum(0, FK_LIT("123456789")), 0x31c3);
-    for (int round = 0; round < 10000; round++) {
-        uint16_t start = (uint16_t)random_next(&seed);
-        unsigned char byte = (unsigned char)random_next(&seed);
-        unsigned expected = start ^ (unsigned)byte << 8;
-        for (int bit = 0; bit < 8; bit++)
-            expected = expected << 1 ^ (expected & 0x8000 ? 0x11021 : 0);
-        assert_int_equal(slot_checksum(start, fk_view(&byte, 1)), expected);
+    left = add_server();
+    right = add_server();
+    snprintf(slots, sizeof slots,
+             "*2\r\n*3\r\n:0\r\n:8191\r\n*2\r\n+127.0.0.1\r\n:%d\r\n"
+             "*3\r\n:8192\r\n:16383\r\n*2\r\n+127.0.0.1\r\n:%d\r\n",
+             left->port, right->port);
+    for (size_t i = 0; i < the.server_count; i++) {
+        set_canned_reply(&the.servers[i], "HELLO", HELLO_CLUSTER);
+        set_canned_reply(&the.servers[i], "CLUSTER SLOTS", slots);
+        set_canned_reply(&the.servers[i], "CLUSTER INFO", "$18\r\ncluster_state:ok\r\n\r\n");
     }
+    open_backend();
+    assert_true(the.backend.is_sharded);
 }
 
-static void only_the_first_braces_make_a_tag(void **state)
+static void answer(struct server *server, const char *command, const char *value)
 {
-    static const char *const hashed[][2] = {
-        { "a{b}c", "b" },     { "{a}{b}", "a" }, { "{{a}}", "{a" }, { "}a{b}", "b" },
-        { "{}{a}", "{}{a}" }, { "a{b", "a{b" },  { "", "" },
-    };
+    struct peer *peer = expect_command(command);
 
+    assert_ptr_equal(peer->server, server);
+    reply(peer, value);
+}
+
+/* Lent until the next call. */
+static const char *redirect(const char *code, const struct server *to)
+{
+    static char text[64];
+
+    snprintf(text, sizeof text, "-%s 3300 127.0.0.1:%d\r\n", code, to->port);
+    return text;
+}
+
+/* Real time passes too, since the nodes are on TCP. */
+#define PASS_UNTIL(condition) RUN_UNTIL((condition) || (pass(FK_MS(50)), false))
+
+static void keys_go_to_their_masters_and_replies_keep_their_order(void **state)
+{
     (void)state;
-    for (size_t i = 0; i < sizeof hashed / sizeof *hashed; i++)
-        assert_int_equal(slot_of(hashed[i][0]),
-                         slot_checksum(0, fk_text(hashed[i][1])) % SLOT_COUNT);
+    open_cluster();
+    assert_int_equal(the.peers[0].fd, -1);
+    send_commands("MGET a b");
+    answer(left, "MGET b", "*1\r\n+B\r\n");
+    expect_no_result();
+    answer(right, "MGET a", "*1\r\n+A\r\n");
+    expect_result(0, "*2\r\n+A\r\n+B\r\n");
 }
 
-static void assert_plan(struct command_table *table, const char *line, enum reach reach, int slot)
+static void moved_corrects_the_map(void **state)
 {
-    fk_bytes words[16];
-    fk_bytes rest = fk_text(line);
-    fk_buf command = { 0 };
-    size_t count = 0;
-
-    while (fk_split(&rest, ' ', &words[count++]))
-        continue;
-    fk_resp_put_command(&command, words, count);
-    struct plan plan = plan_command(table, fk_buf_bytes(&command));
-    assert_int_equal(plan.reach, reach);
-    assert_int_equal(plan.slot, slot);
-    fk_buf_clear(&command);
-}
-
-static void first_key_is_found_wherever_it_is(void **state)
-{
-    struct command_table *table = command_table_new(commands, (fk_option_list){ 0 });
-    int slot = slot_of("k");
-
     (void)state;
-    assert_plan(table, "GET k", REACH_FIRST_KEY, slot);
-    assert_plan(table, "OBJECT ENCODING k", REACH_FIRST_KEY, slot);
-    assert_plan(table, "EVAL text 1 k argument", REACH_FIRST_KEY, slot);
-    assert_plan(table, "LMPOP 2 k other LEFT", REACH_FIRST_KEY, slot);
-    assert_plan(table, "XREADGROUP GROUP streams streams NOACK Streams k >", REACH_FIRST_KEY, slot);
-    assert_plan(table, "MGET k {k}2", REACH_FIRST_KEY, slot);
-    assert_plan(table, "MGET k other", REACH_EACH_KEY, slot);
-    assert_plan(table, "EVAL text 0 argument", REACH_ANY_NODE, NO_SLOT);
-    assert_plan(table, "XREADGROUP GROUP a b k >", REACH_ANY_NODE, NO_SLOT);
-    assert_plan(table, "LMPOP", REACH_ANY_NODE, NO_SLOT);
-    assert_plan(table, "MGET", REACH_ANY_NODE, NO_SLOT);
-    assert_plan(table, "FT.SEARCH index *", REACH_REFUSED, NO_SLOT);
-    command_table_free(table);
+    open_cluster();
+    send_commands("GET b");
+    answer(left, "GET b", redirect("MOVED", right));
+    answer(right, "GET b", ":1\r\n");
+    expect_result(0, ":1\r\n");
+    send_commands("GET b");
+    answer(right, "GET b", ":2\r\n");
+    expect_result(0, ":2\r\n");
 }
 
-static void redirect_keeps_the_scheme_credentials_and_database(void **state)
+static void ask_holds_for_one_command(void **state)
 {
-    static const char *const cases[][3] = {
-        { "redis://a", "-MOVED 7 10.0.0.2:7000\r\n", "redis://10.0.0.2:7000" },
-        { "redis://u:p@/:@a:1/0", "-MOVED 7 b.test:2\r\n", "redis://u:p@/:@b.test:2" },
-        { "redis://a", "-MOVED 7 fd00::2:7000\r\n", "redis://[fd00::2]:7000" },
-        { "redis://:p@[::1]:1", "-MOVED 7 :2\r\n", "redis://:p@[::1]:2" },
-        { "redis://a/0", "-MOVED 7 :2\r\n", "redis://a:2" },
-        { "redis://a/2", "-MOVED 7 b:2\r\n", "redis://b:2/2" },
-        { "unix:/run/a?db=2", "-MOVED 7 b:2\r\n", "redis://b:2/2" },
-        { "unix:/run/a@b", "-MOVED 7 :2\r\n", "redis://127.0.0.1:2" },
-        { "unix://u:p@/run/a", "-MOVED 7 b:2\r\n", "redis://u:p@b:2" },
-    };
-    char url[NODE_URL_SIZE];
-    int slot;
-
     (void)state;
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        assert_int_equal(endpoint_redirect(fk_text(cases[i][1]), cases[i][0], &slot, url),
-                         REDIRECT_MOVED);
-        assert_int_equal(slot, 7);
-        assert_string_equal(url, cases[i][2]);
-    }
+    open_cluster();
+    send_commands("GET b");
+    answer(left, "GET b", redirect("ASK", right));
+    answer(right, "ASKING", "+OK\r\n");
+    answer(right, "GET b", ":1\r\n");
+    expect_result(0, ":1\r\n");
+    send_commands("GET b");
+    answer(left, "GET b", ":2\r\n");
+    expect_result(0, ":2\r\n");
 }
 
-static void other_replies_lead_nowhere(void **state)
+static void rejected_transaction_of_a_slot_goes_one_at_a_time(void **state)
 {
-    static const struct {
-        const char *reply;
-        enum redirect redirect;
-    } cases[] = {
-        { "+MOVED 1 a:1\r\n", REDIRECT_NONE },    { "-ASKED 1 a:1\r\n", REDIRECT_NONE },
-        { "-TRYAGAIN soon\r\n", REDIRECT_LATER }, { "-CLUSTERDOWN\r\n", REDIRECT_DOWN },
-        { "-MOVED 1 ?:1\r\n", REDIRECT_DOWN },    { "-ASK 16384 a:1\r\n", REDIRECT_DOWN },
-        { "-MOVED 1 a:0\r\n", REDIRECT_DOWN },    { "-ASK 1 a:99999999999\r\n", REDIRECT_DOWN },
-        { "-MOVED 1 x@a:1\r\n", REDIRECT_DOWN },  { "-MOVED\r\n", REDIRECT_DOWN },
-    };
-    char url[NODE_URL_SIZE] = "redis://a";
-    int slot;
-
     (void)state;
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_int_equal(endpoint_redirect(fk_text(cases[i].reply), url, &slot, url),
-                         cases[i].redirect);
-    assert_string_equal(url, "redis://a");
+    open_cluster();
+    send_commands("INCR b\nGET b");
+    answer(left, "MULTI", "+OK\r\n");
+    answer(left, "INCR b", "-TRYAGAIN later\r\n");
+    answer(left, "GET b", "+QUEUED\r\n");
+    answer(left, "EXEC", "-EXECABORT no\r\n");
+
+    struct peer *peer = expect_command("INCR b");
+    expect_no_command();
+    disconnect(peer);
+    expect_result(-ECONNRESET, "");
+    expect_result(-EAGAIN, "");
+}
+
+static void tryagain_is_retried_until_the_timeout(void **state)
+{
+    (void)state;
+    open_cluster();
+    set_canned_reply(left, "GET b", "-TRYAGAIN later\r\n");
+    fk_time start = fk_loop_now(the.loop);
+    send_commands("GET b");
+    PASS_UNTIL(the.recorded > 0);
+    expect_result(-EBUSY, "");
+    assert_true(fk_loop_now(the.loop) - start >= REDIS_TIMEOUT);
+}
+
+static void command_for_all_keys_fails_while_a_slot_migrates(void **state)
+{
+    (void)state;
+    open_cluster();
+    set_canned_reply(left, "KEYS *", "*1\r\n+b\r\n");
+    set_canned_reply(right, "KEYS *", "*1\r\n+a\r\n");
+    set_canned_reply(right, "CLUSTER NODES", "$34\r\ni a myself,m - 0 0 1 c 8192-16383\n\r\n");
+    set_canned_reply(left, "CLUSTER NODES", "$30\r\ni a myself,m - 0 0 1 c 0-8191\n\r\n");
+    send_commands("KEYS *");
+    expect_result(0, "*2\r\n+b\r\n+a\r\n");
+
+    set_canned_reply(left, "CLUSTER NODES", "$38\r\ni a myself,m - 0 0 1 c 0-8191 [7->-j]\n\r\n");
+    send_commands("KEYS *");
+    expect_result(-ESTALE, "");
+}
+
+static void cluster_without_a_master_is_healthy_until_the_rest_is_down(void **state)
+{
+    (void)state;
+    open_cluster();
+    stop_server(right);
+    PASS_UNTIL(backend_count_links(&the.backend, false) == 1);
+    pass(FK_SECONDS(2));
+    assert_null(backend_health(&the.backend));
+
+    set_canned_reply(left, "CLUSTER INFO", "$20\r\ncluster_state:fail\r\n\r\n");
+    PASS_UNTIL(backend_health(&the.backend));
+    assert_string_equal(backend_health(&the.backend), "the cluster is down (CLUSTERDOWN)");
+
+    set_canned_reply(left, "CLUSTER INFO", "$18\r\ncluster_state:ok\r\n\r\n");
+    PASS_UNTIL(!backend_health(&the.backend));
+}
+
+static void new_backend_finds_the_cluster_without_its_seed(void **state)
+{
+    (void)state;
+    open_cluster();
+    close_backend();
+    stop_server(&the.servers[0]);
+    open_backend();
+    RUN_UNTIL(the.backend.table);
+    send_commands("GET a");
+    answer(right, "GET a", ":1\r\n");
+    expect_result(0, ":1\r\n");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(checksum_is_division_by_the_polynomial),
-        cmocka_unit_test(only_the_first_braces_make_a_tag),
-        cmocka_unit_test(first_key_is_found_wherever_it_is),
-        cmocka_unit_test(redirect_keeps_the_scheme_credentials_and_database),
-        cmocka_unit_test(other_replies_lead_nowhere),
+        SCRIPTED_TEST(keys_go_to_their_masters_and_replies_keep_their_order),
+        SCRIPTED_TEST(moved_corrects_the_map),
+        SCRIPTED_TEST(ask_holds_for_one_command),
+        SCRIPTED_TEST(rejected_transaction_of_a_slot_goes_one_at_a_time),
+        SCRIPTED_TEST(tryagain_is_retried_until_the_timeout),
+        SCRIPTED_TEST(command_for_all_keys_fails_while_a_slot_migrates),
+        SCRIPTED_TEST(cluster_without_a_master_is_healthy_until_the_rest_is_down),
+        SCRIPTED_TEST(new_backend_finds_the_cluster_without_its_seed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,7 +17,6 @@
 #include "lib/redis/framer.h"
 #include "tests/support/unit.h"
 #include "worker/gateway/redis/backend.h"
-#include "worker/gateway/redis/cluster/slot_cache.h"
 
 #include <fyke/address.h>
 #include <fyke/log.h>
@@ -133,15 +132,14 @@ static inline struct server *listen_at(fk_address *address, socklen_t size)
 /* Another server, on a free port of 127.0.0.1. */
 static inline struct server *add_server(void)
 {
-    struct sockaddr_in local = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-    socklen_t size = sizeof local;
-    fk_address address;
-
-    memcpy(&address, &local, size);
+    fk_address address = { .ipv4 = { .sin_family = AF_INET,
+                                     .sin_addr.s_addr = htonl(INADDR_LOOPBACK) } };
+    socklen_t size = sizeof address.ipv4;
     struct server *server = listen_at(&address, size);
-    assert_int_equal(getsockname(server->listener, (struct sockaddr *)&local, &size), 0);
+
+    assert_int_equal(getsockname(server->listener, &address.any, &size), 0);
     assert_int_equal(setsockopt(server->listener, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, 4), 0);
-    server->port = ntohs(local.sin_port);
+    server->port = ntohs(address.ipv4.sin_port);
     return server;
 }
 

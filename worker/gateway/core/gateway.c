@@ -132,7 +132,7 @@ void gateway_stop(struct gateway *gateway)
     gateway->stopped = true;
     for (size_t i = 0; i < gateway->upstream_count; i++) {
         backend_close(&gateway->upstreams[i].backend);
-        wait_cancel_all(&gateway->upstreams[i].links);
+        blocking_cancel_all(&gateway->upstreams[i].links);
         link_pool_close_idle(&gateway->upstreams[i].links);
         pubsub_close(&gateway->upstreams[i].pubsub);
         if (gateway->cache.directory)

@@ -132,7 +132,7 @@ static void add_reply(struct job *job, fk_bytes reply)
     char room[SCRIPT_REPLY_LEN];
 
     if (reply.len && reply.ptr[0] == '-')
-        kind = backend_judge_error(backend_of(job), reply, job->scripts.runs);
+        kind = backend_classify_error(backend_of(job), reply, job->scripts.runs);
     else if (job->scripts.loads)
         reply = scripts_restore(job->request.principal, reply, room);
     job->reports_each = true;
@@ -199,7 +199,7 @@ __attribute__((cold)) static void halt_for(struct job *job, int err)
 {
     struct error error;
 
-    backend_explain(backend_of(job), err, &error);
+    backend_describe_error(backend_of(job), err, &error);
     halt(job, &error);
 }
 
@@ -225,7 +225,7 @@ static void finish(struct job *job)
 static void finish_or_wait(struct job *job)
 {
     if (has_unsent(job) || job->in_flight > 0)
-        request_set_current(&job->request, has_unsent(job) || backend_of(job)->cluster);
+        request_set_current(&job->request, has_unsent(job) || backend_of(job)->is_sharded);
     else
         finish(job);
 }
@@ -277,11 +277,11 @@ __attribute__((cold)) static void add_failure(struct job *job, int err)
 {
     struct error error;
 
-    backend_explain(backend_of(job), err, &error);
+    backend_describe_error(backend_of(job), err, &error);
     job->reports_each |= err == -ENOMEM || backend_of(job)->closed;
     if (err == -ENOMEM)
         job->window.reply_bytes += WINDOW_BYTES;
-    else if (!backend_of(job)->cluster) /* where a dead master fails only its own slots */
+    else if (!backend_of(job)->is_sharded) /* where a dead master fails only its own slots */
         halt(job, &error);
     job->response.ops->error(&job->response, &error, 1);
 }
@@ -310,7 +310,7 @@ static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error
                       "ERR the commands were sent, but Redis refused MULTI: %.*s",
                       (int)item.text.len, item.text.ptr);
         else
-            error_set(error, backend_judge_error(backend_of(job), reply, false),
+            error_set(error, backend_classify_error(backend_of(job), reply, false),
                       "EXECABORT the transaction was discarded: %.*s", (int)item.text.len,
                       item.text.ptr);
         backend_mark_stale(backend_of(job));
@@ -333,7 +333,7 @@ static void on_transaction_reply(void *arg, int err, fk_bytes reply)
     struct error error;
 
     if (err)
-        backend_explain(backend_of(job), err, &error);
+        backend_describe_error(backend_of(job), err, &error);
     if (err || !take_transaction_reply(job, reply, &error))
         job->response.ops->fail(&job->response, &error);
     count_reply(job);
@@ -358,7 +358,7 @@ static void on_scripts_looked_up(void *arg, int err, fk_bytes reply)
     struct job *job = arg;
 
     (void)reply;
-    if (err && !backend_of(job)->cluster)
+    if (err && !backend_of(job)->is_sharded)
         halt_for(job, err);
     count_reply(job);
 }
@@ -397,7 +397,7 @@ static void on_blocking_done(void *arg, const struct error *error, fk_bytes repl
 static void start_blocking(struct job *job)
 {
     struct error error;
-    struct wait_options options = {
+    struct blocking_options options = {
         .command = next_entry(job),
         .until = job->blocking_until,
         .owner = job->request.principal,
@@ -697,7 +697,7 @@ static void on_wake(void *arg)
         if (is_ready_to_move(job) && !was_saved) /* after a failed move, it sends one more window */
             return;
     } else if (job->blocking) {
-        wait_resume(job->blocking);
+        blocking_call_resume(job->blocking);
     }
     /* A client that has hung up may be gone. Only a write tells, and allows hand_over(). */
     if (session && session->hung_up && session->draining && is_between_windows(job))

@@ -153,7 +153,7 @@ static bool check_publish(const struct principal *principal, struct frame frame,
     struct channel_info channel = channel_classify(frame_next(&args));
     const char *reason = channel_denial(principal, channel);
 
-    if (!reason && channel.kind == CHANNEL_KEYSPACE && principal->backend->cluster)
+    if (!reason && channel.kind == CHANNEL_KEYSPACE && principal->backend->is_sharded)
         reason = "every master would pass it on as a keyspace notification of its own";
     if (reason)
         return error_set(error, ERROR_FORBIDDEN, "NOPERM the message is refused: %s", reason);
@@ -315,7 +315,7 @@ static bool check_arguments(const struct principal *principal, const struct comm
     if (principal->read_only && reads_keys_by_pattern(command, frame))
         return forbid(command, "the token is read-only, and must name each key that it reads",
                       error);
-    if (!principal->backend->cluster || !searches_one_node(command, frame))
+    if (!principal->backend->is_sharded || !searches_one_node(command, frame))
         return true;
     if (command->script == SCRIPT_HASH)
         return error_set(

@@ -1,3 +1,12 @@
+/*
+ * A call makes one attempt after another, each on a link from the pool. An attempt sends CLIENT ID
+ * and then the command. A redirect or a failover leads to the next attempt, with the time that is
+ * left as its timeout.
+ *
+ * To end an attempt early, closing the link would not do: Redis may have popped an element just
+ * before, which would be lost. So the shared link sends CLIENT UNBLOCK, and the call waits for the
+ * command's own reply. That is either the element, or a null that shows that nothing was taken.
+ */
 #include "worker/gateway/redis/blocking.h"
 
 #include "worker/gateway/redis/blocking_syntax.h"
@@ -9,205 +18,238 @@
 #include <sys/param.h>
 
 #define UNBLOCK_INTERVAL FK_MS(50)
-#define RETRY_PAUSE FK_MS(20)
-#define FAILOVER_PAUSE FK_MS(200)
-#define SUSPENSION FK_SECONDS(1)
+#define SUSPEND_TIME FK_SECONDS(1)
+
+/* Redis buffers the keepalive PINGs behind a blocked command: 17 KB in this time. */
+#define RENEW_INTERVAL FK_SECONDS(600)
 
 enum { MAX_REDIRECTS = 250, SMALL_REQUEST = 4096 };
+
+/*
+ * What follows when the call is next unblocked without a result.
+ *
+ * RENEW   -> SUSPEND  blocking_call_suspend()
+ * SUSPEND -> RENEW    the call is suspended or resumed, or Redis refuses CLIENT UNBLOCK
+ * any     -> END      blocking_call_drain()
+ */
+enum unblock_purpose {
+    UNBLOCK_TO_RENEW,   /* it blocks again at once, on a new link */
+    UNBLOCK_TO_SUSPEND, /* it waits for another worker to take it */
+    UNBLOCK_TO_END,     /* the client gets the null reply */
+};
 
 struct blocking_call {
     struct link_pool *pool;
     LIST_ENTRY(blocking_call) in_pool;
     const void *owner;
     size_t held;
-    struct link *link; /* NULL before each attempt, and while suspended */
+    struct pooled_link *link; /* NULL before each attempt, and while suspended */
     blocking_call_done_fn *done;
     void *arg;
 
     fk_buf command;
     fk_time until;
-    fk_timer timer; /* with a link, for giving up; without, for the next attempt */
+    fk_timer timer; /* with a link, its deadline; without, the next attempt */
     fk_timer unblocker;
+    enum unblock_purpose purpose;
     int64_t client_id; /* the link's, in Redis: 0 until it is known, -1 if it is refused */
 
     struct blocking_streams unpinned; /* see pin_next_id() */
     fk_buf pinned;
 
     int redirects;
-    bool asking; /* the next attempt follows an ASK */
-    bool resumed;
+    bool asking;  /* the next attempt follows an ASK */
+    bool resumed; /* an earlier attempt has used some of the timeout */
     bool suspended;
-    bool ending;    /* its unblocking is final */
     bool unblocked; /* a CLIENT UNBLOCK may be under way, so the link is not to be reused */
 };
 
-static struct backend *backend_of(const struct blocking_call *wait)
+static struct backend *backend_of(const struct blocking_call *call)
 {
-    return wait->pool->backend;
+    return call->pool->backend;
 }
 
-static fk_time time_left(const struct blocking_call *wait)
+static fk_time time_left(const struct blocking_call *call)
 {
-    return wait->until == FK_NEVER ? FK_NEVER : wait->until - fk_loop_now(backend_of(wait)->loop);
+    return call->until == FK_NEVER ? FK_NEVER : call->until - fk_loop_now(backend_of(call)->loop);
 }
 
-static void release_link(struct blocking_call *wait, bool reusable)
+/* Unless it is a renewal, CLIENT UNBLOCK is repeated soon, since it may overtake the command. */
+static void schedule_unblock(struct blocking_call *call, enum unblock_purpose purpose,
+                             fk_time delay)
 {
-    struct link *link = wait->link;
+    call->purpose = purpose;
+    fk_timer_start_fixed_delay(backend_of(call)->loop, &call->unblocker, delay,
+                               purpose == UNBLOCK_TO_RENEW ? RENEW_INTERVAL : UNBLOCK_INTERVAL);
+}
 
-    wait->link = NULL;
+static void schedule_renewal(struct blocking_call *call)
+{
+    schedule_unblock(call, UNBLOCK_TO_RENEW, RENEW_INTERVAL);
+}
+
+static bool can_take_back(const struct blocking_call *call)
+{
+    return call->client_id >= 0 && !call->pool->cannot_unblock &&
+           blocking_is_known(fk_buf_bytes(&call->command));
+}
+
+static void release_link(struct blocking_call *call, bool reusable)
+{
+    struct pooled_link *link = call->link;
+
+    call->link = NULL;
     if (link)
-        (reusable && !wait->unblocked ? link_give_back : link_close)(link);
-    wait->client_id = 0;
-    wait->unblocked = false;
-    fk_buf_clear(&wait->pinned);
+        (reusable && !call->unblocked ? link_pool_release : link_pool_discard)(link);
+    call->client_id = 0;
+    call->unblocked = false;
+    fk_buf_clear(&call->pinned);
 }
 
-void blocking_call_free(struct blocking_call *wait)
+void blocking_call_free(struct blocking_call *call)
 {
-    LIST_REMOVE(wait, in_pool);
-    release_link(wait, false);
-    fk_timer_cancel(backend_of(wait)->loop, &wait->timer);
-    fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
-    fk_buf_clear(&wait->command);
-    fk_free(wait);
+    LIST_REMOVE(call, in_pool);
+    release_link(call, false);
+    fk_timer_cancel(backend_of(call)->loop, &call->timer);
+    fk_timer_cancel(backend_of(call)->loop, &call->unblocker);
+    fk_buf_clear(&call->command);
+    fk_free(call);
 }
 
-/* Returns whether there was an error. After one, the wait is gone or has closed its link. */
-static bool give_up_on(struct blocking_call *wait, int err)
+/*
+ * Returns whether there was an error, after which the call must not be used. Without a link, the
+ * error only comes from closing that link, and is ignored.
+ */
+static bool fail_on_error(struct blocking_call *call, int err)
 {
-    struct error why;
+    struct error error;
 
-    if (!err || !wait->link)
+    if (!err || !call->link)
         return err;
     if (err == -ENOTCONN)
-        error_set(&why, ERROR_UNAVAILABLE, "Redis is unreachable: %s",
-                  fk_redis_problem(wait->link->redis));
+        error_set(&error, ERROR_UNAVAILABLE, "Redis is unreachable: %s",
+                  fk_redis_problem(call->link->redis));
     else
-        backend_explain(backend_of(wait), err, &why);
-    wait->done(wait->arg, &why, FK_LIT(""));
+        backend_describe_error(backend_of(call), err, &error);
+    call->done(call->arg, &error, FK_LIT(""));
     return true;
 }
 
-static bool send_one(struct blocking_call *wait, fk_redis_frame_fn *done, fk_bytes command)
+/* If this returns false, it has ended the call. */
+static bool send_one(struct blocking_call *call, fk_redis_frame_fn *done, fk_bytes command)
 {
-    struct error why;
+    struct error error;
 
-    if (command.len && fk_redis_send(wait->link->redis, done, wait, command, 1) == 0)
+    if (command.len && fk_redis_send(call->link->redis, done, call, command, 1) == 0)
         return true;
-    error_no_memory(&why);
-    wait->done(wait->arg, &why, FK_LIT(""));
+    error_no_memory(&error);
+    call->done(call->arg, &error, FK_LIT(""));
     return false;
 }
 
 /* Also frees the buffer. */
-static bool send_built(struct blocking_call *wait, fk_redis_frame_fn *done, fk_buf *command)
+static bool send_built(struct blocking_call *call, fk_redis_frame_fn *done, fk_buf *command)
 {
-    bool sent = send_one(wait, done, command->failed ? FK_LIT("") : fk_buf_bytes(command));
+    bool sent = send_one(call, done, command->failed ? FK_LIT("") : fk_buf_bytes(command));
 
     fk_buf_clear(command);
     return sent;
 }
 
-static bool took_nothing(const struct blocking_call *wait, fk_bytes reply)
+static bool took_nothing(const struct blocking_call *call, fk_bytes reply)
 {
     fk_resp_kind kind = fk_resp_next(&reply).kind;
 
     return kind == FK_RESP_NULL ||
-           (kind != FK_RESP_ERROR && blocking_awaits_writes(fk_buf_bytes(&wait->command)));
+           (kind != FK_RESP_ERROR && blocking_awaits_writes(fk_buf_bytes(&call->command)));
 }
 
-static void attempt_at(struct blocking_call *wait, const char *url);
+static void attempt_at(struct blocking_call *call, const char *url);
 
 /* Returns false if the reply is no redirect. */
-static bool follow_redirect(struct blocking_call *wait, fk_bytes reply)
+static bool follow_redirect(struct blocking_call *call, fk_bytes reply)
 {
-    struct backend *backend = backend_of(wait);
+    struct backend *backend = backend_of(call);
     char url[NODE_URL_SIZE];
 
-    snprintf(url, sizeof url, "%s", wait->link->url);
-    enum redirect redirect = backend_redirect(backend, reply, url);
+    /* WAIT is about the writes that one server has had, so no other can answer it. */
+    if (reply.ptr[0] != '-' || blocking_awaits_writes(fk_buf_bytes(&call->command)))
+        return false;
 
-    /* A new primary could not vouch for the writes that a WAIT is about. */
-    if (!blocking_awaits_writes(fk_buf_bytes(&wait->command)) &&
-        backend_is_failing_over(backend, reply))
-        redirect = REDIRECT_LATER;
+    snprintf(url, sizeof url, "%s", call->link->url);
+    enum redirect redirect = backend_redirect(backend, reply, url);
     if (redirect == REDIRECT_NONE)
         return false;
 
-    if (redirect == REDIRECT_DOWN || ++wait->redirects > MAX_REDIRECTS)
-        return give_up_on(wait, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -EBUSY);
+    if (redirect == REDIRECT_DOWN || ++call->redirects > MAX_REDIRECTS)
+        return fail_on_error(call, redirect == REDIRECT_DOWN ? -EHOSTDOWN : -EBUSY);
 
-    release_link(wait, redirect != REDIRECT_LATER); /* a demoted master hangs up */
-    wait->resumed = true;
-    wait->asking = redirect == REDIRECT_ASK;
+    release_link(call, redirect != REDIRECT_LATER); /* a demoted master hangs up */
+    call->resumed = true;
+    call->asking = redirect == REDIRECT_ASK;
     if (redirect == REDIRECT_LATER)
-        fk_timer_start(backend->loop, &wait->timer,
-                       backend->cluster ? RETRY_PAUSE : FAILOVER_PAUSE);
+        fk_timer_start(backend->loop, &call->timer, backend_retry_delay(backend));
     else
-        attempt_at(wait, url);
+        attempt_at(call, url);
     return true;
 }
 
-static void block_again(struct blocking_call *wait)
+static void schedule_attempt(struct blocking_call *call, bool suspended)
 {
-    wait->suspended = false;
-    wait->resumed = true;
-    fk_timer_start(backend_of(wait)->loop, &wait->timer, 0);
+    call->suspended = suspended;
+    call->resumed = true;
+    fk_timer_start(backend_of(call)->loop, &call->timer, suspended ? SUSPEND_TIME : 0);
 }
 
 static void on_reply(void *arg, int err, fk_bytes reply)
 {
-    struct blocking_call *wait = arg;
+    struct blocking_call *call = arg;
 
-    if (give_up_on(wait, err) || follow_redirect(wait, reply))
+    if (fail_on_error(call, err) || follow_redirect(call, reply))
         return;
-    wait->suspended =
-        wait->unblocked && !wait->ending && time_left(wait) > 0 && took_nothing(wait, reply);
-    if (wait->suspended) {
-        release_link(wait, false);
-        if (fk_timer_is_pending(&wait->unblocker))
-            fk_timer_start(backend_of(wait)->loop, &wait->timer, SUSPENSION);
-        else
-            block_again(wait);
-        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+    if (call->unblocked && call->purpose != UNBLOCK_TO_END && time_left(call) > 0 &&
+        took_nothing(call, reply)) {
+        release_link(call, false);
+        schedule_attempt(call, call->purpose == UNBLOCK_TO_SUSPEND);
+        schedule_renewal(call);
+        call->redirects = 0;
         return;
     }
-    if (!wait->unblocked)
-        release_link(wait, true);
-    wait->done(wait->arg, NULL, reply);
+    if (!call->unblocked)
+        release_link(call, true);
+    call->done(call->arg, NULL, reply);
 }
 
 /* After an ASK, each command for the slot needs an ASKING of its own. */
-static bool ask_if_told(struct blocking_call *wait)
+static bool send_asking_if_needed(struct blocking_call *call)
 {
-    return !wait->asking || send_one(wait, NULL, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
+    return !call->asking || send_one(call, NULL, FK_LIT("*1\r\n$6\r\nASKING\r\n"));
 }
 
-static void block(struct blocking_call *wait)
+static void block(struct blocking_call *call)
 {
-    fk_bytes command = fk_buf_bytes(&wait->command);
-    fk_time left = time_left(wait);
+    fk_bytes command = fk_buf_bytes(&call->command);
+    fk_time left = time_left(call);
     fk_buf shortened = { 0 };
 
-    if (!ask_if_told(wait))
+    if (!send_asking_if_needed(call))
         return;
-    wait->asking = false;
-    if (wait->resumed && left != FK_NEVER) {
+    call->asking = false;
+    if (call->resumed && left != FK_NEVER) {
         blocking_put_with_timeout(&shortened, command, left);
-        send_built(wait, on_reply, &shortened);
+        send_built(call, on_reply, &shortened);
     } else {
-        send_one(wait, on_reply, command);
+        send_one(call, on_reply, command);
     }
 }
 
-static void pin_next_id(struct blocking_call *wait);
+static void pin_next_id(struct blocking_call *call);
 
 static void on_last_entry(void *arg, int err, fk_bytes reply)
 {
-    struct blocking_call *wait = arg;
+    struct blocking_call *call = arg;
 
-    if (give_up_on(wait, err))
+    if (fail_on_error(call, err))
         return;
 
     fk_resp_item entries = fk_resp_next(&reply);
@@ -215,59 +257,59 @@ static void on_last_entry(void *arg, int err, fk_bytes reply)
     if (entries.kind == FK_RESP_ARRAY && fk_resp_next(&reply).kind == FK_RESP_ARRAY)
         id = frame_next(&reply);
 
-    frame_put_argument(&wait->pinned, id);
-    pin_next_id(wait);
+    frame_put_argument(&call->pinned, id);
+    pin_next_id(call);
 }
 
 /*
  * XREAD's $ means "from now on", so a second attempt would skip what came since the first. Each is
  * replaced by its stream's last id.
  */
-static void pin_next_id(struct blocking_call *wait)
+static void pin_next_id(struct blocking_call *call)
 {
-    while (wait->unpinned.ids.len) {
-        fk_bytes key = frame_next(&wait->unpinned.keys);
-        fk_bytes id = fk_resp_next_value(&wait->unpinned.ids);
+    while (call->unpinned.ids.len) {
+        fk_bytes key = frame_next(&call->unpinned.keys);
+        fk_bytes id = fk_resp_next_value(&call->unpinned.ids);
 
         if (fk_equal(id, FK_LIT("$1\r\n$\r\n"))) {
             fk_bytes words[] = { FK_LIT("XREVRANGE"), key,        FK_LIT("+"), FK_LIT("-"),
                                  FK_LIT("COUNT"),     FK_LIT("1") };
             fk_buf command = { 0 };
-            if (!ask_if_told(wait))
+            if (!send_asking_if_needed(call))
                 return;
             fk_resp_put_command(&command, words, sizeof words / sizeof *words);
-            send_built(wait, on_last_entry, &command);
+            send_built(call, on_last_entry, &command);
             return;
         }
-        fk_buf_put(&wait->pinned, id);
+        fk_buf_put(&call->pinned, id);
     }
-    if (!wait->pinned.failed) {
-        fk_buf_clear(&wait->command);
-        wait->command = wait->pinned;
-        wait->pinned = (fk_buf){ 0 };
+    if (!call->pinned.failed) {
+        fk_buf_clear(&call->command);
+        call->command = call->pinned;
+        call->pinned = (fk_buf){ 0 };
     }
-    block(wait);
+    block(call);
 }
 
-/* Returns whether the reply was an error, which ends the wait. */
-static bool end_on_error(struct blocking_call *wait, int err, fk_bytes reply)
+/* Returns whether the reply was an error, which ends the call. */
+static bool finish_on_any_error(struct blocking_call *call, int err, fk_bytes reply)
 {
-    if (give_up_on(wait, err))
+    if (fail_on_error(call, err))
         return true;
     if (reply.ptr[0] != '-')
         return false;
-    wait->done(wait->arg, NULL, reply);
+    call->done(call->arg, NULL, reply);
     return true;
 }
 
 static void on_marker_set(void *arg, int err, fk_bytes reply)
 {
-    end_on_error(arg, err, reply);
+    finish_on_any_error(arg, err, reply);
 }
 
-static void on_caught_up(void *arg, int err, fk_bytes reply)
+static void on_marker_written(void *arg, int err, fk_bytes reply)
 {
-    if (!end_on_error(arg, err, reply))
+    if (!finish_on_any_error(arg, err, reply))
         block(arg);
 }
 
@@ -275,106 +317,97 @@ static void on_caught_up(void *arg, int err, fk_bytes reply)
  * WAIT and WAITAOF cover only what precedes their own link's last write, so the link makes one. A
  * message reaches the replicas, but only a change to a key reaches the append-only file.
  */
-static void catch_up_with_writes(struct blocking_call *wait)
+static void write_marker(struct blocking_call *call)
 {
-    if (fk_equal_nocase(frame_open(fk_buf_bytes(&wait->command)).name, FK_LIT("wait")))
-        send_one(wait, on_caught_up,
+    if (fk_equal_nocase(frame_open(fk_buf_bytes(&call->command)).name, FK_LIT("wait")))
+        send_one(call, on_marker_written,
                  FK_LIT("*3\r\n$7\r\nPUBLISH\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n"));
-    else if (send_one(wait, on_marker_set,
+    else if (send_one(call, on_marker_set,
                       FK_LIT("*3\r\n$3\r\nSET\r\n$13\r\n__fyke__:wait\r\n$0\r\n\r\n")))
-        send_one(wait, on_caught_up, FK_LIT("*2\r\n$3\r\nDEL\r\n$13\r\n__fyke__:wait\r\n"));
+        send_one(call, on_marker_written, FK_LIT("*2\r\n$3\r\nDEL\r\n$13\r\n__fyke__:wait\r\n"));
 }
 
-/* Redis is there, so from now on its silence may last as long as the command's timeout. */
+/* Redis has answered, so from here on its silence may last as long as the command's timeout. */
 static void on_client_id(void *arg, int err, fk_bytes reply)
 {
-    struct blocking_call *wait = arg;
+    struct blocking_call *call = arg;
 
-    if (give_up_on(wait, err))
+    if (fail_on_error(call, err))
         return;
-    wait->client_id = reply.ptr[0] == ':' ? fk_resp_next(&reply).number : -1;
-    fk_timer_start(backend_of(wait)->loop, &wait->timer,
-                   fk_time_after(backend_of(wait)->options.timeout, time_left(wait)));
+    call->client_id = reply.ptr[0] == ':' ? fk_resp_next(&reply).number : -1;
+    fk_timer_start(backend_of(call)->loop, &call->timer,
+                   fk_time_after(backend_of(call)->options.timeout, time_left(call)));
 }
 
 /* No token may lock out another: a full pool still serves one with less than an equal share. */
-static bool may_borrow(const struct blocking_call *wait, struct error *why)
+static bool may_acquire(const struct blocking_call *call, struct error *error)
 {
-    const struct link_pool *pool = wait->pool;
+    const struct link_pool *pool = call->pool;
     bool is_full = link_pool_is_full(pool);
-    bool is_large = wait->held > SMALL_REQUEST;
+    bool is_large = call->held > SMALL_REQUEST;
     const struct blocking_call *each;
-    size_t held = wait->held;
+    size_t held = call->held;
     int links = 0;
 
-    if (wait->resumed || (!is_full && !is_large))
+    if (call->resumed || (!is_full && !is_large))
         return true;
-    LIST_FOREACH (each, &pool->waits, in_pool) {
-        if (each->link && each->owner == wait->owner) {
+    LIST_FOREACH (each, &pool->calls, in_pool) {
+        if (each->link && each->owner == call->owner) {
             links++;
             held += each->held;
         }
     }
     if (is_full && links >= MAX(pool->limit / pool->tokens, 1))
-        return error_set(why, ERROR_UNAVAILABLE,
+        return error_set(error, ERROR_UNAVAILABLE,
                          "this worker has %d commands blocking already; see --max-blocking",
                          pool->count - pool->idle_count);
     if (is_large && held > pool->max_held)
-        return error_set(why, ERROR_UNAVAILABLE,
+        return error_set(error, ERROR_UNAVAILABLE,
                          "this token's blocking requests would exceed its share of --memory");
     return true;
 }
 
-static void attempt_at(struct blocking_call *wait, const char *url)
+static void attempt_at(struct blocking_call *call, const char *url)
 {
-    struct backend *backend = backend_of(wait);
-    fk_bytes command = fk_buf_bytes(&wait->command);
-    struct error why;
+    struct backend *backend = backend_of(call);
+    fk_bytes command = fk_buf_bytes(&call->command);
+    struct error error;
 
-    wait->resumed |= wait->suspended;
-    wait->suspended = false;
-    if (may_borrow(wait, &why) && !(wait->link = link_borrow(wait->pool, url)))
-        error_no_memory(&why);
-    if (!wait->link) {
-        wait->done(wait->arg, &why, FK_LIT(""));
+    call->suspended = false;
+    if (may_acquire(call, &error) && !(call->link = link_pool_acquire(call->pool, url)))
+        error_no_memory(&error);
+    if (!call->link) {
+        call->done(call->arg, &error, FK_LIT(""));
         return;
     }
-    fk_timer_start(backend->loop, &wait->timer, backend->options.timeout);
-    if (!send_one(wait, on_client_id, FK_LIT("*2\r\n$6\r\nCLIENT\r\n$2\r\nID\r\n")))
+    fk_timer_start(backend->loop, &call->timer, backend->options.timeout);
+    if (!send_one(call, on_client_id, FK_LIT("*2\r\n$6\r\nCLIENT\r\n$2\r\nID\r\n")))
         return;
 
     if (blocking_awaits_writes(command)) {
-        catch_up_with_writes(wait);
+        write_marker(call);
         return;
     }
-    wait->unpinned = blocking_streams(command);
-    fk_buf_put(&wait->pinned, fk_slice(command, 0, command.len - wait->unpinned.ids.len));
-    pin_next_id(wait);
+    call->unpinned = blocking_streams(command);
+    fk_buf_put(&call->pinned, fk_slice(command, 0, command.len - call->unpinned.ids.len));
+    pin_next_id(call);
 }
 
 static void on_timer(void *arg)
 {
-    struct blocking_call *wait = arg;
+    struct blocking_call *call = arg;
     char url[NODE_URL_SIZE];
-    struct error why;
+    struct error error;
 
-    if (wait->link)
-        give_up_on(wait, -ETIMEDOUT);
-    else if (backend_locate(backend_of(wait), fk_buf_bytes(&wait->command), url, &why))
-        attempt_at(wait, url);
+    if (call->link)
+        fail_on_error(call, -ETIMEDOUT);
+    else if (backend_locate(backend_of(call), fk_buf_bytes(&call->command), url, &error))
+        attempt_at(call, url);
     else
-        wait->done(wait->arg, &why, FK_LIT(""));
+        call->done(call->arg, &error, FK_LIT(""));
 }
 
-/* Unblocking has not worked, and the end of the drain would drop the client. */
-static bool is_overdue(const struct blocking_call *wait)
-{
-    const struct link_pool *pool = wait->pool;
-
-    return wait->ending && fk_loop_now(pool->backend->loop) - pool->grace_end >= pool->grace;
-}
-
-/* The wait may be gone by now. */
+/* The call may be gone by now. */
 static void on_unblocked(void *arg, int err, fk_bytes reply)
 {
     struct link_pool *pool = arg;
@@ -384,62 +417,64 @@ static void on_unblocked(void *arg, int err, fk_bytes reply)
         !err && item.kind == FK_RESP_ERROR && reply_is_permanent_error(item.text);
 }
 
-static void cancel(struct blocking_call *wait)
+static void cancel(struct blocking_call *call)
 {
-    struct error why;
+    struct error error;
 
-    error_set(&why, ERROR_UNAVAILABLE,
+    error_set(&error, ERROR_UNAVAILABLE,
               "the server is stopping; the command no longer blocks, and %s",
-              wait->link ? "may have run" : "did not run");
-    wait->done(wait->arg, &why, FK_LIT(""));
+              call->link ? "may have run" : "did not run");
+    call->done(call->arg, &error, FK_LIT(""));
 }
 
-void wait_cancel_all(struct link_pool *pool)
+void blocking_cancel_all(struct link_pool *pool)
 {
-    for (struct blocking_call *wait = LIST_FIRST(&pool->waits), *next; wait; wait = next) {
-        next = LIST_NEXT(wait, in_pool);
-        cancel(wait);
+    for (struct blocking_call *call = LIST_FIRST(&pool->calls), *next; call; call = next) {
+        next = LIST_NEXT(call, in_pool);
+        cancel(call);
     }
 }
 
-/* It repeats, since it may reach Redis before the command does. */
 static void unblock(void *arg)
 {
-    struct blocking_call *wait = arg;
+    struct blocking_call *call = arg;
+    struct link_pool *pool = call->pool;
     char id[sizeof "-9223372036854775808"];
     fk_buf command = { 0 };
 
-    if (is_overdue(wait)) {
-        cancel(wait);
+    /* If unblocking has not worked for so long, the end of the drain would drop the client. */
+    if (call->purpose == UNBLOCK_TO_END &&
+        fk_loop_now(pool->backend->loop) - pool->grace_end >= pool->grace) {
+        cancel(call);
         return;
     }
-    if (wait->pool->cannot_unblock && !wait->ending) {
-        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
+    if (call->purpose != UNBLOCK_TO_END && !can_take_back(call)) {
+        schedule_renewal(call);
         return;
     }
-    if (wait->client_id <= 0)
+    if (call->client_id <= 0)
         return;
-    snprintf(id, sizeof id, "%" PRId64, wait->client_id);
+    snprintf(id, sizeof id, "%" PRId64, call->client_id);
     fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
                         3);
     if (!command.failed)
-        backend_send_to(backend_of(wait), wait->link->url, on_unblocked, wait->pool,
+        backend_send_to(backend_of(call), call->link->url, on_unblocked, pool,
                         fk_buf_bytes(&command), 1);
     fk_buf_clear(&command);
-    wait->unblocked = true;
+    call->unblocked = true;
 }
 
 struct blocking_call *blocking_call_start(struct link_pool *pool,
-                                          const struct wait_options *options)
+                                          const struct blocking_options *options)
 {
     fk_bytes command = options->command;
     fk_time until = options->until;
     fk_loop *loop = pool->backend->loop;
-    struct blocking_call *wait = fk_alloc(sizeof *wait);
-    if (!wait)
+    struct blocking_call *call = fk_alloc(sizeof *call);
+    if (!call)
         return NULL;
 
-    *wait = (struct blocking_call){
+    *call = (struct blocking_call){
         .pool = pool,
         .owner = options->owner,
         .held = options->held + command.len,
@@ -447,50 +482,48 @@ struct blocking_call *blocking_call_start(struct link_pool *pool,
         .arg = options->arg,
         .until = until ? until : fk_time_after(fk_loop_now(loop), blocking_timeout(command)),
         .resumed = until != 0,
-        .timer = { .run = on_timer, .arg = wait },
-        .unblocker = { .run = unblock, .arg = wait },
+        .timer = { .run = on_timer, .arg = call },
+        .unblocker = { .run = unblock, .arg = call },
     };
-    LIST_INSERT_HEAD(&pool->waits, wait, in_pool);
-    fk_buf_put(&wait->command, command);
-    if (wait->command.failed) {
-        blocking_call_free(wait);
+    LIST_INSERT_HEAD(&pool->calls, call, in_pool);
+    fk_buf_put(&call->command, command);
+    if (call->command.failed) {
+        blocking_call_free(call);
         return NULL;
     }
-    fk_timer_start(loop, &wait->timer, 0);
-    return wait;
+    fk_timer_start(loop, &call->timer, 0);
+    schedule_renewal(call);
+    return call;
 }
 
-void blocking_call_drain(struct blocking_call *wait)
+void blocking_call_drain(struct blocking_call *call)
 {
-    struct link_pool *pool = wait->pool;
+    struct link_pool *pool = call->pool;
     fk_loop *loop = pool->backend->loop;
 
     if (!pool->grace_end)
         pool->grace_end = fk_time_after(fk_loop_now(loop), pool->grace);
-    if (!wait->ending) {
-        fk_time left = pool->grace_end - fk_loop_now(loop);
-        fk_timer_start_fixed_delay(loop, &wait->unblocker, MAX(left, 0), UNBLOCK_INTERVAL);
-    }
-    wait->ending = true;
+    if (call->purpose != UNBLOCK_TO_END)
+        schedule_unblock(call, UNBLOCK_TO_END, MAX(pool->grace_end - fk_loop_now(loop), 0));
 }
 
-int blocking_call_suspend(struct blocking_call *wait, fk_bytes *command, fk_time *until)
+int blocking_call_suspend(struct blocking_call *call, fk_bytes *command, fk_time *until)
 {
-    *command = fk_buf_bytes(&wait->command);
-    *until = wait->until;
-    if (wait->suspended)
+    *command = fk_buf_bytes(&call->command);
+    *until = call->until;
+    if (call->suspended)
         return 0;
-    if (wait->client_id < 0 || wait->pool->cannot_unblock || !blocking_is_known(*command))
+    if (!can_take_back(call))
         return -ENOTSUP;
-    if (!fk_timer_is_pending(&wait->unblocker))
-        fk_timer_start_fixed_delay(backend_of(wait)->loop, &wait->unblocker, 0, UNBLOCK_INTERVAL);
+    if (call->purpose == UNBLOCK_TO_RENEW)
+        schedule_unblock(call, UNBLOCK_TO_SUSPEND, 0);
     return -EAGAIN;
 }
 
-void wait_resume(struct blocking_call *wait)
+void blocking_call_resume(struct blocking_call *call)
 {
-    if (!wait->ending)
-        fk_timer_cancel(backend_of(wait)->loop, &wait->unblocker);
-    if (wait->suspended)
-        block_again(wait);
+    if (call->purpose == UNBLOCK_TO_SUSPEND)
+        schedule_renewal(call);
+    if (call->suspended)
+        schedule_attempt(call, false);
 }

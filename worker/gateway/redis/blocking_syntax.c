@@ -1,3 +1,4 @@
+/* Where each of Redis's blocking commands has its timeout, and where XREAD has its streams. */
 #include "worker/gateway/redis/blocking_syntax.h"
 
 #include "worker/gateway/redis/frame.h"
@@ -5,11 +6,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum place { FIRST_ARGUMENT, LAST_ARGUMENT, AFTER_BLOCK };
+enum position { FIRST_ARGUMENT, LAST_ARGUMENT, AFTER_BLOCK };
 
 static const struct syntax {
     const char *name;
-    enum place timeout;
+    enum position timeout;
     fk_time unit;
 } syntaxes[] = {
     { "blpop", LAST_ARGUMENT, FK_SECONDS(1) },
@@ -72,15 +73,15 @@ static fk_bytes take_options(fk_bytes *args)
 }
 
 /* The argument in RESP, or nothing. */
-static fk_bytes find_timeout(fk_bytes command, enum place place)
+static fk_bytes find_timeout(fk_bytes command, enum position position)
 {
     fk_bytes args = frame_open(command).args;
 
-    if (place == AFTER_BLOCK)
+    if (position == AFTER_BLOCK)
         return take_options(&args);
 
     fk_bytes timeout = fk_resp_next_value(&args);
-    while (place == LAST_ARGUMENT && args.len)
+    while (position == LAST_ARGUMENT && args.len)
         timeout = fk_resp_next_value(&args);
     return timeout;
 }

@@ -101,35 +101,35 @@ static const char *const keyless[] = { "ping",           "echo",
 
 static const struct {
     const char *name;
-    enum reach reach;
+    enum routing routing;
     enum merge merge;
 } fan_outs[] = {
-    { "mget", REACH_EACH_KEY, MERGE_JOIN },
-    { "del", REACH_EACH_KEY, MERGE_SUM },
-    { "unlink", REACH_EACH_KEY, MERGE_SUM },
-    { "exists", REACH_EACH_KEY, MERGE_SUM },
-    { "touch", REACH_EACH_KEY, MERGE_SUM },
-    { "scan", REACH_SCAN, MERGE_SAME },
-    { "dbsize", REACH_EACH_MASTER, MERGE_SUM },
-    { "keys", REACH_EACH_MASTER, MERGE_JOIN },
-    { "randomkey", REACH_EACH_MASTER, MERGE_RANDOM },
-    { "flushdb", REACH_EACH_MASTER, MERGE_SAME },
-    { "flushall", REACH_EACH_MASTER, MERGE_SAME },
-    { "script|load", REACH_EACH_MASTER, MERGE_SAME },
-    { "script|flush", REACH_EACH_MASTER, MERGE_SAME },
-    { "script|exists", REACH_EACH_MASTER, MERGE_AND },
-    { "script|kill", REACH_EACH_MASTER, MERGE_ANY_SUCCESS },
-    { "function|load", REACH_EACH_MASTER, MERGE_SAME },
-    { "function|delete", REACH_EACH_MASTER, MERGE_SAME },
-    { "function|flush", REACH_EACH_MASTER, MERGE_SAME },
-    { "function|restore", REACH_EACH_MASTER, MERGE_SAME },
-    { "function|kill", REACH_EACH_MASTER, MERGE_ANY_SUCCESS },
+    { "mget", ROUTING_EACH_KEY, MERGE_JOIN },
+    { "del", ROUTING_EACH_KEY, MERGE_SUM },
+    { "unlink", ROUTING_EACH_KEY, MERGE_SUM },
+    { "exists", ROUTING_EACH_KEY, MERGE_SUM },
+    { "touch", ROUTING_EACH_KEY, MERGE_SUM },
+    { "scan", ROUTING_SCAN, MERGE_SAME },
+    { "dbsize", ROUTING_EACH_MASTER, MERGE_SUM },
+    { "keys", ROUTING_EACH_MASTER, MERGE_JOIN },
+    { "randomkey", ROUTING_EACH_MASTER, MERGE_RANDOM },
+    { "flushdb", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "flushall", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "script|load", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "script|flush", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "script|exists", ROUTING_EACH_MASTER, MERGE_AND },
+    { "script|kill", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "function|load", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "function|delete", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "function|flush", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "function|restore", ROUTING_EACH_MASTER, MERGE_SAME },
+    { "function|kill", ROUTING_EACH_MASTER, MERGE_SAME },
 };
 
 /* Redis 6 flags these as "movablekeys", without saying where the keys are. */
 static const struct {
     const char *name;
-    struct key_place key;
+    struct key_spec key;
 } movable_keys[] = {
     { "eval", { 2, "", 1 } },         { "evalsha", { 2, "", 1 } },
     { "memory|usage", { 2, "", 0 } }, { "zunion", { 1, "", 1 } },
@@ -166,12 +166,12 @@ static void add_routing(struct command *command)
         if (!command->key.start && strcmp(name, movable_keys[i].name) == 0)
             command->key = movable_keys[i].key;
     if (command->key.start)
-        command->reach = REACH_FIRST_KEY;
+        command->routing = ROUTING_FIRST_KEY;
     else
-        command->reach = command_matches_any(keyless, name) ? REACH_ANY_NODE : REACH_REFUSED;
+        command->routing = command_matches_any(keyless, name) ? ROUTING_ANY_NODE : ROUTING_REFUSED;
     for (size_t i = 0; i < sizeof fan_outs / sizeof *fan_outs; i++) {
         if (strcmp(name, fan_outs[i].name) == 0) {
-            command->reach = fan_outs[i].reach;
+            command->routing = fan_outs[i].routing;
             command->merge = fan_outs[i].merge;
         }
     }

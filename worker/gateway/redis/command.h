@@ -32,20 +32,20 @@ enum scope {
 enum caching { CACHING_NONE, CACHING_GET, CACHING_MGET, CACHING_WRITES_NAMED, CACHING_WRITES_ANY };
 
 /* Where a command goes on a cluster. */
-enum reach {
-    REACH_REFUSED, /* it would answer for one node alone */
-    REACH_ANY_NODE,
-    REACH_FIRST_KEY,
-    REACH_EACH_KEY,
-    REACH_EACH_MASTER,
-    REACH_SCAN,
+enum routing {
+    ROUTING_REFUSED, /* it would answer for one node alone */
+    ROUTING_ANY_NODE,
+    ROUTING_FIRST_KEY,
+    ROUTING_EACH_KEY,
+    ROUTING_EACH_MASTER,
+    ROUTING_SCAN,
 };
 
 /* How the replies of several nodes become one. */
-enum merge { MERGE_SAME, MERGE_SUM, MERGE_JOIN, MERGE_AND, MERGE_ANY_SUCCESS, MERGE_RANDOM };
+enum merge { MERGE_SAME, MERGE_SUM, MERGE_JOIN, MERGE_AND, MERGE_RANDOM };
 
 /* Where a command's first key is. Words are counted from 0, which is the command's name. */
-struct key_place {
+struct key_spec {
     int start;        /* 0 if the command takes no keys */
     char keyword[16]; /* if not empty: search for it from `start`, and take the next word */
     int count_gap;    /* if not 0: the word found is a key count, and the keys are this far on */
@@ -55,7 +55,7 @@ struct command {
     /* From the server's reply to COMMAND. */
     char name[COMMAND_NAME_SIZE]; /* in lower case; a subcommand's is like "config|get" */
     int arity;                    /* its words, or minus their least number */
-    struct key_place key;
+    struct key_spec key;
     bool has_readonly_flag, has_write_flag, has_admin_flag;
     bool in_admin_category; /* of ACLs */
     bool may_block;
@@ -66,7 +66,7 @@ struct command {
     enum script_use script;
     enum scope scope;
     enum caching caching;
-    enum reach reach;
+    enum routing routing;
     enum merge merge;
     bool only_reads; /* it is known to read named keys or an index, and to change nothing */
     bool runs_code;  /* a script or a function, whose reply can look like anything */

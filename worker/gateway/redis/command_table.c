@@ -44,26 +44,9 @@ static bool copy_in_lower_case(char *out, size_t size, fk_bytes word)
     return true;
 }
 
-/* An array's elements, or nothing for another kind of value. */
-static fk_bytes elements_of(fk_bytes value)
-{
-    return fk_resp_next(&value).kind == FK_RESP_ARRAY ? value : FK_LIT("");
-}
-
-fk_bytes frame_map_get(fk_bytes map, const char *name)
-{
-    for (fk_bytes rest = elements_of(map); rest.len;) {
-        bool found = fk_equal(frame_next(&rest), fk_text(name));
-        fk_bytes value = fk_resp_next_value(&rest);
-        if (found)
-            return value;
-    }
-    return FK_LIT("");
-}
-
 static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
 {
-    fk_bytes rest = elements_of(entry);
+    fk_bytes rest = frame_elements(entry);
 
     for (size_t i = 0; i < FIELD_COUNT; i++)
         fields[i] = fk_resp_next_value(&rest);
@@ -78,13 +61,13 @@ static int number_of(fk_bytes value)
 }
 
 /* Reads the first key specification, for a command that gives no index of its first key. */
-static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
+static struct key_spec find_key_spec(const fk_bytes fields[FIELD_COUNT])
 {
-    struct key_place key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
+    struct key_spec key = { .start = number_of(fields[FIELD_FIRST_KEY]) };
     if (key.start > 0)
         return key;
 
-    fk_bytes specs = elements_of(fields[FIELD_KEY_SPECS]);
+    fk_bytes specs = frame_elements(fields[FIELD_KEY_SPECS]);
     fk_bytes spec = fk_resp_next_value(&specs);
     fk_bytes search = frame_map_get(frame_map_get(spec, "begin_search"), "spec");
     fk_bytes keys = frame_map_get(frame_map_get(spec, "find_keys"), "spec");
@@ -93,7 +76,7 @@ static struct key_place find_key_place(const fk_bytes fields[FIELD_COUNT])
     key.start = number_of(frame_map_get(search, keyword.len ? "startfrom" : "index"));
     if (key.start <= 0 ||
         !copy_in_lower_case(key.keyword, sizeof key.keyword, frame_next(&keyword)))
-        return (struct key_place){ 0 };
+        return (struct key_spec){ 0 };
 
     int count_at = number_of(frame_map_get(keys, "keynumidx"));
     key.start += count_at;
@@ -114,7 +97,7 @@ static void add(struct builder *builder, fk_bytes name, const fk_bytes fields[FI
 {
     struct command command = {
         .arity = number_of(fields[FIELD_ARITY]),
-        .key = find_key_place(fields),
+        .key = find_key_spec(fields),
         .has_readonly_flag = has_flag(fields[FIELD_FLAGS], "readonly"),
         .has_write_flag = has_flag(fields[FIELD_FLAGS], "write"),
         .has_admin_flag = has_flag(fields[FIELD_FLAGS], "admin"),
@@ -151,7 +134,7 @@ static void add_with_subcommands(struct builder *builder, fk_bytes entry)
 
     split_entry(entry, fields);
     fk_bytes name = fk_resp_next(&fields[FIELD_NAME]).text;
-    fk_bytes subcommands = elements_of(fields[FIELD_SUBCOMMANDS]);
+    fk_bytes subcommands = frame_elements(fields[FIELD_SUBCOMMANDS]);
 
     add(builder, name, fields, subcommands.len > 0 || add_unlisted(builder, name, fields));
     while (subcommands.len) {
@@ -204,7 +187,7 @@ struct command_table *command_table_new(fk_bytes reply, fk_option_list named)
 {
     struct builder builder = { .named = named };
 
-    for (fk_bytes entries = elements_of(reply); entries.len;)
+    for (fk_bytes entries = frame_elements(reply); entries.len;)
         add_with_subcommands(&builder, fk_resp_next_value(&entries));
 
     struct command_table *table =

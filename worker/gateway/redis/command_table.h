@@ -17,7 +17,4 @@ void command_table_free(struct command_table *table);
 /* The entry of the frame's subcommand, or else of its command, or NULL. Case does not matter. */
 struct command *command_table_find(struct command_table *table, const struct frame *frame);
 
-/* The value under a name in a RESP array of names and values, or nothing. */
-fk_bytes frame_map_get(fk_bytes map, const char *name);
-
 #endif

@@ -1,29 +1,34 @@
+/*
+ * Errors for clients, and the outages that Redis's replies and connection failures stand for. An
+ * outage has a fixed text, since /healthz shows it without a token and Redis's own may hold
+ * secrets.
+ */
 #include "worker/gateway/redis/error.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-bool error_set(struct error *refusal, enum error_kind kind, const char *format, ...)
+bool error_set(struct error *error, enum error_kind kind, const char *format, ...)
 {
     va_list args;
 
-    refusal->kind = kind;
+    error->kind = kind;
     va_start(args, format);
-    vsnprintf(refusal->text, sizeof refusal->text, format, args);
+    vsnprintf(error->text, sizeof error->text, format, args);
     va_end(args);
     return false;
 }
 
-bool error_no_memory(struct error *refusal)
+bool error_no_memory(struct error *error)
 {
-    return error_set(refusal, ERROR_UNAVAILABLE, "the server has no memory for this request now");
+    return error_set(error, ERROR_UNAVAILABLE, "the server has no memory for this request now");
 }
 
-bool reply_is_permanent_error(fk_bytes error)
+bool reply_is_permanent_error(fk_bytes text)
 {
     fk_bytes code;
 
-    fk_split(&error, ' ', &code);
+    fk_split(&text, ' ', &code);
     return fk_equal(code, FK_LIT("ERR")) || fk_equal(code, FK_LIT("NOPERM"));
 }
 
@@ -31,7 +36,7 @@ const struct outage outage_busy = { "BUSY ", "Redis is busy with a script (BUSY)
 const struct outage outage_demoted = { "READONLY ", "Redis has become a replica (READONLY)",
                                        false };
 
-static const struct outage *const states[] = {
+static const struct outage *const server_states[] = {
     &outage_busy,
     &outage_demoted,
     &(const struct outage){ "LOADING ", "Redis is loading its data (LOADING)", false },
@@ -40,7 +45,7 @@ static const struct outage *const states[] = {
     &(const struct outage){ "NOREPLICAS ", "Redis has too few replicas (NOREPLICAS)", false },
 };
 
-/* The first that matches counts. */
+/* The first that occurs anywhere in the text counts. */
 static const struct outage connection_failures[] = {
     { "NOAUTH", "Redis wants a password (NOAUTH)", true },
     { "WRONGPASS", "Redis refuses the user or the password (WRONGPASS)", true },
@@ -63,9 +68,9 @@ static const struct outage connection_failures[] = {
 
 static const struct outage *find_state(fk_bytes error)
 {
-    for (size_t i = 0; i < sizeof states / sizeof(const struct outage *); i++)
-        if (fk_starts_with(error, fk_text(states[i]->sign)))
-            return states[i];
+    for (size_t i = 0; i < sizeof server_states / sizeof(const struct outage *); i++)
+        if (fk_starts_with(error, fk_text(server_states[i]->match)))
+            return server_states[i];
     return NULL;
 }
 
@@ -84,7 +89,7 @@ const struct outage *outage_of_problem(const char *problem)
     const struct outage *state = find_state(fk_text(problem));
     const struct outage *failure = connection_failures;
 
-    while (!strstr(problem, failure->sign))
+    while (!strstr(problem, failure->match))
         failure++;
     return state ? state : failure;
 }

@@ -25,21 +25,21 @@ struct error {
     char text[252];
 };
 
-/* Fills in the refusal, cutting a long text. Returns false, for the caller to return in turn. */
-bool error_set(struct error *refusal, enum error_kind kind, const char *format, ...)
+/* Fills in the error, truncating a long text. Returns false, for the caller to return in turn. */
+bool error_set(struct error *error, enum error_kind kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* The same, for a request that does not fit in the worker's memory. */
-bool error_no_memory(struct error *refusal);
+bool error_no_memory(struct error *error);
 
 /* Whether Redis would give this error again, unlike BUSY or LOADING. */
-bool reply_is_permanent_error(fk_bytes error);
+bool reply_is_permanent_error(fk_bytes text);
 
 /* Why a Redis cannot serve. */
 struct outage {
-    const char *sign; /* how Redis or its client says it */
-    const char *text; /* in words that anyone may see */
-    bool is_lasting;  /* only other settings, here or in Redis, will end it */
+    const char *match; /* how Redis or its client says it */
+    const char *text;  /* in words that anyone may see */
+    bool is_permanent; /* only a change to fyke's or Redis's settings will end it */
 };
 
 extern const struct outage outage_busy, outage_demoted;
@@ -47,7 +47,7 @@ extern const struct outage outage_busy, outage_demoted;
 /* What an error reply says of the whole server, or NULL. A script can return any such reply. */
 const struct outage *outage_of_reply(fk_bytes reply);
 
-/* What a text from fk_redis_problem() amounts to. Never NULL. */
+/* The outage that a text from fk_redis_problem() describes. Never NULL. */
 const struct outage *outage_of_problem(const char *problem);
 
 #endif

@@ -1,3 +1,4 @@
+/* Writing commands in place, and reading commands and structured replies. */
 #include "worker/gateway/redis/frame.h"
 
 static size_t header_size(size_t number)
@@ -71,4 +72,34 @@ fk_bytes frame_next_keyword(fk_bytes *args)
 
     fk_split(&word, '\0', &keyword);
     return keyword;
+}
+
+fk_bytes frame_elements(fk_bytes value)
+{
+    return fk_resp_next(&value).kind == FK_RESP_ARRAY ? value : FK_LIT("");
+}
+
+fk_bytes frame_map_get(fk_bytes map, const char *name)
+{
+    for (fk_bytes rest = frame_elements(map); rest.len;) {
+        bool found = fk_equal(frame_next(&rest), fk_text(name));
+        fk_bytes value = fk_resp_next_value(&rest);
+        if (found)
+            return value;
+    }
+    return FK_LIT("");
+}
+
+fk_bytes frame_info_field(fk_bytes reply, const char *name)
+{
+    fk_bytes line, value = FK_LIT("");
+
+    while (fk_split(&reply, '\n', &line)) {
+        if (fk_starts_with(line, fk_text(name))) {
+            line = fk_skip(line, strlen(name));
+            fk_split(&line, '\r', &value);
+            break;
+        }
+    }
+    return value;
 }

@@ -1,11 +1,13 @@
 /*
- * Commands in RESP, as which every form of request is stored. Writing starts with the contents,
- * since their size is known only at the end.
+ * Commands and replies in RESP. Every form of request is stored as such commands. A header is
+ * inserted after its contents are written, since their size is known only then.
  */
 #ifndef WORKER_GATEWAY_REDIS_FRAME_H
 #define WORKER_GATEWAY_REDIS_FRAME_H
 
 #include <fyke/resp.h>
+
+#define PING_COMMAND "*1\r\n$4\r\nPING\r\n"
 
 /* Makes what was written since fk_buf_len() was `start` an argument. */
 void frame_end_argument(fk_buf *out, size_t start);
@@ -32,5 +34,14 @@ static inline fk_bytes frame_next(fk_bytes *args)
 
 /* The same for a subcommand or an option, which Redis compares only as far as its first NUL. */
 fk_bytes frame_next_keyword(fk_bytes *args);
+
+/* An array's elements, or nothing for another kind of value. */
+fk_bytes frame_elements(fk_bytes value);
+
+/* The value under a name in an array of names and values, or nothing. */
+fk_bytes frame_map_get(fk_bytes map, const char *name);
+
+/* What follows `name`, such as "run_id:", on its line of a reply to INFO; or nothing. */
+fk_bytes frame_info_field(fk_bytes reply, const char *name);
 
 #endif

@@ -6,11 +6,11 @@
 
 #include <sys/queue.h>
 
-/* Its client has no timeout: that is the borrower's to keep. */
-struct link {
+/* It has no timeout: the borrower keeps its own deadline. */
+struct pooled_link {
     fk_redis *redis;
     struct link_pool *pool;
-    LIST_ENTRY(link) among_idle;
+    LIST_ENTRY(pooled_link) in_idle;
     fk_timer expiry;
     char url[];
 };
@@ -19,15 +19,15 @@ struct link {
 struct link_pool {
     struct backend *backend;
     int limit;
-    int tokens;        /* how many share it */
+    int tokens;        /* how many tokens share the pool */
     size_t max_held;   /* bytes that one token's requests may hold while they block */
     fk_time grace;     /* how long commands may go on blocking in a drain */
-    fk_time grace_end; /* 0 until a drain meets one */
+    fk_time grace_end; /* 0 until the first blocking_call_drain() */
     int count;         /* borrowed and idle */
     int idle_count;
     bool cannot_unblock; /* Redis refused the last CLIENT UNBLOCK */
-    LIST_HEAD(, link) idle;
-    LIST_HEAD(, blocking_call) waits;
+    LIST_HEAD(, pooled_link) idle;
+    LIST_HEAD(, blocking_call) calls;
 };
 
 /* Whether as many links are borrowed as the limit allows. */
@@ -37,13 +37,13 @@ static inline bool link_pool_is_full(const struct link_pool *pool)
 }
 
 /* A link to the server at `url`, even from a full pool, or NULL without memory. */
-struct link *link_borrow(struct link_pool *pool, const char *url);
+struct pooled_link *link_pool_acquire(struct link_pool *pool, const char *url);
 
-/* Gives back a link that is owed no reply. */
-void link_give_back(struct link *link);
+/* Gives back a link on which no reply is due. */
+void link_pool_release(struct pooled_link *link);
 
 /* Closes a link, which ends its command. */
-void link_close(struct link *link);
+void link_pool_discard(struct pooled_link *link);
 
 void link_pool_close_idle(struct link_pool *pool);
 

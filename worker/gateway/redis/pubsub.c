@@ -231,7 +231,7 @@ static bool matches_role(const struct subscriber *subscriber, const struct messa
         return !message->by_pattern;
     if (subscriber->role == SUBSCRIBER_KEYSPACE)
         return message->channel_info.kind == CHANNEL_KEYSPACE;
-    return message->channel_info.kind != CHANNEL_KEYSPACE || !subscriber->backend->cluster;
+    return message->channel_info.kind != CHANNEL_KEYSPACE || !subscriber->backend->is_sharded;
 }
 
 void subscriber_deliver(struct subscriber *subscriber, struct message *message)
@@ -277,7 +277,7 @@ static bool choose_server(struct subscriber *subscriber, char url[NODE_URL_SIZE]
                           fk_redis_endpoint *node)
 {
     struct backend *backend = subscriber->backend;
-    bool stays = backend->cluster && subscriber->address[0] &&
+    bool stays = backend->is_sharded && subscriber->address[0] &&
                  (subscriber->role == SUBSCRIBER_KEYSPACE || !subscriber->may_change_node);
 
     if (stays && fk_redis_url_with_address(url, backend->options.url, subscriber->address) < 0)
@@ -285,7 +285,7 @@ static bool choose_server(struct subscriber *subscriber, char url[NODE_URL_SIZE]
                          "the address of a node cannot be used");
     if (!stays && !backend_locate(backend, FK_LIT(""), url, &subscriber->error))
         return false;
-    if (!backend->cluster || fk_redis_url_endpoint(node, url) < 0)
+    if (!backend->is_sharded || fk_redis_url_endpoint(node, url) < 0)
         node->address[0] = '\0';
     return true;
 }
@@ -319,7 +319,7 @@ static void on_table(void *arg, int err, fk_bytes reply)
     subscriber->awaits_table = false;
     subscriber->error = subscriber->backend->error;
     if (err)
-        backend_explain(subscriber->backend, err, &subscriber->error);
+        backend_describe_error(subscriber->backend, err, &subscriber->error);
     if (subscriber->backend->table ? !open_link(subscriber) : subscriber->error.kind != 0)
         for_each_topic(subscriber, report_error);
     retry_soon(subscriber);
@@ -551,7 +551,7 @@ static bool follow_masters(struct pubsub *pubsub)
 static void refresh(struct pubsub *pubsub)
 {
     const struct backend *backend = pubsub->backend;
-    bool is_single = backend->table && !backend->cluster;
+    bool is_single = backend->table && !backend->is_sharded;
     struct subscriber *subscriber;
 
     if (backend->closed)
@@ -615,7 +615,7 @@ struct subscriber *pubsub_subscriber(struct pubsub *pubsub, enum subscriber_role
     fk_redis_endpoint first;
     struct error error;
 
-    if (!address[0] && backend->cluster && backend->table &&
+    if (!address[0] && backend->is_sharded && backend->table &&
         backend_locate(backend, FK_LIT(""), url, &error) && fk_redis_url_endpoint(&first, url) == 0)
         address = first.address;
     if (!pubsub->knows_masters)

@@ -207,7 +207,7 @@ static struct cache_request *new_request(struct tracker *tracker, fk_bytes comma
 {
     struct backend *backend = tracker->backend;
     bool is_transaction = fk_equal_nocase(frame_open(commands).name, FK_LIT("multi"));
-    bool may_fill = tracker->tracking && !is_transaction && !backend->cluster;
+    bool may_fill = tracker->tracking && !is_transaction && !backend->is_sharded;
     struct fill fills[MAX_FILLS];
     fk_buf ttl_commands = { 0 };
     size_t count = may_fill ? plan_fills(tracker, commands, fills, &ttl_commands) : 0;

@@ -143,7 +143,7 @@ static void on_tick(void *arg)
                                  .on_message = on_invalidation,
                                  .arg = tracker };
 
-    if (tracker->backend->cluster)
+    if (tracker->backend->is_sharded)
         disable_cache(tracker, "Redis is a cluster", FK_LIT(""));
     else if (!tracker->redis)
         backend_open_link(tracker->backend, &tracker->redis, options);

@@ -5,7 +5,7 @@
 #ifndef WORKER_GATEWAY_REDIS_CLUSTER_SCAN_H
 #define WORKER_GATEWAY_REDIS_CLUSTER_SCAN_H
 
-#include "worker/gateway/redis/cluster/topology.h"
+#include "worker/gateway/redis/slot_map.h"
 
 struct scan {
     uint64_t cursor; /* the master's own */
@@ -18,10 +18,10 @@ struct scan {
 bool scan_read(struct scan *scan, fk_bytes command);
 
 /* Whether the map must be fetched before the next step. */
-bool scan_needs_map(const struct scan *scan, const struct topology *topology);
+bool scan_needs_map(const struct scan *scan, const struct slot_map *map);
 
 /* Writes the command for the master, and returns that; or NULL if the cluster has changed. */
-struct node *scan_step(struct scan *scan, const struct topology *topology, fk_bytes command,
+struct node *scan_step(struct scan *scan, const struct slot_map *map, fk_bytes command,
                        fk_buf *out);
 
 /* Writes the master's reply with the client's next cursor. */

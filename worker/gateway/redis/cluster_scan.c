@@ -1,14 +1,14 @@
-#include "worker/gateway/redis/cluster/scan.h"
+/*
+ * A client's cursor is the master's own, followed by POSITION_DIGITS more digits that hold the
+ * master's index and the map's fingerprint. Some servers use all 64 bits, so the whole may be
+ * longer than that.
+ */
+#include "worker/gateway/redis/cluster_scan.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 
-/*
- * A client's cursor is the master's own, followed by POSITION_DIGITS more digits that hold the
- * master's index and the map's fingerprint. Some servers use all 64 bits, so the whole may be
- * longer.
- */
-enum { POSITION_DIGITS = 7, FINGERPRINTS = 9749, MASTERS = 1024 };
+enum { POSITION_DIGITS = 7, FINGERPRINTS = 9749, MAX_MASTERS = 1024 };
 
 static bool read_cursor(fk_bytes digits, uint64_t *cursor)
 {
@@ -38,15 +38,15 @@ bool scan_read(struct scan *scan, fk_bytes command)
     return true;
 }
 
-static bool fits(const struct scan *scan, const struct topology *topology)
+static bool matches_map(const struct scan *scan, const struct slot_map *map)
 {
-    return scan->fingerprint == topology->fingerprint % FINGERPRINTS &&
-           scan->master < topology->master_count;
+    return scan->fingerprint == map->fingerprint % FINGERPRINTS &&
+           scan->master < map->topology->master_count;
 }
 
-bool scan_needs_map(const struct scan *scan, const struct topology *topology)
+bool scan_needs_map(const struct scan *scan, const struct slot_map *map)
 {
-    return scan->cursor == 0 || !fits(scan, topology);
+    return scan->cursor == 0 || !matches_map(scan, map);
 }
 
 static void put_cursor(fk_buf *out, uint64_t cursor)
@@ -57,21 +57,20 @@ static void put_cursor(fk_buf *out, uint64_t cursor)
     frame_end_argument(out, start);
 }
 
-struct node *scan_step(struct scan *scan, const struct topology *topology, fk_bytes command,
-                       fk_buf *out)
+struct node *scan_step(struct scan *scan, const struct slot_map *map, fk_bytes command, fk_buf *out)
 {
     struct frame frame = frame_open(command);
 
     if (scan->cursor == 0 && scan->master == 0)
-        scan->fingerprint = topology->fingerprint % FINGERPRINTS;
-    if (!fits(scan, topology))
+        scan->fingerprint = map->fingerprint % FINGERPRINTS;
+    if (!matches_map(scan, map))
         return NULL;
-    scan->master_count = topology->master_count;
+    scan->master_count = map->topology->master_count;
     frame_next(&frame.args);
     fk_buf_printf(out, "*%zu\r\n$4\r\nSCAN\r\n", frame.count);
     put_cursor(out, scan->cursor);
     fk_buf_put(out, frame.args);
-    return topology->masters[scan->master];
+    return map->masters[scan->master];
 }
 
 static void put_client_cursor(fk_buf *out, const struct scan *scan)
@@ -95,7 +94,7 @@ void scan_put_reply(struct scan scan, fk_bytes reply, fk_buf *out)
         fk_buf_put(out, reply);
         return;
     }
-    if (scan.master_count > MASTERS) {
+    if (scan.master_count > MAX_MASTERS) {
         fk_buf_put(out, FK_LIT("-ERR the cluster is too large for one SCAN cursor\r\n"));
         return;
     }

@@ -1,0 +1,114 @@
+/*
+ * One Redis server, alone or in a cluster: the link that clients share, and a health probe that
+ * finds out every second whether the server can serve. Also the factory of all links.
+ */
+#ifndef WORKER_GATEWAY_REDIS_NODE_H
+#define WORKER_GATEWAY_REDIS_NODE_H
+
+#include "worker/gateway/redis/error.h"
+
+#include <fyke/redis.h>
+
+#include <sys/queue.h>
+
+enum { NODE_URL_SIZE = FK_REDIS_URL_SIZE };
+
+/* The settings that all links of a backend share. It must outlive them. */
+struct link_factory {
+    fk_loop *loop;
+    const fk_tls *tls;
+    fk_time timeout;
+    fk_time moved_at; /* a connection from before then may lead to a former primary */
+};
+
+/*
+ * As fk_redis_open(). It sets `keepalive`, `stale_before`, `tls` to suit the URL, and `timeout` if
+ * that is 0. The gateway opens no link in any other way.
+ */
+int link_factory_open(const struct link_factory *factory, fk_redis **out, fk_redis_options options);
+
+/* What the nodes of one topology have in common. */
+struct node_group {
+    struct link_factory *links;
+
+    /* Each may be NULL. */
+    void (*on_loss)(void *arg);  /* a node has lost its link, or its role as a primary */
+    void (*on_ready)(void *arg); /* a node has a new connection, or can serve again */
+    /*
+     * Set only if a node's address follows the primary through a failover. Returns whether the
+     * command has changed nothing; `was_rejected` says that its reply is READONLY.
+     */
+    bool (*may_resend)(void *arg, fk_bytes command, bool was_rejected);
+    void *arg;
+
+    bool closed;
+    bool may_be_down;   /* the cluster lacks a master, so probes ask whether it still serves */
+    size_t extra_links; /* that are open beside the nodes' shared links */
+    char problem[160];  /* why a node was last unreachable */
+};
+
+/* UNKNOWN -> PRIMARY or REPLICA; REPLICA -> PRIMARY; PRIMARY <-> DEMOTED. */
+enum node_role {
+    ROLE_UNKNOWN,
+    ROLE_PRIMARY,
+    ROLE_REPLICA, /* from the start, so the user may have chosen a replica */
+    ROLE_DEMOTED,
+};
+
+/* Others only read the fields. */
+struct node {
+    struct node_group *group;
+    const char *url;
+    fk_redis *redis; /* the shared link, or NULL until it is first needed */
+    /* The shared link comes first. The others close when their calls end. */
+    LIST_HEAD(, node_link) links;
+    size_t extra_links;
+    size_t calls; /* of node_send(), under way */
+    fk_time used_at;
+
+    fk_timer probe;
+    bool is_down;                /* the link has failed, and is not back */
+    bool is_silent;              /* a call has timed out, and no probe was answered since */
+    bool is_checking_busy;       /* a second link asks why the probe is late */
+    const struct outage *outage; /* what the last probe found, or NULL */
+
+    enum node_role role;
+    fk_time demoted_at;
+    fk_time disconnected_at; /* when the last connection ended or was retired */
+    bool is_reconnecting;    /* on purpose, to look for the primary */
+};
+
+/* `url` must outlive the node. */
+void node_init(struct node *node, struct node_group *group, const char *url);
+
+/* Opens the link at once. The node counts as down until that is up. Returns 0 or -errno. */
+int node_connect(struct node *node);
+
+/* Cancels its calls, and closes its links. A later call opens a new one. */
+void node_disconnect(struct node *node);
+
+static inline bool node_is_live(const struct node *node)
+{
+    return !node->is_down && !node->is_silent;
+}
+
+/* Why it cannot serve, or NULL. */
+const struct outage *node_outage(const struct node *node);
+
+/* Whether it was demoted so recently that its address may yet follow the new primary. */
+bool node_is_failing_over(const struct node *node);
+
+/* Probes it now, unless a probe is under way or there is no link. */
+void node_probe(struct node *node);
+
+/*
+ * As fk_redis_send(), opening the link if need be. A silent node gives -ENOTCONN at once, so that
+ * a long pipeline waits out the timeout only once.
+ */
+int node_send(struct node *node, fk_redis_frame_fn *done, void *arg, fk_bytes commands,
+              size_t count);
+
+/* Sends one command on a new link without SELECT, which Redis answers even while a script runs. */
+int node_send_out_of_band(struct node *node, fk_redis_frame_fn *done, void *arg, fk_bytes command);
+
+#endif
