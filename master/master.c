@@ -220,13 +220,14 @@ static fk__phase stop_companion(fk_master *master, fk_time now)
  * While no worker can take a connection, the listeners pause and new clients wait in the backlog.
  * The admin listener is the exception during an outage, when the master answers it itself.
  */
-static void throttle_listeners(fk_master *master)
+static void throttle_listeners(fk_master *master, fk_time now)
 {
     fk__outage *outage = &master->outage;
     const fk__endpoint *exempt = NULL;
     if (master->phase <= FK__RUNNING && !fk__is_trial(master)) {
         const fk__endpoint *admin = &master->endpoints.items[master->endpoints.wanted - 1];
-        wake_by(master, fk__outage_check(outage, &master->supervisor, master->phase < FK__RUNNING));
+        wake_by(master,
+                fk__outage_check(outage, &master->supervisor, master->phase < FK__RUNNING, now));
         if (outage->cause && master->settings.admin &&
             fk__outage_answer(outage, master->loop, &master->dispatcher, admin->binding.id))
             exempt = admin;
@@ -250,7 +251,7 @@ static void take_step(fk_master *master)
     master->wake_at = FK_NEVER;
     fk__phase next = phases[master->phase](master, now);
     if (next == master->phase) {
-        throttle_listeners(master);
+        throttle_listeners(master, now);
         wake_by(master, fk__control_server_run(master, now));
         fk_loop_turn(master->loop, master->wake_at == FK_NEVER ? FK_NEVER : master->wake_at - now);
     }

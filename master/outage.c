@@ -40,10 +40,10 @@ static const char *diagnose(const fk__supervisor *supervisor, fk_time now)
     return problem;
 }
 
-fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting)
+fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting,
+                         fk_time now)
 {
     static const char STARTING[] = "the server is starting";
-    fk_time now = fk_loop_now(supervisor->loop);
     const char *problem = diagnose(supervisor, now);
     if (!problem && !outage->failing_since)
         return FK_NEVER;

@@ -20,7 +20,8 @@ typedef struct {
 } fk__outage;
 
 /* Between turns: updates `cause`. Returns when to call again, or FK_NEVER. */
-fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting);
+fk_time fk__outage_check(fk__outage *outage, const fk__supervisor *supervisor, bool starting,
+                         fk_time now);
 
 /*
  * During an outage: takes the admin listener's new connections from the dispatcher, and answers
