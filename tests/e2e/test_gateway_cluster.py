@@ -384,14 +384,13 @@ def test_node_that_joins_is_covered_and_its_link_closes_when_it_leaves(start_gat
     new = cluster.add_master()
     cluster.move_slot(slot_of(KEYS[0]), old, new)
     assert client.call("DBSIZE") == len(KEYS)
-    assert len(re.findall(rb"cmd=cluster(\|nodes)? ", new.call("CLIENT", "LIST"))) == 1
+    wait_until(lambda: new.statistic("connected_clients") == 2, "one link, and the one that asks")
 
     cluster.move_slot(slot_of(KEYS[0]), new, old)
 
     def link_is_closed():
         assert client.call("DBSIZE") == len(KEYS)
-        links = new.call("CLIENT", "LIST")
-        return not re.search(rb"cmd=(dbsize|cluster( |\|slots|\|nodes))", links)
+        return new.statistic("connected_clients") == 1
 
     wait_until(link_is_closed, "the link to close")
 

@@ -66,14 +66,17 @@ def names_seen_by(redis):
 
 @pytest.fixture
 def assert_redis_saw_only_pings(client, redis):
-    """The check ignores what the gateway sent to set up its link."""
+    """The check ignores what the gateway sent to set up its link, and its health probe's HELLO.
+
+    A client's HELLO 3 would still show: its reply breaks the link, and a new one sends COMMAND.
+    """
     client.call("PING")
     redis.call("CONFIG", "RESETSTAT")
 
     def check():
         assert client.call("PING") == "PONG"
         reset = "config|resetstat" if server_version() >= (7,) else "config"
-        assert names_seen_by(redis) == {"ping", reset}
+        assert names_seen_by(redis) - {"hello"} == {"ping", reset}
 
     return check
 
