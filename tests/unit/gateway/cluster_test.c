@@ -39,14 +39,14 @@ static const char *redirect(const char *code, const struct server *to)
     return text;
 }
 
-/* Real time passes too, since the nodes are on TCP. */
+/* Moves the clock until a condition holds. */
 #define PASS_UNTIL(condition) RUN_UNTIL((condition) || (pass(FK_MS(50)), false))
 
 static void keys_go_to_their_masters_and_replies_keep_their_order(void **state)
 {
     (void)state;
     open_cluster();
-    assert_int_equal(the.peers[0].fd, -1);
+    RUN_UNTIL(the.peers[0].fd == -1); /* the seed's link */
     send_commands("MGET a b");
     answer(left, "MGET b", "*1\r\n+B\r\n");
     expect_no_result();
@@ -96,6 +96,19 @@ static void rejected_transaction_of_a_slot_goes_one_at_a_time(void **state)
     disconnect(peer);
     expect_result(-ECONNRESET, "");
     expect_result(-EAGAIN, "");
+}
+
+static void reply_to_exec_that_lacks_a_command_fails_them_all(void **state)
+{
+    (void)state;
+    open_cluster();
+    send_commands("INCR b\nGET b");
+    answer(left, "MULTI", "+OK\r\n");
+    answer(left, "INCR b", "+QUEUED\r\n");
+    answer(left, "GET b", "+QUEUED\r\n");
+    answer(left, "EXEC", "*1\r\n:1\r\n");
+    expect_result(-EBADMSG, "");
+    expect_result(-EBADMSG, "");
 }
 
 static void tryagain_is_retried_until_the_timeout(void **state)
@@ -163,6 +176,7 @@ int main(void)
         SCRIPTED_TEST(moved_corrects_the_map),
         SCRIPTED_TEST(ask_holds_for_one_command),
         SCRIPTED_TEST(rejected_transaction_of_a_slot_goes_one_at_a_time),
+        SCRIPTED_TEST(reply_to_exec_that_lacks_a_command_fails_them_all),
         SCRIPTED_TEST(tryagain_is_retried_until_the_timeout),
         SCRIPTED_TEST(command_for_all_keys_fails_while_a_slot_migrates),
         SCRIPTED_TEST(cluster_without_a_master_is_healthy_until_the_rest_is_down),

@@ -36,21 +36,21 @@ enum { MAX_SERVERS = 4, MAX_PEERS = 256, MAX_CANNED = 16, MAX_RESULTS = 64, TEXT
 /* The commands that the servers list, in the form of Redis 6.2's reply to COMMAND. */
 static const struct {
     const char *name;
-    int arity;
     const char *flag;
+    int arity;
     int first_key;
 } listed_commands[] = {
-    { "get", 2, "readonly", 1 },       { "mget", -2, "readonly", 1 },
-    { "pttl", 2, "readonly", 1 },      { "set", -3, "write", 1 },
-    { "incr", 2, "write", 1 },         { "del", -2, "write", 1 },
-    { "blpop", -3, "write", 1 },       { "lpush", -3, "write", 1 },
-    { "echo", 2, "fast", 0 },          { "eval", -3, "noscript", 0 },
-    { "evalsha", -3, "noscript", 0 },  { "script", -2, "noscript", 0 },
-    { "function", -2, "noscript", 0 }, { "publish", 3, "pubsub", 0 },
-    { "subscribe", -2, "pubsub", 0 },  { "multi", 1, "fast", 0 },
-    { "exec", 1, "noscript", 0 },      { "ping", -1, "fast", 0 },
-    { "keys", 2, "readonly", 0 },      { "config", -2, "admin", 0 },
-    { "wait", 3, "noscript", 0 },
+    { "get", "readonly", 2, 1 },       { "mget", "readonly", -2, 1 },
+    { "pttl", "readonly", 2, 1 },      { "set", "write", -3, 1 },
+    { "incr", "write", 2, 1 },         { "del", "write", -2, 1 },
+    { "blpop", "write", -3, 1 },       { "lpush", "write", -3, 1 },
+    { "echo", "fast", 2, 0 },          { "eval", "noscript", -3, 0 },
+    { "evalsha", "noscript", -3, 0 },  { "script", "noscript", -2, 0 },
+    { "function", "noscript", -2, 0 }, { "publish", "pubsub", 3, 0 },
+    { "subscribe", "pubsub", -2, 0 },  { "multi", "fast", 1, 0 },
+    { "exec", "noscript", 1, 0 },      { "ping", "fast", -1, 0 },
+    { "keys", "readonly", 2, 0 },      { "config", "admin", -2, 0 },
+    { "wait", "noscript", 3, 0 },
 };
 
 #define HELLO_REPLY(mode, role)                                                                    \

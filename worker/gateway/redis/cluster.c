@@ -156,6 +156,8 @@ static const struct {
     { -EACCES, ERROR_UNAVAILABLE,
       "the command ran but may have missed keys: the Redis user needs +cluster|nodes" },
     { -EPERM, ERROR_UNAVAILABLE, "a node refused MULTI; the command may have run" },
+    { -EBADMSG, ERROR_UNAVAILABLE,
+      "a node's reply to EXEC does not fit the commands; the command may have run" },
     { -ENOBUFS, ERROR_UNAVAILABLE, "the server has no memory for this command now" },
     { -ENOTSUP, ERROR_INVALID, ONE_NODE_ERROR },
 };

@@ -342,7 +342,7 @@ static void deliver_merged(const struct fan_out *fan_out, const struct cluster_r
         scan_put_reply(fan_out->scan, fragments->reply, &merged);
     if (merged.failed)
         err = -ENOMEM;
-    if (!err && route->covers_all_keys && fk_buf_bytes(&merged).ptr[0] != '-')
+    if (!err && route->covers_all_keys && !fk_starts_with(fk_buf_bytes(&merged), FK_LIT("-")))
         err = check_ownership(fan_out);
     done(arg, err, err ? FK_LIT("") : fk_buf_bytes(&merged));
     fk_buf_clear(&merged);

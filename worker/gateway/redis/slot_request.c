@@ -32,7 +32,8 @@ static void complete_first(struct slot_request *request, int err, fk_bytes reply
 /* Fragments behind one that got no answer are not sent, since that one may yet run. */
 static void fail(struct slot_request *request, int err)
 {
-    bool may_have_run = err == -ETIMEDOUT || err == -ECONNRESET || err == -ENOMEM || err == -EPERM;
+    bool may_have_run = err == -ETIMEDOUT || err == -ECONNRESET || err == -ENOMEM ||
+                        err == -EPERM || err == -EBADMSG;
 
     for (size_t i = 0; request->first; i++)
         complete_first(request, may_have_run && i >= request->fragments_sent ? -EAGAIN : err,
@@ -51,7 +52,11 @@ static void retry(void *arg)
 static void accept_reply(struct slot_request *request, fk_bytes reply)
 {
     if (is_wrapped(request)) {
-        fk_resp_next(&reply);
+        fk_resp_item header = fk_resp_next(&reply);
+        if (header.kind != FK_RESP_ARRAY || header.number != (int64_t)request->fragments_sent) {
+            fail(request, -EBADMSG);
+            return;
+        }
         for (size_t i = 0; i < request->fragments_sent; i++)
             complete_first(request, 0, fk_resp_next_value(&reply));
     } else {
