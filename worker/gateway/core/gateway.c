@@ -91,7 +91,7 @@ static int add_principal(struct gateway *gateway, fk_loop *loop, struct gateway_
     gateway->principals[gateway->principal_count++] = (struct principal){
         .token = fk_text(token.token),
         .read_only = token.read_only,
-        .is_fenced = has_several_databases(gateway),
+        .is_confined = has_several_databases(gateway),
         .database = endpoint_of(url).database,
         .redis_name = upstream->name,
         .backend = &upstream->backend,

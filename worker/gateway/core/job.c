@@ -181,8 +181,9 @@ __attribute__((cold)) static void halt(struct job *job, const struct error *erro
 }
 
 /*
- * Gives errors to some of the commands that halt() has skipped. Only the first lot says why: at the
- * end of a drain the client has a second for the whole response, which may have a million entries.
+ * Gives errors to some of the commands that halt() has skipped. Only the first call says why: at
+ * the end of a drain the client has a second for the whole response, which may have a million
+ * entries.
  */
 __attribute__((cold)) static void report_skipped(struct job *job)
 {
@@ -220,8 +221,7 @@ static void finish(struct job *job)
     free_job(job);
 }
 
-/* Frees a job that is done. A cluster keeps order only within a window, so there it stays current.
- */
+/* Frees a job that is done. A cluster keeps order only within a window, so later requests wait. */
 static void finish_or_wait(struct job *job)
 {
     if (has_unsent(job) || job->in_flight > 0)
@@ -575,8 +575,7 @@ __attribute__((cold)) static void wait_for_command_table(struct job *job)
     send_kill(job);
 }
 
-/* Does the next thing. Returns false if the job must first wait for the client's earlier commands.
- */
+/* Takes one step. Returns false if the job must first wait for the client's earlier commands. */
 static bool step(struct job *job)
 {
     const struct backend *backend = backend_of(job);
@@ -720,7 +719,7 @@ static struct job *new_job(struct session *session, const struct principal *prin
         .started_at = fk_loop_now(principal->backend->loop),
     };
     memcpy(&job->response, response, response->ops->size);
-    if (principal->is_fenced)
+    if (principal->is_confined)
         policy_narrow_flushes(&job->batch.entries);
     request_attach(&job->request, session);
     fk_loop_hold(principal->backend->loop);

@@ -105,7 +105,7 @@ static const char *channel_denial(const struct principal *principal, struct chan
         return "the channels that start with " PRIVATE_CHANNEL " are fyke's own";
     if (principal->read_only)
         return "the channel names keys, and the token is read-only";
-    if (principal->is_fenced && names_other_database)
+    if (principal->is_confined && names_other_database)
         return "the channel names the keys of another database";
     return NULL;
 }
@@ -308,7 +308,7 @@ static bool check_arguments(const struct principal *principal, const struct comm
 {
     if (command->publishes)
         return check_publish(principal, *frame, error);
-    if (principal->is_fenced && leaves_database(command, frame))
+    if (principal->is_confined && leaves_database(command, frame))
         return forbid(command,
                       "it would reach beyond the token's database, and other tokens have others",
                       error);

@@ -10,7 +10,7 @@
 struct principal {
     fk_bytes token;
     bool read_only;
-    bool is_fenced; /* other tokens have other databases, so it must stay inside its own */
+    bool is_confined; /* other tokens have other databases, so it must stay inside its own */
     int database;
     const char *redis_name; /* address and database, by which two workers compare their settings */
     struct backend *backend;

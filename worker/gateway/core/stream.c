@@ -278,8 +278,7 @@ static bool subscribe(struct input *input, fk_bytes name)
     return true;
 }
 
-/* Adds an input for a master's notifications. Without memory it ends the stream, and returns NULL.
- */
+/* Adds an input for a master's notifications. Without memory it ends the stream and gives NULL. */
 static struct input *add_master(struct stream *stream, struct subscriber *subscriber)
 {
     struct input *first = stream->inputs, *last = first;

@@ -97,8 +97,7 @@ static void serve(fk_ctx *ctx, const fk_http_request *request)
         response_send_error(&response, &error);
 }
 
-/* The settings may have changed since the request came. `session` is NULL if its client has left.
- */
+/* The settings may have changed since the request came. `session` is NULL without a client. */
 static int restore(const struct http_gateway *gateway, struct http_session *session, fk_bytes bytes)
 {
     fk_saved state = { .rest = bytes };
