@@ -251,6 +251,33 @@ static void discovery_goes_on_after_a_retry_that_could_not_be_sent(void **state)
     assert_null(backend_health(&the.backend));
 }
 
+static void discovery_on_a_new_connection_is_retried_if_it_could_not_be_sent(void **state)
+{
+    (void)state;
+    open_backend();
+    const struct node_group *group = &the.backend.topology->group;
+    fk_time before = the.backend.discovered_at;
+
+    fail_allocation(1);
+    group->on_ready(group->arg);
+    assert_true(allocation_has_failed());
+    fail_allocation(0);
+    pass(FK_SECONDS(1));
+    assert_true(the.backend.discovered_at > before);
+}
+
+static void failed_lookup_does_not_say_that_the_command_may_have_run(void **state)
+{
+    char url[NODE_URL_SIZE];
+    struct error error;
+
+    (void)state;
+    open_backend();
+    close_backend();
+    assert_false(backend_locate(&the.backend, FK_LIT(""), url, &error));
+    assert_string_equal(error.text, "the server is stopping");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -267,6 +294,8 @@ int main(void)
         SCRIPTED_TEST(chosen_replica_is_healthy_and_a_write_to_it_is_invalid),
         SCRIPTED_TEST(under_an_output_limit_only_the_large_read_fails),
         SCRIPTED_TEST(discovery_goes_on_after_a_retry_that_could_not_be_sent),
+        SCRIPTED_TEST(discovery_on_a_new_connection_is_retried_if_it_could_not_be_sent),
+        SCRIPTED_TEST(failed_lookup_does_not_say_that_the_command_may_have_run),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -231,23 +231,19 @@ static int discover(struct backend *backend)
         backend_send_to(backend, NULL, on_discovery_reply, backend, discovery, DISCOVERY_SIZE);
     if (err)
         return err;
+    fk_timer_cancel(backend->loop, &backend->retry);
     backend->replies_due = DISCOVERY_SIZE;
     backend->discovered_at = fk_loop_now(backend->loop);
     backend->error.kind = ERROR_NONE;
     return 0;
 }
 
-static void on_ready(void *backend)
-{
-    discover(backend);
-}
-
-/* It cannot wait for a request to prompt it, since a balancer sends none to an unhealthy server. */
-static void retry_discovery(void *arg)
+/* Retries on a timer: load balancers send no requests to an unhealthy server. */
+static void discover_or_retry(void *arg)
 {
     struct backend *backend = arg;
 
-    if (!backend->table && discover(backend) < 0)
+    if (discover(backend) < 0 && !backend->closed)
         fk_timer_start(backend->loop, &backend->retry, RETRY_INTERVAL);
 }
 
@@ -281,9 +277,10 @@ static bool may_resend(void *arg, fk_bytes text, bool was_rejected)
 
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options)
 {
-    struct node_group group = {
-        .links = &backend->links, .on_ready = on_ready, .may_resend = may_resend, .arg = backend
-    };
+    struct node_group group = { .links = &backend->links,
+                                .on_ready = discover_or_retry,
+                                .may_resend = may_resend,
+                                .arg = backend };
     fk_buf slots = { 0 };
 
     *backend = (struct backend){
@@ -291,7 +288,7 @@ int backend_open(struct backend *backend, fk_loop *loop, const struct backend_op
         .loop = loop,
         .links = { .loop = loop, .tls = options->tls, .timeout = options->timeout },
         .topology = &closed_topology,
-        .retry = { .run = retry_discovery, .arg = backend },
+        .retry = { .run = discover_or_retry, .arg = backend },
     };
     bool is_cached = slot_cache_read(options->slot_cache, options->url, &slots) &&
                      switch_to_cluster(backend, fk_buf_bytes(&slots)) == 0;
@@ -436,8 +433,11 @@ bool backend_locate(struct backend *backend, fk_bytes command, char url[NODE_URL
 {
     struct topology *topology = backend->topology;
     const char *found;
-    int err = backend->closed ? -ECANCELED : topology->ops->locate(topology, command, &found);
 
+    if (backend->closed)
+        return error_set(error, ERROR_UNAVAILABLE, "the server is stopping");
+
+    int err = topology->ops->locate(topology, command, &found);
     if (err)
         backend_describe_error(backend, err, error);
     else

@@ -37,7 +37,7 @@ struct backend {
     /* Discovery. */
     int replies_due;
     fk_time discovered_at;
-    fk_timer retry;              /* while there is no table */
+    fk_timer retry;              /* pending if there is no table, or a discovery was not sent */
     const struct outage *outage; /* `error` in words that anyone may see; outlasts a retry */
     fk_bytes slots;              /* kept from the reply to CLUSTER SLOTS until the last reply */
     bool is_cluster_node;
