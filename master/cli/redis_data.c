@@ -116,6 +116,14 @@ static int set_dump_aside(const struct data_dir *dir)
     return 0;
 }
 
+/* Picks an unused name, so that following the advice to rename the AOF overwrites no backup. */
+static void choose_backup_name(const struct data_dir *dir, const char *aof, char name[NAME_MAX])
+{
+    snprintf(name, NAME_MAX, "%s.old", aof);
+    for (unsigned n = 2; faccessat(dir->fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0; n++)
+        snprintf(name, NAME_MAX, "%s.%u.old", aof, n);
+}
+
 /*
  * A dump beside an AOF is either Redis's own, from SAVE, or a backup that the user expects to be
  * loaded. The recorded fingerprint tells which. After a crash there is none.
@@ -124,15 +132,17 @@ static int inspect_dump_beside_aof(const struct data_dir *dir, int lock_fd)
 {
     struct fingerprint recorded = { "" };
     const char *aof = aof_name(dir);
+    char backup[NAME_MAX];
 
     if (pread(lock_fd, recorded.text, sizeof recorded.text - 1, 0) <= 0)
         return DUMP_SET_ASIDE;
     if (strcmp(recorded.text, take_fingerprint(dir).text) == 0)
         return DUMP_IGNORE;
+    choose_backup_name(dir, aof, backup);
     fk_log(FK_LOG_ERROR,
            "%s has a new " DUMP ", and earlier data in %s: to load the dump, run "
-           "'mv %s %s.old' there; to keep the earlier data, move " DUMP " away",
-           dir->path, aof, aof, aof);
+           "'mv %s %s' there; to keep the earlier data, move " DUMP " away",
+           dir->path, aof, aof, backup);
     return -EEXIST;
 }
 
@@ -246,23 +256,40 @@ static int check_dump(const struct data_dir *dir, const char *program)
     return -EILSEQ;
 }
 
+/* Fails if stat() cannot tell whether the file exists: unreadable data must not count as absent. */
+static int check_stat(const struct data_dir *dir, const char *name)
+{
+    struct stat status;
+    int err = fstatat(dir->fd, name, &status, 0) < 0 && errno != ENOENT ? -errno : 0;
+
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot read %s/%s: %s", dir->path, name, strerror(-err));
+    return err;
+}
+
 /* Changes nothing. Returns a dump_action, or -errno having logged why. */
 static int inspect(const struct data_dir *dir, int lock_fd, const char *program)
 {
-    bool has_manifest = has_content(dir, MANIFEST);
-    int err = has_manifest ? check_aof_folder(dir, program)
-                           : refuse_stray_file(dir, AOF_FOLDER,
-                                               "restore " MANIFEST ", or move " AOF_FOLDER " away");
-    if (err)
+    int err;
+    if ((err = check_stat(dir, MANIFEST)) || (err = check_stat(dir, SINGLE_AOF)) ||
+        (err = check_stat(dir, DUMP)))
         return err;
 
-    if (has_manifest || has_content(dir, SINGLE_AOF))
+    bool has_manifest = has_content(dir, MANIFEST), has_single = has_content(dir, SINGLE_AOF);
+    err = has_manifest ? check_aof_folder(dir, program)
+                       : refuse_stray_file(dir, AOF_FOLDER,
+                                           "restore " MANIFEST ", or move " AOF_FOLDER " away");
+    if (err || (has_single && (err = check_format(dir, SINGLE_AOF, query_version(program)))))
+        return err;
+
+    if (has_manifest || has_single)
         return has_dump(dir) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
     if (has_dump(dir))
         return (err = check_dump(dir, program)) ? err : DUMP_IMPORT;
-    return refuse_stray_file(dir, ".",
-                             "name it " DUMP " or " SINGLE_AOF
-                             ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+    err = refuse_stray_file(dir, ".",
+                            "name it " DUMP " or " SINGLE_AOF
+                            ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+    return err ? err : DUMP_IGNORE;
 }
 
 int redis_data_check(const struct data_dir *dir, const char *program)
@@ -348,9 +375,9 @@ static int visit_entries(int parent, const char *name, visitor *visit, struct ow
 static int require_known_name(int parent, const char *name, struct owner owner)
 {
     static const char *const known[] = {
-        MASTER_LOCK,       "token",      REDIS_LOCK,       AOF_FOLDER,
-        SINGLE_AOF,        DUMP,         "imported-*.rdb", "unloaded-*.rdb.old",
-        "appendonly*.old", PARTIAL_COPY, "lost+found",
+        MASTER_LOCK,  "token",          REDIS_LOCK,           AOF_FOLDER,        SINGLE_AOF,
+        DUMP,         "imported-*.rdb", "unloaded-*.rdb.old", "appendonly*.old", PARTIAL_COPY,
+        "lost+found", "temp-*.rdb",     "temp-*.aof",
     };
 
     (void)parent;
@@ -398,11 +425,11 @@ static int give_to_user(const struct data_dir *dir, struct owner owner)
 int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *program,
                        struct owner owner)
 {
-    int err = give_to_user(dir, owner);
-    int action = err ? err : inspect(dir, lock_fd, program);
+    int action = inspect(dir, lock_fd, program);
+    int err = action < 0 ? action : give_to_user(dir, owner);
 
-    if (action < 0)
-        return action;
+    if (err)
+        return err;
     if (action == DUMP_IMPORT)
         err = import_dump(dir, owner);
     else if (action == DUMP_SET_ASIDE)

@@ -94,7 +94,32 @@ def test_dump_restored_over_earlier_data_is_refused_with_a_command_that_works(
     assert call(start(), "GET", "k") == "backup"
 
 
-def test_dump_is_no_obstacle_after_a_crash_and_is_not_overwritten(start, data):
+def test_advice_to_rename_the_aof_spares_an_earlier_backup(refusal, data):
+    for name in ("appendonly.aof", "appendonly.aof.old", "dump.rdb"):
+        (data / name).write_bytes(SET_K)
+    (data / "fyke.lock").write_text("no dump.rdb\n")
+    assert "'mv appendonly.aof appendonly.aof.2.old'" in refusal()
+
+
+@pytest.mark.parametrize("name", ["appendonly.aof", "appendonlydir"])
+def test_data_that_cannot_be_read_does_not_count_as_absent(refusal, data, name):
+    (data / name).symlink_to(name)
+    assert f"cannot read {data / name}" in refusal()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="--user needs root")
+def test_folder_changes_owner_only_once_its_data_is_accepted(refusal, start, data):
+    (data / "temp-123.rdb").touch()
+    (data / "dump.rdb").write_text("damaged")
+    as_nobody = {"FYKE_USER": "nobody"}
+    assert "not an RDB file" in refusal(env=as_nobody)
+    assert data.stat().st_uid == 0
+    (data / "dump.rdb").unlink()
+    assert call(start(env=as_nobody), "PING") == "PONG"
+    assert data.stat().st_uid != 0
+
+
+def test_dump_does_not_block_a_start_after_a_crash_and_is_not_overwritten(start, data):
     server = start()
     call(server, "SAVE")
     call(server, "SET", "k", "later")
@@ -169,9 +194,11 @@ def test_redis_6_is_kept_from_a_folder_of_redis_7(refusal, data, tmp_path):
     assert "needs Redis 7.0 or later" in refusal(env={"PATH": str(tmp_path)})
 
 
-@pytest.mark.parametrize("name", ["dump.rdb", "appendonlydir/appendonly.aof.1.incr.aof"])
+@pytest.mark.parametrize(
+    "name", ["dump.rdb", "appendonly.aof", "appendonlydir/appendonly.aof.1.incr.aof"]
+)
 def test_redis_is_kept_from_the_format_of_valkey_9(refusal, data, tmp_path, name):
-    if name != "dump.rdb":
+    if "/" in name:
         write_aof_folder(data)
     (data / name).write_bytes(b"VALKEY080")
     (tmp_path / "redis-server").write_text("#!/bin/sh\necho Redis server v=7.0.15 sha=0\n")
