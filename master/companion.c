@@ -1,4 +1,8 @@
-/* Starts, restarts and stops the companion, logs its output, and carries it across a reload. */
+/*
+ * The companion is a helper process, such as the private Redis, that the master runs beside its
+ * workers. This file starts, restarts and stops it, logs its output, and carries it across a
+ * reload.
+ */
 #include "master/companion.h"
 
 #include "lib/base/log.h"
@@ -17,9 +21,10 @@
 #include <unistd.h>
 
 /*
- * At a close, LAST_READS empty a pipe of the default size, but end even if a grandchild writes on.
+ * On close, read at most 64 KiB (one default pipe), so that a grandchild that keeps writing cannot
+ * stall the master.
  */
-enum { READ_SIZE = 4096, LAST_READS = 16 };
+enum { READ_SIZE = 4096, FINAL_READS = 16 };
 
 static void end_line(fk__companion *companion)
 {
@@ -55,7 +60,7 @@ static void close_output(fk__companion *companion)
 {
     if (!companion->output.ready)
         return;
-    for (int i = 0; i < LAST_READS && read_output(companion) > 0; i++)
+    for (int i = 0; i < FINAL_READS && read_output(companion) > 0; i++)
         continue;
     end_line(companion);
     fk_watch_set(companion->loop, &companion->output, 0);
@@ -70,7 +75,7 @@ static void on_output(void *companion, unsigned events)
         close_output(companion);
 }
 
-/* Takes the reading end of the pipe, even on failure. */
+/* Takes ownership of `fd`, the pipe's read end, and closes it on failure. */
 static int watch_output(fk__companion *companion, int fd)
 {
     companion->output = (fk_watch){ .ready = on_output, .arg = companion, .fd = fd };
@@ -90,7 +95,7 @@ static int watch_output(fk__companion *companion, int fd)
 
 enum { CANNOT_RUN = 127 };
 
-/* The data of its record, which is named for its command. */
+/* The companion's record in the reload state. The record's name is the companion's `identity`. */
 struct saved_companion {
     pid_t pid;
     fk_time started_at, stop_timeout;
@@ -104,7 +109,7 @@ int fk__companion_init(fk__companion *companion, const fk_companion *config, con
     strlcpy(companion->name, config->name ? config->name : config->argv[0], sizeof companion->name);
 
     size_t size;
-    FILE *stream = open_memstream(&companion->command, &size);
+    FILE *stream = open_memstream(&companion->identity, &size);
     if (!stream)
         return -ENOMEM;
     const char *folder = config->folder_id ? config->folder_id : config->folder;
@@ -120,40 +125,40 @@ int fk__companion_save(const fk__companion *companion, fk__reload_state *reload_
                                      companion->config.stop_timeout, "", companion->line };
     fk__record_fds fds = companion->output.ready ? FK__ONE_FD(companion->output.fd) : FK__NO_FDS;
     strlcpy(saved.name, companion->name, sizeof saved.name);
-    return companion->pid ? fk__record_add(reload_state, FK__RECORD_COMPANION, companion->command,
+    return companion->pid ? fk__record_add(reload_state, FK__RECORD_COMPANION, companion->identity,
                                            fds, &saved, sizeof saved)
                           : 0;
 }
 
-int fk__companion_restore(fk__companion *wanted, fk__companion *old, const fk__record *record)
+int fk__companion_restore(fk__companion *configured, fk__companion *old, const fk__record *record)
 {
     const struct saved_companion *saved = (const void *)record->data;
-    bool is_wanted = wanted->command && strcmp(wanted->command, record->name) == 0;
-    fk__companion *owner = is_wanted ? wanted : old;
-    if (!is_wanted) {
+    bool is_configured = configured->identity && strcmp(configured->identity, record->name) == 0;
+    fk__companion *owner = is_configured ? configured : old;
+    if (!is_configured) {
         *old = (fk__companion){ .config.stop_timeout = saved->stop_timeout,
                                 .loop = old->loop,
-                                .command = strdup(record->name) };
+                                .identity = strdup(record->name) };
         strlcpy(old->name, saved->name, sizeof old->name);
-        if (strcmp(old->name, wanted->name) == 0)
-            old->config.triage = wanted->config.triage;
+        if (strcmp(old->name, configured->name) == 0)
+            old->config.triage = configured->config.triage;
     }
     owner->pid = saved->pid;
     owner->started_at = saved->started_at;
     owner->line = saved->line;
-    if (!owner->command)
+    if (!owner->identity)
         return -ENOMEM;
     return record->fds.count > 0 ? watch_output(owner, record->fds.at[0]) : 0;
 }
 
-/* The folder comes first: the user may have no right to the path that leads there. */
-static int enter_folder_and_user(const fk__companion *companion)
+/* chdir() first: the unprivileged user may not be allowed to traverse the folder's path. */
+static int chdir_and_drop_privileges(const fk__companion *companion)
 {
     const char *folder = companion->config.folder;
     if (!folder || chdir(folder) == 0)
         return fk__user_become(companion->user);
     fk_log(FK_LOG_ERROR, "cannot run %s in %s: %s", companion->name, folder, strerror(errno));
-    return -errno;
+    return -1;
 }
 
 /* Any of these variables may hold a secret. */
@@ -182,14 +187,16 @@ static void exec_with_output(const char *const *argv, int output)
     dup2(log, STDERR_FILENO);
 }
 
-/* It gets a session of its own, so that Ctrl-C cannot end it while the workers still need it. */
+/*
+ * Runs in the child. setsid() keeps Ctrl-C from ending the companion while workers still need it.
+ */
 static _Noreturn void become_companion(const fk__companion *companion, pid_t master, int output)
 {
     const char *const *argv = companion->config.argv;
     setsid();
     fk__signals_reset_for_companion();
     unset_fyke_variables();
-    if (enter_folder_and_user(companion) < 0)
+    if (chdir_and_drop_privileges(companion) < 0)
         _exit(CANNOT_RUN);
     prctl(PR_SET_PDEATHSIG, SIGTERM); /* after the change of user, which clears it */
     if (getppid() != master)
@@ -240,7 +247,7 @@ fk_time fk__companion_keep_running(fk__companion *companion, fk_time now)
     return FK_NEVER;
 }
 
-int fk__companion_poll(fk__companion *companion, fk_time now)
+int fk__companion_check_ready(fk__companion *companion, fk_time now)
 {
     const fk_companion *config = &companion->config;
     if (companion->failed)
@@ -255,7 +262,7 @@ int fk__companion_poll(fk__companion *companion, fk_time now)
     return -ESRCH;
 }
 
-fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool at_once)
+fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool urgent)
 {
     if (!companion->pid)
         return FK_NEVER;
@@ -265,7 +272,7 @@ fk_time fk__companion_stop(fk__companion *companion, fk_time now, bool at_once)
         kill(companion->pid, SIGTERM);
         kill(companion->pid, SIGCONT);
     }
-    if (at_once)
+    if (urgent)
         companion->kill_at = MIN(companion->kill_at, now + SHORT_STOP_TIMEOUT);
     if (now < companion->kill_at)
         return companion->kill_at;
@@ -283,7 +290,7 @@ void fk__companion_reap(fk__companion *companion, pid_t pid, int status, fk_time
     close_output(companion);
     fk__log_always(companion->kill_at && is_clean ? FK_LOG_DEBUG : FK_LOG_ERROR, "%s (pid %d) %s",
                    companion->name, pid, fk__describe_exit(status, description));
-    kill(-pid, SIGKILL); /* whatever it left in its group */
+    kill(-pid, SIGKILL); /* any children left in its process group */
     companion->pid = 0;
     companion->failed = true;
     fk__backoff_fail(&companion->backoff, now, now - companion->started_at);

@@ -178,7 +178,7 @@ static bool accept_connections(fk__control_server *server, fk_time now)
     return false;
 }
 
-/* Once the request has come, any further input or the end of it closes the connection. */
+/* After the request, any more input or EOF closes the connection. */
 static void read_request(fk__control_server *server, fk__control_watch *connection, bool is_overdue)
 {
     struct control_request *request = request_of(connection);
@@ -192,7 +192,7 @@ static void read_request(fk__control_server *server, fk__control_watch *connecti
     }
 }
 
-/* While connections wait that there is no room for, the listener is polled, not watched. */
+/* While the connection table is full and clients wait, poll the listener instead of watching it. */
 static fk_time read_input(fk__control_server *server, fk_time now)
 {
     bool is_full = server->listener.record && !accept_connections(server, now);
@@ -348,7 +348,7 @@ static void start_scaling(fk_master *master, fk__control_watch *connection)
             return;
 
     struct control_request *request = request_of(connection);
-    char problem[FK__PHRASE_SIZE];
+    char problem[FK__MESSAGE_SIZE];
     if (!fk__spawn_can_run(&master->spawn, request->workers, problem)) {
         reply(server, connection, EXIT_FAILURE, "not scaling: %s", problem);
         return;

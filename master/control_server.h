@@ -20,7 +20,7 @@ typedef struct {
     fk__record *record; /* owns the descriptor; NULL while this entry is free */
 } fk__control_watch;
 
-/* A zeroed one is closed. */
+/* A zeroed struct is a closed server. */
 typedef struct {
     fk_loop *loop;
     fk__reload_state *reload_state;

@@ -41,14 +41,14 @@ static bool are_same(const fk_address *left, const fk_address *right)
     return left->len == right->len && memcmp(&left->local, &right->local, left->len) == 0;
 }
 
-/* Whether they have one port, and one of them is the wildcard that covers the other. */
+/* Whether the addresses have the same port, and one is a wildcard that covers the other. */
 static bool overlap(const fk_address *left, const fk_address *right)
 {
     return left->any.sa_family == right->any.sa_family && port_of(left) &&
            port_of(left) == port_of(right) && is_wildcard(left) != is_wildcard(right);
 }
 
-/* Whether listening on one rules out the other. */
+/* Whether the two addresses cannot both be bound. */
 static bool conflict(const fk_address *left, const fk_address *right)
 {
     bool is_fixed = left->any.sa_family == AF_UNIX || port_of(left);
@@ -101,7 +101,7 @@ static void init_binding(fk__binding *binding, const fk_listener *listener,
                  stage->handler->name ? stage->handler->name : "");
 }
 
-/* Port 0 can be asked for many times over, so there the role has to agree too. */
+/* Several listeners may ask for port 0, so for that port the role must match too. */
 static bool binding_matches(const fk__binding *binding, const fk__binding *open)
 {
     return are_same(&binding->asked, &open->address) ||
@@ -211,7 +211,10 @@ static int add_main(fk__endpoints *endpoints, const fk_server *server, const cha
     return add_listener(endpoints, listener, true);
 }
 
-/* A service manager's socket that no listener names joins the main one, in place of its default. */
+/*
+ * An activated socket that matches no configured address goes to the main listener, and replaces
+ * the default address.
+ */
 int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
                           const fk__settings *settings, fk__reload_state *reload_state)
 {
@@ -230,7 +233,7 @@ int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
 
     for (const fk_listener *next = server->listeners; next && next->address && !err; next++)
         err = add_listener(endpoints, *next, false);
-    endpoints->wanted = endpoints->count;
+    endpoints->configured = endpoints->count;
     return err;
 }
 
@@ -304,7 +307,7 @@ static int bind_new(fk__endpoints *endpoints, fk__reload_state *reload_state)
 fk_listener *fk__endpoints_table(const fk__endpoints *endpoints, uint32_t last_id)
 {
     fk_listener *table = calloc(last_id + 1, sizeof *table);
-    for (size_t i = 0; table && i < endpoints->wanted; i++)
+    for (size_t i = 0; table && i < endpoints->configured; i++)
         table[endpoints->items[i].binding.id] = endpoints->items[i].listener;
     return table;
 }
@@ -347,7 +350,7 @@ static int add_removed(fk__endpoints *endpoints, const fk__record *record)
     return append(endpoints, &endpoint);
 }
 
-/* A removed further listener accepts nothing more, since its filters went with the old program. */
+/* A removed extra listener stops accepting, since its filters went with the old program. */
 int fk__endpoints_restore(fk__endpoints *endpoints, const fk__reload_state *reload_state,
                           fk_loop *loop, fk__dispatcher *dispatcher)
 {
@@ -359,7 +362,7 @@ int fk__endpoints_restore(fk__endpoints *endpoints, const fk__reload_state *relo
     for (size_t i = 0; i < endpoints->count && !err; i++) {
         fk__endpoint *endpoint = &endpoints->items[i];
         bool is_known = endpoint->inherited && endpoint->old_binding.id == endpoint->binding.id;
-        if (is_known && (i < endpoints->wanted || endpoint->binding.id == 0))
+        if (is_known && (i < endpoints->configured || endpoint->binding.id == 0))
             err = open_endpoint(endpoint, loop, dispatcher);
     }
     return err;
@@ -368,7 +371,7 @@ int fk__endpoints_restore(fk__endpoints *endpoints, const fk__reload_state *relo
 int fk__endpoints_open_all(fk__endpoints *endpoints, fk_loop *loop, fk__dispatcher *dispatcher)
 {
     int err = 0;
-    for (size_t i = 0; i < endpoints->wanted && !err; i++)
+    for (size_t i = 0; i < endpoints->configured && !err; i++)
         err = open_endpoint(&endpoints->items[i], loop, dispatcher);
     endpoints->all_open = !err;
     return err;
@@ -377,7 +380,7 @@ int fk__endpoints_open_all(fk__endpoints *endpoints, fk_loop *loop, fk__dispatch
 void fk__endpoints_log_new(const fk__endpoints *endpoints)
 {
     char text[FK_ADDRESS_TEXT_SIZE];
-    for (size_t i = 0; i < endpoints->wanted; i++)
+    for (size_t i = 0; i < endpoints->configured; i++)
         if (!endpoints->items[i].inherited)
             fk_log(FK_LOG_INFO, "listening on %s",
                    fk_address_format(&endpoints->items[i].binding.address, text));
@@ -432,8 +435,8 @@ static bool close_from(fk__endpoints *endpoints, size_t first, bool at_once)
 
 void fk__endpoints_close_removed(fk__endpoints *endpoints)
 {
-    if (endpoints->all_open && endpoints->count > endpoints->wanted)
-        close_from(endpoints, endpoints->wanted, false);
+    if (endpoints->all_open && endpoints->count > endpoints->configured)
+        close_from(endpoints, endpoints->configured, false);
 }
 
 bool fk__endpoints_close(fk__endpoints *endpoints, bool at_once)
@@ -510,7 +513,7 @@ static int set_owner_and_mode(int file, const fk__settings *settings)
     return user->differs && chown(link, user->uid, user->gid) < 0 ? -errno : 0;
 }
 
-/* It works through a descriptor, since whoever can write the folder could swap in a link. */
+/* Works through a descriptor, since whoever can write the folder could swap in a link. */
 static int apply_to_socket_file(const char *path, const fk__settings *settings)
 {
     int file = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -532,7 +535,7 @@ int fk__endpoints_bind(fk__endpoints *endpoints, fk__reload_state *reload_state,
     mode_t mask = umask(ACCESSPERMS & ~wanted_mode(settings));
     int err = bind_new(endpoints, reload_state);
     umask(mask);
-    for (size_t i = 0; i < endpoints->wanted && !err; i++) {
+    for (size_t i = 0; i < endpoints->configured && !err; i++) {
         const char *path =
             endpoints->items[i].inherited ? NULL : own_socket_path(&endpoints->items[i]);
         err = path ? apply_to_socket_file(path, settings) : 0;
@@ -554,7 +557,7 @@ void fk__endpoints_update_socket_files(const fk__endpoints *endpoints,
 {
     bool overrides =
         settings->socket_mode || fk__record_first(reload_state, FK__RECORD_SOCKET_MODE);
-    for (size_t i = 0; i < endpoints->wanted; i++) {
+    for (size_t i = 0; i < endpoints->configured; i++) {
         const char *path =
             endpoints->items[i].inherited ? own_socket_path(&endpoints->items[i]) : NULL;
         if (path && (overrides || has_default_permissions(path)))

@@ -1,7 +1,7 @@
 /*
  * The addresses that the master listens on. An endpoint is one listening socket: a --listen
- * address, a further listener of the application's, or --admin, which comes last. Once open, it is
- * a channel whose last handler gives each accepted connection to the dispatcher.
+ * address, an extra listener of the application's, or --admin, which comes last. Once open, it is a
+ * channel whose last handler gives each accepted connection to the dispatcher.
  */
 #ifndef MASTER_ENDPOINTS_H
 #define MASTER_ENDPOINTS_H
@@ -37,55 +37,61 @@ typedef struct {
 } fk__endpoint;
 
 typedef struct {
-    fk__endpoint *items; /* those that are wanted, then those that a reload removes */
-    size_t wanted, count;
+    fk__endpoint *items; /* the configured ones, then those that a reload removes */
+    size_t configured, count;
     bool paused;
-    bool all_open; /* every wanted one accepts, so the removed ones may close */
+    bool all_open; /* all configured endpoints accept, so removed ones may close */
 } fk__endpoints;
 
 /*
- * A start makes the next calls in their order, on a zeroed struct. Those with a result return 0, or
+ * At startup, call the following in order, on a zeroed struct. The int functions return 0, or
  * -errno having logged why.
  */
 
-/* Lists the endpoints of --listen, of socket activation, and of the further listeners. */
+/* Lists the endpoints of --listen, of socket activation, and of the extra listeners. */
 int fk__endpoints_resolve(fk__endpoints *endpoints, const fk_server *server,
                           const fk__settings *settings, fk__reload_state *reload_state);
 
-/* Gives each its id, and the old master's socket for its address if there is one. */
+/* Gives each endpoint its id, and the old master's socket for its address if there is one. */
 void fk__endpoints_match(fk__endpoints *endpoints, fk__reload_state *reload_state,
                          uint32_t *last_id);
 
-/* Binds the others. New Unix sockets get the owner and mode of --user and --socket-mode. */
+/*
+ * Binds the endpoints that inherited no socket. New Unix sockets get the owner and mode of --user
+ * and --socket-mode.
+ */
 int fk__endpoints_bind(fk__endpoints *endpoints, fk__reload_state *reload_state,
                        const fk__settings *settings);
 
-/* In a new master: accepts on those that the old workers know, even if they are being removed. */
+/*
+ * In a new master: accepts on the endpoints that the old workers know, even if they are being
+ * removed.
+ */
 int fk__endpoints_restore(fk__endpoints *endpoints, const fk__reload_state *reload_state,
                           fk_loop *loop, fk__dispatcher *dispatcher);
 
-/* Accepts on all that are wanted, and allows the removed ones to close. */
+/* Accepts on all configured endpoints, and allows the removed ones to close. */
 int fk__endpoints_open_all(fk__endpoints *endpoints, fk_loop *loop, fk__dispatcher *dispatcher);
 
 /* The listeners by id, for the workers; free it. Returns NULL without memory. */
 fk_listener *fk__endpoints_table(const fk__endpoints *endpoints, uint32_t last_id);
 
-/* Logs those that were not listened on before. */
+/* Logs the addresses that were not inherited. */
 void fk__endpoints_log_new(const fk__endpoints *endpoints);
 
-/* While they are paused, new connections wait in the backlogs. `exempt` may be NULL. */
+/* While the listeners are paused, new connections wait in the backlogs. `exempt` may be NULL. */
 void fk__endpoints_pause(fk__endpoints *endpoints, bool paused, const fk__endpoint *exempt);
 
-/* Closes those that a reload has removed, once their backlogs are empty. */
+/* Closes the endpoints that a reload has removed, once their backlogs are empty. */
 void fk__endpoints_close_removed(fk__endpoints *endpoints);
 
-/* Closes those whose backlog is empty, or all. Returns whether every one is closed. */
+/* Closes the endpoints with an empty backlog, or all. Returns whether all are closed. */
 bool fk__endpoints_close(fk__endpoints *endpoints, bool at_once);
 
-/* Adds a record for each that listens. Returns 0 or -ENOMEM. */
+/* Adds a record for each listening socket. Returns 0 or -ENOMEM. */
 int fk__endpoints_save(const fk__endpoints *endpoints, fk__reload_state *reload_state);
 
-/* After the loop is freed. */
+/* Call it after the loop is freed. */
 void fk__endpoints_free(fk__endpoints *endpoints);
 
 /* When a reload is committed: applies its owner and mode to the inherited Unix sockets. */

@@ -17,13 +17,14 @@
 
 const fk_address *fk_master_address(const fk_master *master, size_t index)
 {
-    return index < master->endpoints.wanted ? &master->endpoints.items[index].binding.address
-                                            : NULL;
+    return index < master->endpoints.configured ? &master->endpoints.items[index].binding.address
+                                                : NULL;
 }
 
 const fk_address *fk_master_admin_address(const fk_master *master)
 {
-    return master->settings.admin ? fk_master_address(master, master->endpoints.wanted - 1) : NULL;
+    return master->settings.admin ? fk_master_address(master, master->endpoints.configured - 1)
+                                  : NULL;
 }
 
 bool fk_master_has_tls(const fk_master *master)

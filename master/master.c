@@ -25,7 +25,7 @@
 /* For conditions that raise no event: a companion gets ready, or a backlog empties. */
 #define POLL_INTERVAL FK_MS(10)
 
-/* Each part ignores a pid that is not its own. As process 1, the master also reaps orphans. */
+/* Each *_reap() ignores a pid that is not its own. As process 1, the master also reaps orphans. */
 static void reap_children(fk_master *master)
 {
     int status;
@@ -72,13 +72,13 @@ static void on_signal(void *arg, int number)
 /* Acts on the TTIN and TTOU signals that have come, as far as the limits allow. */
 static void scale_by_signals(fk_master *master)
 {
-    char problem[FK__PHRASE_SIZE];
+    char problem[FK__MESSAGE_SIZE];
     int workers = master->settings.workers;
-    int wanted = workers + master->persistent.workers_to_add;
-    int step = wanted < workers ? -1 : 1;
-    while (workers != wanted && fk__spawn_can_run(&master->spawn, workers + step, problem))
+    int target = workers + master->persistent.workers_to_add;
+    int step = target < workers ? -1 : 1;
+    while (workers != target && fk__spawn_can_run(&master->spawn, workers + step, problem))
         workers += step;
-    if (workers != wanted)
+    if (workers != target)
         fk_log(FK_LOG_WARN, "not scaling: %s", problem);
     master->persistent.workers_to_add = 0;
     fk__supervisor_scale(&master->supervisor, workers);
@@ -132,7 +132,7 @@ static fk__phase await_companion(fk_master *master, fk_time now)
     if (!master->companion.failed)
         fk__companion_keep_running(&master->companion, now);
 
-    int err = fk__companion_poll(&master->companion, now);
+    int err = fk__companion_check_ready(&master->companion, now);
     if (err != -EAGAIN)
         return err ? fail_to_start(master, now) : FK__AWAITING_WORKERS;
     wake_by(master, now + POLL_INTERVAL);
@@ -225,7 +225,7 @@ static void throttle_listeners(fk_master *master, fk_time now)
     fk__outage *outage = &master->outage;
     const fk__endpoint *exempt = NULL;
     if (master->phase <= FK__RUNNING && !fk__is_trial(master)) {
-        const fk__endpoint *admin = &master->endpoints.items[master->endpoints.wanted - 1];
+        const fk__endpoint *admin = &master->endpoints.items[master->endpoints.configured - 1];
         wake_by(master,
                 fk__outage_check(outage, &master->supervisor, master->phase < FK__RUNNING, now));
         if (outage->cause && master->settings.admin &&
@@ -236,7 +236,7 @@ static void throttle_listeners(fk_master *master, fk_time now)
     fk__endpoints_pause(&master->endpoints, paused, exempt);
 }
 
-/* Runs the current phase. Unless that moves on to another, it then waits for events. */
+/* Runs the current phase. If the phase stays the same, waits for events. */
 static void take_step(fk_master *master)
 {
     static fk__phase (*const phases[])(fk_master *, fk_time) = {
@@ -301,7 +301,8 @@ int fk__master_run(fk_master *master)
 
     fk__control_server_close(&master->control_server);
     fk__supervisor_free(&master->supervisor);
-    master->supervisor = (fk__supervisor){ 0 }; /* The loop's last turns may still reap. */
+    master->supervisor =
+        (fk__supervisor){ 0 }; /* Zero it: the loop's last turns may still call reap_children(). */
     fk_loop_free(master->loop);
     free(master->spawn.worker.state_versions.items);
     return master->failed ? EXIT_FAILURE : EXIT_SUCCESS;

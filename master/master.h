@@ -30,7 +30,7 @@ typedef enum {
     FK__FINISHED,
 } fk__phase;
 
-/* The stop that has been asked for. It only ever rises. */
+/* The kind of stop requested. A request can only make it more urgent. */
 typedef enum { FK__STOP_NONE, FK__STOP_GRACEFUL, FK__STOP_NOW } fk__stop_mode;
 
 struct fk_master {

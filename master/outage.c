@@ -1,4 +1,7 @@
-/* Finds out from the supervisor's slots whether the server can serve, and speaks for it if not. */
+/*
+ * Detects from the supervisor's slots that no worker can serve. The master then answers admin
+ * requests with 503.
+ */
 #include "master/outage.h"
 
 #include "lib/base/log.h"

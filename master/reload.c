@@ -4,7 +4,8 @@
  *
  * 1. Trial. The master forks and execs the binary on disk. That child reads the settings, binds any
  *    new address, gets one worker ready and exits. It is given none of the server's sockets or
- *    shared memory, so it cannot disturb it. Most mistakes end here, at no cost to any client.
+ *    shared memory, so it cannot disturb the server. Most mistakes end here, at no cost to any
+ * client.
  *
  * 2. Exec. The master adds its workers, listeners, companion and waiting connections to the reload
  *    state (process/reload_state.h), and execs the binary in its own process. The new master starts
@@ -140,7 +141,7 @@ void fk__trial_reap(fk__trial *trial, pid_t pid, int status)
 {
     if (pid != trial->pid)
         return;
-    kill(-pid, SIGKILL); /* whatever it left in its process group */
+    kill(-pid, SIGKILL); /* any children left in its process group */
     if (!WIFEXITED(status) || WEXITSTATUS(status) != FK__TRIAL_PASSED)
         describe_trial_failure(trial, status);
     close(trial->output);
@@ -173,7 +174,7 @@ static int save_master(fk_master *master)
     return failed ? -ENOMEM : 0;
 }
 
-/* After a failure the records are still whole, so that an undo can use them. */
+/* After a failure the records are still intact, so that an undo can use them. */
 static int restore_master(fk_master *master)
 {
     fk__reload_state *reload_state = &master->reload_state;
@@ -305,7 +306,10 @@ int fk__reload_take_over(fk_master *master)
 
 /* Failure and undo. */
 
-/* A failure after the exec is counted by the undo, since a new master may have no counters yet. */
+/*
+ * A failure after the exec is counted by the restored old program, since a new master may have no
+ * counters yet.
+ */
 static void report_failure(fk_master *master, const char *reason)
 {
     fk_counter_add(&fk__standard[FK__RELOADS_FAILED], master->reload == FK__RELOAD_TRIAL);
@@ -315,7 +319,7 @@ static void report_failure(fk_master *master, const char *reason)
     master->reload = FK__RELOAD_IDLE;
 }
 
-/* `err` is the result of saving the master. It returns only on failure, which it logs. */
+/* `err` is the result of saving the master. Returns only on failure, having logged why. */
 static void exec_old_program(fk_master *master, int err)
 {
     const fk__record *binary = claim_committed(master, FK__RECORD_BINARY);
@@ -333,7 +337,10 @@ void fk__reload_abort(fk_master *master)
     exec_old_program(master, 0);
 }
 
-/* If the old program cannot be run, this generation is committed and keeps trying its workers. */
+/*
+ * If the old program cannot be run, this generation is committed and keeps trying to start its
+ * workers.
+ */
 static void undo(fk_master *master, const char *reason)
 {
     report_failure(master, reason);
@@ -400,7 +407,7 @@ static void finish_trial(fk_master *master)
 
 static void await_companion(fk_master *master, fk_time now)
 {
-    int err = fk__companion_poll(&master->companion, now);
+    int err = fk__companion_check_ready(&master->companion, now);
     if (err == 0)
         start_replacing_workers(master);
     else if (err != -EAGAIN)

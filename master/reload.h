@@ -27,7 +27,7 @@ typedef enum {
 typedef struct {
     uint32_t committed, latest; /* the generation that an undo returns to, and the newest */
     uint32_t last_listener_id;
-    int workers_configured, workers; /* of the committed one: its --workers, and after scaling */
+    int workers_configured, workers; /* the committed --workers, and the count after scaling */
     uid_t user;
     fk_log_format log_format; /* for what a new master logs before it has read its settings */
 

@@ -84,7 +84,7 @@ static int init_spawn_config(fk_master *master, const fk_server *server)
     if (list_inherited_descriptors(master) < 0)
         return -EIO;
 
-    char problem[FK__PHRASE_SIZE];
+    char problem[FK__MESSAGE_SIZE];
     master->spawn.listener_fds = master->endpoints.count;
     if (fk__spawn_can_run(&master->spawn, master->settings.workers, problem))
         return 0;
@@ -257,7 +257,7 @@ static int run_program(fk_master *master, int argc, char **argv)
     fk__arguments first = { 0 };
     int err = fk__reload_state_receive(&master->reload_state, &master->start, &first);
     if (fk__is_new_master(master))
-        fk__signals_block(); /* The old program may have blocked fewer. */
+        fk__signals_block(); /* The old program may have blocked fewer signals. */
     if (!err && master->start == FK__START_FRESH) {
         int status = fk__commands_run(master->spawn.name, master->server, argc, argv);
         if (status != FK__NOT_A_COMMAND)
@@ -299,8 +299,8 @@ int fk_serve(int argc, char **argv, const fk_server *server)
     fk__pid_file_remove(&master.reload_state, true);
     fk__reload_state_release(&master.reload_state, true);
     free(master.notes.items);
-    free(master.companion.command);
-    free(master.old_companion.command);
+    free(master.companion.identity);
+    free(master.old_companion.identity);
     free(master.spawn.worker.listeners);
     free(master.spawn.inherited.fds);
     fk__settings_free(&master.settings);

@@ -25,7 +25,7 @@ static size_t file_size(size_t budget)
     return FK__HEADER_SPAN + budget * SPREAD;
 }
 
-/* Asking first avoids the SIGXFSZ with which the kernel would answer. */
+/* Check RLIMIT_FSIZE first: exceeding it would raise SIGXFSZ. */
 static int check_file_limit(size_t size)
 {
     struct rlimit limit;
@@ -80,7 +80,10 @@ static int measure(int fd, size_t *size)
     return 0;
 }
 
-/* Forks omit it, or a child would keep a dead owner's memory. A core dump would fill its holes. */
+/*
+ * The mapping is left out of forks, or a child would keep a dead owner's memory allocated. It is
+ * left out of core dumps, which would allocate the file's holes.
+ */
 static int map(int fd, size_t size, int protection, void **out)
 {
     void *start = mmap(NULL, size, protection, MAP_SHARED, fd, 0);

@@ -152,7 +152,10 @@ bool fk__exports_serve_requests(fk__exports *exports)
     return exports->withdrawn != withdrawn;
 }
 
-/* A pin that is about to miss may mark a free slot. The slot's next export clears the mark. */
+/*
+ * A stale pin, whose lookup is about to fail, may mark a free slot. The slot's next export clears
+ * the mark.
+ */
 static void scan(fk__exports *exports, const fk__shared_header *reader)
 {
     const fk__peers *peers = exports->peers;
@@ -261,7 +264,7 @@ void fk__pin_drop(fk__exports *exports, fk__pin *pin)
         fk__peer_free(owner);
 }
 
-/* The pin that crosses the quota is allowed, so that size alone never makes a copy. */
+/* Allow the pin that crosses the quota, so that even a very large export can be pinned. */
 bool fk__pin_is_within_quota(const fk__exports *exports, const fk__pin *pin)
 {
     const fk__peer *owner = pin->owner;

@@ -3,8 +3,8 @@
  *
  * A worker exports bytes of its arena under an id. Other workers read them in place, and pin them
  * meanwhile so that the owner does not reuse the memory. Each worker writes only its own shared
- * header, so a pin is no count at the owner. It is an id in the reader's header, which the owner
- * looks for before it frees anything. The pins of a dead worker are simply not looked at.
+ * header, so a pin is not a reference count at the owner. It is an id in the reader's header, which
+ * the owner looks for before it frees anything. The pins of a dead worker are simply not looked at.
  *
  *   export   (owner)   fill the bytes and the slot; store the id in the slot
  *   pin      (reader)  store the id among its pins; fence; load the slot; miss if the id differs
@@ -27,7 +27,7 @@
 typedef struct {
     const char *ptr;
     size_t len;
-    void *holder;        /* what keeps the bytes */
+    void *holder;        /* keeps the bytes alive */
     uint32_t generation; /* of its last id */
     uint32_t next : 31;  /* the next in its stack, plus 1 */
     bool pinned : 1;     /* during a scan */
@@ -60,7 +60,7 @@ int fk__export_add(fk__exports *exports, const char *ptr, size_t len, void *hold
 /* A current export of this worker's own, or NULL. */
 const fk__export *fk__export_find(const fk__exports *exports, uint64_t id);
 
-/* Does nothing unless `id` is one of those. */
+/* Does nothing unless `id` is a current export of this worker. */
 void fk__export_withdraw(fk__exports *exports, uint64_t id);
 
 /* Notes that another worker's export is to be withdrawn. Returns 0 or -ENOMEM. */

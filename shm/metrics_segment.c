@@ -69,7 +69,7 @@ void fk__counters_reuse(fk__counters *counters)
 }
 
 /* A new block is committed first, so that touching it cannot raise SIGBUS. */
-int fk__metrics_segment_claim(fk__metrics_segment *segment, int fd, fk__counters **out)
+int fk__metrics_segment_alloc_counters(fk__metrics_segment *segment, int fd, fk__counters **out)
 {
     uint32_t used = fk__metrics_segment_used(segment), index = 0;
     while (index < used && FK__LOAD(segment->processes[index].pid))

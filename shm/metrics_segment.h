@@ -2,8 +2,8 @@
  * The metrics segment: a server's metrics, in a sparse file that all its processes map.
  *
  * Each process has a block of counters that only it writes. A dead worker's block goes to the next
- * new worker, which counts on from there. No count is ever moved or cleared, so a sum over the
- * blocks never goes back.
+ * new worker, which keeps adding to the same counts. No count is ever moved or cleared, so a sum
+ * over the blocks never decreases.
  */
 #ifndef SHM_METRICS_SEGMENT_H
 #define SHM_METRICS_SEGMENT_H
@@ -77,8 +77,11 @@ int fk__metrics_segment_map(int fd, fk__metrics_segment **out);
 int fk__metrics_segment_assign_cells(fk__metrics_segment *segment, const char *key, bool is_gauge,
                                      unsigned count);
 
-/* Prepares a free block, which is taken once its pid is set. Returns 0, -EUSERS or -errno. */
-int fk__metrics_segment_claim(fk__metrics_segment *segment, int fd, fk__counters **out);
+/*
+ * Prepares a free block. It stays free until its pid is set, so a failed fork has nothing to
+ * release. Returns 0, -EUSERS or -errno.
+ */
+int fk__metrics_segment_alloc_counters(fk__metrics_segment *segment, int fd, fk__counters **out);
 
 /* Clears the gauges and the report, and keeps the counts. */
 void fk__counters_reuse(fk__counters *counters);

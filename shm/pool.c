@@ -81,7 +81,7 @@ static size_t reserve_of(const fk__pool *pool)
     return howmany(pool->space.target, RESERVE_SHARE) * FK__CHUNK_SIZE;
 }
 
-/* A big block may neither open a reserved chunk nor leave fewer bytes free than the reserve. */
+/* A big block must not use a reserved chunk, or leave fewer bytes free than the reserve. */
 static bool leaves_reserve(const fk__pool *pool, size_t size)
 {
     size_t reserve = reserve_of(pool);
@@ -110,7 +110,7 @@ __attribute__((noinline)) static void release(fk__pool *pool, void *block, size_
     else if (size <= FK__CHUNK_SIZE)
         fk__runs_free(&pool->runs, block, (unsigned)size / FK__PAGE_SIZE);
     else
-        fk__space_give(&pool->space, block, size / FK__CHUNK_SIZE);
+        fk__space_release(&pool->space, block, size / FK__CHUNK_SIZE);
 }
 
 /* Evicts `all` cached blocks, or those not used since the last call, and frees empty subpages. */

@@ -11,7 +11,7 @@ typedef struct fk__pool fk__pool;
 /* Becomes the owner of the arena, and of `fd` even on failure. Returns 0 or -errno. */
 int fk__pool_open(fk__pool **out, int fd);
 
-/* Blocks that are still held end with the pool. */
+/* Blocks that are still allocated become invalid. */
 void fk__pool_close(fk__pool *pool);
 
 const fk__arena *fk__pool_arena(const fk__pool *pool);
@@ -30,8 +30,8 @@ void fk__pool_free(fk__pool *pool, void *block, size_t size);
 void fk__pool_trim(fk__pool *pool);
 
 /*
- * Changes the budget, within FK__MIN_BUDGET and what the arena has addresses for. Memory that is in
- * use above a lower one is given back as it is freed.
+ * Changes the budget, within FK__MIN_BUDGET and what the arena has addresses for. If the new budget
+ * is lower, the excess memory is released as it is freed.
  */
 void fk__pool_set_budget(fk__pool *pool, size_t budget);
 

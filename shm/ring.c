@@ -38,7 +38,10 @@ static uint64_t needed_by(const fk__peers *peers, const fk__peer *reader)
     return cursor ? FK__LOAD(cursor->needed) : 0;
 }
 
-/* The fence pairs with a new reader's: either it is seen here, or it starts after every push. */
+/*
+ * Pairs with the fence of a new reader: either this scan sees the reader, or the reader starts
+ * after every message pushed so far.
+ */
 fk__ring_needs fk__ring_scan_readers(const fk__peers *peers)
 {
     FK__FENCE();

@@ -25,7 +25,10 @@ static inline uint64_t fk__ring_tail(const fk__peer *publisher)
     return FK__LOAD(publisher->shared_header->tail);
 }
 
-/* The entry of a message below the head. It may be overwritten at any time: check what it names. */
+/*
+ * The entry of a message below the head. The publisher may overwrite the entry at any time, so
+ * validate the export that it names.
+ */
 static inline const fk__ring_entry *fk__ring_at(const fk__peer *publisher, uint64_t sequence)
 {
     return &publisher->shared_header->ring[sequence % FK__RING];
@@ -36,7 +39,8 @@ void fk__ring_push(fk__peers *peers, uint64_t id, int64_t time);
 void fk__ring_pop(fk__peers *peers);
 
 /*
- * The first message of this worker's that is still needed: by any reader, and by any not skipped.
+ * The oldest message in this worker's ring that any reader needs, and the same ignoring skipped
+ * readers.
  */
 typedef struct {
     uint64_t by_any, by_awaited;

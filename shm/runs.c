@@ -122,7 +122,7 @@ static fk__chunk *open_chunk(fk__space *space)
         return NULL;
     fk__chunk *chunk = calloc(1, sizeof *chunk);
     if (!chunk) {
-        fk__space_give(space, base, 1);
+        fk__space_release(space, base, 1);
         return NULL;
     }
     chunk->base = base;
@@ -134,7 +134,7 @@ static fk__chunk *open_chunk(fk__space *space)
 static void close_chunk(fk__space *space, fk__chunk *chunk)
 {
     fk__space_entry_at(space, chunk->base)->chunk = NULL;
-    fk__space_give(space, chunk->base, 1);
+    fk__space_release(space, chunk->base, 1);
     free(chunk);
 }
 

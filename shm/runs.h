@@ -46,7 +46,7 @@ typedef struct {
     LIST_HEAD(, fk__chunk) bins[FK__BINS];
 } fk__chunk_list;
 
-/* Zeroed, with `space` set, it is ready. Invariant: no listed chunk is empty. */
+/* To initialise, zero it and set `space`. Invariant: no listed chunk is empty. */
 typedef struct {
     fk__space *space;
     size_t free_pages; /* in the listed chunks */

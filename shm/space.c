@@ -24,7 +24,7 @@ int fk__space_open(fk__space *space, int fd)
 
 void fk__space_close(fk__space *space)
 {
-    /* Poison belongs to the address, and would outlive the mapping. */
+    /* ASan's poison is tied to addresses, and would outlive the mapping. */
     for (size_t i = 0; i < space->len; i++)
         if (space->entries[i].state != FK__HOLE)
             FK__UNPOISON(fk__arena_chunk(&space->arena, i), FK__CHUNK_SIZE);
@@ -136,7 +136,7 @@ char *fk__space_take(fk__space *space, size_t count)
     return fk__arena_chunk(&space->arena, first);
 }
 
-void fk__space_give(fk__space *space, const char *start, size_t count)
+void fk__space_release(fk__space *space, const char *start, size_t count)
 {
     fk__space_entry *entries = fk__space_entry_at(space, start);
     for (size_t i = 0; i < count; i++) {

@@ -32,13 +32,13 @@ void fk__space_close(fk__space *space);
 /* Changes the budget, as far as the arena and what is committed allow. */
 void fk__space_set_target(fk__space *space, size_t target);
 
-/* Takes `count` adjacent chunks, idle ones if it can. Returns NULL if they cannot be had. */
+/* Takes `count` adjacent chunks, idle ones if it can. Returns NULL if there is no room. */
 char *fk__space_take(fk__space *space, size_t count);
 
 /* Makes taken chunks idle. */
-void fk__space_give(fk__space *space, const char *start, size_t count);
+void fk__space_release(fk__space *space, const char *start, size_t count);
 
-/* Gives the system the chunks that have been idle for FK__IDLE_TRIMS calls. */
+/* Decommits the chunks that have been idle for FK__IDLE_TRIMS calls. */
 void fk__space_trim(fk__space *space);
 
 /* The entry of the chunk that holds `address`; valid until the next fk__space_take(). */

@@ -28,7 +28,7 @@ typedef struct {
     fk__subpage_list empty; /* at most one, so that a lone block does not cost a run each time */
 } fk__small_class;
 
-/* Zeroed, with `runs` set, it is ready. */
+/* To initialise, zero it and set `runs`. */
 typedef struct {
     fk__runs *runs;
     fk__small_class classes[FK__SMALL_CLASSES];

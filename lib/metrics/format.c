@@ -41,7 +41,7 @@ static bool family_continues(const fk_metric *metric)
 
 /* Prometheus. */
 
-/* With a backslash before each of `special`, and a space for each control character. */
+/* Puts a backslash before each character in `special`, and turns control characters into spaces. */
 static void put_escaped(fk_buf *out, const char *text, const char *special)
 {
     for (; *text; text++) {
@@ -181,7 +181,7 @@ static void put_histogram(fk_buf *out, const fk_metric *metric, const uint64_t *
     fk_buf_put(out, FK_LIT("}"));
 }
 
-/* The series of one name make an object, by their label's value. */
+/* Series that share a name become one JSON object, keyed by label value. */
 static void put_metrics(fk_buf *out, const uint64_t *cells)
 {
     bool begins_family = true;

@@ -17,7 +17,7 @@ static void copy_report(fk__report *copy, const fk__report *report, fk_time now)
         copy->lag = MAX(copy->lag, now - copy->next_tick);
 }
 
-/* Adds a block to the totals. Returns whether one process had it throughout. */
+/* Adds a block to the totals. Returns whether the same process owned it throughout the read. */
 static bool read_counters(const fk__counters *counters, fk__worker_snapshot *copy, uint64_t *totals)
 {
     copy->pid = FK__LOAD(counters->pid);
@@ -49,9 +49,9 @@ static int compare_workers(const void *left_item, const void *right_item)
 }
 
 /*
- * The server's health, as `reader` sees it. A serving worker goes by its own report, which is the
- * freshest. One that has just started may not have reached its backend yet, so it goes by the
- * others, as the master does: the server is healthy if any serving worker is.
+ * The server's health, as `reader` sees it. A serving worker uses its own report, which is the
+ * freshest. A new worker may not have reached its backend yet, so like the master it uses the other
+ * workers' reports: the server is healthy if any serving worker is.
  */
 static const char *find_health_problem(const fk__snapshot *snapshot, pid_t reader)
 {

@@ -52,7 +52,7 @@ void fk__message_withdraw(fk_loop *loop, fk__message_exports exports)
     fk_withdraw(loop, exports.body);
 }
 
-/* Returns false if it is not the one expected: the ring's entry has been overwritten. */
+/* Returns false if the header is another message's, because the ring entry was overwritten. */
 static bool parse_header(fk__message *message, uint64_t sequence)
 {
     struct prefix prefix;
@@ -83,7 +83,7 @@ static int open_at(fk__sharing *sharing, fk__peer *from, uint64_t sequence, fk__
     return 0;
 }
 
-/* The time is read before the tail, which then shows whether the entry had been reused. */
+/* Read the time first and the tail second: the tail then shows whether the entry was reused. */
 static fk_time time_at(const fk__peer *from, uint64_t sequence)
 {
     fk_time time = FK__LOAD(fk__ring_at(from, sequence)->time);

@@ -7,7 +7,7 @@
 #include <fyke/export.h>
 #include <fyke/topic.h>
 
-/* The exports of one message. The bytes of a short one are in its header, and it has no `body`. */
+/* The exports of one message. A short message is inline in its header, and has no `body`. */
 typedef struct {
     fk_export_id header, body;
 } fk__message_exports;

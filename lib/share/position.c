@@ -3,7 +3,8 @@
  *
  * The old and the new worker may not list the same publishers: either can have mapped a new worker
  * first, or removed a dead one first. The ring of a removed publisher cannot be replayed. So a
- * position also counts the messages of those, and the new worker compares totals to find a gap.
+ * position also counts the messages of removed publishers, and the new worker compares totals to
+ * find a gap.
  */
 #include "lib/share/position.h"
 
@@ -61,7 +62,7 @@ int fk__position_restore(fk_saved *saved, fk__position **out)
     return 0;
 }
 
-/* The subscriber's total, less its messages from listed publishers, came from removed ones. */
+/* Messages from removed publishers = the subscriber's total - those from listed publishers. */
 bool fk__position_rewind(const fk__position *position, fk__peers *peers, uint64_t removed_messages)
 {
     uint64_t had = position->removed_messages, from_listed = 0;

@@ -17,9 +17,9 @@ typedef struct {
 } fk__position;
 
 /*
- * Saves this worker's position, or the subscriber's where that is further on: `ahead` is the
- * position that it arrived with, and `had` the open message if it has been sent that. Either may be
- * NULL.
+ * Saves, for each ring, the later of this worker's position and the subscriber's. `ahead` is the
+ * position that the subscriber arrived with. `had` is the open message, if the subscriber has
+ * already received it. Either may be NULL.
  */
 void fk__position_save(const fk__sharing *sharing, uint64_t removed_messages,
                        const fk__position *ahead, const fk__message *had, fk_buf *state);
@@ -33,7 +33,10 @@ int fk__position_restore(fk_saved *saved, fk__position **out);
  */
 bool fk__position_rewind(const fk__position *position, fk__peers *peers, uint64_t removed_messages);
 
-/* Whether the subscriber has had this message; or any that this worker has yet to deliver. */
+/*
+ * Whether the subscriber has already received this message; and whether it has received any message
+ * that this worker has yet to deliver.
+ */
 bool fk__position_is_past(const fk__position *position, const fk__message *message);
 bool fk__position_is_ahead(const fk__position *position, const fk__peers *peers);
 

@@ -10,7 +10,7 @@
 
 #include <poll.h>
 
-/* How long a full ring waits for a stalled reader, and a closing one for any reader. */
+/* How long a full ring waits for a stalled reader, and a closing ring for any reader. */
 #define STALL_TIMEOUT FK_MS(100)
 #define CLOSE_TIMEOUT FK_MS(1500)
 
@@ -148,7 +148,7 @@ int fk__publisher_add(fk__publisher *publisher, fk_topic_message message)
     return 0;
 }
 
-/* What is still unread stays exported, for a reader that has this arena mapped. */
+/* Unread messages stay exported, for a reader that has this arena mapped. */
 void fk__publisher_close(fk__publisher *publisher)
 {
     fk_time deadline = fk_clock_now() + CLOSE_TIMEOUT;

@@ -7,8 +7,8 @@
  *
  *   1. The old worker saves its position in every ring, and holds its own cursors still. So the
  *      publishers keep every message from that position on.
- *   2. The new worker replays to it what that worker has already delivered to the others. If the
- *      subscriber is ahead instead, it is passed over until the worker has read as far.
+ *   2. The new worker replays the messages that it has already delivered to the others. If the
+ *      subscriber is ahead instead, it is skipped until the worker has read as far.
  *   3. The new worker counts it as caught up, in its cursor for the old worker's ring.
  *   4. When all that left have caught up, the old worker lets its cursors move again.
  */
@@ -28,7 +28,10 @@
 /* A slice is about 2,000 sockets to send to, 65,000 short writes or 32 MiB. */
 enum { WORK_PER_SLICE = 1 << 16, WORK_PER_SEND = 32, WORK_PER_MESSAGE = 8, BYTES_PER_WORK = 512 };
 
-/* The budget may be below the socket's limit. Then the slowest fail before others lack memory. */
+/*
+ * The memory budget may be below the socket's output limit. In that case, fail the slowest
+ * subscribers before the others run out of memory.
+ */
 static bool is_too_slow(const fk_ctx *ctx)
 {
     return !fk_is_writable(ctx) && fk_queued_output(ctx) > fk_loop_spare_memory(fk_loop_of(ctx));
@@ -88,8 +91,8 @@ static void serve_next_member(fk__reader *reader)
 }
 
 /*
- * What `removed_messages` should be. That is less if a worker published and died before this one
- * had mapped it, and the difference is then lost.
+ * Computes the expected `removed_messages`. The actual count is lower if a worker published and
+ * died before this worker mapped its arena; the difference is the number of lost messages.
  */
 static uint64_t count_removed_messages(const fk__reader *reader)
 {
@@ -243,7 +246,7 @@ static int hold_cursors(fk__reader *reader)
     fk_time now = fk_loop_now(loop);
 
     if (!fk_timer_is_pending(&reader->migrating.check)) {
-        fk__ring_count_caught_up(&reader->sharing->peers); /* discards late ones of the last hold */
+        fk__ring_count_caught_up(&reader->sharing->peers); /* drops stale counts */
         reader->migrating.first_save = now;
         fk_timer_start(loop, &reader->migrating.check, MIGRATING_CHECK);
         fk_loop_hold(loop);

@@ -20,7 +20,7 @@
 static_assert((int)FK_MAX_EXPORTS == FK__SLOTS && (int)FK_WORKER_INDEXES == FK__INDEXES,
               "the public limits are the shared header's");
 
-/* The budget that a loop with no pool goes by. */
+/* The budget assumed for a loop that has no pool. */
 enum { NOMINAL_BUDGET = 1 << 30 };
 
 static int add_peer(void *peers, const fk__peer_table_header *table_header,
@@ -119,7 +119,7 @@ static void reclaim(void *arg)
         fk_timer_start(sharing->loop, &sharing->reclaim_again, FK__SHARING_RETRY);
 }
 
-/* Pins that are left are a leak, which the pool reports. Dropping one later must not crash. */
+/* Remaining pins are a leak, which the pool reports. Dropping such a pin later must not crash. */
 static void close_sharing(fk__loop_extension *extension)
 {
     fk__sharing *sharing = (fk__sharing *)extension;
@@ -147,7 +147,7 @@ static fk__shared_header *shared_header_for(fk_loop *loop)
     return shared_header;
 }
 
-/* Field by field, since most of its pages are never touched. */
+/* Initialises field by field: zeroing the whole struct would touch pages that are seldom used. */
 static fk__sharing *new_sharing(fk_loop *loop)
 {
     const fk__pool *pool = fk__loop_pool(loop);

@@ -128,7 +128,7 @@ static void stop_waiting_to_move(fk_ctx *ctx)
     update_pause(stage);
 }
 
-/* What a channel publishes after a move must not overtake what still waits for the ring here. */
+/* Messages published after a move must not overtake those still waiting for this worker's ring. */
 static bool has_waiting(const struct stage *stage)
 {
     return stage->topics &&

@@ -12,7 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Not to the journal, into a JSON log, or to a full pipe, which would block the master. */
+/*
+ * Skip the banner if standard output is the journal or a JSON log, or if writing to it would block
+ * the master.
+ */
 static bool should_print(void)
 {
     struct pollfd output = { .fd = STDOUT_FILENO, .events = POLLOUT };
@@ -61,36 +64,29 @@ static void print_curl_line(const fk_address *address, const char *url, const ch
     printf(address->any.sa_family == AF_INET6 ? " '%s/ping'\n" : " %s/ping\n", url);
 }
 
-static void print_admin(const fk_address *address)
-{
-    char text[FK_ADDRESS_TEXT_SIZE];
-
-    printf(address->any.sa_family == AF_UNIX ? "  Admin  %s\n" : "  Admin  http://%s/\n",
-           fk_address_format(address, text));
-}
-
 void banner_print(const fk_address *address, bool tls, const char *token, const char *folder,
-                  bool has_data, const fk_address *admin)
+                  bool show_data_dir, const fk_address *admin)
 {
     char text[FK_ADDRESS_TEXT_SIZE];
     char url[sizeof "https://" + sizeof text];
-    bool is_local = address->any.sa_family == AF_UNIX;
+    bool is_unix_socket = address->any.sa_family == AF_UNIX;
 
     if (!should_print())
         return;
     fk_address_format(address, text);
     snprintf(url, sizeof url, "%s://%s", tls ? "https" : "http", text);
-    printf("\nfyke is ready.\n\n  URL    %s\n", is_local ? text : url);
+    printf("\nfyke is ready.\n\n  URL    %s\n", is_unix_socket ? text : url);
     if (token && !isatty(STDOUT_FILENO))
         printf("  Token  in %s/token\n", folder);
     else
         printf("  Token  %s\n", token ? token : "the one you gave");
-    if (has_data)
+    if (show_data_dir)
         printf("  Data   %s\n", folder);
     if (admin)
-        print_admin(admin);
+        printf(admin->any.sa_family == AF_UNIX ? "  Admin  %s\n" : "  Admin  http://%s/\n",
+               fk_address_format(admin, text));
     putchar('\n');
-    print_curl_line(address, is_local ? "http://localhost" : url, token, folder);
+    print_curl_line(address, is_unix_socket ? "http://localhost" : url, token, folder);
     putchar('\n');
     fflush(stdout);
 }

@@ -7,10 +7,10 @@
 #include <stdbool.h>
 
 /*
- * `token` is NULL if the user gave it. Only a terminal is shown it; any other output names its file
- * in `folder`, which also holds the data if `has_data`.
+ * `token` is NULL if the user gave it. The token is printed only to a terminal; other output gets
+ * the path of the token file in `folder`.
  */
 void banner_print(const fk_address *address, bool tls, const char *token, const char *folder,
-                  bool has_data, const fk_address *admin);
+                  bool show_data_dir, const fk_address *admin);
 
 #endif

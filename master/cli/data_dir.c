@@ -66,12 +66,12 @@ static int make_with_parents(char *path)
 }
 
 /* A trial creates nothing, so it checks the nearest folder that exists. */
-static int check_writable(const char *wanted)
+static int check_writable(const char *folder)
 {
     char buffer[PATH_MAX + sizeof "/."];
     char *path = buffer;
 
-    snprintf(buffer, sizeof buffer, "%s/.", wanted);
+    snprintf(buffer, sizeof buffer, "%s/.", folder);
     while (access(path, W_OK | X_OK) < 0) {
         if (errno != ENOENT || strcmp(path, ".") == 0)
             return -errno;

@@ -160,7 +160,7 @@ int main(int argc, char **argv)
         .listen = "127.0.0.1:8079",
         .pipeline = FK_PIPELINE(fk_http_server(&settings.http.codec),
                                 { &gateway_handler, &settings.http, NULL }),
-        /* A job's window bounds what is queued, and a reply may be as large as memory allows. */
+        /* No output limit: a job's window bounds the replies queued, and a reply may be huge. */
         .socket = { .max_queued = SIZE_MAX },
         .protocols = (const char *const[]){ "http/1.1", "http/1.0", NULL },
         .options = settings_table,

@@ -1,7 +1,7 @@
 /*
  * Runs the private Redis as the master's companion process. It listens only on a Unix socket in the
- * data folder, and keeps running through reloads. Two locks keep a folder to one master and one
- * Redis.
+ * data folder, and keeps running through reloads. Two lock files ensure that only one master and
+ * one Redis use a folder.
  */
 #include "master/cli/private_redis.h"
 
@@ -283,7 +283,7 @@ static const char *command[] = {
 };
 /* clang-format on */
 
-/* For a trial in a folder that the running server, if there is one, does not have. */
+/* In a trial, checks a folder that no running master has passed down as a descriptor. */
 static int check_unopened_dir(struct private_redis *redis, const struct data_dir *unopened)
 {
     struct data_dir dir = *unopened;

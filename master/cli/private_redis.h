@@ -1,4 +1,4 @@
-/* The redis-server or valkey-server that fyke runs for a user who names none. */
+/* The redis-server or valkey-server that fyke runs when no --redis is given. */
 #ifndef MASTER_CLI_PRIVATE_REDIS_H
 #define MASTER_CLI_PRIVATE_REDIS_H
 

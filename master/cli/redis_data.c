@@ -1,8 +1,8 @@
 /*
  * Makes the data folder ready for the private Redis. With `appendonly yes`, Redis loads its
  * append-only file (AOF) and nothing else. If it finds none it starts empty, and a later SAVE
- * overwrites dump.rdb. So any data that Redis would pass over is imported, set aside or refused
- * first.
+ * overwrites dump.rdb. So before Redis starts, data that it would ignore is imported or backed up,
+ * or else the start fails.
  */
 #include "master/cli/redis_data.h"
 
@@ -36,7 +36,7 @@ enum { MAGIC_LEN = 6 };
 enum dump_action {
     DUMP_IGNORE,    /* there is none, or Redis itself wrote it */
     DUMP_IMPORT,    /* there is no AOF, so it becomes the AOF */
-    DUMP_SET_ASIDE, /* its origin is unknown, so it must outlast the next SAVE */
+    DUMP_SET_ASIDE, /* its origin is unknown: back it up before SAVE overwrites it */
 };
 
 struct version {
@@ -61,9 +61,9 @@ static const char *aof_name(const struct data_dir *dir)
     return has_content(dir, MANIFEST) ? AOF_FOLDER : SINGLE_AOF;
 }
 
-static bool has_dump(const struct data_dir *dir)
+static bool exists(const struct data_dir *dir, const char *name)
 {
-    return faccessat(dir->fd, DUMP, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return faccessat(dir->fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 static int log_write_error(const struct data_dir *dir)
@@ -120,13 +120,14 @@ static int set_dump_aside(const struct data_dir *dir)
 static void choose_backup_name(const struct data_dir *dir, const char *aof, char name[NAME_MAX])
 {
     snprintf(name, NAME_MAX, "%s.old", aof);
-    for (unsigned n = 2; faccessat(dir->fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0; n++)
+    for (unsigned n = 2; exists(dir, name); n++)
         snprintf(name, NAME_MAX, "%s.%u.old", aof, n);
 }
 
 /*
  * A dump beside an AOF is either Redis's own, from SAVE, or a backup that the user expects to be
- * loaded. The recorded fingerprint tells which. After a crash there is none.
+ * loaded. A clean stop writes the dump's fingerprint into the lock file, so a different fingerprint
+ * means a backup. After a crash the lock file is empty, and the dump's origin is unknown.
  */
 static int inspect_dump_beside_aof(const struct data_dir *dir, int lock_fd)
 {
@@ -168,7 +169,9 @@ static bool starts_with(int fd, const char magic[MAGIC_LEN])
     return pread(fd, start, MAGIC_LEN, 0) == MAGIC_LEN && memcmp(start, magic, MAGIC_LEN) == 0;
 }
 
-/* Redis takes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it. */
+/*
+ * Redis mistakes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it.
+ */
 static int check_format(const struct data_dir *dir, const char *name, struct version version)
 {
     int fd = data_dir_open_file(dir, name);
@@ -177,13 +180,13 @@ static int check_format(const struct data_dir *dir, const char *name, struct ver
     if (fd >= 0)
         close(fd);
     if (is_foreign)
-        fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but PATH leads to Redis %ld",
+        fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but the server in PATH is Redis %ld",
                dir->path, name, version.major);
     return is_foreign ? -ENOTSUP : 0;
 }
 
-/* The manifest starts with "file NAME", which is the snapshot if the AOF has one. */
-static int check_first_part(const struct data_dir *dir, struct version version)
+/* Checks the format of the AOF's base file. The manifest's first line names it: "file NAME ...". */
+static int check_base_aof(const struct data_dir *dir, struct version version)
 {
     char line[NAME_MAX] = "", name[sizeof AOF_FOLDER "/" + sizeof line];
     int fd = data_dir_open_file(dir, MANIFEST);
@@ -207,7 +210,7 @@ static int check_aof_folder(const struct data_dir *dir, const char *program)
     }
     struct version version = query_version(program);
     if (version.major == 0 || version.major >= 7)
-        return check_first_part(dir, version);
+        return check_base_aof(dir, version);
     fk_log(FK_LOG_ERROR,
            "%s/" AOF_FOLDER " needs Redis 7.0 or later, but the %s in PATH is version %ld",
            dir->path, program, version.major);
@@ -283,8 +286,8 @@ static int inspect(const struct data_dir *dir, int lock_fd, const char *program)
         return err;
 
     if (has_manifest || has_single)
-        return has_dump(dir) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
-    if (has_dump(dir))
+        return exists(dir, DUMP) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
+    if (exists(dir, DUMP))
         return (err = check_dump(dir, program)) ? err : DUMP_IMPORT;
     err = refuse_stray_file(dir, ".",
                             "name it " DUMP " or " SINGLE_AOF
@@ -312,7 +315,7 @@ static int copy_bytes(int to, int from)
     return sent < 0 || fsync(to) < 0 ? -errno : 0;
 }
 
-/* The copy gets its name only once it is whole. */
+/* Writes a temporary file and renames it, so that a crash leaves no partial copy under `name`. */
 static int copy_as(const struct data_dir *dir, int from, const char *name, struct owner owner)
 {
     unlinkat(dir->fd, PARTIAL_COPY, 0);
@@ -372,9 +375,9 @@ static int visit_entries(int parent, const char *name, visitor *visit, struct ow
     return err;
 }
 
-static int require_known_name(int parent, const char *name, struct owner owner)
+static int require_own_file(int parent, const char *name, struct owner owner)
 {
-    static const char *const known[] = {
+    static const char *const own_files[] = {
         MASTER_LOCK,  "token",          REDIS_LOCK,           AOF_FOLDER,        SINGLE_AOF,
         DUMP,         "imported-*.rdb", "unloaded-*.rdb.old", "appendonly*.old", PARTIAL_COPY,
         "lost+found", "temp-*.rdb",     "temp-*.aof",
@@ -382,8 +385,8 @@ static int require_known_name(int parent, const char *name, struct owner owner)
 
     (void)parent;
     (void)owner;
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
-        if (fnmatch(known[i], name, 0) == 0)
+    for (size_t i = 0; i < sizeof own_files / sizeof *own_files; i++)
+        if (fnmatch(own_files[i], name, 0) == 0)
             return 0;
     return -ENOTEMPTY;
 }
@@ -395,11 +398,14 @@ static int chown_entry(int parent, const char *name, struct owner owner)
                : 0;
 }
 
-/* The folder itself goes last, so that the user cannot swap anything meanwhile. */
+/*
+ * Chown the folder itself last: once the user owns it, they could replace an entry that root is
+ * about to chown.
+ */
 static int chown_all(int dir, struct owner owner)
 {
     static const char *const names[] = { AOF_FOLDER, SINGLE_AOF, REDIS_LOCK, DUMP, "." };
-    int err = visit_entries(dir, ".", require_known_name, owner);
+    int err = visit_entries(dir, ".", require_own_file, owner);
 
     if (!err)
         err = visit_entries(dir, AOF_FOLDER, chown_entry, owner);
@@ -408,8 +414,8 @@ static int chown_all(int dir, struct owner owner)
     return err;
 }
 
-/* A folder with other files is refused: --data-dir /var must not give away /var. */
-static int give_to_user(const struct data_dir *dir, struct owner owner)
+/* A folder with other files is refused: --data-dir /var must not chown /var. */
+static int chown_data_dir(const struct data_dir *dir, struct owner owner)
 {
     struct stat status;
 
@@ -426,16 +432,12 @@ int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *prog
                        struct owner owner)
 {
     int action = inspect(dir, lock_fd, program);
-    int err = action < 0 ? action : give_to_user(dir, owner);
+    int err = action < 0 ? action : chown_data_dir(dir, owner);
 
+    if (!err && action != DUMP_IGNORE)
+        err = action == DUMP_IMPORT ? import_dump(dir, owner) : set_dump_aside(dir);
     if (err)
         return err;
-    if (action == DUMP_IMPORT)
-        err = import_dump(dir, owner);
-    else if (action == DUMP_SET_ASIDE)
-        err = set_dump_aside(dir);
-    if (err)
-        return err;
-    /* The running Redis may replace the dump, so the fingerprint stops being true here. */
+    /* The running Redis may replace the dump, so clear the recorded fingerprint. */
     return ftruncate(lock_fd, 0) < 0 ? log_write_error(dir) : 0;
 }

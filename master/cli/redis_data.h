@@ -7,7 +7,7 @@
 /* The master locks this file. Between runs it holds the fingerprint of dump.rdb. */
 #define MASTER_LOCK "fyke.lock"
 
-/* flock(1) holds this one for as long as Redis runs. */
+/* flock(1) locks this file for as long as Redis runs. */
 #define REDIS_LOCK "redis.lock"
 
 /* Both are -1 without --user. */
@@ -17,9 +17,9 @@ struct owner {
 };
 
 /*
- * Call it before `program` starts in a folder, with MASTER_LOCK open and locked. It gives the files
- * to `owner`, makes an AOF of a lone dump.rdb, and refuses data that Redis would not load. Returns
- * 0, or -errno having logged why.
+ * Call it before `program` starts in a folder, with MASTER_LOCK open and locked. It chowns the
+ * files to `owner`, makes an AOF of a lone dump.rdb, and refuses data that Redis would not load.
+ * Returns 0, or -errno having logged why.
  */
 int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *program,
                        struct owner owner);

@@ -158,7 +158,9 @@ static bool wants_redis_tls(const struct gateway *gateway)
     return false;
 }
 
-/* In the master, so that a bad file stops the start and workers need no right to read the key. */
+/*
+ * Runs in the master, so that a bad file stops the start and workers need no right to read the key.
+ */
 static int load_redis_tls(fk_master *master, struct gateway *gateway)
 {
     if (redis_identity.key && !redis_identity.certificate)

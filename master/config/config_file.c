@@ -54,7 +54,7 @@ static fk__option_entry *find_entry(fk__options *options, const char *path,
     fk_spelling spelling = { .word = line->key };
     for (size_t i = 0; i < options->count; i++) {
         fk__option_entry *entry = &options->entries[i];
-        if (entry->scope == FK__ANYWHERE && fk_spelling_offer(&spelling, entry->row.name))
+        if (entry->scope == FK__ANYWHERE && fk_spelling_offer(&spelling, entry->option.name))
             return entry;
     }
     unknown_word_error(options, path, line, &spelling);
@@ -83,16 +83,16 @@ static int set_values(fk__options *options, fk__option_entry *entry, const char 
                       fk__ini_line *line)
 {
     char source[sizeof options->error];
-    snprintf(source, sizeof source, "%s:%d: %s", path, line->number, entry->row.name);
+    snprintf(source, sizeof source, "%s:%d: %s", path, line->number, entry->option.name);
 
     int err = 0;
     for (char *rest = line->value; rest && !err;) {
-        const char *value = fk__ini_file_next_value(&rest, entry->row.list ? "," : "");
+        const char *value = fk__ini_file_next_value(&rest, entry->option.list ? "," : "");
         if (!value)
             return fk__options_error(options, "%s: quotes must enclose the whole value", source);
-        if (!*value && !rest && value != line->value && entry->row.list)
+        if (!*value && !rest && value != line->value && entry->option.list)
             break; /* a comma at the end */
-        value = resolve_path(options, path, entry->row.path, value);
+        value = resolve_path(options, path, entry->option.path, value);
         err = value ? fk__options_set(options, entry, source, value) : -ENOMEM;
     }
     return err;
@@ -105,9 +105,9 @@ static int read_setting(fk__options *options, const char *path, fk__ini_line *li
         return -EINVAL;
     if (entry->source != FK__UNSET && entry->source != FK__FROM_FILE)
         return 0;
-    if (entry->line && !entry->row.list)
+    if (entry->line && !entry->option.list)
         return fk__options_error(options, "%s:%d: %s is already set on line %d", path, line->number,
-                                 entry->row.name, entry->line);
+                                 entry->option.name, entry->line);
     entry->line = line->number;
     return set_values(options, entry, path, line);
 }

@@ -8,17 +8,17 @@
 
 enum { INDENT = 28, WIDTH = 80 };
 
-static const char *value_name(const fk_option *row)
+static const char *value_name(const fk_option *option)
 {
-    if (row->value)
-        return row->value;
-    if (row->integer)
+    if (option->value)
+        return option->value;
+    if (option->integer)
         return "N";
-    if (row->size)
+    if (option->size)
         return "SIZE";
-    if (row->time)
+    if (option->time)
         return "TIME";
-    return row->choice ? "WORD" : "TEXT";
+    return option->choice ? "WORD" : "TEXT";
 }
 
 /* Prints words in the second column, from `column` on. Returns where they end. */
@@ -36,28 +36,28 @@ static int print_words(int column, const char *text)
     return column;
 }
 
-static void print_row(const fk_option *row)
+static void print_option(const fk_option *option)
 {
-    char choices[FK__PHRASE_SIZE];
-    char note[2 * FK__PHRASE_SIZE];
-    int column = printf("  --%s", row->name);
-    if (!row->on)
-        column += printf(" %s", value_name(row));
+    char choices[FK__MESSAGE_SIZE];
+    char note[2 * FK__MESSAGE_SIZE];
+    int column = printf("  --%s", option->name);
+    if (!option->on)
+        column += printf(" %s", value_name(option));
     if (column > INDENT - 2) {
         putchar('\n');
         column = 0;
     }
 
-    column = print_words(column, row->help);
-    if (row->choice) {
-        fk__option_list_choices(row, choices);
+    column = print_words(column, option->help);
+    if (option->choice) {
+        fk__option_list_choices(option, choices);
         snprintf(note, sizeof note, "One of %s.", choices);
         column = print_words(column, note);
     }
-    if (row->list)
+    if (option->list)
         column = print_words(column, "May be repeated.");
-    if (row->preset && !row->secret) {
-        snprintf(note, sizeof note, "Default: %s.", row->preset);
+    if (option->preset && !option->secret) {
+        snprintf(note, sizeof note, "Default: %s.", option->preset);
         print_words(column, note);
     }
     putchar('\n');
@@ -67,8 +67,8 @@ void fk__help_print_options(const fk__options *options)
 {
     puts("\nOptions:");
     for (size_t i = 0; i < options->count; i++)
-        if (options->entries[i].row.help)
-            print_row(&options->entries[i].row);
+        if (options->entries[i].option.help)
+            print_option(&options->entries[i].option);
 }
 
 void fk__help_print_check(const char *name, const fk_server *server)

@@ -211,9 +211,9 @@ static int on_setting(void *arg, const char *heading, const char *key, const cha
 }
 
 /*
- * What inih gets starts with an empty line, or it would skip a byte order mark. It ends with the
- * line's "=" or "]", in case the cut took that. inih reports only settings, so a heading is
- * followed by an empty one.
+ * Pads the line for inih. A blank line goes first, or inih would skip a byte order mark. The "=" or
+ * "]" is repeated at the end, in case truncation removed it. inih reports only settings, so a dummy
+ * setting follows a heading.
  */
 static int parse_line(struct parser *parser)
 {

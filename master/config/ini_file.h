@@ -40,7 +40,7 @@ typedef struct {
  */
 int fk__ini_file_load(fk__ini_file *file, const char *path, fk__file_copies *copies);
 
-/* What follows the byte order mark, if `text` has one. */
+/* Returns the file's text, past any byte order mark. */
 const char *fk__ini_file_skip_bom(const fk__ini_file *file);
 
 /* Makes the lines from `text`. Returns 0, -EINVAL or -ENOMEM. */

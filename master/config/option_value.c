@@ -1,4 +1,6 @@
-/* Parses the value of one option: a number with its unit, a choice, a switch, a text or a list. */
+/*
+ * Parses the value of one option: a number with its unit, a choice, a boolean, a string or a list.
+ */
 #include "master/config/option_value.h"
 
 #include <bsd/string.h>
@@ -14,7 +16,10 @@ struct unit {
     int64_t factor;
 };
 
-/* A kind of number. Its units are in ascending order; of two equal ones, messages use the last. */
+/*
+ * A kind of number. Its units are in ascending order. Where several suffixes mean the same ("KiB",
+ * "KB", "K"), error messages print the last.
+ */
 struct number_kind {
     const char *noun, *example;
     int64_t max;
@@ -40,32 +45,32 @@ static const struct number_kind times = {
           { "h", FK_SECONDS(3600) }, { "d", FK_SECONDS(86400) })
 };
 
-static int expect(char *expected, const char *phrase)
+static int fail_expected(char *expected, const char *message)
 {
-    strlcpy(expected, phrase, FK__PHRASE_SIZE);
+    strlcpy(expected, message, FK__MESSAGE_SIZE);
     return -EINVAL;
 }
 
-static void append_bound(char *phrase, const char *words, int64_t bound,
+static void append_bound(char *message, const char *words, int64_t bound,
                          const struct number_kind *kind)
 {
     const struct unit *best = kind->units;
     for (const struct unit *unit = best; unit->suffix; unit++)
         if (bound % unit->factor == 0 && (bound != 0 || !*unit->suffix))
             best = unit;
-    size_t len = strlen(phrase);
-    snprintf(phrase + len, FK__PHRASE_SIZE - len, " %s %" PRId64 "%s", words, bound / best->factor,
-             best->suffix);
+    size_t len = strlen(message);
+    snprintf(message + len, FK__MESSAGE_SIZE - len, " %s %" PRId64 "%s", words,
+             bound / best->factor, best->suffix);
 }
 
-static int expect_number(char *expected, const fk_option *row, const struct number_kind *kind)
+static int expect_number(char *expected, const fk_option *option, const struct number_kind *kind)
 {
-    expect(expected, kind->noun);
-    if (row->max || row->min)
-        append_bound(expected, row->max ? "from" : "of at least", row->min, kind);
-    if (row->max)
-        append_bound(expected, "to", row->max, kind);
-    strlcat(expected, kind->example, FK__PHRASE_SIZE);
+    fail_expected(expected, kind->noun);
+    if (option->max || option->min)
+        append_bound(expected, option->max ? "from" : "of at least", option->min, kind);
+    if (option->max)
+        append_bound(expected, "to", option->max, kind);
+    strlcat(expected, kind->example, FK__MESSAGE_SIZE);
     return -EINVAL;
 }
 
@@ -94,20 +99,20 @@ static bool parse_number(const char *text, const struct unit *unit, int64_t *out
            !__builtin_add_overflow(*out, part, out);
 }
 
-static int set_number(const fk_option *row, const char *text, char *expected)
+static int set_number(const fk_option *option, const char *text, char *expected)
 {
-    const struct number_kind *kind = row->size ? &sizes : row->time ? &times : &integers;
+    const struct number_kind *kind = option->size ? &sizes : option->time ? &times : &integers;
     int64_t number;
-    if (!parse_number(text, kind->units, &number) || number < row->min ||
-        number > (row->max ? row->max : kind->max))
-        return expect_number(expected, row, kind);
+    if (!parse_number(text, kind->units, &number) || number < option->min ||
+        number > (option->max ? option->max : kind->max))
+        return expect_number(expected, option, kind);
 
-    if (row->size)
-        *row->size = (size_t)number;
-    else if (row->time)
-        *row->time = number;
+    if (option->size)
+        *option->size = (size_t)number;
+    else if (option->time)
+        *option->time = number;
     else
-        *row->integer = (int)number;
+        *option->integer = (int)number;
     return 0;
 }
 
@@ -119,36 +124,36 @@ static int find_word(const char *const *words, const char *text)
     return -1;
 }
 
-void fk__option_list_choices(const fk_option *row, char phrase[FK__PHRASE_SIZE])
+void fk__option_list_choices(const fk_option *option, char message[FK__MESSAGE_SIZE])
 {
-    phrase[0] = '\0';
-    for (const char *const *word = row->choices; *word; word++) {
-        if (word != row->choices)
-            strlcat(phrase, word[1] ? ", " : " or ", FK__PHRASE_SIZE);
-        strlcat(phrase, *word, FK__PHRASE_SIZE);
+    message[0] = '\0';
+    for (const char *const *word = option->choices; *word; word++) {
+        if (word != option->choices)
+            strlcat(message, word[1] ? ", " : " or ", FK__MESSAGE_SIZE);
+        strlcat(message, *word, FK__MESSAGE_SIZE);
     }
 }
 
-static int set_choice(const fk_option *row, const char *text, char *expected)
+static int set_choice(const fk_option *option, const char *text, char *expected)
 {
-    int index = find_word(row->choices, text);
+    int index = find_word(option->choices, text);
     if (index < 0) {
-        fk__option_list_choices(row, expected);
+        fk__option_list_choices(option, expected);
         return -EINVAL;
     }
-    *row->choice = index;
+    *option->choice = index;
     return 0;
 }
 
-static int set_switch(const fk_option *row, const char *text, char *expected)
+static int set_bool(const fk_option *option, const char *text, char *expected)
 {
     static const char *const pairs[] = {
         "off", "on", "false", "true", "no", "yes", "0", "1", NULL
     };
     int index = find_word(pairs, text);
     if (index < 0)
-        return expect(expected, "on or off");
-    *row->on = index % 2;
+        return fail_expected(expected, "on or off");
+    *option->on = index % 2;
     return 0;
 }
 
@@ -162,22 +167,22 @@ int fk__option_list_append(fk_option_list *list, const char *text)
     return 0;
 }
 
-int fk__option_set(const fk_option *row, const char *text, char expected[FK__PHRASE_SIZE])
+int fk__option_set(const fk_option *option, const char *text, char expected[FK__MESSAGE_SIZE])
 {
-    const char *problem = row->check ? row->check(text) : NULL;
-    if (problem)
-        return expect(expected, problem);
-    if (row->choice)
-        return set_choice(row, text, expected);
-    if (row->on)
-        return set_switch(row, text, expected);
-    if (!row->text && !row->list)
-        return set_number(row, text, expected);
+    const char *requirement = option->check ? option->check(text) : NULL;
+    if (requirement)
+        return fail_expected(expected, requirement);
+    if (option->choice)
+        return set_choice(option, text, expected);
+    if (option->on)
+        return set_bool(option, text, expected);
+    if (!option->text && !option->list)
+        return set_number(option, text, expected);
 
     if (!*text)
-        return expect(expected, "a value that is not empty");
-    if (row->list)
-        return fk__option_list_append(row->list, text);
-    *row->text = text;
+        return fail_expected(expected, "a value that is not empty");
+    if (option->list)
+        return fk__option_list_append(option->list, text);
+    *option->text = text;
     return 0;
 }

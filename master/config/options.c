@@ -22,8 +22,8 @@
 
 #define PREFIX "FYKE_"
 
-/* What getopt_long() returns for an operand, and for the first row: above any short flag. */
-enum { OPERAND = 1, FIRST_ROW = 256 };
+/* What getopt_long() returns for an operand, and for the first option (above any short flag). */
+enum { OPERAND = 1, FIRST_OPTION = 256 };
 
 int fk__options_error(fk__options *options, const char *format, ...)
 {
@@ -52,8 +52,8 @@ char *fk__options_format(fk__options *options, const char *format, ...)
 static int append(fk__options *options, fk__option_entry entry)
 {
     for (size_t i = 0; i < options->count; i++)
-        if (strcmp(options->entries[i].row.name, entry.row.name) == 0)
-            return fk__options_error(options, "the program defines --%s twice", entry.row.name);
+        if (strcmp(options->entries[i].option.name, entry.option.name) == 0)
+            return fk__options_error(options, "the program defines --%s twice", entry.option.name);
 
     fk__option_entry *entries = reallocarray(options->entries, options->count + 1, sizeof *entries);
     if (!entries)
@@ -69,23 +69,23 @@ static int append_secret_file(fk__options *options, const fk_option *secret)
     const char *help = fk__options_format(options, "Read --%s from this file.", secret->name);
     if (!name || !help)
         return -ENOMEM;
-    fk_option row = { name, secret->help ? help : NULL, "FILE",
-                      .refuse_empty = secret->refuse_empty, .path = FK_FILE_PATH };
-    return append(options, (fk__option_entry){ .row = row, .is_secret_file = true });
+    fk_option option = { name, secret->help ? help : NULL, "FILE",
+                         .refuse_empty = secret->refuse_empty, .path = FK_FILE_PATH };
+    return append(options, (fk__option_entry){ .option = option, .is_secret_file = true });
 }
 
 int fk__options_add(fk__options *options, const fk_option *rows)
 {
     int err = 0;
-    for (const fk_option *row = rows; row && row->name && !err; row++) {
-        int places = !!row->text + !!row->list + !!row->integer + !!row->size + !!row->time +
-                     !!row->choice + !!row->on;
+    for (const fk_option *option = rows; option && option->name && !err; option++) {
+        int places = !!option->text + !!option->list + !!option->integer + !!option->size +
+                     !!option->time + !!option->choice + !!option->on;
         assert(places == 1 && "an option has exactly one place for its value");
         (void)places; /* with NDEBUG */
-        assert(!row->choice == !row->choices && "`choice` and `choices` go together");
-        err = append(options, (fk__option_entry){ .row = *row });
-        if (!err && row->secret)
-            err = append_secret_file(options, row);
+        assert(!option->choice == !option->choices && "`choice` and `choices` go together");
+        err = append(options, (fk__option_entry){ .option = *option });
+        if (!err && option->secret)
+            err = append_secret_file(options, option);
     }
     return err;
 }
@@ -110,19 +110,19 @@ fk__redacted fk__options_redact(const char *text)
 static int set_value(fk__options *options, fk__option_entry *entry, const char *source,
                      const char *text)
 {
-    char expected[FK__PHRASE_SIZE];
-    fk_option row = entry->row;
-    if (row.list)
-        row.list = &entry->items;
+    char expected[FK__MESSAGE_SIZE];
+    fk_option option = entry->option;
+    if (option.list)
+        option.list = &entry->items;
 
-    int err = fk__option_set(&row, text, expected);
-    if (err == -EINVAL && row.secret)
+    int err = fk__option_set(&option, text, expected);
+    if (err == -EINVAL && option.secret)
         return fk__options_error(options, "%s: expected %s", source, expected);
     if (err == -EINVAL)
         return fk__options_error(options, "%s: expected %s, not '%s'", source, expected,
                                  fk__options_redact(text).text);
-    if (entry->row.list)
-        *entry->row.list = entry->items;
+    if (entry->option.list)
+        *entry->option.list = entry->items;
     return err;
 }
 
@@ -144,16 +144,16 @@ static int set_from_file(fk__options *options, fk__option_entry *secret, const c
         return fk__options_error(options, "%s: %s: the file is empty", source, path);
 
     while (rest && !err) {
-        const char *value = fk__trim(strsep(&rest, secret->row.list ? "\r\n" : ""));
+        const char *value = fk__trim(strsep(&rest, secret->option.list ? "\r\n" : ""));
         err = *value ? set_value(options, secret, source, value) : 0;
     }
     return err;
 }
 
-/* A secret option --NAME is followed in the table by its twin, --NAME-file. */
+/* A secret option --NAME is followed in the table by --NAME-file, called its twin here. */
 static const fk__option_entry *twin_of(const fk__option_entry *entry)
 {
-    return entry->row.secret ? entry + 1 : entry->is_secret_file ? entry - 1 : NULL;
+    return entry->option.secret ? entry + 1 : entry->is_secret_file ? entry - 1 : NULL;
 }
 
 /* A secret and its file are one setting, so the first source to give either of them wins. */
@@ -162,7 +162,8 @@ int fk__options_set(fk__options *options, fk__option_entry *entry, const char *s
 {
     const fk__option_entry *twin = twin_of(entry);
     if (twin && twin->source == options->source)
-        return fk__options_error(options, "%s: %s is set too; choose one", source, twin->row.name);
+        return fk__options_error(options, "%s: %s is set too; choose one", source,
+                                 twin->option.name);
     if (twin && twin->source != FK__UNSET)
         return 0;
 
@@ -174,13 +175,13 @@ int fk__options_set(fk__options *options, fk__option_entry *entry, const char *s
 /* What follows the name may be a secret. */
 static int unknown_flag_error(fk__options *options, const char *word)
 {
-    char flag[FK__PHRASE_SIZE];
+    char flag[FK__MESSAGE_SIZE];
     snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "=: \t"), word);
 
     fk_spelling spelling = { .word = flag + strspn(flag, "-") };
     for (size_t i = 0; i < options->count; i++)
-        if (options->entries[i].row.help)
-            fk_spelling_offer(&spelling, options->entries[i].row.name);
+        if (options->entries[i].option.help)
+            fk_spelling_offer(&spelling, options->entries[i].option.name);
     if (spelling.nearest && spelling.distance == 0 && isblank((unsigned char)word[strlen(flag)]))
         return fk__options_error(options, "%s and its value must be two arguments", flag);
     if (!fk_spelling_is_close(&spelling))
@@ -195,7 +196,7 @@ static bool is_flag(const fk__options *options, const char *word)
         return false;
     size_t len = strcspn(word + 2, "=");
     for (size_t i = 0; i < options->count; i++) {
-        const char *name = options->entries[i].row.name;
+        const char *name = options->entries[i].option.name;
         if (strlen(name) == len && strncmp(name, word + 2, len) == 0)
             return true;
     }
@@ -206,27 +207,27 @@ static int take_flag(fk__options *options, int code, const char *word)
 {
     if (code == ':')
         return fk__options_error(options, "--%s needs a value",
-                                 options->entries[optopt - FIRST_ROW].row.name);
+                                 options->entries[optopt - FIRST_OPTION].option.name);
     if (code == '?' && optopt)
         return fk__options_error(options, "unknown option -%c", optopt);
     if (code == '?')
         return unknown_flag_error(options, word);
 
-    fk__option_entry *entry = &options->entries[code - FIRST_ROW];
+    fk__option_entry *entry = &options->entries[code - FIRST_OPTION];
     /* An unset shell variable leaves no word, so the next flag would be taken for the value. */
     if (optarg == word && is_flag(options, word))
-        return fk__options_error(options, "--%s needs a value", entry->row.name);
-    if (entry->row.secret && fk__option_list_append(&options->secret_words, word) < 0)
+        return fk__options_error(options, "--%s needs a value", entry->option.name);
+    if (entry->option.secret && fk__option_list_append(&options->secret_words, word) < 0)
         return -ENOMEM;
-    char flag[FK__PHRASE_SIZE];
-    snprintf(flag, sizeof flag, "--%s", entry->row.name);
+    char flag[FK__MESSAGE_SIZE];
+    snprintf(flag, sizeof flag, "--%s", entry->option.name);
     return fk__options_set(options, entry, flag, optarg ? optarg : "on");
 }
 
-/* getopt_long() takes a switch's value only after "=". This also takes it from the next word. */
+/* getopt_long() takes a boolean's value only after "=". This also takes it from the next word. */
 static void take_switch_value(const fk__options *options, int code, int argc, char **argv)
 {
-    if (code >= FIRST_ROW && options->entries[code - FIRST_ROW].row.on && !optarg &&
+    if (code >= FIRST_OPTION && options->entries[code - FIRST_OPTION].option.on && !optarg &&
         optind < argc && *argv[optind] != '-')
         optarg = argv[optind++];
 }
@@ -248,10 +249,10 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv, const ch
     if (!flags)
         return -ENOMEM;
     for (size_t i = 0; i < options->count; i++) {
-        const fk_option *row = &options->entries[i].row;
-        flags[i] = (struct option){ .name = row->name,
-                                    .has_arg = row->on ? optional_argument : required_argument,
-                                    .val = FIRST_ROW + (int)i };
+        const fk_option *option = &options->entries[i].option;
+        flags[i] = (struct option){ .name = option->name,
+                                    .has_arg = option->on ? optional_argument : required_argument,
+                                    .val = FIRST_OPTION + (int)i };
     }
 
     int err = 0;
@@ -281,7 +282,7 @@ static int set_from_text(fk__options *options, fk__option_entry *entry, const ch
 
     int err = 0;
     while (rest && !err) {
-        const char *value = fk__trim(strsep(&rest, entry->row.list ? "," : ""));
+        const char *value = fk__trim(strsep(&rest, entry->option.list ? "," : ""));
         if (*value)
             err = fk__options_set(options, entry, source, value);
     }
@@ -289,7 +290,7 @@ static int set_from_text(fk__options *options, fk__option_entry *entry, const ch
 }
 
 struct variable {
-    char name[FK__PHRASE_SIZE];
+    char name[FK__MESSAGE_SIZE];
 };
 
 static struct variable variable_of(const char *option)
@@ -307,7 +308,7 @@ int fk__options_read_variables(fk__options *options)
     options->source = FK__FROM_VARIABLE;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
-        struct variable variable = variable_of(entry->row.name);
+        struct variable variable = variable_of(entry->option.name);
         if (entry->scope != FK__FLAG_ONLY)
             err = set_from_text(options, entry, variable.name, getenv(variable.name));
     }
@@ -342,7 +343,7 @@ static const char *option_within(const fk__options *options, const char *word)
 {
     const char *longest = NULL;
     for (size_t i = 0; i < options->count; i++) {
-        const char *name = options->entries[i].row.name;
+        const char *name = options->entries[i].option.name;
         if (strstr(word, name) && (!longest || strlen(name) > strlen(longest)))
             longest = name;
     }
@@ -351,7 +352,7 @@ static const char *option_within(const fk__options *options, const char *word)
 
 static int check_name(fk__options *options, const char *name, bool owns_prefix)
 {
-    char word[FK__PHRASE_SIZE];
+    char word[FK__MESSAGE_SIZE];
     snprintf(word, sizeof word, "%s", name + strlen(PREFIX));
     for (char *letter = word; *letter; letter++)
         *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
@@ -359,10 +360,10 @@ static int check_name(fk__options *options, const char *name, bool owns_prefix)
     fk_spelling spelling = { .word = word };
     for (size_t i = 0; i < options->count; i++) {
         const fk__option_entry *entry = &options->entries[i];
-        if (strcmp(name, variable_of(entry->row.name).name) == 0)
+        if (strcmp(name, variable_of(entry->option.name).name) == 0)
             return 0;
         if (entry->scope != FK__FLAG_ONLY)
-            fk_spelling_offer(&spelling, entry->row.name);
+            fk_spelling_offer(&spelling, entry->option.name);
     }
     bool is_typo = fk_spelling_is_close(&spelling);
     if (!is_typo && !owns_prefix)
@@ -380,8 +381,8 @@ static bool is_set_by_user(const fk__option_entry *entry)
 /* A variable that exists, but has set neither its option nor the twin, is empty. */
 static int check_not_empty(fk__options *options, const fk__option_entry *entry)
 {
-    struct variable variable = variable_of(entry->row.name);
-    if (!entry->row.refuse_empty || !getenv(variable.name) || is_set_by_user(entry) ||
+    struct variable variable = variable_of(entry->option.name);
+    if (!entry->option.refuse_empty || !getenv(variable.name) || is_set_by_user(entry) ||
         is_set_by_user(twin_of(entry)))
         return 0;
     return fk__options_error(options, "%s is empty: give it a value, or unset it for the default",
@@ -392,7 +393,7 @@ int fk__options_check_variables(fk__options *options, bool owns_prefix)
 {
     int err = 0;
     for (char **variable = environ; variable && *variable && !err; variable++) {
-        char name[FK__PHRASE_SIZE];
+        char name[FK__MESSAGE_SIZE];
         const char *equals = strchrnul(*variable, '=');
         snprintf(name, sizeof name, "%.*s", (int)(equals - *variable), *variable);
         if (*equals && strncasecmp(name, PREFIX, strlen(PREFIX)) == 0 &&
@@ -410,9 +411,9 @@ int fk__options_read_presets(fk__options *options)
     options->source = FK__FROM_PRESET;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
-        char source[FK__PHRASE_SIZE];
-        snprintf(source, sizeof source, "the default of --%s", entry->row.name);
-        err = set_from_text(options, entry, source, entry->row.preset);
+        char source[FK__MESSAGE_SIZE];
+        snprintf(source, sizeof source, "the default of --%s", entry->option.name);
+        err = set_from_text(options, entry, source, entry->option.preset);
     }
     return err;
 }

@@ -21,7 +21,7 @@ typedef enum {
 typedef enum { FK__ANYWHERE, FK__FLAG_OR_VARIABLE, FK__FLAG_ONLY } fk__option_scope;
 
 typedef struct {
-    fk_option row;
+    fk_option option;
     fk__option_scope scope;
     bool is_secret_file; /* it names a file that holds the value of the entry before it */
     fk__option_source source;
@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     fk__option_entry *entries;
     size_t count;
-    fk__option_source source;    /* the one that is being read */
+    fk__option_source source;    /* the source being read */
     fk_option_list texts;        /* strings that the table owns, and that values point into */
     fk_option_list secret_words; /* the arguments that hold a secret */
     fk__file_copies *copies;     /* of the files that it reads; may be NULL */
@@ -45,12 +45,16 @@ int fk__options_read_variables(fk__options *options);
 int fk__options_read_presets(fk__options *options);
 
 /*
- * After all sources are read: refuses an empty variable whose row has `refuse_empty`, and a FYKE_
- * variable that looks like a typo. With `owns_prefix`, it refuses every unknown FYKE_ variable.
+ * After all sources are read: refuses an empty variable whose option has `refuse_empty`, and a
+ * FYKE_ variable that looks like a typo. With `owns_prefix`, it refuses every unknown FYKE_
+ * variable.
  */
 int fk__options_check_variables(fk__options *options, bool owns_prefix);
 
-/* Stores the one argument that is no flag in `operand`. If that is NULL, there must be none. */
+/*
+ * Stores the one argument that is not a flag in `operand`. If `operand` is NULL, such an argument
+ * is an error.
+ */
 int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand);
 
 /*

@@ -20,7 +20,7 @@ typedef struct {
     fk_timer rotation;
 } fk__server_tls;
 
-/* Adds the rows for its options. Returns as fk__options_add() does. */
+/* Adds the --tls-* options. Returns as fk__options_add() does. */
 int fk__server_tls_add_options(fk__server_tls *self, fk__options *options);
 
 /* Returns NULL, or a message on how the options contradict each other. */

@@ -127,8 +127,8 @@ static int add_options(fk__options *options, const struct subcommand *command,
 {
     const struct {
         int (*only_for)(const struct invocation *);
-        fk_option row;
-    } rows[] = {
+        fk_option option;
+    } flags[] = {
         { NULL,
           { "listen", "Choose the server by an address, or by a bare port.", "ADDR",
             .list = &invocation->selector.listen } },
@@ -150,9 +150,9 @@ static int add_options(fk__options *options, const struct subcommand *command,
         { NULL, { "help", "Show this text.", .on = &invocation->help } },
     };
     int err = 0;
-    for (size_t i = 0; i < sizeof rows / sizeof *rows && !err; i++)
-        if (!rows[i].only_for || rows[i].only_for == command->run)
-            err = fk__options_add(options, FK_OPTIONS(rows[i].row));
+    for (size_t i = 0; i < sizeof flags / sizeof *flags && !err; i++)
+        if (!flags[i].only_for || flags[i].only_for == command->run)
+            err = fk__options_add(options, FK_OPTIONS(flags[i].option));
     return err;
 }
 
@@ -161,8 +161,8 @@ static int read_variables(fk__options *options, const fk__server_selector *selec
 {
     bool is_chosen = selector->listen.count || selector->config || selector->pid;
     for (size_t i = 0; i < options->count; i++) {
-        const fk_option *row = &options->entries[i].row;
-        if (is_chosen || !(row->list || row->text))
+        const fk_option *option = &options->entries[i].option;
+        if (is_chosen || !(option->list || option->text))
             options->entries[i].scope = FK__FLAG_ONLY;
     }
     return fk__options_read_variables(options);
@@ -171,7 +171,7 @@ static int read_variables(fk__options *options, const fk__server_selector *selec
 static int read_workers(fk__options *options, struct invocation *invocation, const char *operand)
 {
     fk__option_entry entry = {
-        .row = { .integer = &invocation->workers, .min = 1, .max = FK__MAX_WORKERS }
+        .option = { .integer = &invocation->workers, .min = 1, .max = FK__MAX_WORKERS }
     };
     return operand ? fk__options_set(options, &entry, "scale", operand)
                    : fk__options_error(options, "scale needs the number of workers");

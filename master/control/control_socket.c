@@ -115,7 +115,7 @@ static bool has_login_runtime_folder(void)
            given.st_dev == login.st_dev && given.st_ino == login.st_ino;
 }
 
-/* An XDG_RUNTIME_DIR other than the login's was set on purpose, so only that is searched. */
+/* A non-default XDG_RUNTIME_DIR was set on purpose, so search only that folder. */
 void fk__control_folders_visit(void (*visit)(int folder, void *arg), void *arg)
 {
     struct visitor visitor = { visit, arg };

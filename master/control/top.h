@@ -6,7 +6,7 @@
 
 /*
  * Runs until the user quits or the server stops. Without a terminal, prints one interval's view.
- * `timeout` limits the requests that it cannot go on without. Returns 0, or -errno as
+ * `timeout` limits the requests whose failure ends the command. Returns 0, or -errno as
  * fk__control_client_request() does.
  */
 int fk__top(const fk__control_client *client, const char *program, fk_time interval,

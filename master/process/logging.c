@@ -13,7 +13,7 @@
 
 #define TICK FK_SECONDS(1)
 
-/* The path is recorded at the first start, since the file may have been rotated by a later one. */
+/* The path is recorded at the first start, since the file may have been rotated before a reload. */
 static int record_path(fk__reload_state *reload_state)
 {
     char path[PATH_MAX];

@@ -5,11 +5,15 @@
 #include "master/process/reload_state.h"
 
 /*
- * Claims the reload state's, or locks and writes a new one. Returns 0, or logs and returns -errno.
+ * Claims the pid file in the reload state, or locks and writes a new one. Returns 0, or logs and
+ * returns -errno.
  */
 int fk__pid_file_claim(fk__reload_state *reload_state, const char *path);
 
-/* Whether one could be written, without touching it. Returns 0, or -errno having logged why. */
+/*
+ * Checks that the pid file could be written, without touching it. Returns 0, or -errno having
+ * logged why.
+ */
 int fk__pid_file_check(const char *path);
 
 /* Unlinks the unclaimed pid files, or all. Releasing their records then drops the locks. */

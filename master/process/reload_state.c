@@ -223,8 +223,8 @@ int fk__region_map(fk__reload_state *reload_state, const char *name, size_t size
 }
 
 /*
- * Its value is the start mode, a colon and the memfd. The name is fixed, since versions meet
- * through it, and its two underscores keep it apart from every option's variable.
+ * Its value is the start mode, a colon and the memfd. The name is fixed, since old and new binaries
+ * must agree on it, and its two underscores keep it apart from every option's variable.
  */
 #define STATE_VARIABLE "FYKE__ESTATE"
 

@@ -24,7 +24,7 @@ enum { FK__RELOAD_STATE_VERSION = 1 };
 
 typedef enum {
     /* These last until a reload is committed that has not claimed them. */
-    FK__RECORD_ARGUMENT,   /* one of the first start's; named for its text with secrets masked */
+    FK__RECORD_ARGUMENT,   /* from the original argv; named for its masked text */
     FK__RECORD_START_PATH, /* the binary's path, and the first working folder */
     FK__RECORD_BINARY,     /* named for a generation: its program */
     FK__RECORD_CONFIG,     /* named for a generation: copies of its files */

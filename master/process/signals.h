@@ -13,7 +13,7 @@ void fk__signals_ignore_fatal(void);
 /* The signals that the master reads from its loop. */
 sigset_t fk__signals_of_master(void);
 
-/* Blocks those, so that they stay pending until the master's loop runs. */
+/* Blocks the master's signals, so that they stay pending until the master's loop runs. */
 void fk__signals_block(void);
 
 /* Each is called after fork(), in the child. */

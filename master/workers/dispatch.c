@@ -83,7 +83,10 @@ static fk__worker_process *choose_worker(int policy, fk__worker_list *workers,
     if (source == 0 && (moving || policy == FK__SOURCE_HASH))
         policy = FK__LEAST_LOADED;
 
-    /* These wait for the best worker even if its queue is full, which does not last long. */
+    /*
+     * Moving and source-hashed connections wait for the best worker even if its queue is full,
+     * since a queue is never full for long.
+     */
     bool waits_for_best = moving || policy == FK__SOURCE_HASH;
     fk__worker_process *worker, *best = NULL;
     uint64_t best_score = 0;
@@ -111,12 +114,10 @@ static fk__worker_process *choose_worker(int policy, fk__worker_list *workers,
     return best;
 }
 
-/*
- * Taking connections in leaves this many descriptors free, so that a worker can still be started.
- */
+/* Keep this many descriptors free when collecting connections, so that a worker can still start. */
 enum { SPARE_DESCRIPTORS = 6 };
 
-/* While the master holds this many, returned connections stay in their queues. */
+/* While the master holds this many connections, returned connections stay in their queues. */
 enum { MAX_WAITING = 4 * FK__HANDOFF_BATCH };
 
 static int reserve(fk__dispatcher *dispatcher, size_t more)
@@ -174,8 +175,8 @@ static size_t take_back(fk__dispatcher *dispatcher, fk__queue *queue)
 
 static size_t take_returns(fk__dispatcher *dispatcher, fk__queue *queue)
 {
-    bool wanted = queue->returned && dispatcher->count < MAX_WAITING;
-    return wanted ? collect(dispatcher, queue, fk__queue_take_returns) : 0;
+    bool should_collect = queue->returned && dispatcher->count < MAX_WAITING;
+    return should_collect ? collect(dispatcher, queue, fk__queue_take_returns) : 0;
 }
 
 static size_t fill_outboxes(fk__dispatcher *dispatcher, fk__worker_list *workers, int policy)
@@ -193,7 +194,7 @@ static size_t fill_outboxes(fk__dispatcher *dispatcher, fk__worker_list *workers
     return count - dispatcher->count;
 }
 
-/* What cannot be sent goes back to the dispatcher, which still has the room for it. */
+/* Unsent connections go back to the dispatcher, whose array still has room for them. */
 static void send_outbox(fk__dispatcher *dispatcher, fk__worker_process *worker)
 {
     size_t sent = fk__queue_send(&worker->queue, worker->outbox, worker->outbox_count);
@@ -227,7 +228,10 @@ static bool is_serving(const fk__worker_process *worker)
     return worker->state == FK__PROCESS_SERVING && !worker->draining;
 }
 
-/* Only the master knows which slot a source belongs to, so under source-hash all come back. */
+/*
+ * Only the master knows which slot a source belongs to, so under source-hash the workers return all
+ * their connections.
+ */
 void fk__dispatch_rebalance(fk__worker_list *workers, int policy)
 {
     fk__worker_process *worker;

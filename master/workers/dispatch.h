@@ -21,7 +21,7 @@ typedef struct {
 /* Takes a connection over. Returns 0, or -ENOMEM and leaves it with the caller. */
 int fk__dispatch_add(fk__dispatcher *dispatcher, fk__handoff handoff);
 
-/* Removes the oldest new connection of a listener that waits. Returns it, or -ENOENT. */
+/* Removes a listener's oldest waiting new connection. Returns its descriptor, or -ENOENT. */
 int fk__dispatch_take(fk__dispatcher *dispatcher, uint32_t listener);
 
 /*
@@ -39,7 +39,7 @@ bool fk__dispatch_is_done(const fk__dispatcher *dispatcher, const fk__worker_lis
 /* Closes the connections that wait here or in a queue, and leaves the dispatcher zeroed. */
 void fk__dispatch_close_all(fk__dispatcher *dispatcher, fk__worker_list *workers);
 
-/* Across an exec: the waiting connections. Each returns 0 or -errno. */
+/* Save and restore the waiting connections across an exec. Each returns 0 or -errno. */
 int fk__dispatch_save(const fk__dispatcher *dispatcher, fk__reload_state *reload_state);
 int fk__dispatch_restore(fk__dispatcher *dispatcher, const fk__reload_state *reload_state);
 

@@ -20,7 +20,7 @@ static int open_descriptors(fk__peer_publisher *publisher)
     if (publisher->wakeup < 0)
         return -errno;
 
-    int err = fk__ipc_pair(&publisher->master_end, &publisher->workers_end);
+    int err = fk__ipc_pair(&publisher->master_end, &publisher->shared_end);
     if (err)
         close(publisher->wakeup);
     publisher->open = !err;
@@ -32,14 +32,13 @@ void fk__peer_publisher_close(fk__peer_publisher *publisher)
     if (!publisher->open)
         return;
     close(publisher->master_end);
-    close(publisher->workers_end);
+    close(publisher->shared_end);
     close(publisher->wakeup);
 }
 
 int fk__peer_publisher_save(const fk__peer_publisher *publisher, fk__reload_state *reload_state)
 {
-    fk__record_fds fds = { 3,
-                           { publisher->master_end, publisher->workers_end, publisher->wakeup } };
+    fk__record_fds fds = { 3, { publisher->master_end, publisher->shared_end, publisher->wakeup } };
 
     return publisher->open ? fk__record_add(reload_state, FK__RECORD_PEER_TABLE, "", fds,
                                             &publisher->header, sizeof publisher->header)
@@ -53,7 +52,7 @@ void fk__peer_publisher_restore(fk__peer_publisher *publisher, const fk__reload_
         return;
     publisher->open = publisher->stale = true;
     publisher->master_end = record->fds.at[0];
-    publisher->workers_end = record->fds.at[1];
+    publisher->shared_end = record->fds.at[1];
     publisher->wakeup = record->fds.at[2];
     memcpy(&publisher->header, record->data, sizeof publisher->header);
 }
@@ -68,7 +67,7 @@ static int post_entries(fk__peer_publisher *publisher, const fk__peer_table_entr
                         size_t count)
 {
     publisher->header.generation++;
-    int err = fk__peer_table_post(publisher->master_end, publisher->workers_end, publisher->header,
+    int err = fk__peer_table_post(publisher->master_end, publisher->shared_end, publisher->header,
                                   entries, count);
     for (size_t i = 0; i < count && !err; i++)
         err = write_field(entries[i].arena_fd, offsetof(fk__arena_header, peer_table_generation),

@@ -12,21 +12,21 @@
 typedef struct {
     const fk__worker_list *workers;
     bool open;
-    int master_end, workers_end, wakeup;
+    int master_end, shared_end, wakeup;
     fk__peer_table_header header;
     bool stale; /* the published table lists a worker that is gone */
 } fk__peer_publisher;
 
 void fk__peer_publisher_close(fk__peer_publisher *publisher);
 
-/* Across an exec. Saving returns 0 or -ENOMEM. */
+/* Save and restore across an exec. Saving returns 0 or -ENOMEM. */
 int fk__peer_publisher_save(const fk__peer_publisher *publisher, fk__reload_state *reload_state);
 void fk__peer_publisher_restore(fk__peer_publisher *publisher,
                                 const fk__reload_state *reload_state);
 
 /*
- * Numbers a worker that is not yet in `workers`, and publishes it with those. Call it before the
- * fork. Returns 0 or -errno.
+ * Numbers a worker that is not yet in `workers`, and publishes a table that includes it. Call it
+ * before the fork. Returns 0 or -errno.
  */
 int fk__peer_publisher_add(fk__peer_publisher *publisher, const fk__worker_process *new_worker);
 

@@ -157,14 +157,14 @@ size_t fk__queue_take_back(fk__queue *queue, fk__handoff *batch, size_t count)
 size_t fk__queue_take_returns(fk__queue *queue, fk__handoff *batch, size_t count)
 {
     int taken = fk__handoff_receive(queue->master_end.fd, batch, count);
-    /* After a shortage it stays unwatched, and the next dispatch tries again. */
+    /* After a shortage the socket stays unwatched, and the next dispatch retries. */
     queue->returned = taken != -EAGAIN && taken != -EINTR && taken != -EPIPE;
     queue->refusing |= taken == -EPIPE;
     update_watch(queue);
     return drop_failed(batch, taken);
 }
 
-/* What has come back already can still be read. */
+/* Connections already returned can still be read. */
 void fk__queue_refuse_returns(fk__queue *queue)
 {
     if (!queue->refusing)

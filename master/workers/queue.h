@@ -10,7 +10,10 @@
 
 #include <fyke/loop.h>
 
-/* A send that falls short leaves READY. The socket's room or the progress timer restores it. */
+/*
+ * A partial send ends the READY state. The queue is READY again when the socket becomes writable or
+ * the progress timer fires.
+ */
 typedef enum {
     FK__QUEUE_READY,
     FK__QUEUE_FULL,     /* waiting for the socket to be writable */
@@ -39,7 +42,10 @@ int fk__queue_adopt(fk__queue *queue, fk_loop *loop, int master_end, int worker_
                     uint64_t dispatched);
 void fk__queue_close(fk__queue *queue);
 
-/* Sends up to a batch, in order. Returns how many went. Unless all did, it is no longer READY. */
+/*
+ * Sends up to a batch, in order. Returns how many were sent. If not all, the queue stops being
+ * READY.
+ */
 size_t fk__queue_send(fk__queue *queue, fk__handoff *batch, size_t count);
 
 /*
@@ -49,7 +55,7 @@ size_t fk__queue_send(fk__queue *queue, fk__handoff *batch, size_t count);
 size_t fk__queue_take_back(fk__queue *queue, fk__handoff *batch, size_t count);
 size_t fk__queue_take_returns(fk__queue *queue, fk__handoff *batch, size_t count);
 
-/* Lets no more connections come back, so that a worker that is moving them drains them instead. */
+/* Stops the worker from returning connections, so that it drains them instead of moving them. */
 void fk__queue_refuse_returns(fk__queue *queue);
 
 /* Shuts both directions down. The worker then drains even what it was waiting to return. */
@@ -58,7 +64,7 @@ void fk__queue_shutdown(fk__queue *queue);
 /* Whether any connection waits for the worker. */
 bool fk__queue_has_unread(const fk__queue *queue);
 
-/* Whether none waits in either direction. */
+/* Whether no connection waits in either direction. */
 bool fk__queue_is_empty(const fk__queue *queue);
 
 #endif

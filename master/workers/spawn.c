@@ -1,7 +1,7 @@
 /*
- * Starts a worker. The master first makes all that it needs: its queue, control socket, arena,
- * counters and entry in the peer table. The child then closes the master's descriptors, drops its
- * privileges and runs the worker's loop. There is no exec, so it inherits what the hooks set up.
+ * Starts a worker. The master first creates the worker's queue, control socket, arena, counters and
+ * entry in the peer table. The child then closes the master's descriptors, drops its privileges and
+ * runs the worker's loop. There is no exec, so the worker inherits what the hooks set up.
  */
 #include "master/workers/spawn.h"
 
@@ -23,22 +23,22 @@
 #include <unistd.h>
 
 /*
- * The master keeps four descriptors for each worker. The others are for its loop, the reload state,
- * the control socket, a worker that is being started, and a batch of connections.
+ * The master keeps four descriptors for each worker. OTHER_DESCRIPTORS covers the master's loop,
+ * the reload state, the control socket, a worker that is being started, and a batch of connections.
  */
 enum { DESCRIPTORS_PER_WORKER = 4, OTHER_DESCRIPTORS = 20 + FK__HANDOFF_BATCH };
 
-bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[FK__PHRASE_SIZE])
+bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[FK__MESSAGE_SIZE])
 {
     size_t needed = spawn->inherited.count + spawn->listener_fds + OTHER_DESCRIPTORS +
                     DESCRIPTORS_PER_WORKER * (size_t)workers;
     if (workers < 1 || workers > FK__MAX_WORKERS)
-        snprintf(problem, FK__PHRASE_SIZE, "there must be from 1 to %d workers", FK__MAX_WORKERS);
+        snprintf(problem, FK__MESSAGE_SIZE, "there must be from 1 to %d workers", FK__MAX_WORKERS);
     else if (!fk__settings_memory_suffices(spawn->settings, workers))
-        snprintf(problem, FK__PHRASE_SIZE, "%d workers need --memory %zuM", workers,
+        snprintf(problem, FK__MESSAGE_SIZE, "%d workers need --memory %zuM", workers,
                  (size_t)workers * (FK__MIN_BUDGET >> 20));
     else if (needed > (size_t)getdtablesize())
-        snprintf(problem, FK__PHRASE_SIZE,
+        snprintf(problem, FK__MESSAGE_SIZE,
                  "%d workers need %zu descriptors: raise `ulimit -n` or lower --workers", workers,
                  needed);
     else
@@ -46,7 +46,7 @@ bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[
     return false;
 }
 
-static int claim_or_create_segment(fk__reload_state *reload_state)
+static int inherit_or_create_segment(fk__reload_state *reload_state)
 {
     const fk__record *record =
         fk__record_claim(reload_state, FK__RECORD_REGION, FK__METRICS_SEGMENT_NAME);
@@ -60,14 +60,14 @@ static int claim_or_create_segment(fk__reload_state *reload_state)
     return err ? err : fd;
 }
 
-/* The segment's first counters are the master's. A new master counts on from the old one's. */
+/* The segment's first counters are the master's. After a reload they keep their values. */
 static int use_master_counters(fk__metrics_segment *segment, int fd)
 {
     fk__counters *counters = segment->processes;
     if (fk__metrics_segment_used(segment) > 0) {
         fk__counters_reuse(counters);
     } else {
-        int err = fk__metrics_segment_claim(segment, fd, &counters);
+        int err = fk__metrics_segment_alloc_counters(segment, fd, &counters);
         if (err)
             return err;
         segment->started_at = fk_clock_now();
@@ -80,7 +80,7 @@ static int use_master_counters(fk__metrics_segment *segment, int fd)
 int fk__spawn_open_metrics(fk__reload_state *reload_state, const char *name, const char *version)
 {
     fk__metrics_segment *segment;
-    int fd = claim_or_create_segment(reload_state);
+    int fd = inherit_or_create_segment(reload_state);
     int err = fd < 0 ? fd : fk__metrics_segment_map(fd, &segment);
     if (err)
         return err;
@@ -95,7 +95,8 @@ int fk__spawn_open_metrics(fk__reload_state *reload_state, const char *name, con
 static pid_t fork_with_counters(int metrics_segment_fd, int slot, uint32_t generation)
 {
     fk__counters *counters;
-    int err = fk__metrics_segment_claim(fk__metrics()->segment, metrics_segment_fd, &counters);
+    int err =
+        fk__metrics_segment_alloc_counters(fk__metrics()->segment, metrics_segment_fd, &counters);
     if (err)
         return err;
     counters->slot = slot;
@@ -118,7 +119,10 @@ const char *fk__spawn_strerror(int err)
     return err == -EMFILE ? "too many open files: raise `ulimit -n`" : strerror(-err);
 }
 
-/* The child leaves the master's loop and pool alone: freeing them would disturb the master. */
+/*
+ * The child only closes descriptors. It must not free the master's loop or pool, whose epoll
+ * instance and arena the master still uses.
+ */
 static int close_masters_descriptors(fk__fd_set *kept, fk__worker_fds fds)
 {
     if (fk__fd_set_add(kept, fds.control) < 0 || fk__fd_set_add(kept, fds.queue) < 0 ||
@@ -163,12 +167,12 @@ static int fork_worker(fk__spawn_config *spawn, fk__peer_publisher *peers,
     if (err)
         return err;
 
-    fflush(NULL); /* or the child's exit() would write it again */
+    fflush(NULL); /* or the child's exit() would flush the same buffered output again */
     pid_t pid = fork_with_counters(spawn->metrics_segment_fd, worker->slot, spawn->generation);
     if (pid == 0)
         exit(run_worker(spawn, worker->slot,
                         (fk__worker_fds){ control, worker->queue.worker_end, worker->arena_fd,
-                                          peers->workers_end, peers->wakeup }));
+                                          peers->shared_end, peers->wakeup }));
     if (pid < 0)
         return pid;
     fk__worker_process_attach(worker, pid, spawn->settings->watchdog_timeout);

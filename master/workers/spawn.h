@@ -1,4 +1,4 @@
-/* Forking a worker: what it is made from, and the limits on how many there can be. */
+/* Forking a worker: its configuration, and the limits on how many there can be. */
 #ifndef MASTER_WORKERS_SPAWN_H
 #define MASTER_WORKERS_SPAWN_H
 
@@ -19,7 +19,7 @@
  */
 int fk__spawn_open_metrics(fk__reload_state *reload_state, const char *name, const char *version);
 
-/* What every worker is made from. */
+/* The configuration that all workers share. */
 typedef struct {
     const char *name;
     fk__settings *settings;
@@ -31,7 +31,7 @@ typedef struct {
 } fk__spawn_config;
 
 /* Whether there are memory and descriptors for that many workers. If not, writes why. */
-bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[FK__PHRASE_SIZE]);
+bool fk__spawn_can_run(const fk__spawn_config *spawn, int workers, char problem[FK__MESSAGE_SIZE]);
 
 /*
  * Starts a worker for a slot, or logs why not and returns NULL. Call it between turns of the loop.

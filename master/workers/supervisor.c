@@ -215,7 +215,8 @@ fk_time fk__supervisor_run(fk__supervisor *supervisor)
     for (int i = 0; i < supervisor->slot_count; i++) {
         fk_time due = fill_slot(supervisor, i);
         next = MIN(next, due);
-        if (supervisor->failures != failures) /* The others would fail too: run the loop first. */
+        if (supervisor->failures !=
+            failures) /* The other slots would fail too, so run the loop before trying them. */
             return 0;
     }
     return next;

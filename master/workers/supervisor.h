@@ -35,7 +35,7 @@ void fk__supervisor_init(fk__supervisor *supervisor, fk_loop *loop, fk__spawn_co
                          int slot_count);
 void fk__supervisor_free(fk__supervisor *supervisor);
 
-/* Across an exec. Return 0 or -errno. */
+/* Save and restore across an exec. Each returns 0 or -errno. */
 int fk__supervisor_save(const fk__supervisor *supervisor, fk__reload_state *reload_state);
 int fk__supervisor_restore(fk__supervisor *supervisor, const fk__reload_state *reload_state);
 
@@ -46,10 +46,10 @@ void fk__supervisor_replace_old(fk__supervisor *supervisor);
 bool fk__supervisor_is_replaced(const fk__supervisor *supervisor);
 bool fk__supervisor_has_old_workers(const fk__supervisor *supervisor);
 
-/* Goes to the number of workers in the settings, and divides the memory among them. */
+/* Scales to the number of workers in the settings, and divides the memory among them. */
 void fk__supervisor_resize(fk__supervisor *supervisor);
 
-/* Sets that number, which fk__spawn_can_run() must allow, and goes to it. */
+/* Sets the number of workers, which fk__spawn_can_run() must allow, and resizes. */
 void fk__supervisor_scale(fk__supervisor *supervisor, int workers);
 
 /* Between turns: starts, replaces and frees workers. Returns when to call again, or FK_NEVER. */

@@ -48,7 +48,7 @@ static void read_control(void *arg, unsigned events)
     }
 }
 
-/* At most one ping is pending, so the socket never fills. An unsent one does not count. */
+/* At most one ping is pending, so the socket never fills. A failed send is not pending. */
 static void send_ping(fk__worker_process *worker)
 {
     if (worker->ping_pending)
@@ -247,7 +247,8 @@ static void request_exit(fk__worker_process *worker, fk__control_type type, fk_t
     fk__control_send(worker->control.fd, (fk__control){ .type = type, .timeout = timeout });
     expect_exit(worker,
                 fk_time_after(fk_loop_now(worker->loop), fk_time_after(timeout, EXIT_GRACE)));
-    kill(worker->pid, SIGCONT); /* A stopped worker could not finish its connections. */
+    kill(worker->pid,
+         SIGCONT); /* Resume the worker in case it got SIGSTOP, or it could not drain. */
 }
 
 void fk__worker_process_drain(fk__worker_process *worker, fk_time timeout)

@@ -53,14 +53,14 @@ typedef struct fk__worker_process {
 typedef TAILQ_HEAD(fk__worker_list, fk__worker_process) fk__worker_list;
 
 /*
- * Makes all that a worker needs, for a fork to follow. *worker_control is the caller's to close.
- * Returns 0, or -errno as fk__arena_create() does.
+ * Creates a worker's queue, control socket and arena, before the fork. *worker_control is the
+ * caller's to close. Returns 0, or -errno as fk__arena_create() does.
  */
 int fk__worker_process_new(fk__worker_process **out, fk_loop *loop, size_t memory,
                            int *worker_control);
 void fk__worker_process_free(fk__worker_process *worker);
 
-/* Adds its record. Returns 0 or -ENOMEM. */
+/* Adds the worker's reload record. Returns 0 or -ENOMEM. */
 int fk__worker_process_save(const fk__worker_process *worker, fk__reload_state *reload_state);
 
 /* Makes a worker from such a record. Returns 0 or -errno; free *out unless it is NULL. */
@@ -69,21 +69,21 @@ int fk__worker_process_restore(fk__worker_process **out, fk_loop *loop, const fk
 /* After the fork: records the pid, and starts the watchdog unless the timeout is 0. */
 void fk__worker_process_attach(fk__worker_process *worker, pid_t pid, fk_time watchdog_timeout);
 
-/* If its queue has stalled, pings it and makes it unavailable until it answers. */
+/* If the queue has stalled, pings the worker and marks it unavailable until it answers. */
 void fk__worker_process_check_queue(fk__worker_process *worker);
 
-/* Gives its pool another budget. */
+/* Changes the budget of the worker's pool. */
 void fk__worker_process_set_budget(const fk__worker_process *worker, size_t bytes);
 
-/* Tells it to finish its connections, and any still to come, within `timeout`. */
+/* Tells the worker to finish its connections, and any still to come, within `timeout`. */
 void fk__worker_process_drain(fk__worker_process *worker, fk_time timeout);
 
 /* Tells a draining worker that no more connections will come, so that it can exit. */
 void fk__worker_process_end_input(fk__worker_process *worker);
 
 /*
- * Tells it to pass on the connections that workers of `next_config` can restore, to drain the
- * others, and to exit.
+ * Tells the worker to pass on the connections that workers of `next_config` can restore, to drain
+ * the others, and to exit.
  */
 void fk__worker_process_retire(fk__worker_process *worker, const fk__worker_config *next_config);
 
@@ -93,7 +93,7 @@ void fk__worker_process_kill(fk__worker_process *worker, const char *reason);
 /* After waitpid(): releases everything but its queue. */
 void fk__worker_process_mark_reaped(fk__worker_process *worker);
 
-/* How many connections it has, or has waiting. */
+/* The worker's open connections, plus those in its queue. */
 uint64_t fk__worker_process_load(const fk__worker_process *worker);
 
 #endif

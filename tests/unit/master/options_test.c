@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char expected[FK__PHRASE_SIZE];
+static char expected[FK__MESSAGE_SIZE];
 
 static int64_t size_of(const char *text)
 {
