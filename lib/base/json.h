@@ -1,4 +1,4 @@
-/* The JSON escape of one character. It is below fyke/json.h, so that the log can use it too. */
+/* The JSON escape of one character. It lives in lib/base so that the log can use it too. */
 #ifndef LIB_BASE_JSON_H
 #define LIB_BASE_JSON_H
 

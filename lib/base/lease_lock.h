@@ -1,7 +1,7 @@
 /*
- * A spin lock for processes that may be stopped or killed while they hold it. It is held on a
- * lease: after FK__LEASE_TIME, another process may take it. So two may hold it at once, and the
- * data that it guards must then stay safe to use, though not exact.
+ * A spin lock for processes that may be stopped or killed while they hold it. The lock expires
+ * after FK__LEASE_TIME, and another process may then take it. So two processes may hold it at once,
+ * and the guarded data must stay safe to use even then, though it may be inexact.
  */
 #ifndef LIB_BASE_LEASE_LOCK_H
 #define LIB_BASE_LEASE_LOCK_H

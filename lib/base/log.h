@@ -32,7 +32,7 @@ bool fk__log_repeats_admit(fk__log_repeats *repeats, fk_time now, const char *fo
                            fk_log_level level, const char *message);
 
 /*
- * Frees the kinds whose period is over. At one that left lines out, it fills `out` and returns
+ * Frees the kinds whose period is over. At the first with suppressed lines, fills `out` and returns
  * true.
  */
 bool fk__log_repeats_collect(fk__log_repeats *repeats, fk_time now, fk__log_suppressed *out);
@@ -44,7 +44,8 @@ typedef struct {
 } fk__log_shared;
 
 /*
- * Shares the sink and the rate limit with the other users of this memory. Call it before threads.
+ * Shares the sink and the rate limit with the other users of this memory. Call before starting any
+ * thread.
  */
 void fk__log_share(fk__log_shared *memory);
 

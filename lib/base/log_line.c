@@ -57,7 +57,7 @@ static size_t put_character(struct line *line, const char *text, bool quoted)
     return put_text(line, escape) ? 1 : 0;
 }
 
-/* The opening quote is the caller's, and the closing one always has room. */
+/* The caller writes the opening quote. Room is always left for the closing quote. */
 static void put_escaped(struct line *line, const char *text, bool quoted)
 {
     for (size_t taken = 1; *text && taken; text += taken)

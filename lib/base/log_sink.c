@@ -18,7 +18,7 @@
 /* Whether a plain write() does not wait for a reader. */
 static bool is_nonblocking;
 
-/* After su or sudo the terminal is another user's, and opens only as the controlling one. */
+/* After su or sudo the terminal belongs to another user, and opens only as /dev/tty. */
 static int reopen_nonblocking(void)
 {
     int flags = O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;

@@ -22,7 +22,10 @@ void fk__log_sink_open(void);
 /* Redirects standard error to `fd`, a file. Standard output follows, if it was the same file. */
 void fk__log_sink_replace(int fd);
 
-/* Returns false if none of the line could be written. An empty one only sends the rest. */
+/*
+ * Returns false if none of the line could be written. An empty line only finishes a partly written
+ * line.
+ */
 bool fk__log_sink_put(fk__log_sink *sink, const char *line, size_t len);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * The UTF-8 decoder, following the table of well-formed sequences in RFC 3629, section 4. It is
- * here, below fyke/utf8.h, so that the log can use it too.
+ * The UTF-8 decoder, following the table of well-formed sequences in RFC 3629, section 4. It lives
+ * in lib/base so that the log can use it too.
  */
 #ifndef LIB_BASE_UTF8_H
 #define LIB_BASE_UTF8_H

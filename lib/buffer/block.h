@@ -10,7 +10,7 @@
 #include <stdalign.h>
 
 struct fk_block {
-    fk__pool *pool;   /* NULL for the heap, and for a traced block, whose record has it */
+    fk__pool *pool;   /* NULL for the heap, and for a traced block, whose record has the pool */
     fk__trace *trace; /* NULL unless the leak detector is on */
     size_t capacity;
     size_t refs;

@@ -7,7 +7,7 @@
 
 typedef signed char byte_vector __attribute__((vector_size(16)));
 
-/* The bytes are signed, so those beyond ASCII count as less than a space. */
+/* The bytes are signed, so non-ASCII bytes are negative and compare below a space. */
 static bool is_plain(signed char byte)
 {
     return byte >= ' ' && byte != '"' && byte != '\\';

@@ -1,4 +1,6 @@
-/* Text in byte views: comparing it, splitting it, and validating its UTF-8. */
+/*
+ * String functions on fk_bytes: ASCII case-insensitive comparison, splitting and UTF-8 validation.
+ */
 #include "lib/base/utf8.h"
 
 #include <fyke/utf8.h>
@@ -28,7 +30,7 @@ bool fk_split(fk_bytes *rest, char separator, fk_bytes *part)
 }
 
 /* Most text is ASCII, so it is checked 16 bytes at a time. */
-static size_t count_ascii(const char *text, size_t len)
+static size_t ascii_prefix_len(const char *text, size_t len)
 {
     size_t count = 0;
 
@@ -48,7 +50,7 @@ fk_utf8_prefix fk_utf8_scan(fk_bytes bytes)
 
     while (at < bytes.len) {
         if ((uint8_t)bytes.ptr[at] < 0x80) {
-            at += count_ascii(bytes.ptr + at, bytes.len - at);
+            at += ascii_prefix_len(bytes.ptr + at, bytes.len - at);
             continue;
         }
         uint32_t code;

@@ -1,20 +1,22 @@
 /*
  * Collects the body of a request, as Netty's HttpObjectAggregator does. Its memory grows with the
- * bytes that arrive, and not with Content-Length, so a client cannot take memory by announcing it.
+ * bytes that arrive, and not with Content-Length, so a large Content-Length alone allocates
+ * nothing.
  */
 #include "lib/http/aggregator.h"
 
 #include <errno.h>
 #include <sys/param.h>
 
-/* The rest of a fixed-length body is reserved once it is less than this many times what has come.
- */
+/* Reserve the rest of a fixed-length body once remaining < RESERVE_FACTOR * received. */
 enum { RESERVE_FACTOR = 8 };
 
-/* Reserved after a saved body, so that other handlers' states do not make the buffer double. */
+/*
+ * Spare room after a saved body, so that appending other handlers' states does not reallocate it.
+ */
 enum { SAVE_HEADROOM = 16 * 1024 };
 
-struct http_aggregator *fk__http_aggregator_get(struct http_aggregator **self)
+struct http_aggregator *fk__http_aggregator_get_or_create(struct http_aggregator **self)
 {
     if (!*self) {
         *self = fk_alloc(sizeof **self);
@@ -54,13 +56,13 @@ static size_t reserve_size(const struct http_aggregator *self, size_t len)
     return len + (reserves_rest ? (size_t)rest : 0);
 }
 
-size_t fk__http_aggregator_growth(const struct http_aggregator *self, size_t len)
+size_t fk__http_aggregator_realloc_size(const struct http_aggregator *self, size_t len)
 {
-    size_t wanted = reserve_size(self, len);
+    size_t needed = reserve_size(self, len);
 
-    if (wanted <= (size_t)(self->body.limit - self->body.end))
+    if (needed <= (size_t)(self->body.limit - self->body.end))
         return 0;
-    return fk_buf_len(&self->body) + MAX(fk_buf_len(&self->body), wanted);
+    return fk_buf_len(&self->body) + MAX(fk_buf_len(&self->body), needed);
 }
 
 /* A body may not take the last of the spare memory, or it would stall all other requests. */
@@ -94,8 +96,8 @@ void fk__http_aggregator_save(const struct http_aggregator *self, fk_buf *state)
 
     fk_save_number(state, self->body_parser.state);
     fk_save_number(state, self->body_parser.left);
-    fk_save_number(state, self->body_parser.allowance);
-    fk_save_number(state, self->body_parser.trailer_allowance);
+    fk_save_number(state, self->body_parser.body_budget);
+    fk_save_number(state, self->body_parser.trailer_budget);
     if (!request)
         return;
 
@@ -116,8 +118,8 @@ int fk__http_aggregator_restore(const fk_ctx *ctx, struct http_aggregator *self,
 {
     self->body_parser.state = (enum http_body_state)fk_restore_number(saved);
     self->body_parser.left = fk_restore_number(saved);
-    self->body_parser.allowance = fk_restore_number(saved);
-    self->body_parser.trailer_allowance = fk_restore_number(saved);
+    self->body_parser.body_budget = fk_restore_number(saved);
+    self->body_parser.trailer_budget = fk_restore_number(saved);
     if (is_streamed)
         return 0;
 

@@ -1,4 +1,4 @@
-/* What is stored of a request that spans several reads. Most requests never need one. */
+/* The state of a request that spans several reads. Most requests need no aggregator. */
 #ifndef LIB_HTTP_AGGREGATOR_H
 #define LIB_HTTP_AGGREGATOR_H
 
@@ -15,16 +15,19 @@ struct http_aggregator {
 };
 
 /* Returns `*self`, allocated first if it is NULL; or NULL if memory is short. */
-struct http_aggregator *fk__http_aggregator_get(struct http_aggregator **self);
+struct http_aggregator *fk__http_aggregator_get_or_create(struct http_aggregator **self);
 
 /* Frees `*self`, if any, and sets it to NULL. */
 void fk__http_aggregator_free(struct http_aggregator **self);
 
-/* For a request that has failed: captures from the kept head, and frees that and the body. */
+/*
+ * Frees a failed request's head and body. First copies the headers that the error response needs,
+ * such as Origin, into `capture`.
+ */
 void fk__http_aggregator_discard(const fk_ctx *ctx, struct http_aggregator *self);
 
-/* How much new memory fk__http_aggregator_add() needs for `len` bytes. */
-size_t fk__http_aggregator_growth(const struct http_aggregator *self, size_t len);
+/* The size of the buffer that fk__http_aggregator_add() would allocate for `len` bytes, or 0. */
+size_t fk__http_aggregator_realloc_size(const struct http_aggregator *self, size_t len);
 
 /* Appends the data that `body_parser` has just returned. Returns false if memory is short. */
 bool fk__http_aggregator_add(const fk_ctx *ctx, struct http_aggregator *self, fk_bytes data);
@@ -32,7 +35,10 @@ bool fk__http_aggregator_add(const fk_ctx *ctx, struct http_aggregator *self, fk
 /* The memory that the kept head and the body take. */
 size_t fk__http_aggregator_size(const struct http_aggregator *self);
 
-/* Saving, in the middle of a body. Restoring returns 0, -EPROTO or -ENOMEM. */
+/*
+ * Save and restore in the middle of a body. A streamed body has no kept head, so only its parser is
+ * saved. Restoring returns 0, -EPROTO or -ENOMEM.
+ */
 void fk__http_aggregator_save(const struct http_aggregator *self, fk_buf *state);
 int fk__http_aggregator_restore(const fk_ctx *ctx, struct http_aggregator *self, uint32_t id,
                                 bool is_streamed, fk_saved *saved);

@@ -2,7 +2,8 @@
  * The reading side of a server connection: runs the parser, and fires requests and their chunks.
  *
  * Firing an event, and fk_make_room(), can run the application. That may respond or close, and so
- * free `conn->aggregator`. So nothing in that is lent to it, and the state is checked after.
+ * free `conn->aggregator`. So the application is never lent the aggregator's memory, and the state
+ * is checked again after each such call.
  */
 #include "lib/http/access_log.h"
 #include "lib/http/connection.h"
@@ -21,8 +22,7 @@ static void set_bit(uint64_t *bits, uint32_t id, bool value)
     *bits = value ? *bits | http_bit(id) : *bits & ~http_bit(id);
 }
 
-/* Call it before the application sees the end of a request, so that its response can say `close`.
- */
+/* Call before the application sees the end of a request, so that its response can say `close`. */
 static void end_request(struct http_connection *conn, size_t input_left)
 {
     if (conn->shutdown != HTTP_SHUTDOWN_NONE && input_left == 0)
@@ -55,9 +55,9 @@ static enum http_error read_body(fk_ctx *ctx, struct http_connection *conn, fk_b
         return error;
 
     bool is_streamed = conn->read_state == HTTP_READ_STREAM;
-    size_t growth = is_streamed ? 0 : fk__http_aggregator_growth(aggregator, chunk.data.len);
-    if (growth > 0)
-        fk_make_room(ctx, growth);
+    size_t needed = is_streamed ? 0 : fk__http_aggregator_realloc_size(aggregator, chunk.data.len);
+    if (needed > 0)
+        fk_make_room(ctx, needed);
     if (conn->read_state == HTTP_READ_STOPPED)
         return HTTP_NO_ERROR;
     if (!is_streamed && !fk__http_aggregator_add(ctx, aggregator, chunk.data))
@@ -80,7 +80,7 @@ static enum http_error start_streaming(fk_ctx *ctx, struct http_connection *conn
                                        const struct http_framing *framing)
 {
     conn->read_state = HTTP_READ_STREAM;
-    if (!fk__http_aggregator_get(&conn->aggregator))
+    if (!fk__http_aggregator_get_or_create(&conn->aggregator))
         return HTTP_NO_MEMORY;
 
     /* The head is not kept, and the body may yet fail. */
@@ -102,7 +102,7 @@ static enum http_error start_aggregating(fk_ctx *ctx, struct http_connection *co
     if (conn->read_state == HTTP_READ_STOPPED)
         return HTTP_NO_ERROR;
 
-    if (!fk__http_aggregator_get(&conn->aggregator) ||
+    if (!fk__http_aggregator_get_or_create(&conn->aggregator) ||
         fk_msg_keep(&conn->aggregator->request, FK_MSG(fk_http_request, request)) < 0 ||
         framing->length > fk_loop_spare_memory(fk_loop_of(ctx)))
         return HTTP_NO_MEMORY;
@@ -182,7 +182,7 @@ static enum http_error read_head(fk_ctx *ctx, struct http_connection *conn, fk_b
         conn->aggregator ? conn->aggregator->head_parser : (struct http_head_parser){ 0 };
     enum http_error error = fk__http_parse_head(&head, &parser, *in, &limits);
     if (error == HTTP_INCOMPLETE) {
-        if (!fk__http_aggregator_get(&conn->aggregator))
+        if (!fk__http_aggregator_get_or_create(&conn->aggregator))
             return HTTP_NO_MEMORY;
         conn->aggregator->head_parser = parser;
     }
@@ -259,7 +259,7 @@ static size_t start_capturing(const fk_ctx *ctx, struct http_connection *conn, f
 {
     const char *const *names = http_options(ctx).error_fields;
 
-    if (!names || !*names || !fk__http_aggregator_get(&conn->aggregator))
+    if (!names || !*names || !fk__http_aggregator_get_or_create(&conn->aggregator))
         return head.len;
     conn->aggregator->capture.state = HTTP_CAPTURE_SKIPPING_LINE;
     return fk__http_capture_raw(ctx, &conn->aggregator->capture, head);

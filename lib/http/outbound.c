@@ -1,8 +1,9 @@
 /*
  * The writing side of a server connection: sends responses in the order of their requests.
  *
- * A message for the oldest open request is encoded at once. Any other becomes a pending write, and
- * so does one that the application writes from inside a write, which would split a response.
+ * A message for the oldest open request is encoded at once. Any other message becomes a pending
+ * write. So does a message that the application writes from inside a write, which would otherwise
+ * split a response.
  */
 #include "lib/http/access_log.h"
 #include "lib/http/connection.h"
@@ -116,7 +117,7 @@ static void send_valid(fk_ctx *ctx, struct http_connection *conn, const fk_http_
 
 /*
  * Once a response has begun, the only way to report an error is to close before its end. In
- * HTTP/1.0 a close is the normal end, so there it takes a reset.
+ * HTTP/1.0 a close is the normal end, so the connection is reset instead.
  */
 static void abort_response(fk_ctx *ctx, struct http_connection *conn)
 {

@@ -364,8 +364,8 @@ struct http_body_parser fk__http_body_parser(const struct http_framing *framing,
     return (struct http_body_parser){
         .state = framing->chunked ? HTTP_BODY_CHUNK_SIZE : HTTP_BODY_FIXED_LENGTH,
         .left = framing->length,
-        .allowance = limits->max_body,
-        .trailer_allowance = limits->max_head,
+        .body_budget = limits->max_body,
+        .trailer_budget = limits->max_head,
     };
 }
 
@@ -432,7 +432,7 @@ static enum http_error parse_chunk_line(fk_bytes line, uint64_t *size)
     return digits > 0 && take_byte(&rest, ';') ? HTTP_BAD_CHUNK_EXTENSION : HTTP_BAD_CHUNK_SIZE;
 }
 
-/* What a kind of line may hold, and the errors for one that breaks the rules. */
+/* What a kind of line may hold, and the errors for a line that breaks the rules. */
 struct line_rules {
     size_t max_len;
     enum http_error too_long;
@@ -464,10 +464,10 @@ static enum http_error read_chunk_size(struct http_body_parser *body, fk_bytes *
         error = parse_chunk_line(line, &body->left);
     if (error != HTTP_NO_ERROR)
         return error;
-    if (body->left > body->allowance)
+    if (body->left > body->body_budget)
         return HTTP_BODY_TOO_LARGE;
 
-    body->allowance -= (size_t)body->left;
+    body->body_budget -= (size_t)body->left;
     body->state = body->left > 0 ? HTTP_BODY_CHUNK_DATA : HTTP_BODY_TRAILER;
     return HTTP_NO_ERROR;
 }
@@ -494,8 +494,7 @@ static bool is_trailer(fk_bytes line)
 
 static enum http_error read_trailer(struct http_body_parser *body, fk_bytes *in)
 {
-    struct line_rules rules = { body->trailer_allowance, HTTP_TRAILERS_TOO_LARGE,
-                                HTTP_BAD_TRAILER };
+    struct line_rules rules = { body->trailer_budget, HTTP_TRAILERS_TOO_LARGE, HTTP_BAD_TRAILER };
     fk_bytes line = { 0 };
     enum http_error error = take_line(body, in, &line, rules);
     if (error != HTTP_NO_ERROR)
@@ -504,7 +503,7 @@ static enum http_error read_trailer(struct http_body_parser *body, fk_bytes *in)
         body->state = HTTP_BODY_DONE;
         return HTTP_NO_ERROR;
     }
-    body->trailer_allowance -= line.len;
+    body->trailer_budget -= line.len;
     return is_trailer(line) ? HTTP_NO_ERROR : HTTP_BAD_TRAILER;
 }
 

@@ -72,10 +72,10 @@ enum http_body_state {
 
 struct http_body_parser {
     enum http_body_state state;
-    uint64_t left;            /* bytes of the fixed-length body, or of this chunk */
-    size_t allowance;         /* bytes that later chunks may still bring */
-    size_t trailer_allowance; /* likewise for trailers */
-    size_t scanned;           /* bytes of an incomplete line that have been checked */
+    uint64_t left;         /* bytes of the fixed-length body, or of this chunk */
+    size_t body_budget;    /* how much of the body limit is unused */
+    size_t trailer_budget; /* likewise for trailers */
+    size_t scanned;        /* bytes of an incomplete line that have been checked */
 };
 
 /* A parser at the start of a body, which must be chunked or not empty. */

@@ -17,7 +17,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-/* Raise it when the saved fields change, or enum http_read_state or enum http_body_state does. */
+/* Increment when the saved fields change, or enum http_read_state or enum http_body_state does. */
 enum { HTTP_STATE_VERSION = 1 };
 
 enum {
@@ -78,7 +78,7 @@ __attribute__((noinline)) static void advance_slow(fk_ctx *ctx, struct http_conn
         fk_close(ctx);
 }
 
-/* Call it after every change of state. An ordinary request leaves nothing to do. */
+/* Call after every change of state. An ordinary request leaves nothing to do. */
 static inline void advance(fk_ctx *ctx, struct http_connection *conn)
 {
     if (conn->pause != HTTP_PAUSE_NONE || conn->throttle != HTTP_THROTTLE_NONE ||
@@ -339,7 +339,7 @@ static int restore(const fk_ctx *ctx, struct http_connection *conn, fk_saved *sa
     fk__http_access_restore(ctx, saved);
     if (!http_in_body(conn))
         return 0;
-    if (!fk__http_aggregator_get(&conn->aggregator))
+    if (!fk__http_aggregator_get_or_create(&conn->aggregator))
         return -ENOMEM;
     return fk__http_aggregator_restore(ctx, conn->aggregator, http_newest(conn),
                                        conn->read_state == HTTP_READ_STREAM, saved);

@@ -32,7 +32,7 @@ typedef struct {
 
 static const fk_type throttle_type = { .name = "http throttle", .size = sizeof(throttle) };
 
-/* Starts the timer, unless it is running with a delay as short. */
+/* Starts the timer, unless it is already running with this delay or a shorter one. */
 static void release_within(throttle *self, fk_time delay)
 {
     if (!http_is_throttled(fk_state(self->ctx)) ||
@@ -74,7 +74,7 @@ static void on_timer(void *arg)
         http_resume(ctx, conn);
 }
 
-/* Allocates it if need be. NULL if the channel is closing, as it is after a failure here. */
+/* Allocates on first use. Returns NULL if the channel is closing; a failed allocation closes it. */
 static throttle *get_throttle(fk_ctx *ctx, struct http_connection *conn)
 {
     if (conn->throttle != HTTP_THROTTLE_NONE || !fk_is_open(ctx))

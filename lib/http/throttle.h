@@ -4,7 +4,7 @@
 
 #include "lib/http/connection.h"
 
-/* Call one after such a chunk. It may make the channel unwritable. */
+/* Call after a chunk is queued or discarded. Either may make the channel unwritable. */
 void fk__http_throttle_queued(fk_ctx *ctx, struct http_connection *conn);
 void fk__http_throttle_discarded(fk_ctx *ctx, struct http_connection *conn,
                                  const fk_http_chunk *chunk);

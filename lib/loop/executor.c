@@ -84,7 +84,7 @@ static fk_job *wait_for_job(struct thread *thread)
     return job;
 }
 
-/* It alternates between the two queues, so that neither can starve the other. */
+/* Alternates between the lane queue and the common queue, so that neither can starve the other. */
 static void take_next_job(struct thread *thread)
 {
     fk_executor *executor = thread->executor;

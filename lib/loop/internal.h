@@ -31,7 +31,7 @@ void fk__loop_unregister(fk_loop *loop, fk__registration *entry);
 uint32_t fk__loop_registry_size(const fk_loop *loop);
 fk__registration *fk__loop_registered_at(const fk_loop *loop, uint32_t slot);
 
-/* A new number, never 0. A weak reference keeps one, to notice that its slot has been reused. */
+/* A new generation number, never 0. A weak reference stores it to detect reuse of its slot. */
 uint32_t fk__loop_new_generation(fk_loop *loop);
 
 /* Makes a one-shot timer run no later than `deadline`, without reading the clock. */

@@ -239,7 +239,7 @@ static fk_time shutdown_time(const fk_loop *loop)
     return MIN(quiet_at, loop->shutdown_deadline);
 }
 
-/* Runs the tasks queued so far. A marker ends it, since a task may queue itself again for ever. */
+/* Runs the tasks queued so far. Stops at a marker, since a task may requeue itself for ever. */
 static void run_accepted_tasks(fk_loop *loop)
 {
     fk_task last = { .run = close_gracefully, .arg = loop };

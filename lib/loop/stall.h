@@ -16,7 +16,10 @@ const char *fk__stall_set_handler(const char *name);
 /* After a poll: starts timing callbacks, of which each may take `limit`. */
 void fk__stall_start(fk_time limit);
 
-/* After each callback: logs it if it took longer. `kind` is "task", "timer" or "watch". */
+/*
+ * Logs the callback that has just run if it exceeded the limit. `kind` is "task", "timer" or
+ * "watch".
+ */
 void fk__stall_check(const char *kind, uintptr_t function);
 
 #endif

@@ -186,7 +186,7 @@ void fk__submit_queue_shut_down(fk_loop *loop)
         queue_oldest_first(loop, newest);
 }
 
-/* A submitter may have yet to write its wakeup. Wait, or it could hit a reused descriptor. */
+/* Wait for any submitter that has yet to write to the eventfd, whose number could be reused. */
 void fk__submit_queue_close(fk_loop *loop)
 {
     struct fk__submit_queue *queue = &loop->submitted;

@@ -116,7 +116,7 @@ static inline void deliver(fk_redis *redis, int err, fk_bytes reply)
     call_back_first(redis, err, reply);
 }
 
-/* Gives the oldest call `err` in place of each reply that it lacks. */
+/* Fails each outstanding reply of the oldest call with `err`. */
 static void fail_first(fk_redis *redis, int err)
 {
     size_t replies = redis->first->replies_due;
@@ -254,7 +254,7 @@ __attribute__((noinline)) static void replace_drained_connection(fk_redis *redis
 {
     size_t held = fk_buf_len(&redis->held);
 
-    /* Near its deadline a call is better off with READONLY, which says that it did not run. */
+    /* Do not resend near the deadline: unlike a timeout, READONLY says the call did not run. */
     bool has_time = redis->first && time_left(redis) > 2 * fk__link_reconnect_delay(&redis->link);
 
     retain(redis);
@@ -443,7 +443,7 @@ static void on_lost(void *arg)
     release(redis);
 }
 
-/* A call fails only by an attempt that began after it, since Redis may have just come back. */
+/* Fail only the calls made before this attempt began, since Redis may have just come back. */
 static void on_connect_failed(void *arg, int err)
 {
     fk_redis *redis = retain(arg);

@@ -67,7 +67,7 @@ static fk__scan_state end_header(fk__scanner *scanner)
     return scanner->values_left > INT64_MAX ? FK__SCAN_GARBAGE : end_value(scanner);
 }
 
-/* Takes as much of a string's contents as there is, and otherwise one byte. */
+/* Consumes all the available contents of a bulk string, or otherwise one byte. */
 static fk__scan_state step(fk__scanner *scanner, const char **at, const char *end)
 {
     if (scanner->state == FK__SCAN_STRING) {
@@ -122,7 +122,8 @@ int fk__scan(fk__scanner *scanner, fk_bytes in, size_t *used)
     if (scanner->state == FK__SCAN_TYPE && scanner->type == '\0' && (*used = whole_string_size(in)))
         return 0;
 
-    fk__scanner local = *scanner; /* the input cannot alias a copy, so it stays in registers */
+    fk__scanner local =
+        *scanner; /* a local copy cannot alias the input, so it stays in registers */
     const char *at = in.ptr;
 
     while ((size_t)(at - in.ptr) < in.len && local.state < FK__SCAN_WHOLE)

@@ -246,7 +246,7 @@ static void deliver_reply(fk_ctx *ctx, connection *self, int err, fk_bytes reply
         on_handshake_reply(ctx, self, reply);
 }
 
-/* Redis sends an error unasked only to say why it is about to close. */
+/* Redis sends an unsolicited error only to say why it is closing the connection. */
 __attribute__((noinline)) static void fail_on_unsolicited(fk_ctx *ctx, int err, fk_bytes reply)
 {
     char problem[FK__PROBLEM_SIZE] = "the server sent a reply that nobody asked for";

@@ -62,7 +62,7 @@ void fk__link_reconnect(fk__link *link);
 /* How long after the last attempt fk__link_reconnect() would make the next. */
 fk_time fk__link_reconnect_delay(const fk__link *link);
 
-/* Cuts the back-off short, if the link is in one, because a call is waiting. */
+/* Shortens any current back-off, because a call is waiting. */
 void fk__link_retry_soon(fk__link *link);
 
 /* The connection if it can take commands now, or else NULL. */

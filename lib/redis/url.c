@@ -32,7 +32,7 @@ static const struct {
     { "redis+socket:", UNIX }, { "redis-socket:", UNIX },
 };
 
-/* Options of other clients that ask for what this one always does. */
+/* Options of other clients that ask for what this client always does. */
 static const char *const implied_options[] = {
     "protocol=2",        "protocol=resp2",          "family=0",
     "verifyPeer=FULL",   "ssl_cert_reqs=required",  "ssl_cert_reqs=CERT_REQUIRED",
@@ -247,7 +247,7 @@ static const char *read_unix(fk__redis_url *url, char *text)
     if (!path)
         path = text;
 
-    /* A file's name may hold a ?, so only one that is followed by an = starts the options. */
+    /* A file's name may hold a ?, so only a ? that is followed by an = starts the options. */
     char *mark = strchr(path, '?');
     char *query = mark && strchr(mark, '=') ? split_at(mark) : NULL;
     snprintf(url->address, sizeof url->address, "unix:%s", path);

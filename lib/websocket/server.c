@@ -17,13 +17,13 @@
 #include <errno.h>
 #include <sys/param.h>
 
-/* Raise it when the saved fields change, or enum ws_state does. */
+/* Increment when the saved fields change, or enum ws_state does. */
 enum { WS_STATE_VERSION = 1 };
 
 enum {
     /* A frame with up to this much payload is read and written on the stack. */
     MAX_SMALL_PAYLOAD = 2048,
-    /* The rest of a last frame is reserved once it is less than this many times what has come. */
+    /* Reserve the rest of a final frame once remaining < RESERVE_FACTOR * received. */
     RESERVE_FACTOR = 8,
     /* This much of a large message must arrive within each ping_interval plus pong_timeout. */
     MESSAGE_PROGRESS = 16 * 1024,
@@ -262,7 +262,7 @@ static bool validate_text(struct ws_connection *conn)
            (prefix.status == FK_UTF8_INCOMPLETE && !message_is_whole(conn));
 }
 
-/* The buffer leaves the connection first, since a handler that closes would clear it. */
+/* Detach the buffer before firing: a handler that closes the connection would clear it. */
 static void finish_message(fk_ctx *ctx, struct ws_connection *conn)
 {
     fk_buf data = conn->message;

@@ -153,7 +153,7 @@ def test_no_total_goes_back_through_deaths_scaling_and_reloads(server, admin):
             with server.connect() as stream:
                 say(stream, "see 1")
 
-    def settle(count):
+    def talk_once_workers_are(count):
         wait_until(lambda: len(server.workers) == count, f"{count} workers")
         talk()
 
@@ -165,13 +165,13 @@ def test_no_total_goes_back_through_deaths_scaling_and_reloads(server, admin):
                 talk()
                 os.kill(victim := server.workers[0], signal.SIGKILL)
                 server.wait_for_log(f"pid {victim}. was killed")
-                settle(2)
+                talk_once_workers_are(2)
                 server.signal(signal.SIGTTIN)
-                settle(3)
+                talk_once_workers_are(3)
                 assert server.reload() == "finished"
-                settle(3)
+                talk_once_workers_are(3)
                 server.signal(signal.SIGTTOU)
-                settle(2)
+                talk_once_workers_are(2)
         finally:
             done = True
         assert watcher.result() > 0

@@ -119,15 +119,15 @@ def test_a_login_and_a_cron_job_find_each_other(machine):
 
 
 @pytest.mark.parametrize(
-    "obstacle",
+    "setup",
     [
         "install -d -m 777 -o 4321 /tmp/fyke-1234",
         "install -d -m 700 -o 1234 /tmp/other; ln -s other /tmp/fyke-1234",
         "chmod 555 /tmp",
     ],
 )
-def test_a_name_that_is_taken_is_no_obstacle(machine, obstacle):
-    machine.run(obstacle)
+def test_a_name_that_is_taken_is_skipped(machine, setup):
+    machine.run(setup)
     server = machine.serve(1234)
     assert found(machine.commands(1234)) == server.pid
     assert not list(machine.root.glob("tmp/fyke-1234/*")) + list(machine.root.glob("tmp/other/*"))

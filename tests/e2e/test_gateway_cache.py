@@ -121,7 +121,7 @@ WRITES = {
 
 @pytest.mark.parametrize("name", WRITES)
 def test_write_is_read_through_any_worker_without_help_from_redis(start, redis, name):
-    """The notices are cut off, so this sees the gateway's own invalidation alone."""
+    """Redis's invalidations are cut off, so this sees only the gateway's own."""
     redis.call("MSET", "hot:k", "v", "cold", "c")
     with UntrackedProxy(redis) as proxy:
         clients = one_for_each_worker(start(proxy.url, "--cache", "hot:"))
@@ -146,7 +146,7 @@ def test_write_is_read_inside_its_pipeline_and_by_the_request_behind_it(clients,
 def test_write_of_another_client_of_redis_is_noticed(clients, redis, command, value):
     warm(redis, clients, "hot:k")
     redis.call(*command)
-    wait_until(lambda: clients[0].call("GET", "hot:k") == value, "the notice")
+    wait_until(lambda: clients[0].call("GET", "hot:k") == value, "the invalidation")
 
 
 def test_entry_ends_with_its_key_though_redis_has_not_noticed(start_redis, start):

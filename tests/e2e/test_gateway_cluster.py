@@ -341,11 +341,11 @@ def test_stock_clients_work(run_cases, start_gateway, cluster):  # noqa: F811
 def test_death_of_the_seed_fails_only_its_slots_and_heals(start_gateway, new_cluster):
     options = ["--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes"]
     cluster = new_cluster(*options, "--cluster-replica-validity-factor", 0, replicated=True)
-    seed, heir = cluster.masters[0], cluster.replicas[0]
+    seed, replica = cluster.masters[0], cluster.replicas[0]
     lost, *kept = keys = [cluster.key_on(master) for master in cluster.masters]
     client = GatewayClient(start_gateway(seed.url, *PATIENT))
     assert results(client, *(["INCR", key] for key in keys)) == [1, 1, 1]
-    wait_until(lambda: heir.call("DBSIZE") == 1, "replication")
+    wait_until(lambda: replica.call("DBSIZE") == 1, "replication")
 
     seed.stop()
     assert error_of(client.post("/", ["GET", lost]), 503)
@@ -356,7 +356,7 @@ def test_death_of_the_seed_fails_only_its_slots_and_heals(start_gateway, new_clu
     assert [answer.get("result") for answer in answers] == expected
     assert client.call("PING") == "PONG"
 
-    heir.call("CONFIG", "SET", "cluster-replica-no-failover", "no")
+    replica.call("CONFIG", "SET", "cluster-replica-no-failover", "no")
     wait_until(lambda: client.post("/", ["GET", lost]).status == 200, "the failover")
     assert client.call("MGET", lost, *kept) == ["1", "41", "41"]
 
@@ -497,11 +497,11 @@ def test_blocking_command_and_stream_outlive_a_reload(gateway, cluster):
 
 def test_blocking_command_outlives_a_planned_failover(start_gateway, new_cluster):
     cluster = new_cluster(masters=1, replicated=True)
-    (old,), (heir,) = cluster.masters, cluster.replicas
+    (old,), (replica,) = cluster.masters, cluster.replicas
     waiter = block(start_gateway(old.url), old, "BLPOP", "queue", 0)
-    heir.call("CLUSTER", "FAILOVER")
-    wait_until(lambda: heir.call("ROLE")[0] == b"master", "the failover")
-    heir.call("RPUSH", "queue", "job")
+    replica.call("CLUSTER", "FAILOVER")
+    wait_until(lambda: replica.call("ROLE")[0] == b"master", "the failover")
+    replica.call("RPUSH", "queue", "job")
     assert result_of(waiter.response()) == ["queue", "job"]
 
 

@@ -183,6 +183,6 @@ def test_systemd_accepts_the_units_and_finds_the_service_confined(prefix):
     units = sorted((prefix / "lib/systemd/system").iterdir())
     manuals = {**os.environ, "MANPATH": str(prefix / "share/man")}
     command = ["systemd-analyze", "verify", *units]
-    verdict = subprocess.run(command, capture_output=True, text=True, env=manuals)
-    assert verdict.returncode == 0 and "fyke" not in verdict.stderr, verdict.stderr
+    result = subprocess.run(command, capture_output=True, text=True, env=manuals)
+    assert result.returncode == 0 and "fyke" not in result.stderr, result.stderr
     run("systemd-analyze", "security", "--offline=yes", "--threshold=25", units[0])

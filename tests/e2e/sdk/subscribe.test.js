@@ -4,11 +4,11 @@ const { redisTest } = require("./client.js");
 
 // Gives a function that waits for the subscriber's next event, as [type, data].
 function listen(subscriber) {
-  const relay = new EventEmitter();
+  const emitter = new EventEmitter();
   for (const type of ["subscribe", "psubscribe", "message", "pmessage", "error"]) {
-    subscriber.on(type, (data) => relay.emit("event", type, data));
+    subscriber.on(type, (data) => emitter.emit("event", type, data));
   }
-  const events = on(relay, "event");
+  const events = on(emitter, "event");
   return async () => (await events.next()).value;
 }
 

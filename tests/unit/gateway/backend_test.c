@@ -24,9 +24,9 @@ static void command_on_a_lost_link_is_not_sent_again(void **state)
     send_commands("INCR k");
     disconnect(expect_command("INCR k"));
     expect_result(-ECONNRESET, "");
-    assert_string_equal(backend_health(&the.backend), "Redis is unreachable");
+    assert_string_equal(backend_unhealthy_reason(&the.backend), "Redis is unreachable");
     pass(FK_SECONDS(1));
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
     expect_no_command();
 }
 
@@ -39,7 +39,7 @@ static void answer_with(const char *command, const char *value)
 
 static void expect_health(const char *words)
 {
-    const char *health = backend_health(&the.backend);
+    const char *health = backend_unhealthy_reason(&the.backend);
 
     assert_non_null(health);
     assert_non_null(strstr(health, words));
@@ -77,7 +77,7 @@ static void probe_finds_an_outage_and_its_end(void **state)
 
     answer_with("PING", "+PONG\r\n");
     pass(FK_SECONDS(1));
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
 }
 
 static void noreplicas_is_an_outage_of_the_write_alone(void **state)
@@ -88,7 +88,7 @@ static void noreplicas_is_an_outage_of_the_write_alone(void **state)
                      ERROR_UNAVAILABLE);
     assert_int_equal(classify("-WRONGTYPE no\r\n", false), ERROR_INVALID);
     pass(FK_SECONDS(1));
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
 }
 
 static void silent_server_is_unhealthy_until_it_answers(void **state)
@@ -102,7 +102,7 @@ static void silent_server_is_unhealthy_until_it_answers(void **state)
     expect_health("unreachable");
 
     reply(peer, "$4\r\nlate\r\n");
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
     expect_no_result();
 }
 
@@ -179,7 +179,7 @@ static void rejected_write_follows_the_primary_and_so_do_other_links(void **stat
     expect_result(0, ":1\r\n");
     expect_result(0, "$1\r\n1\r\n");
     pass(FK_SECONDS(1));
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
     assert_int_equal(the.peers[1].fd, -1);
     assert_int_equal(count_open_connections(), 2);
     fk_redis_close(own);
@@ -211,7 +211,7 @@ static void chosen_replica_is_healthy_and_a_write_to_it_is_invalid(void **state)
     expect_result(0, READONLY);
     assert_int_equal(the.peer_count, 2);
     assert_int_equal(classify(READONLY, false), ERROR_INVALID);
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
 }
 
 static void under_an_output_limit_only_the_large_read_fails(void **state)
@@ -248,7 +248,7 @@ static void discovery_goes_on_after_a_retry_that_could_not_be_sent(void **state)
     fail_allocation(0);
     pass(FK_SECONDS(1));
     assert_non_null(the.backend.table);
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
 }
 
 static void discovery_on_a_new_connection_is_retried_if_it_could_not_be_sent(void **state)

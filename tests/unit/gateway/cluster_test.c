@@ -146,14 +146,15 @@ static void cluster_without_a_master_is_healthy_until_the_rest_is_down(void **st
     stop_server(right);
     PASS_UNTIL(backend_count_links(&the.backend, false) == 1);
     pass(FK_SECONDS(2));
-    assert_null(backend_health(&the.backend));
+    assert_null(backend_unhealthy_reason(&the.backend));
 
     set_canned_reply(left, "CLUSTER INFO", "$20\r\ncluster_state:fail\r\n\r\n");
-    PASS_UNTIL(backend_health(&the.backend));
-    assert_string_equal(backend_health(&the.backend), "the cluster is down (CLUSTERDOWN)");
+    PASS_UNTIL(backend_unhealthy_reason(&the.backend));
+    assert_string_equal(backend_unhealthy_reason(&the.backend),
+                        "the cluster is down (CLUSTERDOWN)");
 
     set_canned_reply(left, "CLUSTER INFO", "$18\r\ncluster_state:ok\r\n\r\n");
-    PASS_UNTIL(!backend_health(&the.backend));
+    PASS_UNTIL(!backend_unhealthy_reason(&the.backend));
 }
 
 static void new_backend_finds_the_cluster_without_its_seed(void **state)

@@ -156,7 +156,7 @@ const struct principal *gateway_find_principal(const struct gateway *gateway, fk
 
 const char *gateway_check_health(const struct gateway *gateway)
 {
-    return backend_health(gateway->principals[0].backend);
+    return backend_unhealthy_reason(gateway->principals[0].backend);
 }
 
 static int64_t count_links(const struct gateway *gateway, bool up)

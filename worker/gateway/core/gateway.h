@@ -44,7 +44,7 @@ void gateway_stop(struct gateway *gateway);
 /* The principal that has this token, or NULL. */
 const struct principal *gateway_find_principal(const struct gateway *gateway, fk_bytes token);
 
-/* As fk_server's hook. Only the main Redis counts, not one that a single token has. */
+/* The health hook of fk_server. Only the main Redis counts, not a token's own Redis. */
 const char *gateway_check_health(const struct gateway *gateway);
 
 #endif

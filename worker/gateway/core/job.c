@@ -12,10 +12,10 @@
  *   1. The worker tries to move the session, and save() returns -EAGAIN. From then on the session
  *      is SESSION_MOVING. A long pipeline sends no further window, and a blocking command is taken
  *      back from Redis. Any other job just finishes.
- *   2. At a later try save() appends the response so far and the unsent commands. It gives nothing
- *      up, since the move can still fail.
- *   3. on_wake() sees how that went. It discards the job if the session has moved, and otherwise
- *      carries on. No event says that the worker has stopped trying, so a resting job polls.
+ *   2. At a later try save() appends the response so far and the unsent commands. The job keeps its
+ *      state, since the move can still fail.
+ *   3. on_wake() discards the job if the session has moved, and otherwise carries on. No event says
+ *      that the worker has stopped trying, so a resting job polls.
  *   4. The next worker calls job_restore().
  *
  * A pipeline that has lost its client has no session to move with. It passes the same state to
@@ -160,8 +160,9 @@ static void log_unsent(size_t count, const char *cause)
 }
 
 /*
- * Sends no more commands. If none has a result yet, the whole request fails. The log is for a loss
- * that no client may see, unless the client caused it, as by leaving while a command blocks.
+ * Sends no more commands. If none has a result yet, the whole request fails. The loss is logged,
+ * since no client may be left to see it, unless the client caused it, as by leaving while a command
+ * blocks.
  */
 __attribute__((cold)) static void halt(struct job *job, const struct error *error)
 {
@@ -256,7 +257,7 @@ static void check_sent(struct job *job, int err, size_t count)
     }
 }
 
-/* Ends each callback from the backend. It may free the job. */
+/* Call at the end of each backend callback. May free the job. */
 static void count_reply(struct job *job)
 {
     struct session *session = job->request.session;
@@ -298,7 +299,7 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     count_reply(job);
 }
 
-/* Returns false if the reply fails the transaction. Only the last one, EXEC's, has results. */
+/* Returns false if the reply fails the transaction. Only EXEC's reply has results. */
 static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error *error)
 {
     fk_bytes elements = reply;
@@ -313,7 +314,7 @@ static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error
             error_set(error, backend_classify_error(backend_of(job), reply, false),
                       "EXECABORT the transaction was discarded: %.*s", (int)item.text.len,
                       item.text.ptr);
-        backend_mark_stale(backend_of(job));
+        backend_rediscover_if_due(backend_of(job));
         return false;
     }
     if (job->in_flight > 1)
@@ -432,8 +433,8 @@ static void check_blocking(struct job *job)
 /* Sending. */
 
 /*
- * How many commands the next window may have, judging by the last. It must also be answered well
- * within --redis-timeout and within a drain, since a job moves only between windows.
+ * How many commands the next window may have, judging by the last window. A window must also be
+ * answered well within --redis-timeout and within a drain, since a job moves only between windows.
  */
 static size_t window_limit(const struct job *job)
 {
@@ -515,7 +516,9 @@ static bool send_commands(struct job *job)
     struct error error;
 
     for (; count < limit && rest.len; count++, size += entry.len) {
-        /* A hit ends the window. That costs a round trip, so it pays only a few times. */
+        /*
+         * A cache hit ends the window, which costs a round trip, so only a few hits are worthwhile.
+         */
         bool uses_cache = principal->tracker && (!count || job->cache_stalls < MAX_CACHE_STALLS);
 
         entry = is_single ? rest : fk_resp_next_value(&rest);
@@ -663,7 +666,7 @@ static int save(struct request *request, fk_buf *state)
     return 0;
 }
 
-/* Moves a pipeline that has no session, if this worker is retiring. Returns whether it went. */
+/* Moves a pipeline that has no session, if this worker is retiring. Returns whether it moved. */
 static bool hand_over(const struct job *job)
 {
     fk_buf state = { 0 };

@@ -13,8 +13,8 @@ struct batch {
     enum batch_kind kind;
 
     /*
-     * Commands in RESP. A RESP error stands in for one that could not be parsed. A transaction
-     * includes its MULTI and EXEC.
+     * Commands in RESP. A RESP error stands in for a command that could not be parsed. A
+     * transaction includes its MULTI and EXEC.
      */
     fk_buf entries;
 

@@ -35,7 +35,7 @@ static void skip_spaces(fk_bytes *text)
         *text = fk_skip(*text, 1);
 }
 
-/* Takes any spaces, and then one of these characters if it is next. */
+/* Skips spaces, and then consumes the next character if it is in the given set. */
 static bool take_one_of(fk_bytes *text, const char *characters)
 {
     skip_spaces(text);

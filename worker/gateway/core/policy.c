@@ -40,7 +40,7 @@ static const char *const reports[] = { "lastsave",      "role",
                                        "cluster|myid",  "cluster|nodes",
                                        "cluster|slots", NULL };
 
-/* They list keys, or can. Not even --allow gives them to a read-only token. */
+/* Commands that can list keys. A read-only token is denied them even with --allow. */
 static const char *const key_listers[] = { "keys",    "scan",       "clusterscan", "randomkey",
                                            "eval_ro", "evalsha_ro", "fcall_ro",    NULL };
 
@@ -270,9 +270,9 @@ static bool is_pattern_across_slots(fk_bytes key)
 }
 
 /*
- * Whether it is a script that would look for keys on one node of a cluster, when they can be on
- * any. The text of an EVALSHA is unknown, so it counts as one if its first key looks like a
- * pattern.
+ * Whether the command is a script that searches for keys, and so would see only one node of a
+ * cluster. The text of an EVALSHA is unknown, so it is assumed to search if its first key looks
+ * like a pattern.
  */
 static bool searches_one_node(const struct command *command, const struct frame *frame)
 {
@@ -330,7 +330,7 @@ static bool reject_unknown(struct backend *backend, fk_bytes name, struct error 
 {
     error_set(error, ERROR_INVALID, "ERR unknown command '%.*s'",
               (int)MIN(name.len, COMMAND_NAME_SIZE), name.ptr);
-    backend_mark_stale(backend); /* a module may have added it since the table was built */
+    backend_rediscover_if_due(backend); /* a module may have added it since the table was built */
     return false;
 }
 

@@ -44,7 +44,7 @@ enum route route_transaction(const struct principal *principal, struct batch_scr
     if (!principal->backend->can_transact) {
         error_set(error, ERROR_FORBIDDEN,
                   "NOPERM the Redis user needs +multi and +exec for a transaction");
-        backend_mark_stale(principal->backend);
+        backend_rediscover_if_due(principal->backend);
         return ROUTE_REFUSED;
     }
 

@@ -193,7 +193,7 @@ static void store_unverified(const struct script_view *view, bool predates_sheba
 
 /* The markers in Redis. */
 
-/* One more marker follows those of the bits, and shows that they were all written. */
+/* A final marker follows the bit markers, and shows that all of them were written. */
 enum { BITS = 4 * SCRIPT_HASH_LEN, LAST_MARKER = BITS, MARKER_SIZE = 64, MAX_HASHES = 32 };
 
 /* For each hash, SCRIPT EXISTS is given that hash and then its markers. */
@@ -235,7 +235,7 @@ static void ignore_reply(void *arg, int err, fk_bytes reply)
     (void)reply;
 }
 
-/* Sends them to every master, ahead of the SCRIPT LOAD. A failure costs a NOSCRIPT later. */
+/* Sends the markers to every master, ahead of the SCRIPT LOAD. A failure costs a NOSCRIPT later. */
 static void write_markers(const struct principal *principal, const struct script_pair *pair)
 {
     union script_hash name = marker_name(principal, pair->for_client);

@@ -98,7 +98,9 @@ static void end_because(struct stream *stream, const char *reason)
     end(stream, &error);
 }
 
-/* Whether an event may be sent. The link cannot wait for one client, so a slow one is cut off. */
+/*
+ * Whether an event may be sent. The link cannot wait for one client, so a slow client is cut off.
+ */
 static bool check_backlog(struct stream *stream)
 {
     const struct session *session = stream->request.session;
@@ -111,23 +113,24 @@ static bool check_backlog(struct stream *stream)
     return false;
 }
 
-static void send_notice(const struct subscription *subscription, const char *kind, const char *text)
+static void send_control_event(const struct subscription *subscription, const char *kind,
+                               const char *text)
 {
     struct stream *stream = ((struct input *)subscription->arg)->stream;
 
     if (check_backlog(stream) &&
-        !stream->sink->ops->notice(stream->sink, stream->request.session, kind,
-                                   subscription_name(subscription), text))
+        !stream->sink->ops->control_event(stream->sink, stream->request.session, kind,
+                                          subscription_name(subscription), text))
         end_because(stream, "the server has no memory for a message");
 }
 
 static void report_gap(const struct subscription *subscription)
 {
-    send_notice(subscription, "error",
-                "the subscription was renewed; messages may have been missed");
+    send_control_event(subscription, "error",
+                       "the subscription was renewed; messages may have been missed");
 }
 
-/* A subscription that is not confirmed reports its gap when it is. */
+/* An unconfirmed subscription reports its gap later, once Redis confirms it. */
 static void report_gaps(void *arg)
 {
     const struct input *input = arg;
@@ -143,8 +146,8 @@ static void report_outages(const struct stream *stream)
     for (const struct input *input = stream->inputs; input; input = input->next)
         for (size_t i = 0; i < input->count && !input->claim; i++)
             if (!subscription_is_confirmed(&input->subscriptions[i]))
-                send_notice(&input->subscriptions[i], "error",
-                            "a server is unreachable; messages may be missed");
+                send_control_event(&input->subscriptions[i], "error",
+                                   "a server is unreachable; messages may be missed");
 }
 
 static void schedule_heartbeat(struct stream *stream)
@@ -173,13 +176,13 @@ static void open_if_ready(struct stream *stream)
     for (uint32_t i = 0; i < first->count; i++) {
         char count[sizeof "4294967295"];
         snprintf(count, sizeof count, "%u", i + 1);
-        send_notice(&first->subscriptions[i], stream->by_pattern ? "psubscribe" : "subscribe",
-                    count);
+        send_control_event(&first->subscriptions[i],
+                           stream->by_pattern ? "psubscribe" : "subscribe", count);
     }
     report_outages(stream);
 }
 
-/* Callbacks from the subscriber. They may not subscribe or unsubscribe, which on_wake() does. */
+/* Callbacks from the subscriber. They must leave subscribing and unsubscribing to on_wake(). */
 
 static void on_confirmed(struct subscription *subscription)
 {
@@ -193,7 +196,7 @@ static void on_confirmed(struct subscription *subscription)
         claim_start(input->claim);
 }
 
-/* A refusal ends the stream. An outage ends it only if it cannot open. */
+/* A refusal ends the stream. An outage ends only a stream that cannot open. */
 static void on_failed(struct subscription *subscription, const struct error *error)
 {
     struct input *input = subscription->arg;
@@ -278,7 +281,7 @@ static bool subscribe(struct input *input, fk_bytes name)
     return true;
 }
 
-/* Adds an input for a master's notifications. Without memory it ends the stream and gives NULL. */
+/* Adds an input for a master's notifications. Without memory ends the stream and returns NULL. */
 static struct input *add_master(struct stream *stream, struct subscriber *subscriber)
 {
     struct input *first = stream->inputs, *last = first;
@@ -317,8 +320,8 @@ static bool has_input_at(const struct stream *stream, const struct subscriber *s
 }
 
 /*
- * Matches the inputs to a cluster's masters. A former master goes, since a replica repeats its
- * master's notifications. A new one is subscribed to late, which is a gap.
+ * Matches the inputs to a cluster's masters. A former master's input is removed, since a replica
+ * repeats its master's notifications. A new master is subscribed to late, which counts as a gap.
  */
 static void follow_masters(struct stream *stream)
 {
@@ -453,7 +456,7 @@ static int save(struct request *request, fk_buf *state)
     return 0;
 }
 
-/* `node` is an address, or empty for the usual one. Returns NULL without memory. */
+/* `node` is an address, or empty for the default node. Returns NULL without memory. */
 static struct subscriber *subscriber_at(const struct principal *principal,
                                         enum subscriber_role role, fk_bytes node)
 {

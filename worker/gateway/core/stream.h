@@ -29,8 +29,8 @@ struct sink_ops {
 
     /* Each sends an event, or returns false without memory. */
     bool (*message)(struct sink *, struct session *, struct message *);
-    bool (*notice)(struct sink *, struct session *, const char *kind, fk_bytes name,
-                   const char *text);
+    bool (*control_event)(struct sink *, struct session *, const char *kind, fk_bytes name,
+                          const char *text);
 
     /* Shows the client, and any proxy, that the stream is alive. */
     void (*heartbeat)(struct sink *, struct session *);

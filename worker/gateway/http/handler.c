@@ -79,7 +79,7 @@ static bool start_job(struct session *session, const struct principal *principal
     return false;
 }
 
-/* With `body_follows` it is only the head, so that a stranger's body takes no memory. */
+/* With `body_follows` only the head is here, so an unauthenticated body takes no memory. */
 static void serve(fk_ctx *ctx, const fk_http_request *request)
 {
     const struct http_gateway *gateway = fk_config(ctx);

@@ -80,7 +80,7 @@ static const struct principal *authenticate(const struct gateway *gateway,
     return principal;
 }
 
-/* A body is stored as it is, so a compressed or partial one would be stored wrongly. */
+/* A body is stored verbatim, so reject a compressed or partial body. */
 static bool check_body_headers(const fk_http_request *request, struct http_response *response)
 {
     for (size_t i = 0; i < request->header_count; i++) {

@@ -14,7 +14,7 @@ const struct principal *request_check_head(const struct gateway *gateway,
                                            const fk_http_request *request,
                                            struct http_response *response);
 
-/* Whether it is POST or PUT. Its head must have passed the check. */
+/* Whether the method is POST or PUT. The head must have passed the check. */
 static inline bool request_has_body(const fk_http_request *request)
 {
     return request->method.ptr[0] == 'P';

@@ -15,7 +15,7 @@ static const uint16_t statuses[] = {
     [ERROR_TOO_LARGE] = 413, [ERROR_UNAVAILABLE] = 503,     [ERROR_TIMEOUT] = 504,
 };
 
-/* Every request goes to the primary, so any token will do. But clients expect it to change. */
+/* Every request goes to the master, so any token will do. But clients expect it to change. */
 static fk_bytes new_sync_token(char text[SYNC_TOKEN_LEN], fk_time now)
 {
     static uint64_t last;

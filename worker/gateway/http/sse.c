@@ -50,7 +50,7 @@ static const char *check_name(fk_bytes name, enum sse_format format)
 }
 
 /* The name has passed check_name(), and the text is one line. */
-static void put_notice(fk_buf *out, const char *kind, fk_bytes name, const char *text)
+static void put_control_event(fk_buf *out, const char *kind, fk_bytes name, const char *text)
 {
     fk_buf_printf(out, "data: %s,", kind);
     fk_buf_put(out, name);
@@ -100,14 +100,14 @@ static void put_message_for_sdk(fk_buf *out, const struct message *message)
     fk_bytes name = message->by_pattern ? message->pattern : message->channel;
 
     if (check_name(message->channel, SSE_SDK)) {
-        put_notice(out, "error", name, "a message's channel has a comma or a line break");
+        put_control_event(out, "error", name, "a message's channel has a comma or a line break");
         return;
     }
     if (message->payload.len <= SDK_MAX_LINE)
         put_message(out, message, SSE_SDK);
     if (message->payload.len > SDK_MAX_LINE || fk_buf_len(out) > SDK_MAX_LINE + strlen("\n\n")) {
         fk_buf_clear(out);
-        put_notice(out, "error", name, "a message is over the 1 MiB that the SDK can read");
+        put_control_event(out, "error", name, "a message is over the 1 MiB that the SDK can read");
     }
 }
 
@@ -159,12 +159,12 @@ static bool send_message(struct sink *sink, struct session *session, struct mess
     return !event->failed;
 }
 
-static bool send_notice(struct sink *sink, struct session *session, const char *kind, fk_bytes name,
-                        const char *text)
+static bool send_control_event(struct sink *sink, struct session *session, const char *kind,
+                               fk_bytes name, const char *text)
 {
     fk_buf event = { 0 };
 
-    put_notice(&event, kind, name, text);
+    put_control_event(&event, kind, name, text);
     bool has_memory = !event.failed;
     if (has_memory)
         send_chunk(sink, session, fk_buf_bytes(&event), false);
@@ -172,7 +172,7 @@ static bool send_notice(struct sink *sink, struct session *session, const char *
     return has_memory;
 }
 
-/* Thousands may be due in one turn. Without the flush, each would hold a buffer until its end. */
+/* Flush at once, or thousands of heartbeats could each hold a buffer until the turn ends. */
 static void send_heartbeat(struct sink *sink, struct session *session)
 {
     fk_ctx *ctx = session_context(session);
@@ -194,7 +194,7 @@ static void end(struct sink *sink, struct session *session, fk_bytes name,
         response_send_error(&response, error);
         return;
     }
-    put_notice(&event, "error", name, error->text);
+    put_control_event(&event, "error", name, error->text);
     send_chunk(sink, session, event.failed ? FK_LIT("") : fk_buf_bytes(&event), true);
     fk_buf_clear(&event);
     fk_close(ctx);
@@ -213,7 +213,7 @@ static const struct sink_ops sse_ops = {
     .size = size_of,
     .open = send_head,
     .message = send_message,
-    .notice = send_notice,
+    .control_event = send_control_event,
     .heartbeat = send_heartbeat,
     .end = end,
     .save = save,

@@ -1,9 +1,10 @@
 /*
- * A backend discovers what is at its URL, picks the topology for that, and hands it the commands.
+ * A backend discovers what kind of server is at its URL, and sends commands through the matching
+ * topology.
  *
  * It starts with the topology of a single Redis, the seed, and runs the discovery on each new
- * connection. If the seed turns out to be a node of a cluster, the cluster's topology takes over.
- * A worker that finds the slots in the shared cache starts with that one.
+ * connection. If the seed turns out to be a node of a cluster, the cluster's topology takes over. A
+ * worker that finds the slots in the shared cache starts with the cluster's topology.
  */
 #include "worker/gateway/redis/backend.h"
 
@@ -17,9 +18,9 @@
 #define RETRY_INTERVAL FK_SECONDS(1)
 
 /*
- * An empty transaction shows whether the Redis user may have one. If MULTI were refused later on,
- * the commands behind it would run all the same. HELLO reveals a cluster even to a user who may not
- * see its slots. Only COMMAND must succeed.
+ * An empty MULTI/EXEC tests whether the ACL allows transactions. That must be known in advance: if
+ * Redis refuses a MULTI, it still runs the commands pipelined after it. HELLO reveals a cluster
+ * even to a user who may not see its slots. Only COMMAND must succeed.
  */
 static const fk_bytes discovery = FK_LIT_INIT("*1\r\n$5\r\nMULTI\r\n"
                                               "*1\r\n$4\r\nEXEC\r\n"
@@ -44,7 +45,7 @@ static int closed_send(struct topology *topology, fk_redis_frame_fn *done, void 
     return -ECANCELED;
 }
 
-/* What a closed backend has, so that the inline functions in backend.h need no test for that. */
+/* The topology of a closed backend, so that backend.h's inline functions need not test `closed`. */
 static struct topology closed_topology = { .ops = &(const struct topology_ops){ .send =
                                                                                     closed_send } };
 
@@ -73,7 +74,10 @@ static void close_seed(void *arg, int err, fk_bytes reply)
         seed->ops->close(seed);
 }
 
-/* The seed closes after a last PING, so that those who wait on its link are answered first. */
+/*
+ * The seed closes after a last PING, so that its pending commands are answered first. If the PING
+ * cannot be sent, backend_close() closes the seed. Returns 0 or -ENOMEM.
+ */
 static int switch_to_cluster(struct backend *backend, fk_bytes slots)
 {
     struct topology *seed = backend->seed, *cluster;
@@ -82,7 +86,7 @@ static int switch_to_cluster(struct backend *backend, fk_bytes slots)
 
     if (err)
         return err;
-    cluster->limits_output = backend->topology->limits_output;
+    cluster->has_output_buffer_limit = backend->topology->has_output_buffer_limit;
     set_topology(backend, cluster);
     if (seed)
         seed->ops->send_to(seed, NULL, close_seed, backend, FK_LIT(PING_COMMAND), 1);
@@ -117,7 +121,7 @@ static void report_refusal(struct backend *backend, const char *command, const c
     backend->outage = is_permanent ? &not_permitted : outage ? outage : &no_table;
 }
 
-/* Redis checks permissions before it says BUSY, so that error shows that they are there. */
+/* Redis checks the ACL before it says BUSY, so BUSY also means that transactions are allowed. */
 static void read_exec(struct backend *backend, fk_bytes reply)
 {
     backend->can_transact = reply.ptr[0] == '*' || memmem(reply.ptr, reply.len, "BUSY", 4);
@@ -140,7 +144,10 @@ static void read_hello(struct backend *backend, fk_bytes reply)
         check_version(backend, frame_next(&version));
 }
 
-/* A server older than 6.2 has no plain HELLO. Another run_id means that the URL leads elsewhere. */
+/*
+ * INFO gives the version of a server older than 6.2, which has no plain HELLO. A changed run_id
+ * means that Redis has restarted, or that the URL now points at another server.
+ */
 static void read_info(struct backend *backend, fk_bytes reply)
 {
     fk_bytes run_id = frame_info_field(reply, "run_id:");
@@ -150,17 +157,20 @@ static void read_info(struct backend *backend, fk_bytes reply)
         !backend->seed)
         return;
     if (backend->run_id[0] && !fk_equal(run_id, fk_text(backend->run_id)))
-        backend->links.moved_at = backend->seed->masters[0]->disconnected_at;
+        backend->links.server_changed_at = backend->seed->masters[0]->disconnected_at;
     snprintf(backend->run_id, sizeof backend->run_id, "%.*s", (int)run_id.len, run_id.ptr);
 }
 
-/* The flag is never cleared, since reads may be under way on their own link. */
+/*
+ * The flag is never cleared: it keeps a client's commands in order while some of them may be in
+ * flight on single.c's read link.
+ */
 static void read_output_limit(struct backend *backend, fk_bytes reply)
 {
     fk_bytes value = frame_map_get(reply, "client-output-buffer-limit");
     fk_bytes limits = frame_next(&value);
 
-    backend->topology->limits_output |=
+    backend->topology->has_output_buffer_limit |=
         fk_starts_with(limits, FK_LIT("normal ")) && !fk_starts_with(limits, FK_LIT("normal 0 0 "));
 }
 
@@ -247,7 +257,7 @@ static void discover_or_retry(void *arg)
         fk_timer_start(backend->loop, &backend->retry, RETRY_INTERVAL);
 }
 
-/* Replies come in order, so a PING waits for the discovery, and brings its own deadline. */
+/* Replies come in order, so a PING is answered after the discovery, and has its own timeout. */
 int backend_await_table(struct backend *backend, fk_redis_frame_fn *done, void *arg)
 {
     int err = discover(backend);
@@ -255,13 +265,19 @@ int backend_await_table(struct backend *backend, fk_redis_frame_fn *done, void *
     return err ? err : backend_send_to(backend, NULL, done, arg, FK_LIT(PING_COMMAND), 1);
 }
 
-void backend_mark_stale(struct backend *backend)
+void backend_rediscover_if_due(struct backend *backend)
 {
     if (fk_loop_now(backend->loop) - backend->discovered_at >= MIN_REDISCOVERY_INTERVAL)
         discover(backend);
 }
 
-/* A script may have written before it met READONLY, or may have made that reply up. */
+/* `command` is a whole RESP array, so it can match only a whole command of the discovery. */
+static bool is_discovery_command(fk_bytes command)
+{
+    return memmem(discovery.ptr, discovery.len, command.ptr, command.len) != NULL;
+}
+
+/* A script may have written before it got READONLY, or may return that error on its own. */
 static bool may_resend(void *arg, fk_bytes text, bool was_rejected)
 {
     const struct backend *backend = arg;
@@ -271,8 +287,7 @@ static bool may_resend(void *arg, fk_bytes text, bool was_rejected)
 
     if (was_rejected)
         return command && !command->runs_code;
-    return (command && command->only_reads) ||
-           memmem(discovery.ptr, discovery.len, text.ptr, text.len);
+    return (command && command->only_reads) || is_discovery_command(text);
 }
 
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options)
@@ -336,7 +351,7 @@ bool backend_is_kill(fk_bytes command)
            frame.count >= 2 && fk_equal_nocase(frame_next_keyword(&frame.args), FK_LIT("kill"));
 }
 
-/* The client gets the highest of the masters' results. */
+/* In rising priority: the client gets the reply with the highest result among the masters. */
 enum kill_result { KILL_PENDING, KILL_NOT_BUSY, KILL_FAILED, KILL_SUCCEEDED };
 
 struct kill {
@@ -385,7 +400,7 @@ int backend_kill(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk
 }
 
 /* Whether the URL named a replica from the start, so that READONLY is the right answer. */
-static bool is_chosen_replica(const struct backend *backend)
+static bool url_points_at_replica(const struct backend *backend)
 {
     return !backend->is_sharded && backend->seed && backend->seed->masters[0]->role == ROLE_REPLICA;
 }
@@ -396,7 +411,7 @@ enum error_kind backend_classify_error(struct backend *backend, fk_bytes reply,
     const struct topology *topology = backend->topology;
     const struct outage *outage = outage_of_reply(reply);
 
-    if (!outage || backend->closed || (outage == &outage_demoted && is_chosen_replica(backend)))
+    if (!outage || backend->closed || (outage == &outage_demoted && url_points_at_replica(backend)))
         return ERROR_INVALID;
     for (size_t i = 0; i < topology->master_count; i++)
         if (topology->masters[i]->outage == outage)
@@ -420,7 +435,8 @@ void backend_describe_error(const struct backend *backend, int err, struct error
     else if (!topology->ops->describe_error(topology, err, error))
         error_set(
             error, ERROR_UNAVAILABLE, "the link to Redis was lost%s; the command may have run",
-            topology->limits_output ? ", perhaps for Redis's client-output-buffer-limit" : "");
+            topology->has_output_buffer_limit ? ", perhaps for Redis's client-output-buffer-limit"
+                                              : "");
 }
 
 int backend_open_link(const struct backend *backend, fk_redis **out, fk_redis_options options)
@@ -476,11 +492,11 @@ size_t backend_count_links(const struct backend *backend, bool up)
     size_t count = 0;
 
     for (size_t i = 0; i < backend->topology->master_count; i++)
-        count += !node_outage(backend->topology->masters[i]) == up;
+        count += (node_outage(backend->topology->masters[i]) == NULL) == up;
     return count;
 }
 
-const char *backend_health(const struct backend *backend)
+const char *backend_unhealthy_reason(const struct backend *backend)
 {
     const struct topology *topology = backend->topology;
 
@@ -493,13 +509,16 @@ const char *backend_health(const struct backend *backend)
     return backend->table || !backend->outage ? NULL : backend->outage->text;
 }
 
-/* The seed's first probe was sent before the discovery, so it has been answered. */
+/*
+ * The seed is still open, since the caller's PING precedes the one that closes it. The seed's first
+ * health probe has been answered, since it precedes the discovery.
+ */
 struct backend_diagnosis backend_diagnose(const struct backend *backend, int err)
 {
     const struct outage *outage = node_outage(backend->seed->masters[0]);
     struct backend_diagnosis diagnosis = {
         .is_cluster = backend->is_cluster_node || backend->is_sharded,
-        .is_replica = is_chosen_replica(backend) && !backend->is_cluster_node,
+        .is_replica = url_points_at_replica(backend) && !backend->is_cluster_node,
         .unserved_slots = backend->topology->unserved_slots,
     };
 

@@ -1,6 +1,6 @@
 /*
- * The Redis behind one URL, as a worker sees it. It takes commands in the same way whether that is
- * one server or a cluster.
+ * The Redis behind one URL, as a worker sees it. The interface is the same for one server and for a
+ * cluster.
  */
 #ifndef WORKER_GATEWAY_REDIS_BACKEND_H
 #define WORKER_GATEWAY_REDIS_BACKEND_H
@@ -38,13 +38,13 @@ struct backend {
     int replies_due;
     fk_time discovered_at;
     fk_timer retry;              /* pending if there is no table, or a discovery was not sent */
-    const struct outage *outage; /* `error` in words that anyone may see; outlasts a retry */
+    const struct outage *outage; /* `error` as text without secrets; kept across a retry */
     fk_bytes slots;              /* kept from the reply to CLUSTER SLOTS until the last reply */
     bool is_cluster_node;
     char run_id[48];
 };
 
-/* Starts to connect. Returns 0 or -errno. Either way, it must be closed. */
+/* Starts to connect. Returns 0 or -errno. Either way, call backend_close(). */
 int backend_open(struct backend *backend, fk_loop *loop, const struct backend_options *options);
 
 /* Fails the commands under way, and all later ones. */
@@ -56,8 +56,10 @@ void backend_close(struct backend *backend);
  */
 int backend_await_table(struct backend *backend, fk_redis_frame_fn *done, void *arg);
 
-/* The table may be out of date: discovers it again, unless that was done a moment ago. */
-void backend_mark_stale(struct backend *backend);
+/*
+ * Call if the table may be out of date. Runs the discovery again, unless one ran in the last 5 s.
+ */
+void backend_rediscover_if_due(struct backend *backend);
 
 /* As fk_redis_send(), for commands that are in the table, or for one MULTI ... EXEC. */
 static inline int backend_send(struct backend *backend, fk_redis_frame_fn *done, void *arg,
@@ -72,7 +74,7 @@ static inline int backend_send(struct backend *backend, fk_redis_frame_fn *done,
  */
 static inline bool backend_may_reorder(const struct backend *backend)
 {
-    return backend->topology->limits_output || backend->topology->group.extra_links > 0;
+    return backend->topology->has_output_buffer_limit || backend->topology->group.extra_links > 0;
 }
 
 /* As fk_redis_send(), with no redirects, to the server at `url`, or to any if that is NULL. */
@@ -82,7 +84,10 @@ int backend_send_to(struct backend *backend, const char *url, fk_redis_frame_fn 
 /* Whether a command is SCRIPT KILL or FUNCTION KILL, and so is for backend_kill(). */
 bool backend_is_kill(fk_bytes command);
 
-/* As backend_send(), to every master, past any script that is running. It needs no table. */
+/*
+ * As backend_send(), to every master, on new links so that no running script delays it. Needs no
+ * table.
+ */
 int backend_kill(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk_bytes command);
 
 /*
@@ -93,7 +98,7 @@ int backend_kill(struct backend *backend, fk_redis_frame_fn *done, void *arg, fk
 enum error_kind backend_classify_error(struct backend *backend, fk_bytes reply,
                                        bool may_be_from_script);
 
-/* Puts into words an `err` that a function here has returned or passed to a callback. */
+/* Describes an `err` that a function here has returned or passed to a callback. */
 void backend_describe_error(const struct backend *backend, int err, struct error *error);
 
 /* Opens a link of the caller's own, as link_factory_open() does. Close it with fk_redis_close(). */
@@ -125,10 +130,11 @@ const char *backend_node_url(const struct backend *backend, size_t index);
 size_t backend_count_links(const struct backend *backend, bool up);
 
 /*
- * Why it cannot serve, in words that anyone may see, or NULL. A cluster serves while any master
- * does: every gateway in front of it sees the same, so a balancer has no better one to turn to.
+ * Why the backend cannot serve, as text without secrets, or NULL if it is healthy. A cluster is
+ * healthy while any master is: all gateways see the same cluster, so a load balancer has no better
+ * gateway to choose.
  */
-const char *backend_health(const struct backend *backend);
+const char *backend_unhealthy_reason(const struct backend *backend);
 
 struct backend_diagnosis {
     bool is_cluster;

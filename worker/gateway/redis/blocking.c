@@ -3,7 +3,7 @@
  * and then the command. A redirect or a failover leads to the next attempt, with the time that is
  * left as its timeout.
  *
- * To end an attempt early, closing the link would not do: Redis may have popped an element just
+ * Closing the link is not a safe way to end an attempt early: Redis may have popped an element just
  * before, which would be lost. So the shared link sends CLIENT UNBLOCK, and the call waits for the
  * command's own reply. That is either the element, or a null that shows that nothing was taken.
  */
@@ -52,7 +52,7 @@ struct blocking_call {
     fk_timer timer; /* with a link, its deadline; without, the next attempt */
     fk_timer unblocker;
     enum unblock_purpose purpose;
-    int64_t client_id; /* the link's, in Redis: 0 until it is known, -1 if it is refused */
+    int64_t client_id; /* the link's CLIENT ID: 0 until known, -1 if refused */
 
     struct blocking_streams unpinned; /* see pin_next_id() */
     fk_buf pinned;
@@ -74,7 +74,7 @@ static fk_time time_left(const struct blocking_call *call)
     return call->until == FK_NEVER ? FK_NEVER : call->until - fk_loop_now(backend_of(call)->loop);
 }
 
-/* Unless it is a renewal, CLIENT UNBLOCK is repeated soon, since it may overtake the command. */
+/* CLIENT UNBLOCK may arrive before the blocking command, so repeat it soon, unless renewing. */
 static void schedule_unblock(struct blocking_call *call, enum unblock_purpose purpose,
                              fk_time delay)
 {
@@ -135,7 +135,7 @@ static bool fail_on_error(struct blocking_call *call, int err)
     return true;
 }
 
-/* If this returns false, it has ended the call. */
+/* On failure, ends the call and returns false. */
 static bool send_one(struct blocking_call *call, fk_redis_frame_fn *done, fk_bytes command)
 {
     struct error error;
@@ -172,7 +172,7 @@ static bool follow_redirect(struct blocking_call *call, fk_bytes reply)
     struct backend *backend = backend_of(call);
     char url[NODE_URL_SIZE];
 
-    /* WAIT is about the writes that one server has had, so no other can answer it. */
+    /* WAIT covers the writes to one server, so it is never redirected to another. */
     if (reply.ptr[0] != '-' || blocking_awaits_writes(fk_buf_bytes(&call->command)))
         return false;
 
@@ -314,8 +314,8 @@ static void on_marker_written(void *arg, int err, fk_bytes reply)
 }
 
 /*
- * WAIT and WAITAOF cover only what precedes their own link's last write, so the link makes one. A
- * message reaches the replicas, but only a change to a key reaches the append-only file.
+ * WAIT and WAITAOF cover only what precedes the last write on their own link, so send a dummy write
+ * first. A message reaches the replicas, but only a change to a key reaches the append-only file.
  */
 static void write_marker(struct blocking_call *call)
 {
@@ -339,7 +339,7 @@ static void on_client_id(void *arg, int err, fk_bytes reply)
                    fk_time_after(backend_of(call)->options.timeout, time_left(call)));
 }
 
-/* No token may lock out another: a full pool still serves one with less than an equal share. */
+/* So that no token starves another, a full pool still serves a token below its equal share. */
 static bool may_acquire(const struct blocking_call *call, struct error *error)
 {
     const struct link_pool *pool = call->pool;

@@ -1,4 +1,4 @@
-/* The arguments of blocking commands, which are changed so that one can be sent a second time. */
+/* Reads and rewrites the arguments of blocking commands, so that a command can be resent. */
 #ifndef WORKER_GATEWAY_REDIS_BLOCKING_SYNTAX_H
 #define WORKER_GATEWAY_REDIS_BLOCKING_SYNTAX_H
 
@@ -14,10 +14,10 @@ bool blocking_awaits_writes(fk_bytes command);
 /* Whether a command that can block does so with these arguments: XREAD needs its BLOCK. */
 bool blocking_is_asked_for(fk_bytes command);
 
-/* For how long it blocks. FK_NEVER also if that is not known. */
+/* The command's timeout, or FK_NEVER if it has none or it is unknown. */
 fk_time blocking_timeout(fk_bytes command);
 
-/* Appends the command, which must have a timeout, with this one in its place. */
+/* Appends the command, which must have a timeout, with that timeout replaced. */
 void blocking_put_with_timeout(fk_buf *out, fk_bytes command, fk_time timeout);
 
 /* The streams of an XREAD, as arguments in RESP. Both are empty for another command. */

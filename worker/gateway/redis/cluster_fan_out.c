@@ -56,7 +56,7 @@ static void add_fragment(struct fan_out *fan_out, struct slot_request *request,
 
 /*
  * `indexes` has each slot's index among the requests. It needs no clearing between fan-outs: a
- * stale index is beyond the requests, or holds one for another slot.
+ * stale index is out of range, or points at another slot's request.
  */
 static struct slot_request *request_for(struct fan_out *fan_out, int slot)
 {
@@ -166,7 +166,7 @@ static void on_map(void *arg, int err)
     count_done(fan_out);
 }
 
-/* No redirect would tell a command without keys that it has missed a new master. */
+/* Refresh the map first: a keyless command gets no redirect, so it could miss a new master. */
 static void fetch_map(struct fan_out *fan_out)
 {
     fan_out->err = slot_map_fetch(fan_out->map, on_map, fan_out);
@@ -274,7 +274,7 @@ static int error_of(const struct fragment *fragments, size_t count)
     return fragments[0].err;
 }
 
-/* Writes one reply for all and returns 0, or returns an error. One failure fails the whole. */
+/* Merges the fragments' replies into one and returns 0, or an error if any fragment failed. */
 static int merge_fragments(fk_buf *out, enum merge merge, const struct fragment *fragments,
                            size_t count)
 {

@@ -1,6 +1,7 @@
 /*
- * Commands that may be under way together: neighbours that have keys, neighbours that any node can
- * run, or one other command. A fan-out splits them among the masters, and merges the replies.
+ * A fan-out splits commands among the masters, and merges the replies. It takes commands that may
+ * be in flight together: consecutive commands with keys, consecutive commands that any node can
+ * run, or a single command of another kind.
  */
 #ifndef WORKER_GATEWAY_REDIS_CLUSTER_FAN_OUT_H
 #define WORKER_GATEWAY_REDIS_CLUSTER_FAN_OUT_H

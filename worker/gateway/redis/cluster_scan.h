@@ -14,7 +14,7 @@ struct scan {
     unsigned fingerprint; /* of the map on which the scan began */
 };
 
-/* Reads the cursor of a SCAN command. Returns false if it is not one. */
+/* Reads the cursor of a SCAN command. Returns false if the cursor is invalid. */
 bool scan_read(struct scan *scan, fk_bytes command);
 
 /* Whether the map must be fetched before the next step. */

@@ -90,7 +90,7 @@ static const char *const whole_keyspace[] = {
     "scan", "keys", "dbsize", "flushdb", "flushall", NULL
 };
 
-/* They have no key, and every node of a cluster does the same for them. */
+/* Commands without keys, which any node of a cluster can answer. */
 static const char *const keyless[] = { "ping",           "echo",
                                        "time",           "publish",
                                        "command",        "lolwut",
@@ -138,9 +138,9 @@ static const struct {
     { "xread", { 1, "streams", 0 } }, { "xreadgroup", { 4, "streams", 0 } },
 };
 
-static int canonical(char letter)
+static int canonical(char c)
 {
-    return letter == ' ' ? '|' : tolower((unsigned char)letter);
+    return c == ' ' ? '|' : tolower((unsigned char)c);
 }
 
 bool command_matches(const char *pattern, const char *name)

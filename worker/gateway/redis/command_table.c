@@ -52,7 +52,7 @@ static void split_entry(fk_bytes entry, fk_bytes fields[FIELD_COUNT])
         fields[i] = fk_resp_next_value(&rest);
 }
 
-/* An arity or a word index. An absurd one becomes 0, so that sums cannot overflow. */
+/* An arity or a word index. A value out of range becomes 0, so that sums cannot overflow. */
 static int number_of(fk_bytes value)
 {
     int64_t number = fk_resp_next(&value).number;

@@ -37,8 +37,8 @@ bool reply_is_permanent_error(fk_bytes text);
 
 /* Why a Redis cannot serve. */
 struct outage {
-    const char *match; /* how Redis or its client says it */
-    const char *text;  /* in words that anyone may see */
+    const char *match; /* text that identifies it in an error */
+    const char *text;  /* has no secrets, so /healthz may show it */
     bool is_permanent; /* only a change to fyke's or Redis's settings will end it */
 };
 

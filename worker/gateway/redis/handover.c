@@ -122,7 +122,7 @@ static bool is_listed(const struct ticket *ticket)
     return ticket->state == TICKET_PENDING || ticket->state == TICKET_VALID;
 }
 
-/* A pending ticket stays REFUSED for one more timeout, so that its stream moves without one. */
+/* A pending ticket stays REFUSED for one more timeout, so that its stream moves with no ticket. */
 static void end_ticket(void *arg)
 {
     struct ticket *ticket = arg;
@@ -135,7 +135,7 @@ static void end_ticket(void *arg)
     fk_task_queue(ticket->journal->subscriber->backend->loop, ticket->wake);
 }
 
-/* Ends all its tickets. Later ones get a new journal. */
+/* Ends all the journal's tickets. Later tickets get a new journal. */
 static void abandon_journal(struct journal *journal)
 {
     if (journal->subscriber->journal == journal)

@@ -9,7 +9,7 @@
  *     new worker:                [subscribes]    5  MARKER  6  7  REPLY(3 4 5)  8
  *
  *   1. The old worker saves a ticket with the stream's state, and stays subscribed. It appends the
- *      messages that the client misses (3 to 5) to a journal. A ticket is a position in that.
+ *      messages that the client misses (3 to 5) to a journal. A ticket is a position in it.
  *   2. The new worker subscribes, and claims the ticket: it publishes a marker with its number. It
  *      drops the messages before the marker (5), and buffers those after it (6 and 7).
  *   3. At the marker the old worker publishes a reply: the journal from the ticket's position on.
@@ -33,7 +33,7 @@ struct ticket;
 enum ticket_state {
     TICKET_PENDING, /* -> VALID when Redis confirms the journal's channel, or else REFUSED */
     TICKET_VALID,   /* -> DONE when it is claimed or expires, or when the link is lost */
-    TICKET_REFUSED, /* the stream has to move without one; -> DONE when it expires */
+    TICKET_REFUSED, /* the stream must move without a ticket; -> DONE when it expires */
     TICKET_DONE,
 };
 
@@ -56,7 +56,7 @@ struct claim;
 /* Called at the point in the stream where messages were lost. It must not free the claim. */
 typedef void claim_gap_fn(void *arg);
 
-/* Queues `wake` when the claim is done. Returns NULL without memory, or if `ticket` is not one. */
+/* Queues `wake` when the claim is done. Returns NULL without memory, or if `ticket` is invalid. */
 struct claim *claim_new(struct subscriber *subscriber, fk_bytes ticket, fk_task *wake,
                         claim_gap_fn *on_gap, void *arg);
 

@@ -5,7 +5,7 @@
 
 enum { MAX_DATABASE_DIGITS = 9 };
 
-/* Those for subkeys, which name a hash's fields too, came with Redis 8.8. */
+/* The subkey notifications, which also name a hash's fields, came with Redis 8.8. */
 static const char *const keyspace_prefixes[] = {
     "__keyspace@",         "__keyevent@", "__subkeyspace@", "__subkeyevent@", "__subkeyspaceitem@",
     "__subkeyspaceevent@", NULL
@@ -38,9 +38,9 @@ struct channel_info channel_classify(fk_bytes name)
     return (struct channel_info){ CHANNEL_ORDINARY, UNKNOWN_DATABASE };
 }
 
-static bool is_glob(char letter)
+static bool is_glob(char c)
 {
-    return letter == '*' || letter == '?' || letter == '[' || letter == '\\';
+    return c == '*' || c == '?' || c == '[' || c == '\\';
 }
 
 bool channel_may_be_keyspace(fk_bytes name, bool is_pattern)

@@ -20,10 +20,10 @@
 /* Half of the shortest idle timeout that Redis can have. */
 #define KEEPALIVE FK_MS(500)
 
-/* Between attempts to find the primary, unless a failover is under way. */
+/* Between attempts to find the master, unless a failover is under way. */
 #define RECONNECT_INTERVAL FK_SECONDS(2)
 
-/* With so many beside the shared link, a congested one is not retired, and commands wait on it. */
+/* At this many extra links, a congested shared link is not retired, and commands queue on it. */
 enum { MAX_EXTRA_LINKS = 8 };
 
 /*
@@ -65,7 +65,7 @@ int link_factory_open(const struct link_factory *factory, fk_redis **out, fk_red
 {
     options.tls = fk_redis_url_has_tls(options.url) ? factory->tls : NULL;
     options.keepalive = KEEPALIVE;
-    options.stale_before = &factory->moved_at;
+    options.stale_before = &factory->server_changed_at;
     if (!options.timeout)
         options.timeout = factory->timeout;
     return fk_redis_open(out, factory->loop, &options);
@@ -137,7 +137,7 @@ static bool is_replica(const struct node *node)
     return node->role == ROLE_REPLICA || node->role == ROLE_DEMOTED;
 }
 
-static bool follows_primary(const struct node *node)
+static bool follows_master(const struct node *node)
 {
     return node->group->may_resend != NULL;
 }
@@ -148,15 +148,15 @@ static void set_role(struct node *node, bool replica)
 
     if (replica == is_replica(node) && before != ROLE_UNKNOWN)
         return;
-    node->role = !replica ? ROLE_PRIMARY : before == ROLE_PRIMARY ? ROLE_DEMOTED : ROLE_REPLICA;
+    node->role = !replica ? ROLE_MASTER : before == ROLE_MASTER ? ROLE_DEMOTED : ROLE_REPLICA;
 
-    /* The address leads to a primary again, so the backend's older connections must follow. */
-    if (!replica && before != ROLE_UNKNOWN && follows_primary(node))
-        node->group->links->moved_at = node->disconnected_at;
+    /* The URL points at a master again, so the backend's older connections must reconnect. */
+    if (!replica && before != ROLE_UNKNOWN && follows_master(node))
+        node->group->links->server_changed_at = node->disconnected_at;
     if (node->role == ROLE_DEMOTED) {
         node->demoted_at = now(node);
         notify(node, node->group->on_loss);
-        if (follows_primary(node))
+        if (follows_master(node))
             set_outage(node, &outage_demoted);
     } else if (before == ROLE_REPLICA) {
         notify(node, node->group->on_ready);
@@ -169,7 +169,7 @@ bool node_is_failing_over(const struct node *node)
 }
 
 /* Reconnects, unless that was done too recently. Returns whether a new connection is coming. */
-static bool look_for_primary(struct node *node)
+static bool look_for_master(struct node *node)
 {
     if (node_is_failing_over(node) || now(node) - node->disconnected_at >= RECONNECT_INTERVAL) {
         node->is_reconnecting = true;
@@ -194,12 +194,12 @@ static bool may_resend(void *arg, fk_bytes command, fk_bytes reply)
     if (!is_shared(link))
         return false;
     set_role(node, true);
-    return look_for_primary(node);
+    return look_for_master(node);
 }
 
 static void finish_probe(struct node *node, int err, const struct outage *found)
 {
-    bool needs_primary = node->role == ROLE_DEMOTED && follows_primary(node);
+    bool needs_master = node->role == ROLE_DEMOTED && follows_master(node);
 
     if (err) {
         on_call_error(node, err);
@@ -208,12 +208,12 @@ static void finish_probe(struct node *node, int err, const struct outage *found)
         return;
     }
     node->is_silent = false;
-    set_outage(node, needs_primary ? &outage_demoted : found);
-    if (needs_primary && now(node) - node->disconnected_at >= PROBE_INTERVAL / 2)
-        look_for_primary(node);
+    set_outage(node, needs_master ? &outage_demoted : found);
+    if (needs_master && now(node) - node->disconnected_at >= PROBE_INTERVAL / 2)
+        look_for_master(node);
 }
 
-/* The first reply is HELLO's. A server without HELLO counts as a primary. */
+/* The first reply is HELLO's. A server without HELLO counts as a master. */
 static void on_probe_reply(void *arg, int err, fk_bytes reply)
 {
     struct node_link *link = arg;
@@ -240,7 +240,7 @@ void node_probe(struct node *node)
     if (!link || link->replies_due > 0)
         return;
     if (!node->group->may_be_down && node->outage != &cluster_down) {
-        size = node->role == ROLE_PRIMARY ? 2 : 3;
+        size = node->role == ROLE_MASTER ? 2 : 3;
         probe.len = strlen(size == 2 ? HELLO PING_COMMAND : HELLO PING_COMMAND DBSIZE);
     }
     if (fk_redis_send(link->redis, on_probe_reply, link, probe, size) == 0) {
@@ -264,7 +264,9 @@ static void on_link(void *arg, bool up)
     }
     node->is_down = node->is_reconnecting = false;
     node_probe(node);
-    /* A replica is reconnected to again and again, and each time there is nothing new to learn. */
+    /*
+     * Skip a replica: the search for the master reconnects often, and each would rerun discovery.
+     */
     if (!is_replica(node))
         notify(node, node->group->on_ready);
 }
@@ -308,7 +310,7 @@ static int add_link(struct node *node, struct node_link **out, bool shared)
     struct node_link *link = calloc(1, sizeof *link);
     fk_redis_options options = { .url = node->url,
                                  .on_link = on_link,
-                                 .may_resend = follows_primary(node) ? may_resend : NULL,
+                                 .may_resend = follows_master(node) ? may_resend : NULL,
                                  .on_congestion = on_congestion,
                                  .skip_select = !shared,
                                  .arg = link };
@@ -366,7 +368,7 @@ int node_send_out_of_band(struct node *node, fk_redis_frame_fn *done, void *arg,
     return err;
 }
 
-/* Redis says BUSY to every connection but the one whose script is running, which hears nothing. */
+/* Redis says BUSY to every connection but the one whose script is running, which gets no reply. */
 static void on_busy_check(void *arg, int err, fk_bytes reply)
 {
     struct node *node = arg;

@@ -18,7 +18,7 @@ struct link_factory {
     fk_loop *loop;
     const fk_tls *tls;
     fk_time timeout;
-    fk_time moved_at; /* a connection from before then may lead to a former primary */
+    fk_time server_changed_at; /* older connections may be to a former master */
 };
 
 /*
@@ -32,10 +32,10 @@ struct node_group {
     struct link_factory *links;
 
     /* Each may be NULL. */
-    void (*on_loss)(void *arg);  /* a node has lost its link, or its role as a primary */
+    void (*on_loss)(void *arg);  /* a node has lost its link, or its role as a master */
     void (*on_ready)(void *arg); /* a node has a new connection, or can serve again */
     /*
-     * Set only if a node's address follows the primary through a failover. Returns whether the
+     * Set only if a node's address follows the master through a failover. Returns whether the
      * command has changed nothing; `was_rejected` says that its reply is READONLY.
      */
     bool (*may_resend)(void *arg, fk_bytes command, bool was_rejected);
@@ -47,10 +47,10 @@ struct node_group {
     char problem[160];  /* why a node was last unreachable */
 };
 
-/* UNKNOWN -> PRIMARY or REPLICA; REPLICA -> PRIMARY; PRIMARY <-> DEMOTED. */
+/* UNKNOWN -> MASTER or REPLICA; REPLICA -> MASTER; MASTER <-> DEMOTED. */
 enum node_role {
     ROLE_UNKNOWN,
-    ROLE_PRIMARY,
+    ROLE_MASTER,
     ROLE_REPLICA, /* from the start, so the user may have chosen a replica */
     ROLE_DEMOTED,
 };
@@ -75,7 +75,7 @@ struct node {
     enum node_role role;
     fk_time demoted_at;
     fk_time disconnected_at; /* when the last connection ended or was retired */
-    bool is_reconnecting;    /* on purpose, to look for the primary */
+    bool is_reconnecting;    /* on purpose, to look for the master */
 };
 
 /* `url` must outlive the node. */
@@ -92,13 +92,13 @@ static inline bool node_is_live(const struct node *node)
     return !node->is_down && !node->is_silent;
 }
 
-/* Why it cannot serve, or NULL. */
+/* Why the node cannot serve, or NULL. */
 const struct outage *node_outage(const struct node *node);
 
-/* Whether it was demoted so recently that its address may yet follow the new primary. */
+/* Whether the node was demoted so recently that its address may yet move to the new master. */
 bool node_is_failing_over(const struct node *node);
 
-/* Probes it now, unless a probe is under way or there is no link. */
+/* Probes the node now, unless a probe is under way or there is no link. */
 void node_probe(struct node *node);
 
 /*

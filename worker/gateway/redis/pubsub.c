@@ -290,7 +290,7 @@ static bool choose_server(struct subscriber *subscriber, char url[NODE_URL_SIZE]
     return true;
 }
 
-/* A link that is down is replaced if its node is no longer the one to use. */
+/* A link that is down is replaced if the subscriber should now use another node. */
 static bool open_link(struct subscriber *subscriber)
 {
     char url[NODE_URL_SIZE];
@@ -335,7 +335,7 @@ static void connect_when_ready(struct subscriber *subscriber)
             backend_await_table(subscriber->backend, on_table, subscriber) == 0;
 }
 
-/* The PING detects a link that has died in silence, and makes one that is down reconnect early. */
+/* The PING detects a dead connection, and makes a link that is down reconnect early. */
 static void run_maintenance(void *arg)
 {
     struct subscriber *subscriber = arg;
@@ -525,7 +525,10 @@ static bool is_master(const struct backend *backend, const char *address)
     return false;
 }
 
-/* Returns whether the masters have changed. Without memory, one is added at the next refresh. */
+/*
+ * Returns whether the masters have changed. Without memory, a new master waits for the next
+ * refresh.
+ */
 static bool follow_masters(struct pubsub *pubsub)
 {
     struct subscriber *subscriber;

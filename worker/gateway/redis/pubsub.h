@@ -20,9 +20,9 @@ struct subscription;
 
 /* A callback must not add or remove a subscription. */
 struct subscription_callbacks {
-    /* Redis has confirmed it. If not for the first time, messages may have been missed. */
+    /* Redis has confirmed the subscription. A repeated call means messages may have been missed. */
     void (*on_confirmed)(struct subscription *);
-    /* If the error's kind is ERROR_UNAVAILABLE or later, it will be tried again. */
+    /* If the error's kind is ERROR_UNAVAILABLE or ERROR_TIMEOUT, the subscription is retried. */
     void (*on_failed)(struct subscription *, const struct error *);
     void (*on_message)(struct subscription *, struct message *);
     /* May be NULL. The cluster's masters have changed, or have become known. */

@@ -3,8 +3,8 @@
  *
  * Commands take the node's shared link, unless Redis has a client-output-buffer-limit. Such a Redis
  * closes a link for one reply that is too large, and the other replies are lost with it. So reads
- * then take a link of their own, where that loses no write. If Redis closes it, the reads are
- * retried one at a time on a third link, and only the large one fails.
+ * then take a separate link, so that no reply to a write is lost. If Redis closes that link, the
+ * reads are retried one at a time on a third link, and only the large one fails.
  */
 #include "worker/gateway/redis/topology.h"
 
@@ -151,7 +151,7 @@ __attribute__((noinline)) static int send_with_output_limit(struct single *singl
 static int single_send(struct topology *topology, fk_redis_frame_fn *done, void *arg,
                        fk_bytes commands, size_t count)
 {
-    if (topology->limits_output)
+    if (topology->has_output_buffer_limit)
         return send_with_output_limit(single_of(topology), done, arg, commands, count);
     return fk_redis_send(single_of(topology)->node.redis, done, arg, commands, count);
 }
@@ -170,7 +170,7 @@ static int single_locate(struct topology *topology, fk_bytes command, const char
     return 0;
 }
 
-/* A demoted primary rejects or unblocks commands that a new connection may soon serve. */
+/* A demoted master rejects or unblocks commands that a new connection may soon serve. */
 static enum redirect single_redirect(struct topology *topology, fk_bytes reply,
                                      char url[NODE_URL_SIZE] __attribute__((unused)))
 {
@@ -180,8 +180,7 @@ static enum redirect single_redirect(struct topology *topology, fk_bytes reply,
         !fk_starts_with(reply, FK_LIT("-UNBLOCKED force")))
         return REDIRECT_NONE;
     node_probe(node);
-    return node->role == ROLE_PRIMARY || node_is_failing_over(node) ? REDIRECT_LATER
-                                                                    : REDIRECT_NONE;
+    return node->role == ROLE_MASTER || node_is_failing_over(node) ? REDIRECT_LATER : REDIRECT_NONE;
 }
 
 static bool single_describe_error(const struct topology *topology, int err, struct error *error)

@@ -1,7 +1,7 @@
 /*
  * A cluster's last known slots, in memory that all workers share, so that a new worker finds the
- * cluster even if the node in the URL is dead. Any worker writes it, with no lock: a checksum tells
- * a torn write, or the slots of another URL, from a good one. slot_map.c writes and reads it.
+ * cluster even if the node in the URL is dead. Any worker writes it, with no lock: a checksum
+ * detects a torn write, or the slots of another URL. slot_map.c writes and reads it.
  */
 #ifndef WORKER_GATEWAY_REDIS_SLOT_CACHE_H
 #define WORKER_GATEWAY_REDIS_SLOT_CACHE_H

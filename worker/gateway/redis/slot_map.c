@@ -216,7 +216,7 @@ int slot_map_fetch(struct slot_map *map, void (*done)(void *arg, int err), void 
     return start_fetch((struct fetch){ map, (struct cluster_node *)node, done, arg });
 }
 
-/* Nodes take turns, since any one may be cut off from the rest or about to fall silent. */
+/* Round robin, since any single node may be partitioned from the rest or stop answering. */
 static struct cluster_node *next_to_ask(struct slot_map *map, bool only_masters)
 {
     struct cluster_node *each;

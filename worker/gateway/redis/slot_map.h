@@ -5,7 +5,7 @@
 #include "worker/gateway/redis/cluster_route.h"
 #include "worker/gateway/redis/slot_cache.h"
 
-/* Every struct node in the map is one of these. */
+/* Every struct node in the map is embedded in a cluster_node. */
 struct cluster_node {
     struct node node;
     TAILQ_ENTRY(cluster_node) in_map;

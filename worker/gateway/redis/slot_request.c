@@ -29,7 +29,7 @@ static void complete_first(struct slot_request *request, int err, fk_bytes reply
     request->first = fragment->next;
 }
 
-/* Fragments behind one that got no answer are not sent, since that one may yet run. */
+/* An unanswered fragment may still run, so the fragments after it are not sent. */
 static void fail(struct slot_request *request, int err)
 {
     bool may_have_run = err == -ETIMEDOUT || err == -ECONNRESET || err == -ENOMEM ||
@@ -95,7 +95,7 @@ static void on_error_reply(struct slot_request *request, fk_bytes error_reply)
     int slot = NO_SLOT;
     enum redirect redirect = cluster_read_redirect(error_reply, request->node->url, &slot, url);
 
-    /* Without MULTI, a script may have made a redirect up. A true one names its own slot. */
+    /* Without MULTI, a script's error can look like a redirect. A real one names this slot. */
     if (request->first->runs_code && !request->transaction_size && slot != NO_SLOT &&
         slot != request->slot)
         redirect = REDIRECT_NONE;

@@ -11,8 +11,8 @@
 /* What a reply says of where its command belongs. Unless that is NONE, the command did not run. */
 enum redirect {
     REDIRECT_NONE,
-    REDIRECT_MOVED, /* send it to the other node */
-    REDIRECT_ASK,   /* send ASKING and then it to the other node, this once */
+    REDIRECT_MOVED, /* send the command to the other node */
+    REDIRECT_ASK,   /* send ASKING and the command to the other node, this once */
     REDIRECT_LATER, /* start again after the topology's `retry_delay` */
     REDIRECT_DOWN,  /* no node serves its slot now */
 };
@@ -27,12 +27,12 @@ struct topology {
     size_t unserved_slots;
 
     /* The backend keeps these current. */
-    struct command_table *table; /* may be NULL */
-    bool *can_transact;          /* the implementation clears it if a node refuses MULTI */
-    bool limits_output;          /* Redis has a client-output-buffer-limit for normal clients */
+    struct command_table *table;  /* may be NULL */
+    bool *can_transact;           /* the implementation clears it if a node refuses MULTI */
+    bool has_output_buffer_limit; /* Redis has a client-output-buffer-limit for normal clients */
 };
 
-/* Each function does what backend.h says of its namesake there. */
+/* Each function has the contract of the backend_ function of the same name in backend.h. */
 struct topology_ops {
     bool is_sharded;
     fk_time retry_delay;

@@ -78,7 +78,9 @@ static bool is_read(enum caching caching)
     return caching == CACHING_GET || caching == CACHING_MGET;
 }
 
-/* Every argument is treated as a key, which is simpler than knowing where each command has them. */
+/*
+ * Every argument is treated as a key, which is simpler than finding each command's key positions.
+ */
 static void invalidate(struct store *store, enum caching caching, fk_bytes args)
 {
     if (caching == CACHING_WRITES_ANY)

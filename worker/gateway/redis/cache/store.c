@@ -33,12 +33,12 @@
 #define MAINTENANCE_INTERVAL FK_MS(250)
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
-/* Raise it when the directory, the hash of a key or struct entry_header changes. */
+/* Increment when the directory, the hash of a key or struct entry_header changes. */
 enum { CACHE_LAYOUT = 1 };
 
 enum { BUCKETS = 1 << 16, WAYS = 4 };
 
-/* Of one worker. The other half of its exports is left for topics. */
+/* Per worker. The other half of a worker's exports is left for topics. */
 enum { MAX_ENTRIES = FK_MAX_EXPORTS / 2 };
 
 struct bucket {
@@ -114,7 +114,7 @@ static uint64_t stamp_at(const struct store *store, struct location location)
     return store->options.directory->global_stamp + location.bucket->stamp;
 }
 
-/* Takes the way that has this tag, or else an empty one, or else any. Returns its former id. */
+/* Replaces the way with this tag, or else an empty way, or else any. Returns the replaced id. */
 static fk_export_id insert_id(struct location location, fk_export_id id)
 {
     struct bucket *bucket = location.bucket;
@@ -426,7 +426,7 @@ void store_add(struct store *store, const struct cache_source *source, fk_bytes 
     fk_export_id id = entry.failed ? 0 : export_entry(store, fk_buf_bytes(&entry));
     fk_export_id replaced = id ? insert_id(location, id) : 0;
 
-    /* Another worker's entry is left for it to evict. Withdrawing it would wake every worker. */
+    /* Only its owner evicts an entry: withdrawing another worker's would wake every worker. */
     if (replaced && fk_export_owner(replaced) == fk_worker_index(store->loop))
         fk_withdraw(store->loop, replaced);
     fk_buf_clear(&entry);

@@ -37,7 +37,7 @@ void tracker_stop(struct tracker *tracker)
     close_link(tracker);
 }
 
-/* For an error that a new link would not cure. Every worker gets it, and only one logs it. */
+/* For an error that reconnecting would not fix. All workers get the error; only one logs it. */
 static void disable_cache(struct tracker *tracker, const char *error, fk_bytes detail)
 {
     if (store_is_first_to_report(tracker->store))
