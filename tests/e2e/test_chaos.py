@@ -158,7 +158,7 @@ def test_nothing_is_lost_or_repeated_in_silence(
     for change in (reload, scale):
         change()
         load.check(change.__name__)
-    assert (load.totals["errors"], load.totals["errorEvents"]) == (0, 0)
+    assert [load.totals[name] for name in ("errors", "errorEvents", "lateMessages")] == [0, 0, 0]
 
     # Every pair comes at least once. The soak goes on until its time is up.
     pairs = list(itertools.product([reload, scale], database.faults))
@@ -177,3 +177,5 @@ def test_nothing_is_lost_or_repeated_in_silence(
     load.check("end")
     print(dict(load.totals))
     assert load.totals["increments"] > 0 and load.totals["messages"] > 0
+    # A cluster keeps no order between messages that were published at different nodes.
+    assert load.totals["lateMessages"] == 0 or isinstance(database, ShardedRedis)

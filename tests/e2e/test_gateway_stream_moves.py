@@ -241,3 +241,34 @@ def test_stream_opens_without_a_dead_master_and_says_so(start_gateway, new_clust
     assert stream.next().startswith(f"error,{SETS},")
     live.call("SET", key := cluster.key_on(live), 1)
     assert stream.next() == f"message,{SETS},{key}"
+
+
+def test_stream_is_told_when_another_master_is_lost(start_gateway, new_cluster):
+    cluster = new_cluster(*CALM)
+    first, _, last = cluster.masters
+    gateway = start_gateway(first.url)
+    stream = subscribed(gateway, "c")
+    GatewayClient(gateway).call("SET", cluster.key_on(last), 1)
+    last.stop()
+    assert stream.next().startswith("error,c,")
+    first.call("PUBLISH", "c", "x")
+    assert stream.next() == "message,c,x"
+
+
+def test_no_message_is_lost_at_a_master_that_has_just_restarted(start_gateway, new_cluster):
+    first = new_cluster(*CALM).masters[0]
+    gateway = start_gateway(first.url)
+    stream, client = subscribed(gateway, "c"), GatewayClient(gateway)
+    client.call("PING")
+    first.stop()
+    assert stream.next().startswith("error,c,")
+    first.start()
+    sent = []
+
+    def publishes_at_the_first_again():
+        sent.append(f"message,c,{len(sent)}")
+        client.call("PUBLISH", "c", len(sent) - 1)
+        return b"cmdstat_publish" in first.call("INFO", "commandstats")
+
+    wait_until(publishes_at_the_first_again, "the restarted master to be used")
+    assert sorted(stream.next() for _ in sent) == sorted(sent)

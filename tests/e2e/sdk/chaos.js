@@ -11,7 +11,15 @@ const SLOW_SCRIPT = "for i = 1, 50000 do end";
 
 const redis = Redis.fromEnv({ enableAutoPipelining: false });
 let running = true;
-let report = { faults: [], increments: 0, errors: 0, messages: 0, errorEvents: 0 };
+const newReport = () => ({
+  faults: [],
+  increments: 0,
+  errors: 0,
+  messages: 0,
+  lateMessages: 0,
+  errorEvents: 0,
+});
+let report = newReport();
 
 const mayHaveRun = (error) => /may have run/.test(error);
 const reasonOf = (error) => error.message.split(", command was")[0];
@@ -91,31 +99,38 @@ class Channel {
 class Stream {
   constructor(channel) {
     this.channel = channel;
-    this.numbers = [0];
+    this.last = 0; // the highest number so far
+    this.skipped = new Set(); // lower ones that have not come
+    this.checked = 0;
     this.hadError = false;
     const subscriber = redis.subscribe(channel.name);
     this.subscribed = new Promise((resolve) => subscriber.on("subscribe", resolve));
-    subscriber.on("message", ({ message }) => this.numbers.push(message));
+    subscriber.on("message", ({ message }) => this.receive(message));
     subscriber.on("error", () => {
       this.hadError = true;
       report.errorEvents++;
     });
   }
 
-  get last() {
-    return this.numbers.at(-1);
+  receive(number) {
+    report.messages++;
+    for (let each = this.last + 1; each < number; each++) this.skipped.add(each);
+    if (number > this.last) this.last = number;
+    else if (this.skipped.delete(number)) report.lateMessages++;
+    else report.faults.push(`${this.channel.name} repeated ${number}`);
+  }
+
+  // Those that were published, have not come, and have no error event to account for them.
+  get missing() {
+    if (this.hadError) return [];
+    const { failed } = this.channel;
+    return [...this.skipped].filter((each) => each > this.checked && !failed.has(each));
   }
 
   check() {
-    for (let i = 1; i < this.numbers.length && !this.hadError; i++) {
-      let expected = this.numbers[i - 1] + 1;
-      while (expected < this.numbers[i] && this.channel.failed.has(expected)) expected++;
-      if (this.numbers[i] !== expected) {
-        report.faults.push(`${this.channel.name} gave ${this.numbers[i]} for ${expected}`);
-      }
-    }
-    report.messages += this.numbers.length - 1;
-    this.numbers = [this.last];
+    const { missing, channel } = this;
+    if (missing.length) report.faults.push(`${channel.name} lost ${missing}`);
+    this.checked = this.last;
     this.hadError = false;
   }
 }
@@ -134,9 +149,8 @@ async function untilAllWork(counters, streams) {
     ...counters.filter((each, i) => each.successes === counted[i]).map((each) => each.key.name),
     ...streams.filter((each, i) => each.last <= published[i]).map((each) => each.channel.name),
   ];
-  for (const deadline = Date.now() + 30000; stuck().length && Date.now() < deadline; ) {
-    await sleep(10);
-  }
+  const isWaiting = () => stuck().length || streams.some((each) => each.missing.length);
+  for (const deadline = Date.now() + 30000; isWaiting() && Date.now() < deadline; ) await sleep(10);
   report.faults.push(...stuck().map((name) => `${name} has stopped`));
 }
 
@@ -170,7 +184,7 @@ async function main() {
       await checkCounters();
     }
     console.log(JSON.stringify(report));
-    report = { faults: [], increments: 0, errors: 0, messages: 0, errorEvents: 0 };
+    report = newReport();
   }
   process.exit();
 }

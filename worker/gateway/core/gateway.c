@@ -52,6 +52,8 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     upstream->url = options.url = url;
     snprintf(upstream->name, sizeof upstream->name, "%s/%d", endpoint.address, endpoint.database);
     options.slot_cache = &gateway->slot_caches[index];
+    options.on_master_lost = pubsub_report_lost_master;
+    options.arg = &upstream->pubsub;
     /* Ending a blocking command can take two grace periods, and begin halfway through a drain. */
     upstream->links =
         (struct link_pool){ .backend = &upstream->backend,

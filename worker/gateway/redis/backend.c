@@ -301,7 +301,11 @@ int backend_open(struct backend *backend, fk_loop *loop, const struct backend_op
     *backend = (struct backend){
         .options = *options,
         .loop = loop,
-        .links = { .loop = loop, .tls = options->tls, .timeout = options->timeout },
+        .links = { .loop = loop,
+                   .tls = options->tls,
+                   .timeout = options->timeout,
+                   .on_master_lost = options->on_master_lost,
+                   .arg = options->arg },
         .topology = &closed_topology,
         .retry = { .run = discover_or_retry, .arg = backend },
     };

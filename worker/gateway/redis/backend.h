@@ -13,7 +13,9 @@ struct backend_options {
     const fk_tls *tls; /* for rediss:// */
     fk_time timeout;
     struct slot_cache *slot_cache;
-    fk_option_list allowed; /* administrative commands */
+    fk_option_list allowed;                             /* administrative commands */
+    void (*on_master_lost)(void *arg, const char *url); /* as in struct link_factory */
+    void *arg;
 };
 
 struct backend {

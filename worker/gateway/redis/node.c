@@ -253,6 +253,7 @@ static void on_link(void *arg, bool up)
 {
     const struct node_link *link = arg;
     struct node *node = link->node;
+    const struct link_factory *links = node->group->links;
 
     if (!is_shared(link))
         return;
@@ -260,8 +261,12 @@ static void on_link(void *arg, bool up)
         node->disconnected_at = now(node);
         node->is_down = !node->is_reconnecting;
         notify(node, node->group->on_loss);
+        if (node->is_down && node->role == ROLE_MASTER && links->on_master_lost)
+            links->on_master_lost(links->arg, node->url);
         return;
     }
+    if (node->is_down)
+        node->recovered_at = now(node);
     node->is_down = node->is_reconnecting = false;
     node_probe(node);
     /*

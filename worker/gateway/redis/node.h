@@ -19,6 +19,10 @@ struct link_factory {
     const fk_tls *tls;
     fk_time timeout;
     fk_time server_changed_at; /* older connections may be to a former master */
+
+    /* May be NULL. The shared link to a master was lost, and not on purpose. */
+    void (*on_master_lost)(void *arg, const char *url);
+    void *arg;
 };
 
 /*
@@ -75,6 +79,7 @@ struct node {
     enum node_role role;
     fk_time demoted_at;
     fk_time disconnected_at; /* when the last connection ended or was retired */
+    fk_time recovered_at;    /* when the link last came back after a failure, or 0 */
     bool is_reconnecting;    /* on purpose, to look for the master */
 };
 

@@ -626,6 +626,29 @@ struct subscriber *pubsub_subscriber(struct pubsub *pubsub, enum subscriber_role
     return find_or_add(pubsub, role, address);
 }
 
+static void report_gap(struct pubsub_topic *topic)
+{
+    struct subscription *subscription;
+
+    if (topic->state != TOPIC_CONFIRMED || channel_classify(topic->name).kind == CHANNEL_PRIVATE)
+        return;
+    LIST_FOREACH (subscription, &topic->subscriptions, in_topic)
+        subscription->callbacks->on_confirmed(subscription);
+}
+
+void pubsub_report_lost_master(void *pubsub, const char *url)
+{
+    const struct pubsub *self = pubsub;
+    const struct subscriber *each;
+    fk_redis_endpoint lost;
+
+    if (!self->backend->is_sharded || fk_redis_url_endpoint(&lost, url) < 0)
+        return;
+    LIST_FOREACH (each, &self->subscribers, in_pubsub)
+        if (each->role != SUBSCRIBER_KEYSPACE && strcmp(each->address, lost.address) != 0)
+            for_each_topic(each, report_gap);
+}
+
 void pubsub_close(struct pubsub *pubsub)
 {
     struct subscriber *subscriber;

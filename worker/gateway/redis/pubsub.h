@@ -80,6 +80,12 @@ struct pubsub {
 
 void pubsub_init(struct pubsub *pubsub, struct backend *backend, size_t max_backlog);
 
+/*
+ * For a backend's on_master_lost. A cluster's node confirms a PUBLISH before it has passed the
+ * message on, so the subscriptions at its other nodes are told that they may have missed some.
+ */
+void pubsub_report_lost_master(void *pubsub, const char *url);
+
 /* Closes the links. */
 void pubsub_close(struct pubsub *pubsub);
 

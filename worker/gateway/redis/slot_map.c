@@ -14,6 +14,9 @@
 /* An unused link stays so long: a node that imports its first slot is not yet a listed master. */
 #define LINGER FK_SECONDS(1)
 
+/* As long as Redis itself waits before a restarted master takes writes. */
+#define REJOIN_TIME FK_SECONDS(2)
+
 /* One CLUSTER SLOTS under way. */
 struct fetch {
     struct slot_map *map;
@@ -273,17 +276,28 @@ void slot_map_move(struct slot_map *map, int slot, struct node *node)
     slot_map_mark_stale(map);
 }
 
+/* A node that has just restarted takes PUBLISH before it has links to pass the message on. */
+static bool has_rejoined(const struct slot_map *map, const struct node *node)
+{
+    return !node->recovered_at || fk_loop_now(map->loop) - node->recovered_at >= REJOIN_TIME;
+}
+
 struct node *slot_map_find(struct slot_map *map, int slot)
 {
+    struct node *rejoining = NULL;
+
     if (slot != NO_SLOT) {
         if (!map->by_slot[slot])
             slot_map_mark_stale(map);
         return map->by_slot[slot];
     }
-    for (size_t i = 0; i < map->topology->master_count; i++)
-        if (node_is_live(map->masters[i]))
+    for (size_t i = 0; i < map->topology->master_count; i++) {
+        if (node_is_live(map->masters[i]) && has_rejoined(map, map->masters[i]))
             return map->masters[i];
-    return map->seed;
+        if (node_is_live(map->masters[i]) && !rejoining)
+            rejoining = map->masters[i];
+    }
+    return rejoining ? rejoining : map->seed;
 }
 
 static void on_loss(void *map)

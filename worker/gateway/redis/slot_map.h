@@ -45,7 +45,7 @@ void slot_map_clear(struct slot_map *map);
 
 /*
  * The slot's master, or NULL. For NO_SLOT it is the first live master, so that workers agree on it,
- * or failing that the seed.
+ * or failing that the seed. A master that has only just come back is passed over.
  */
 struct node *slot_map_find(struct slot_map *map, int slot);
 
