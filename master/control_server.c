@@ -178,7 +178,7 @@ static bool accept_connections(fk__control_server *server, fk_time now)
     return false;
 }
 
-/* Once the request has come, any further input or the end of it closes the connection. */
+/* After the request, any more input or EOF closes the connection. */
 static void read_request(fk__control_server *server, fk__control_watch *connection, bool is_overdue)
 {
     struct control_request *request = request_of(connection);
@@ -192,7 +192,7 @@ static void read_request(fk__control_server *server, fk__control_watch *connecti
     }
 }
 
-/* While connections wait that there is no room for, the listener is polled, not watched. */
+/* While the connection table is full and clients wait, poll the listener instead of watching it. */
 static fk_time read_input(fk__control_server *server, fk_time now)
 {
     bool is_full = server->listener.record && !accept_connections(server, now);
@@ -348,7 +348,7 @@ static void start_scaling(fk_master *master, fk__control_watch *connection)
             return;
 
     struct control_request *request = request_of(connection);
-    char problem[FK__PHRASE_SIZE];
+    char problem[FK__MESSAGE_SIZE];
     if (!fk__spawn_can_run(&master->spawn, request->workers, problem)) {
         reply(server, connection, EXIT_FAILURE, "not scaling: %s", problem);
         return;
@@ -401,7 +401,7 @@ static void advance_request(fk_master *master, fk__control_watch *connection)
         check_scaling(master, connection);
 }
 
-fk_time fk__control_server_run(fk_master *master, fk_time now)
+__attribute__((noinline)) static fk_time serve_commands(fk_master *master, fk_time now)
 {
     fk__control_server *server = &master->control_server;
 
@@ -410,8 +410,6 @@ fk_time fk__control_server_run(fk_master *master, fk_time now)
         write_info_file(master);
 
     fk_time next = server->has_input ? read_input(server, now) : FK_NEVER;
-    if (server->connection_count == 0)
-        return next;
     for (fk__control_watch *connection = server->connections; connection < end_of(server);
          connection++) {
         if (!connection->record)
@@ -422,6 +420,14 @@ fk_time fk__control_server_run(fk_master *master, fk_time now)
             next = now; /* The master's phase, or another request, may have work to do. */
     }
     return next;
+}
+
+/* This runs at every turn of the master's loop, and usually has nothing to do. */
+fk_time fk__control_server_run(fk_master *master, fk_time now)
+{
+    const fk__control_server *server = &master->control_server;
+    bool has_work = server->has_input || server->connection_count > 0 || server->info_is_stale;
+    return has_work ? serve_commands(master, now) : FK_NEVER;
 }
 
 void fk__control_server_close(fk__control_server *server)

@@ -1,8 +1,8 @@
 /*
  * Makes the data folder ready for the private Redis. With `appendonly yes`, Redis loads its
  * append-only file (AOF) and nothing else. If it finds none it starts empty, and a later SAVE
- * overwrites dump.rdb. So any data that Redis would pass over is imported, set aside or refused
- * first.
+ * overwrites dump.rdb. So before Redis starts, data that it would ignore is imported or backed up,
+ * or else the start fails.
  */
 #include "master/cli/redis_data.h"
 
@@ -36,7 +36,7 @@ enum { MAGIC_LEN = 6 };
 enum dump_action {
     DUMP_IGNORE,    /* there is none, or Redis itself wrote it */
     DUMP_IMPORT,    /* there is no AOF, so it becomes the AOF */
-    DUMP_SET_ASIDE, /* its origin is unknown, so it must outlast the next SAVE */
+    DUMP_SET_ASIDE, /* its origin is unknown: back it up before SAVE overwrites it */
 };
 
 struct version {
@@ -61,9 +61,9 @@ static const char *aof_name(const struct data_dir *dir)
     return has_content(dir, MANIFEST) ? AOF_FOLDER : SINGLE_AOF;
 }
 
-static bool has_dump(const struct data_dir *dir)
+static bool exists(const struct data_dir *dir, const char *name)
 {
-    return faccessat(dir->fd, DUMP, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return faccessat(dir->fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 static int log_write_error(const struct data_dir *dir)
@@ -116,23 +116,34 @@ static int set_dump_aside(const struct data_dir *dir)
     return 0;
 }
 
+/* Picks an unused name, so that following the advice to rename the AOF overwrites no backup. */
+static void choose_backup_name(const struct data_dir *dir, const char *aof, char name[NAME_MAX])
+{
+    snprintf(name, NAME_MAX, "%s.old", aof);
+    for (unsigned n = 2; exists(dir, name); n++)
+        snprintf(name, NAME_MAX, "%s.%u.old", aof, n);
+}
+
 /*
  * A dump beside an AOF is either Redis's own, from SAVE, or a backup that the user expects to be
- * loaded. The recorded fingerprint tells which. After a crash there is none.
+ * loaded. A clean stop writes the dump's fingerprint into the lock file, so a different fingerprint
+ * means a backup. After a crash the lock file is empty, and the dump's origin is unknown.
  */
 static int inspect_dump_beside_aof(const struct data_dir *dir, int lock_fd)
 {
     struct fingerprint recorded = { "" };
     const char *aof = aof_name(dir);
+    char backup[NAME_MAX];
 
     if (pread(lock_fd, recorded.text, sizeof recorded.text - 1, 0) <= 0)
         return DUMP_SET_ASIDE;
     if (strcmp(recorded.text, take_fingerprint(dir).text) == 0)
         return DUMP_IGNORE;
+    choose_backup_name(dir, aof, backup);
     fk_log(FK_LOG_ERROR,
            "%s has a new " DUMP ", and earlier data in %s: to load the dump, run "
-           "'mv %s %s.old' there; to keep the earlier data, move " DUMP " away",
-           dir->path, aof, aof, aof);
+           "'mv %s %s' there; to keep the earlier data, move " DUMP " away",
+           dir->path, aof, aof, backup);
     return -EEXIST;
 }
 
@@ -158,7 +169,9 @@ static bool starts_with(int fd, const char magic[MAGIC_LEN])
     return pread(fd, start, MAGIC_LEN, 0) == MAGIC_LEN && memcmp(start, magic, MAGIC_LEN) == 0;
 }
 
-/* Redis takes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it. */
+/*
+ * Redis mistakes Valkey 9's format for a damaged AOF, and advises a repair that would destroy it.
+ */
 static int check_format(const struct data_dir *dir, const char *name, struct version version)
 {
     int fd = data_dir_open_file(dir, name);
@@ -167,13 +180,13 @@ static int check_format(const struct data_dir *dir, const char *name, struct ver
     if (fd >= 0)
         close(fd);
     if (is_foreign)
-        fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but PATH leads to Redis %ld",
+        fk_log(FK_LOG_ERROR, "%s/%s needs Valkey 9 or later, but the server in PATH is Redis %ld",
                dir->path, name, version.major);
     return is_foreign ? -ENOTSUP : 0;
 }
 
-/* The manifest starts with "file NAME", which is the snapshot if the AOF has one. */
-static int check_first_part(const struct data_dir *dir, struct version version)
+/* Checks the format of the AOF's base file. The manifest's first line names it: "file NAME ...". */
+static int check_base_aof(const struct data_dir *dir, struct version version)
 {
     char line[NAME_MAX] = "", name[sizeof AOF_FOLDER "/" + sizeof line];
     int fd = data_dir_open_file(dir, MANIFEST);
@@ -197,7 +210,7 @@ static int check_aof_folder(const struct data_dir *dir, const char *program)
     }
     struct version version = query_version(program);
     if (version.major == 0 || version.major >= 7)
-        return check_first_part(dir, version);
+        return check_base_aof(dir, version);
     fk_log(FK_LOG_ERROR,
            "%s/" AOF_FOLDER " needs Redis 7.0 or later, but the %s in PATH is version %ld",
            dir->path, program, version.major);
@@ -246,23 +259,40 @@ static int check_dump(const struct data_dir *dir, const char *program)
     return -EILSEQ;
 }
 
+/* Fails if stat() cannot tell whether the file exists: unreadable data must not count as absent. */
+static int check_stat(const struct data_dir *dir, const char *name)
+{
+    struct stat status;
+    int err = fstatat(dir->fd, name, &status, 0) < 0 && errno != ENOENT ? -errno : 0;
+
+    if (err)
+        fk_log(FK_LOG_ERROR, "cannot read %s/%s: %s", dir->path, name, strerror(-err));
+    return err;
+}
+
 /* Changes nothing. Returns a dump_action, or -errno having logged why. */
 static int inspect(const struct data_dir *dir, int lock_fd, const char *program)
 {
-    bool has_manifest = has_content(dir, MANIFEST);
-    int err = has_manifest ? check_aof_folder(dir, program)
-                           : refuse_stray_file(dir, AOF_FOLDER,
-                                               "restore " MANIFEST ", or move " AOF_FOLDER " away");
-    if (err)
+    int err;
+    if ((err = check_stat(dir, MANIFEST)) || (err = check_stat(dir, SINGLE_AOF)) ||
+        (err = check_stat(dir, DUMP)))
         return err;
 
-    if (has_manifest || has_content(dir, SINGLE_AOF))
-        return has_dump(dir) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
-    if (has_dump(dir))
+    bool has_manifest = has_content(dir, MANIFEST), has_single = has_content(dir, SINGLE_AOF);
+    err = has_manifest ? check_aof_folder(dir, program)
+                       : refuse_stray_file(dir, AOF_FOLDER,
+                                           "restore " MANIFEST ", or move " AOF_FOLDER " away");
+    if (err || (has_single && (err = check_format(dir, SINGLE_AOF, query_version(program)))))
+        return err;
+
+    if (has_manifest || has_single)
+        return exists(dir, DUMP) ? inspect_dump_beside_aof(dir, lock_fd) : DUMP_IGNORE;
+    if (exists(dir, DUMP))
         return (err = check_dump(dir, program)) ? err : DUMP_IMPORT;
-    return refuse_stray_file(dir, ".",
-                             "name it " DUMP " or " SINGLE_AOF
-                             ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+    err = refuse_stray_file(dir, ".",
+                            "name it " DUMP " or " SINGLE_AOF
+                            ", put the parts of an AOF in " AOF_FOLDER ", or move it away");
+    return err ? err : DUMP_IGNORE;
 }
 
 int redis_data_check(const struct data_dir *dir, const char *program)
@@ -285,7 +315,7 @@ static int copy_bytes(int to, int from)
     return sent < 0 || fsync(to) < 0 ? -errno : 0;
 }
 
-/* The copy gets its name only once it is whole. */
+/* Writes a temporary file and renames it, so that a crash leaves no partial copy under `name`. */
 static int copy_as(const struct data_dir *dir, int from, const char *name, struct owner owner)
 {
     unlinkat(dir->fd, PARTIAL_COPY, 0);
@@ -345,18 +375,18 @@ static int visit_entries(int parent, const char *name, visitor *visit, struct ow
     return err;
 }
 
-static int require_known_name(int parent, const char *name, struct owner owner)
+static int require_own_file(int parent, const char *name, struct owner owner)
 {
-    static const char *const known[] = {
-        MASTER_LOCK,       "token",      REDIS_LOCK,       AOF_FOLDER,
-        SINGLE_AOF,        DUMP,         "imported-*.rdb", "unloaded-*.rdb.old",
-        "appendonly*.old", PARTIAL_COPY, "lost+found",
+    static const char *const own_files[] = {
+        MASTER_LOCK,  "token",          REDIS_LOCK,           AOF_FOLDER,        SINGLE_AOF,
+        DUMP,         "imported-*.rdb", "unloaded-*.rdb.old", "appendonly*.old", PARTIAL_COPY,
+        "lost+found", "temp-*.rdb",     "temp-*.aof",
     };
 
     (void)parent;
     (void)owner;
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
-        if (fnmatch(known[i], name, 0) == 0)
+    for (size_t i = 0; i < sizeof own_files / sizeof *own_files; i++)
+        if (fnmatch(own_files[i], name, 0) == 0)
             return 0;
     return -ENOTEMPTY;
 }
@@ -368,11 +398,14 @@ static int chown_entry(int parent, const char *name, struct owner owner)
                : 0;
 }
 
-/* The folder itself goes last, so that the user cannot swap anything meanwhile. */
+/*
+ * Chown the folder itself last: once the user owns it, they could replace an entry that root is
+ * about to chown.
+ */
 static int chown_all(int dir, struct owner owner)
 {
     static const char *const names[] = { AOF_FOLDER, SINGLE_AOF, REDIS_LOCK, DUMP, "." };
-    int err = visit_entries(dir, ".", require_known_name, owner);
+    int err = visit_entries(dir, ".", require_own_file, owner);
 
     if (!err)
         err = visit_entries(dir, AOF_FOLDER, chown_entry, owner);
@@ -381,8 +414,8 @@ static int chown_all(int dir, struct owner owner)
     return err;
 }
 
-/* A folder with other files is refused: --data-dir /var must not give away /var. */
-static int give_to_user(const struct data_dir *dir, struct owner owner)
+/* A folder with other files is refused: --data-dir /var must not chown /var. */
+static int chown_data_dir(const struct data_dir *dir, struct owner owner)
 {
     struct stat status;
 
@@ -398,17 +431,13 @@ static int give_to_user(const struct data_dir *dir, struct owner owner)
 int redis_data_prepare(const struct data_dir *dir, int lock_fd, const char *program,
                        struct owner owner)
 {
-    int err = give_to_user(dir, owner);
-    int action = err ? err : inspect(dir, lock_fd, program);
+    int action = inspect(dir, lock_fd, program);
+    int err = action < 0 ? action : chown_data_dir(dir, owner);
 
-    if (action < 0)
-        return action;
-    if (action == DUMP_IMPORT)
-        err = import_dump(dir, owner);
-    else if (action == DUMP_SET_ASIDE)
-        err = set_dump_aside(dir);
+    if (!err && action != DUMP_IGNORE)
+        err = action == DUMP_IMPORT ? import_dump(dir, owner) : set_dump_aside(dir);
     if (err)
         return err;
-    /* The running Redis may replace the dump, so the fingerprint stops being true here. */
+    /* The running Redis may replace the dump, so clear the recorded fingerprint. */
     return ftruncate(lock_fd, 0) < 0 ? log_write_error(dir) : 0;
 }

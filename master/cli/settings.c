@@ -158,7 +158,9 @@ static bool wants_redis_tls(const struct gateway *gateway)
     return false;
 }
 
-/* In the master, so that a bad file stops the start and workers need no right to read the key. */
+/*
+ * Runs in the master, so that a bad file stops the start and workers need no right to read the key.
+ */
 static int load_redis_tls(fk_master *master, struct gateway *gateway)
 {
     if (redis_identity.key && !redis_identity.certificate)
@@ -238,8 +240,8 @@ struct redis_location settings_redis_location(const char *url)
 static bool probe_and_report(const struct backend_options *redis, const char *section,
                              bool is_check)
 {
-    struct probe probe = is_check ? probe_every_node(redis) : probe_redis(redis);
-    bool fails = probe.failure.kind && (is_check || probe.is_lasting);
+    struct backend_diagnosis probe = is_check ? probe_every_node(redis) : probe_redis(redis);
+    bool fails = probe.failure.kind && (is_check || probe.is_permanent);
     char name[512];
 
     snprintf(name, sizeof name, "Redis%s at %s%s%s%s", probe.is_cluster ? " Cluster" : "",

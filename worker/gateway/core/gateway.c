@@ -52,6 +52,8 @@ static int add_upstream(struct gateway *gateway, fk_loop *loop, const char *url)
     upstream->url = options.url = url;
     snprintf(upstream->name, sizeof upstream->name, "%s/%d", endpoint.address, endpoint.database);
     options.slot_cache = &gateway->slot_caches[index];
+    options.on_master_lost = pubsub_report_lost_master;
+    options.arg = &upstream->pubsub;
     /* Ending a blocking command can take two grace periods, and begin halfway through a drain. */
     upstream->links =
         (struct link_pool){ .backend = &upstream->backend,
@@ -91,7 +93,7 @@ static int add_principal(struct gateway *gateway, fk_loop *loop, struct gateway_
     gateway->principals[gateway->principal_count++] = (struct principal){
         .token = fk_text(token.token),
         .read_only = token.read_only,
-        .is_fenced = has_several_databases(gateway),
+        .is_confined = has_several_databases(gateway),
         .database = endpoint_of(url).database,
         .redis_name = upstream->name,
         .backend = &upstream->backend,
@@ -132,7 +134,7 @@ void gateway_stop(struct gateway *gateway)
     gateway->stopped = true;
     for (size_t i = 0; i < gateway->upstream_count; i++) {
         backend_close(&gateway->upstreams[i].backend);
-        wait_cancel_all(&gateway->upstreams[i].links);
+        blocking_cancel_all(&gateway->upstreams[i].links);
         link_pool_close_idle(&gateway->upstreams[i].links);
         pubsub_close(&gateway->upstreams[i].pubsub);
         if (gateway->cache.directory)
@@ -156,7 +158,7 @@ const struct principal *gateway_find_principal(const struct gateway *gateway, fk
 
 const char *gateway_check_health(const struct gateway *gateway)
 {
-    return backend_health(gateway->principals[0].backend);
+    return backend_unhealthy_reason(gateway->principals[0].backend);
 }
 
 static int64_t count_links(const struct gateway *gateway, bool up)

@@ -12,10 +12,10 @@
  *   1. The worker tries to move the session, and save() returns -EAGAIN. From then on the session
  *      is SESSION_MOVING. A long pipeline sends no further window, and a blocking command is taken
  *      back from Redis. Any other job just finishes.
- *   2. At a later try save() appends the response so far and the unsent commands. It gives nothing
- *      up, since the move can still fail.
- *   3. on_wake() sees how that went. It discards the job if the session has moved, and otherwise
- *      carries on. No event says that the worker has stopped trying, so a resting job polls.
+ *   2. At a later try save() appends the response so far and the unsent commands. The job keeps its
+ *      state, since the move can still fail.
+ *   3. on_wake() discards the job if the session has moved, and otherwise carries on. No event says
+ *      that the worker has stopped trying, so a resting job polls.
  *   4. The next worker calls job_restore().
  *
  * A pipeline that has lost its client has no session to move with. It passes the same state to
@@ -132,7 +132,7 @@ static void add_reply(struct job *job, fk_bytes reply)
     char room[SCRIPT_REPLY_LEN];
 
     if (reply.len && reply.ptr[0] == '-')
-        kind = backend_judge_error(backend_of(job), reply, job->scripts.runs);
+        kind = backend_classify_error(backend_of(job), reply, job->scripts.runs);
     else if (job->scripts.loads)
         reply = scripts_restore(job->request.principal, reply, room);
     job->reports_each = true;
@@ -160,8 +160,9 @@ static void log_unsent(size_t count, const char *cause)
 }
 
 /*
- * Sends no more commands. If none has a result yet, the whole request fails. The log is for a loss
- * that no client may see, unless the client caused it, as by leaving while a command blocks.
+ * Sends no more commands. If none has a result yet, the whole request fails. The loss is logged,
+ * since no client may be left to see it, unless the client caused it, as by leaving while a command
+ * blocks.
  */
 __attribute__((cold)) static void halt(struct job *job, const struct error *error)
 {
@@ -181,8 +182,9 @@ __attribute__((cold)) static void halt(struct job *job, const struct error *erro
 }
 
 /*
- * Gives errors to some of the commands that halt() has skipped. Only the first lot says why: at the
- * end of a drain the client has a second for the whole response, which may have a million entries.
+ * Gives errors to some of the commands that halt() has skipped. Only the first call says why: at
+ * the end of a drain the client has a second for the whole response, which may have a million
+ * entries.
  */
 __attribute__((cold)) static void report_skipped(struct job *job)
 {
@@ -199,7 +201,7 @@ __attribute__((cold)) static void halt_for(struct job *job, int err)
 {
     struct error error;
 
-    backend_explain(backend_of(job), err, &error);
+    backend_describe_error(backend_of(job), err, &error);
     halt(job, &error);
 }
 
@@ -220,12 +222,11 @@ static void finish(struct job *job)
     free_job(job);
 }
 
-/* Frees a job that is done. A cluster keeps order only within a window, so there it stays current.
- */
+/* Frees a job that is done. A cluster keeps order only within a window, so later requests wait. */
 static void finish_or_wait(struct job *job)
 {
     if (has_unsent(job) || job->in_flight > 0)
-        request_set_current(&job->request, has_unsent(job) || backend_of(job)->cluster);
+        request_set_current(&job->request, has_unsent(job) || backend_of(job)->is_sharded);
     else
         finish(job);
 }
@@ -256,7 +257,7 @@ static void check_sent(struct job *job, int err, size_t count)
     }
 }
 
-/* Ends each callback from the backend. It may free the job. */
+/* Call at the end of each backend callback. May free the job. */
 static void count_reply(struct job *job)
 {
     struct session *session = job->request.session;
@@ -277,11 +278,11 @@ __attribute__((cold)) static void add_failure(struct job *job, int err)
 {
     struct error error;
 
-    backend_explain(backend_of(job), err, &error);
+    backend_describe_error(backend_of(job), err, &error);
     job->reports_each |= err == -ENOMEM || backend_of(job)->closed;
     if (err == -ENOMEM)
         job->window.reply_bytes += WINDOW_BYTES;
-    else if (!backend_of(job)->cluster) /* where a dead master fails only its own slots */
+    else if (!backend_of(job)->is_sharded) /* where a dead master fails only its own slots */
         halt(job, &error);
     job->response.ops->error(&job->response, &error, 1);
 }
@@ -298,7 +299,7 @@ static void on_reply(void *arg, int err, fk_bytes reply)
     count_reply(job);
 }
 
-/* Returns false if the reply fails the transaction. Only the last one, EXEC's, has results. */
+/* Returns false if the reply fails the transaction. Only EXEC's reply has results. */
 static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error *error)
 {
     fk_bytes elements = reply;
@@ -310,10 +311,10 @@ static bool take_transaction_reply(struct job *job, fk_bytes reply, struct error
                       "ERR the commands were sent, but Redis refused MULTI: %.*s",
                       (int)item.text.len, item.text.ptr);
         else
-            error_set(error, backend_judge_error(backend_of(job), reply, false),
+            error_set(error, backend_classify_error(backend_of(job), reply, false),
                       "EXECABORT the transaction was discarded: %.*s", (int)item.text.len,
                       item.text.ptr);
-        backend_mark_stale(backend_of(job));
+        backend_rediscover_if_due(backend_of(job));
         return false;
     }
     if (job->in_flight > 1)
@@ -333,7 +334,7 @@ static void on_transaction_reply(void *arg, int err, fk_bytes reply)
     struct error error;
 
     if (err)
-        backend_explain(backend_of(job), err, &error);
+        backend_describe_error(backend_of(job), err, &error);
     if (err || !take_transaction_reply(job, reply, &error))
         job->response.ops->fail(&job->response, &error);
     count_reply(job);
@@ -358,7 +359,7 @@ static void on_scripts_looked_up(void *arg, int err, fk_bytes reply)
     struct job *job = arg;
 
     (void)reply;
-    if (err && !backend_of(job)->cluster)
+    if (err && !backend_of(job)->is_sharded)
         halt_for(job, err);
     count_reply(job);
 }
@@ -397,7 +398,7 @@ static void on_blocking_done(void *arg, const struct error *error, fk_bytes repl
 static void start_blocking(struct job *job)
 {
     struct error error;
-    struct wait_options options = {
+    struct blocking_options options = {
         .command = next_entry(job),
         .until = job->blocking_until,
         .owner = job->request.principal,
@@ -432,8 +433,8 @@ static void check_blocking(struct job *job)
 /* Sending. */
 
 /*
- * How many commands the next window may have, judging by the last. It must also be answered well
- * within --redis-timeout and within a drain, since a job moves only between windows.
+ * How many commands the next window may have, judging by the last window. A window must also be
+ * answered well within --redis-timeout and within a drain, since a job moves only between windows.
  */
 static size_t window_limit(const struct job *job)
 {
@@ -515,7 +516,9 @@ static bool send_commands(struct job *job)
     struct error error;
 
     for (; count < limit && rest.len; count++, size += entry.len) {
-        /* A hit ends the window. That costs a round trip, so it pays only a few times. */
+        /*
+         * A cache hit ends the window, which costs a round trip, so only a few hits are worthwhile.
+         */
         bool uses_cache = principal->tracker && (!count || job->cache_stalls < MAX_CACHE_STALLS);
 
         entry = is_single ? rest : fk_resp_next_value(&rest);
@@ -575,8 +578,7 @@ __attribute__((cold)) static void wait_for_command_table(struct job *job)
     send_kill(job);
 }
 
-/* Does the next thing. Returns false if the job must first wait for the client's earlier commands.
- */
+/* Takes one step. Returns false if the job must first wait for the client's earlier commands. */
 static bool step(struct job *job)
 {
     const struct backend *backend = backend_of(job);
@@ -664,7 +666,7 @@ static int save(struct request *request, fk_buf *state)
     return 0;
 }
 
-/* Moves a pipeline that has no session, if this worker is retiring. Returns whether it went. */
+/* Moves a pipeline that has no session, if this worker is retiring. Returns whether it moved. */
 static bool hand_over(const struct job *job)
 {
     fk_buf state = { 0 };
@@ -697,7 +699,7 @@ static void on_wake(void *arg)
         if (is_ready_to_move(job) && !was_saved) /* after a failed move, it sends one more window */
             return;
     } else if (job->blocking) {
-        wait_resume(job->blocking);
+        blocking_call_resume(job->blocking);
     }
     /* A client that has hung up may be gone. Only a write tells, and allows hand_over(). */
     if (session && session->hung_up && session->draining && is_between_windows(job))
@@ -720,7 +722,7 @@ static struct job *new_job(struct session *session, const struct principal *prin
         .started_at = fk_loop_now(principal->backend->loop),
     };
     memcpy(&job->response, response, response->ops->size);
-    if (principal->is_fenced)
+    if (principal->is_confined)
         policy_narrow_flushes(&job->batch.entries);
     request_attach(&job->request, session);
     fk_loop_hold(principal->backend->loop);

@@ -40,7 +40,7 @@ static const char *const reports[] = { "lastsave",      "role",
                                        "cluster|myid",  "cluster|nodes",
                                        "cluster|slots", NULL };
 
-/* They list keys, or can. Not even --allow gives them to a read-only token. */
+/* Commands that can list keys. A read-only token is denied them even with --allow. */
 static const char *const key_listers[] = { "keys",    "scan",       "clusterscan", "randomkey",
                                            "eval_ro", "evalsha_ro", "fcall_ro",    NULL };
 
@@ -105,7 +105,7 @@ static const char *channel_denial(const struct principal *principal, struct chan
         return "the channels that start with " PRIVATE_CHANNEL " are fyke's own";
     if (principal->read_only)
         return "the channel names keys, and the token is read-only";
-    if (principal->is_fenced && names_other_database)
+    if (principal->is_confined && names_other_database)
         return "the channel names the keys of another database";
     return NULL;
 }
@@ -153,7 +153,7 @@ static bool check_publish(const struct principal *principal, struct frame frame,
     struct channel_info channel = channel_classify(frame_next(&args));
     const char *reason = channel_denial(principal, channel);
 
-    if (!reason && channel.kind == CHANNEL_KEYSPACE && principal->backend->cluster)
+    if (!reason && channel.kind == CHANNEL_KEYSPACE && principal->backend->is_sharded)
         reason = "every master would pass it on as a keyspace notification of its own";
     if (reason)
         return error_set(error, ERROR_FORBIDDEN, "NOPERM the message is refused: %s", reason);
@@ -270,9 +270,9 @@ static bool is_pattern_across_slots(fk_bytes key)
 }
 
 /*
- * Whether it is a script that would look for keys on one node of a cluster, when they can be on
- * any. The text of an EVALSHA is unknown, so it counts as one if its first key looks like a
- * pattern.
+ * Whether the command is a script that searches for keys, and so would see only one node of a
+ * cluster. The text of an EVALSHA is unknown, so it is assumed to search if its first key looks
+ * like a pattern.
  */
 static bool searches_one_node(const struct command *command, const struct frame *frame)
 {
@@ -308,14 +308,14 @@ static bool check_arguments(const struct principal *principal, const struct comm
 {
     if (command->publishes)
         return check_publish(principal, *frame, error);
-    if (principal->is_fenced && leaves_database(command, frame))
+    if (principal->is_confined && leaves_database(command, frame))
         return forbid(command,
                       "it would reach beyond the token's database, and other tokens have others",
                       error);
     if (principal->read_only && reads_keys_by_pattern(command, frame))
         return forbid(command, "the token is read-only, and must name each key that it reads",
                       error);
-    if (!principal->backend->cluster || !searches_one_node(command, frame))
+    if (!principal->backend->is_sharded || !searches_one_node(command, frame))
         return true;
     if (command->script == SCRIPT_HASH)
         return error_set(
@@ -330,7 +330,7 @@ static bool reject_unknown(struct backend *backend, fk_bytes name, struct error 
 {
     error_set(error, ERROR_INVALID, "ERR unknown command '%.*s'",
               (int)MIN(name.len, COMMAND_NAME_SIZE), name.ptr);
-    backend_mark_stale(backend); /* a module may have added it since the table was built */
+    backend_rediscover_if_due(backend); /* a module may have added it since the table was built */
     return false;
 }
 
