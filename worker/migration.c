@@ -1,16 +1,16 @@
 /*
- * How a worker moves its connections.
+ * Hands live connections to another worker, by way of the master.
  *
- * It walks over its channels in passes, 5 ms apart. A pass does a limited amount of work in each
- * turn of the loop, and only while the queue to the master is writable. For each channel it saves
- * the handlers' states, and sends them with the descriptor. The connection is the worker's until
- * the kernel has accepted that message, and the master's from then on. Its files and outbound
+ * The worker walks over its channels in passes, 5 ms apart. A pass does a limited amount of work in
+ * each turn of the loop, and only while the queue to the master is writable. For each channel it
+ * saves the handlers' states, and sends them with the descriptor. The connection is the worker's
+ * until the kernel has accepted that message, and the master's from then on. Its files and outbound
  * channels are in the same message, so they are always where it is.
  *
- * A handler that is waiting for a reply says -EAGAIN, and is asked again in the next pass. A client
- * that pipelines requests could keep it busy for ever. So busy channels are paused, which lets
- * their replies catch up. Some need more input to finish, so pauses alternate with shorter periods
- * of reading. Each pause is twice as long as the one before.
+ * A handler that is waiting for a reply returns -EAGAIN, and is asked again in the next pass. A
+ * client that pipelines requests could keep it busy for ever. So busy channels are paused, which
+ * lets their replies catch up. Some need more input to finish, so pauses alternate with shorter
+ * periods of reading. Each pause is twice as long as the one before.
  */
 #include "worker/migration.h"
 
@@ -49,7 +49,7 @@ void fk__migration_stop(fk__migration *migration)
 {
     fk_loop *loop = migration->receiver->loop;
 
-    migration->wanted = 0;
+    migration->remaining = 0;
     fk_watch_set(loop, &migration->queue, 0);
     fk_timer_cancel(loop, &migration->next_pass);
     for (uint32_t slot = 0; slot < fk__loop_registry_size(loop); slot++) {
@@ -70,7 +70,10 @@ static void leave_attached(const fk__attachments *attached)
     }
 }
 
-/* Returns 0 or -errno. An epoll entry outlives a descriptor in flight, so it is removed first. */
+/*
+ * Returns 0 or -errno. The socket is removed from epoll first: close() will not remove it while the
+ * message still refers to it.
+ */
 static int send_to_master(const fk__migration *migration, fk_ctx *head, fk_bytes state,
                           const fk__attachments *attached)
 {
@@ -121,7 +124,7 @@ static bool can_be_restored(const fk__migration *migration, const fk__listener_c
 {
     size_t id = (size_t)(config - migration->receiver->listeners);
 
-    return migration->wanted != FK__EVERY_CONNECTION ||
+    return migration->remaining != FK__EVERY_CONNECTION ||
            fk__state_versions_cover_channel(&migration->next_versions, id, config->pipeline, head);
 }
 
@@ -130,7 +133,7 @@ static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state,
                 fk__attachments *attached)
 {
     const fk__listener_config *config = fk__socket_listener_config(head);
-    bool may_attach = migration->wanted != FK__EVERY_CONNECTION ||
+    bool may_attach = migration->remaining != FK__EVERY_CONNECTION ||
                       fk__state_versions_cover_attachments(&migration->next_versions);
 
     if (!can_be_restored(migration, config, head))
@@ -149,7 +152,7 @@ static int save(const fk__migration *migration, fk_ctx *head, fk_buf *state,
     for (size_t i = 0; i < attached->count && !err; i++)
         if (attached->channels[i] && !can_be_restored(migration, config, attached->channels[i]))
             err = -ENOTSUP;
-    return err;
+    return err == -ENOMEM ? -EAGAIN : err;
 }
 
 /* Returns the size of the state. After a shortage of any kind, the next pass tries again. */
@@ -157,7 +160,7 @@ static size_t try_to_move(fk__migration *migration, fk_ctx *head)
 {
     fk_buf state = { 0 };
     fk__attachments attached = { 0 };
-    bool all = migration->wanted == FK__EVERY_CONNECTION;
+    bool all = migration->remaining == FK__EVERY_CONNECTION;
     size_t output = fk_queued_output(head);
     int save_err = save(migration, head, &state, &attached);
     int err =
@@ -166,14 +169,14 @@ static size_t try_to_move(fk__migration *migration, fk_ctx *head)
     fk_buf_clear(&state);
 
     if (!err) {
-        migration->wanted -= all ? 0 : 1;
+        migration->remaining -= all ? 0 : 1;
         migration->output_budget -= output;
     } else if (save_err && save_err != -EAGAIN) {
         fk__channel_set_move_state(head, all ? FK__MOVE_REFUSED : FK__MOVE_NONE);
     } else if (err == -EPIPE || err == -ECONNRESET) {
-        migration->wanted = 0;
+        migration->remaining = 0;
     } else {
-        bool needed = ++migration->busy <= migration->wanted;
+        bool needed = ++migration->busy <= migration->remaining;
         bool pause = save_err && needed && migration->pausing;
         fk__channel_set_move_state(head, pause ? FK__MOVE_PAUSED : FK__MOVE_WAITING);
     }
@@ -197,9 +200,9 @@ static void end_pass(fk__migration *migration)
 
     fk_watch_set(loop, &migration->queue, 0);
     fk_timer_start(loop, &migration->next_pass, PASS_INTERVAL);
-    if (migration->busy == 0 && migration->wanted != FK__EVERY_CONNECTION)
-        migration->wanted = 0;
-    migration->slot = 0;
+    if (migration->busy == 0 && migration->remaining != FK__EVERY_CONNECTION)
+        migration->remaining = 0;
+    migration->index = 0;
     migration->busy = 0;
 }
 
@@ -209,7 +212,7 @@ static void end_pass(fk__migration *migration)
  */
 static bool has_asked_enough(const fk__migration *migration)
 {
-    return migration->busy >= migration->wanted &&
+    return migration->busy >= migration->remaining &&
            fk_loop_now(migration->receiver->loop) < migration->ask_all_at;
 }
 
@@ -219,20 +222,20 @@ static void continue_pass(void *arg, unsigned events)
     const fk_loop *loop = migration->receiver->loop;
 
     if (events & FK_BROKEN) /* the master is stopping, or dead */
-        migration->wanted = 0;
-    for (size_t work = 0; work < WORK_PER_TURN && migration->wanted > 0;) {
-        if (migration->slot == fk__loop_registry_size(loop) || has_asked_enough(migration)) {
+        migration->remaining = 0;
+    for (size_t work = 0; work < WORK_PER_TURN && migration->remaining > 0;) {
+        if (migration->index == fk__loop_registry_size(loop) || has_asked_enough(migration)) {
             end_pass(migration);
             break;
         }
-        fk_ctx *head = fk__accepted_in_slot(loop, migration->slot++);
+        fk_ctx *head = fk__accepted_in_slot(loop, migration->index++);
         if (!head || !may_move(head))
             continue;
         work += WORK_PER_CHANNEL + try_to_move(migration, head);
         if (fk_has_moved(head) && !queue_has_room(migration))
             break;
     }
-    if (migration->wanted == 0)
+    if (migration->remaining == 0)
         fk__migration_stop(migration);
 }
 
@@ -245,7 +248,7 @@ static void switch_phase(fk__migration *migration, fk_time now)
         now + (migration->pausing ? migration->pause_length : migration->pause_length / 4);
 }
 
-/* A master that does not read could stall the pass, so the timer is set for the deadline. */
+/* A pass waits for room in the queue. If none comes, the timer ends the migration on time. */
 static void begin_pass(void *arg)
 {
     fk__migration *migration = arg;
@@ -303,12 +306,12 @@ void fk__migration_start(fk__migration *migration, uint64_t count, fk_time timeo
 {
     fk_time now = fk_loop_now(migration->receiver->loop);
 
-    migration->wanted = count;
+    migration->remaining = count;
     migration->give_up_at = fk_time_after(now, timeout);
     migration->ask_all_at = now + ASK_ALL_AFTER;
     migration->output_budget = output_budget_for(migration->receiver);
     migration->attachment_limit = attachment_limit();
-    migration->slot = 0;
+    migration->index = 0;
     migration->busy = 0;
     migration->pausing = false;
     migration->pause_length = FIRST_PAUSE / 2;

@@ -14,12 +14,12 @@ typedef struct {
     fk_timer next_pass;
     fk__state_versions next_versions; /* what the program that takes over reads */
 
-    uint64_t wanted; /* how many are still to move; 0 while idle */
+    uint64_t remaining; /* how many are still to move; 0 while idle */
     fk_time give_up_at;
     fk_time ask_all_at;      /* until then, ask no more channels than are wanted */
     size_t output_budget;    /* how much more unsent output may move */
     size_t attachment_limit; /* for each connection */
-    uint32_t slot;           /* the next channel of this pass */
+    uint32_t index;          /* in the loop's registry, of this pass's next channel */
     uint64_t busy;           /* how many in this pass could not move yet */
 
     /* Busy channels are paused for ever longer, and are read between the pauses. */

@@ -9,9 +9,11 @@
 #include "lib/net/socket.h"
 #include "lib/pipeline/migration.h"
 
+#include <fyke/chunked.h>
 #include <fyke/frame.h>
 #include <fyke/idle.h>
 #include <fyke/log.h>
+#include <fyke/offload.h>
 #include <fyke/timeout.h>
 #include <fyke/tls.h>
 #include <fyke/topic.h>
@@ -99,11 +101,18 @@ static fk__version_range versions_read(const fk_handler *handler)
     return (fk__version_range){ oldest ? oldest : newest, newest };
 }
 
+/* As fk__saving_handler(), for a stage. */
+static const fk_handler *handler_of(const fk_stage *stage)
+{
+    const fk_offload *offload = stage->handler == &fk_offload_handler ? stage->cfg : NULL;
+    return offload && offload->stage.handler ? offload->stage.handler : stage->handler;
+}
+
 static int add_by_name(fk__state_versions *own, const fk_stage *stages)
 {
     int err = 0;
     for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = add(own, handler_key(stage->handler), versions_read(stage->handler));
+        err = add(own, handler_key(handler_of(stage)), versions_read(handler_of(stage)));
     return err;
 }
 
@@ -113,17 +122,19 @@ static int add_listener(fk__state_versions *own, size_t id, const fk_stage *stag
     int err = add(own, pipeline,
                   (fk__version_range){ FK__CHANNEL_STATE_VERSION, FK__CHANNEL_STATE_VERSION });
     for (size_t i = 0; stages[i].handler && !err; i++)
-        err = add(own, stage_key(pipeline, i), versions_read(stages[i].handler));
+        err = add(own, stage_key(pipeline, i), versions_read(handler_of(&stages[i])));
     return err;
 }
 
 int fk__state_versions_list(fk__state_versions *own, const fk_listener *listeners,
                             size_t listener_count, const fk_stage *later_stages)
 {
-    const fk_stage *library = FK_PIPELINE(
-        { .handler = fk__socket_handler() }, fk_http_server(NULL), fk_ws_server(NULL),
-        fk_topics(NULL), fk_line_decoder(NULL), fk_delimiter_decoder(NULL), fk_length_decoder(NULL),
-        fk_read_timeout(NULL), fk_write_timeout(NULL), fk_idle_detector(NULL), fk_tls_server(NULL));
+    const fk_stage *library =
+        FK_PIPELINE({ .handler = fk__socket_handler() }, fk_http_server(NULL), fk_ws_server(NULL),
+                    fk_topics(NULL), fk_line_decoder(NULL), fk_delimiter_decoder(NULL),
+                    fk_length_decoder(NULL), fk_length_prepender(NULL), fk_fixed_decoder(NULL),
+                    fk_chunked_writer(NULL), fk_read_timeout(NULL), fk_write_timeout(NULL),
+                    fk_idle_detector(NULL), fk_tls_server(NULL), fk_tls_client(NULL));
     int err = add_by_name(own, later_stages);
     if (!err)
         err = add_by_name(own, library);
@@ -203,7 +214,7 @@ static bool covers_handler(const fk__state_versions *next, uint64_t pipeline,
         return version_written(handler) <= 1;
 
     size_t i = 0;
-    while (stages[i].handler && stages[i].handler != handler)
+    while (stages[i].handler && handler_of(&stages[i]) != handler)
         i++;
     uint64_t key = stages[i].handler ? stage_key(pipeline, i) : handler_key(handler);
 
@@ -232,9 +243,12 @@ bool fk__state_versions_cover_channel(const fk__state_versions *next, size_t id,
     if (!reads(next, pipeline, FK__CHANNEL_STATE_VERSION))
         return false;
     for (const fk_ctx *ctx = head; ctx; ctx = fk__after(ctx)) {
-        if (!fk__is_removed(ctx) && ctx->handler->on_save &&
-            !covers_handler(next, pipeline, stages, ctx->handler)) {
-            log_mismatch_once(ctx->handler);
+        const fk_handler *handler = fk__saving_handler(ctx);
+        if (fk__is_removed(ctx) || !handler->on_save)
+            continue;
+        if (!covers_handler(next, pipeline, stages, handler) ||
+            (fk__is_held(ctx) && !fk__state_versions_cover_attachments(next))) {
+            log_mismatch_once(handler);
             return false;
         }
     }
@@ -249,8 +263,8 @@ bool fk__state_versions_cover_listener(const fk__state_versions *next, size_t id
 
     uint64_t pipeline = pipeline_hash(id, stages);
     for (size_t i = 0; stages[i].handler; i++)
-        if (stages[i].handler->on_save &&
-            !covers_handler(next, pipeline, stages, stages[i].handler))
+        if (handler_of(&stages[i])->on_save &&
+            !covers_handler(next, pipeline, stages, handler_of(&stages[i])))
             return false;
     return has_versions(next) && find(next, pipeline);
 }

@@ -4,7 +4,8 @@
  * A worker starts, serves the connections that the master sends, and then drains. The master starts
  * the drain with DRAIN at a stop, or with MIGRATE when other workers can take the connections. It
  * closes the control socket once it will send no more connections. The worker exits when it has
- * none left after that, or at the drain's deadline.
+ * none left after that, or at the drain's deadline. After MIGRATE, the deadline moves on for as
+ * long as any client that stayed is taking a backlog of output.
  */
 #include "worker/worker.h"
 
@@ -12,6 +13,7 @@
 #include "lib/ipc/control.h"
 #include "lib/loop/internal.h"
 #include "lib/metrics/registry.h"
+#include "lib/net/socket.h"
 #include "lib/share/sharing.h"
 #include "worker/health.h"
 #include "worker/migration.h"
@@ -34,6 +36,10 @@
 #define TIMEOUT_HOOK_GRACE FK_SECONDS(1)
 #define SHED_TIMEOUT FK_SECONDS(10)
 #define MEMORY_TICK FK_SECONDS(1)
+#define MAX_PROGRESS_TICK FK_SECONDS(1)
+
+/* TCP shows a slow reader's progress in steps, so a short drain timeout is too little to go by. */
+#define MIN_EXTENSION FK_SECONDS(3)
 
 struct worker {
     const fk__worker_config *config;
@@ -51,6 +57,11 @@ struct worker {
     fk_time deadline;    /* of the drain; FK_NEVER before it */
     fk_time hook_at;     /* when on_drain_timeout is due */
     fk_time grace_end; /* no timeout before this: FK_NEVER until that hook has run, 0 without it */
+
+    fk_timer progress_tick; /* pending while the drain may be extended */
+    fk_time extension;      /* how long the drain lasts after a client's last progress */
+    fk__output_mark *marks; /* by slot in the loop's registry */
+    uint32_t mark_count;
 };
 
 /* For fk_worker_hand_over(). NULL unless the worker is retiring. */
@@ -101,7 +112,7 @@ static void drain_connections(void *arg)
     if (worker->drained == receiver->received ||
         now - receiver->last_received < FIRST_REQUEST_GRACE)
         return;
-    if (worker->migration.wanted == FK__EVERY_CONNECTION) {
+    if (worker->migration.remaining == FK__EVERY_CONNECTION) {
         fk__accepted_drain_unmovable(worker->loop);
         return;
     }
@@ -128,6 +139,38 @@ static void start_drain(struct worker *worker, fk_time timeout)
     fk__worker_health_set_draining();
 }
 
+static bool output_has_advanced(struct worker *worker)
+{
+    uint32_t count = fk__loop_registry_size(worker->loop);
+    fk__output_mark *grown =
+        count > worker->mark_count ? reallocarray(worker->marks, count, sizeof *grown) : NULL;
+    if (grown) {
+        memset(grown + worker->mark_count, 0, (count - worker->mark_count) * sizeof *grown);
+        worker->marks = grown;
+        worker->mark_count = count;
+    }
+
+    bool advanced = false;
+    for (uint32_t slot = 0; slot < MIN(count, worker->mark_count); slot++) {
+        const fk_ctx *head = fk__accepted_in_slot(worker->loop, slot);
+        if (head && fk__socket_listener_config(head))
+            advanced |= fk__socket_has_advanced(head, &worker->marks[slot]);
+    }
+    return advanced;
+}
+
+/* The master kills a worker that is late, so it is told first. The send fails if it is stopping. */
+static void extend_drain(void *arg)
+{
+    struct worker *worker = arg;
+    fk__control message = { .type = FK__CONTROL_EXTEND, .timeout = worker->extension };
+    if (!output_has_advanced(worker) || fk__control_send(worker->control.fd, message) < 0)
+        return;
+
+    worker->deadline = worker->hook_at = FK_NEVER;
+    start_drain(worker, worker->extension);
+}
+
 /* Shedding compares no state versions, so it is only for workers of the current generation. */
 static bool may_shed(const struct worker *worker)
 {
@@ -144,6 +187,11 @@ static void retire(struct worker *worker, fk_time timeout)
     retiring = may_hand_over ? &worker->migration : NULL;
     fk__migration_start(&worker->migration, FK__EVERY_CONNECTION, timeout / 2);
     start_drain(worker, timeout);
+
+    fk_time tick = MIN(MAX(timeout / 10, DRAIN_TICK), MAX_PROGRESS_TICK);
+    worker->extension = MAX(timeout, MIN_EXTENSION);
+    if (fk__state_versions_cover_attachments(&worker->migration.next_versions))
+        fk_timer_start_fixed_delay(worker->loop, &worker->progress_tick, tick, tick);
 }
 
 static void handle_control(struct worker *worker, fk__control message, int file)
@@ -250,6 +298,8 @@ static int serve(struct worker *worker, int queue)
     fk_timer_cancel(worker->loop, &worker->memory_tick);
     fk_watch_set(worker->loop, &worker->control, 0);
     fk_timer_cancel(worker->loop, &worker->drain_tick);
+    fk_timer_cancel(worker->loop, &worker->progress_tick);
+    free(worker->marks);
     return err;
 }
 
@@ -289,6 +339,7 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds)
         .hook_at = FK_NEVER,
         .grace_end = config->on_drain_timeout ? FK_NEVER : 0,
         .drain_tick = { .run = drain_connections, .arg = &worker },
+        .progress_tick = { .run = extend_drain, .arg = &worker },
     };
     int err = fk__loop_new_in(&worker.loop, NULL, fds.arena);
     if (err == 0)

@@ -8,6 +8,7 @@
 #include <fyke/buf.h>
 #include <fyke/chunked.h>
 #include <fyke/file.h>
+#include <fyke/transport.h>
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -359,13 +360,101 @@ static void on_removed(fk_ctx *ctx)
     fk_buf_clear(&writer->queue);
 }
 
-/* A source cannot move, so it has to finish first. */
+/* Moving: the state is empty, or has each queued message after its kind. */
+
+enum { STATE_VERSION = 1 };
+enum saved_kind { SAVED_BYTES, SAVED_REGION, SAVED_OUTPUT_END };
+
+static void save_chain(fk_buf *state, const fk_chain *chain)
+{
+    fk_save_number(state, chain->len);
+    for (const fk_chain_part *part = chain->first; part; part = fk_chain_part_next(part))
+        fk_buf_put(state, fk_chain_part_bytes(part));
+}
+
+/* A source cannot move, so it has to finish first. So do messages for other handlers to encode. */
+static int save_message(fk_buf *state, fk_msg msg, size_t sent)
+{
+    const fk_file_region *region = FK_AS(fk_file_region, msg);
+
+    if (region) {
+        fk_file_region rest = { region->fd, region->offset + (off_t)sent, region->len - sent };
+        fk_save_number(state, SAVED_REGION);
+        return fk_save_file_region(state, &rest);
+    }
+    if (msg.type == &fk_bytes_type) {
+        fk_save_number(state, SAVED_BYTES);
+        fk_save_bytes(state, *FK_AS(fk_bytes, msg));
+    } else if (msg.type == &fk_chain_type) {
+        fk_save_number(state, SAVED_BYTES);
+        save_chain(state, FK_AS(fk_chain, msg));
+    } else if (msg.type == &fk_output_end_type) {
+        fk_save_number(state, SAVED_OUTPUT_END);
+    } else if (msg.type != &fk_write_barrier_type) {
+        return -EAGAIN;
+    }
+    return 0;
+}
+
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
     const struct writer *writer = fk_state(ctx);
+    int err = 0;
 
-    (void)state;
-    return fk_buf_len(&writer->queue) || writer->closing ? -EAGAIN : 0;
+    if (fk_buf_len(&writer->queue) == 0)
+        return writer->closing ? -EAGAIN : 0;
+    fk_save_number(state, STATE_VERSION);
+    fk_save_number(state, writer->closing);
+    for (size_t at = 0; at < fk_buf_len(&writer->queue) && !err; at += sizeof(fk_msg)) {
+        fk_msg msg;
+        memcpy(&msg, writer->queue.start + at, sizeof msg);
+        err = save_message(state, msg, at == 0 ? writer->sent : 0);
+    }
+    return err;
+}
+
+static int restore_message(fk_ctx *ctx, struct writer *writer, fk_saved *saved)
+{
+    uint64_t kind = fk_restore_number(saved);
+
+    if (kind == SAVED_OUTPUT_END)
+        return enqueue(writer, fk_config(ctx), (fk_msg){ .type = &fk_output_end_type });
+    if (kind == SAVED_BYTES) {
+        fk_bytes bytes = fk_restore_bytes(saved);
+        return saved->failed ? -EPROTO : enqueue(writer, fk_config(ctx), FK_MSG(fk_bytes, &bytes));
+    }
+
+    fk_file_region region;
+    int err = kind == SAVED_REGION ? fk_restore_file_region(saved, &region) : -EPROTO;
+    if (err)
+        return err;
+    err = enqueue(writer, fk_config(ctx), FK_MSG(fk_file_region, &region));
+    close(region.fd);
+    return err;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    struct writer *writer = fk_state(ctx);
+    fk_saved saved = { .rest = state };
+
+    while (fk_buf_len(&writer->queue)) /* what on_added wrote was sent before the move */
+        finish_first(writer, -ECANCELED);
+    if (state.len == 0)
+        return 0;
+
+    int err = fk_restore_number(&saved) == STATE_VERSION ? 0 : -EPROTO;
+    writer->closing = fk_restore_number(&saved);
+    while (saved.rest.len && !err)
+        err = restore_message(ctx, writer, &saved);
+    if (err) {
+        fk_abort(ctx); /* a close would make the output look complete */
+        return err;
+    }
+    if (writer->closing)
+        fk_pause(ctx);
+    write_queued(ctx);
+    return 0;
 }
 
 fk_stage fk_chunked_writer(const fk_chunked_options *options)
@@ -384,6 +473,8 @@ fk_stage fk_chunked_writer(const fk_chunked_options *options)
         .held_output = held_output,
         .on_deadline = on_deadline,
         .on_save = on_save,
+        .on_restore = on_restore,
+        .state_version = STATE_VERSION,
     };
 
     return (fk_stage){ .handler = &handler, .cfg = options ? options : &defaults };

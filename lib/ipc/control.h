@@ -20,6 +20,7 @@ typedef enum {
     FK__CONTROL_PIPELINE, /* master: before MIGRATE; `count` is a served pipeline's hash */
     FK__CONTROL_VERSIONS, /* master: before MIGRATE; state `count` is read in `versions` */
     FK__CONTROL_LOG,      /* master: log to the file that comes with this */
+    FK__CONTROL_EXTEND,   /* worker: clients still take output, so its drain ends in `timeout` */
     FK__CONTROL_TYPES,
 } fk__control_type;
 

@@ -35,6 +35,7 @@ enum {
     SMALL_READ = 4096,
     DISCARD_SIZE = 64 * 1024,
     MAX_LINGER_SECONDS = 30,
+    MIN_BACKLOG = 16 * 1024, /* less in the kernel is just a message on its way */
 };
 
 /* DEFERRED <-> OPEN <-> NONE_EXPECTED, and from any of them to ENDED. */
@@ -577,6 +578,21 @@ void fk__socket_shorten_write_timeouts(fk_loop *loop)
             head->deadline - fk_loop_now(loop) > SHORT_WRITE_TIMEOUT)
             fk_set_deadline(head, SHORT_WRITE_TIMEOUT);
     }
+}
+
+bool fk__socket_has_advanced(const fk_ctx *head, fk__output_mark *mark)
+{
+    const struct socket *socket = socket_of(head);
+    fk__output_mark before = *mark;
+
+    *mark = (fk__output_mark){ head->generation, 0, socket->blocked ? head->deadline : 0 };
+    ioctl(socket->watch.fd, SIOCOUTQ, &mark->undelivered);
+    if (before.generation != mark->generation)
+        return false;
+    if (before.deadline && before.deadline != mark->deadline)
+        return true;
+    return mark->undelivered < before.undelivered &&
+           (before.deadline || before.undelivered >= MIN_BACKLOG);
 }
 
 /* A reset discards what the kernel has yet to deliver, so output that is whole never gets one. */

@@ -28,6 +28,16 @@ int fk__socket_serve(fk_loop *loop, int fd, const fk_listener *listener);
 /* What fk__socket_adopt() was given for this channel, or NULL if that did not make it. */
 const fk__listener_config *fk__socket_listener_config(const fk_ctx *head);
 
+/* How far a socket's output had got at the last look. Zero it before the first. */
+typedef struct {
+    uint32_t generation; /* of the channel that was looked at */
+    int undelivered;     /* what the kernel held */
+    fk_time deadline;    /* of the write timeout, which each send of a backlog restarts */
+} fk__output_mark;
+
+/* Whether the peer has taken part of a backlog since `mark`, which is then updated. */
+bool fk__socket_has_advanced(const fk_ctx *head, fk__output_mark *mark);
+
 /*
  * Sending a socket to another process. Unwatch it before closing it, or epoll's entry would outlive
  * the descriptor. Then leave, which ends the channel and does not close the descriptor; or, if it

@@ -1,6 +1,6 @@
 /*
  * A channel's futures. Their promises are kept in one of its attributes, so a channel that asks for
- * none pays nothing, and dropping the attributes at its end completes those that are still open.
+ * none pays nothing. Closing the channel completes every future that is still pending.
  *
  * fk_when_written() writes a barrier, which the transport reports when it gets there. A barrier is
  * only a number, so handlers can queue, copy or lose it at no risk.
@@ -15,8 +15,8 @@
 
 typedef uint32_t fk_write_barrier;
 
-struct write {
-    STAILQ_ENTRY(write) link;
+struct pending_write {
+    STAILQ_ENTRY(pending_write) link;
     fk_write_barrier barrier;
     fk_promise *promise;
 };
@@ -24,7 +24,7 @@ struct write {
 typedef struct {
     const fk__channel *channel;
     fk_promise *active, *closed;
-    STAILQ_HEAD(, write) writes;
+    STAILQ_HEAD(, pending_write) writes;
 } promises;
 
 struct continuation {
@@ -34,21 +34,21 @@ struct continuation {
 
 const fk_type fk_write_barrier_type = { .name = "write barrier", .size = sizeof(fk_write_barrier) };
 
-static void complete(fk_promise *promise, int result)
+static void complete_and_free(fk_promise *promise, int result)
 {
     if (promise)
         fk_promise_complete(promise, result);
     fk_promise_free(promise);
 }
 
-static void complete_write(promises *all, struct write *write, int result)
+static void complete_write(promises *all, struct pending_write *write, int result)
 {
-    STAILQ_REMOVE(&all->writes, write, write, link);
-    complete(write->promise, result);
+    STAILQ_REMOVE(&all->writes, write, pending_write, link);
+    complete_and_free(write->promise, result);
     fk_free(write);
 }
 
-static int keep_promises(void *copy)
+static int init_promises(void *copy)
 {
     STAILQ_INIT(&((promises *)copy)->writes);
     return 0;
@@ -59,13 +59,13 @@ static void drop_promises(void *kept)
     promises *all = kept;
     int error = all->channel->error;
 
-    complete(all->active, error ? error : -ECANCELED);
+    complete_and_free(all->active, error ? error : -ECANCELED);
     while (!STAILQ_EMPTY(&all->writes))
         complete_write(all, STAILQ_FIRST(&all->writes), error ? error : -EPIPE);
-    complete(all->closed, 0);
+    complete_and_free(all->closed, 0);
 }
 
-static const fk_type promises_type = { "promises", sizeof(promises), keep_promises, drop_promises };
+static const fk_type promises_type = { "promises", sizeof(promises), init_promises, drop_promises };
 
 /* NULL if memory is short. */
 static promises *promises_of(fk_ctx *ctx)
@@ -77,7 +77,7 @@ static promises *promises_of(fk_ctx *ctx)
     return FK_ATTRIBUTE(promises, ctx);
 }
 
-static fk_future *future_in(fk_promise **slot, const fk_ctx *ctx)
+static fk_future *get_or_create_future(fk_promise **slot, const fk_ctx *ctx)
 {
     if (!*slot)
         *slot = fk_promise_new(fk_loop_of(ctx));
@@ -87,7 +87,7 @@ static fk_future *future_in(fk_promise **slot, const fk_ctx *ctx)
 fk_future *fk_when_active(fk_ctx *ctx)
 {
     promises *all = promises_of(ctx);
-    fk_future *future = all ? future_in(&all->active, ctx) : NULL;
+    fk_future *future = all ? get_or_create_future(&all->active, ctx) : NULL;
 
     if (ctx->channel->active)
         fk__complete_active(ctx);
@@ -106,13 +106,13 @@ fk_future *fk_when_closed(fk_ctx *ctx)
 {
     promises *all = promises_of(ctx);
 
-    return all ? future_in(&all->closed, ctx) : NULL;
+    return all ? get_or_create_future(&all->closed, ctx) : NULL;
 }
 
 fk_future *fk_when_written(fk_ctx *ctx)
 {
     promises *all = promises_of(ctx);
-    struct write *write = all ? fk_alloc(sizeof *write) : NULL;
+    struct pending_write *write = all ? fk_alloc(sizeof *write) : NULL;
     fk_promise *promise = write ? fk_promise_new(fk_loop_of(ctx)) : NULL;
     if (!promise) {
         fk_free(write);
@@ -120,16 +120,18 @@ fk_future *fk_when_written(fk_ctx *ctx)
     }
 
     fk_write_barrier barrier = fk__loop_new_generation(fk_loop_of(ctx));
-    *write = (struct write){ .barrier = barrier, .promise = promise };
+    *write = (struct pending_write){ .barrier = barrier, .promise = promise };
     STAILQ_INSERT_TAIL(&all->writes, write, link);
+
+    fk_future *future = fk_promise_future(promise); /* lent, so it outlives the promise */
     fk_write(ctx, FK_MSG(fk_write_barrier, &barrier));
-    return fk_promise_future(promise);
+    return future;
 }
 
 void fk_channel_complete_write(fk_ctx *head, fk_msg barrier, int result)
 {
     promises *all = FK_ATTRIBUTE(promises, head);
-    struct write *write = all ? STAILQ_FIRST(&all->writes) : NULL;
+    struct pending_write *write = all ? STAILQ_FIRST(&all->writes) : NULL;
 
     while (write && write->barrier != *(const fk_write_barrier *)barrier.body)
         write = STAILQ_NEXT(write, link);
@@ -156,5 +158,6 @@ void fk_then(fk_ctx *ctx, fk_future *future, void (*then)(fk_ctx *ctx, int resul
         fk_fail(ctx, -ENOMEM);
         return;
     }
+    /* In time: a listener runs from a task, even if the future is complete already. */
     *continuation = (struct continuation){ fk_ref_of(ctx), then };
 }

@@ -30,6 +30,7 @@
 #include "lib/pipeline/event.h"
 
 #include <fyke/migration.h>
+#include <fyke/offload.h>
 
 #include <errno.h>
 #include <sys/param.h>
@@ -62,6 +63,11 @@ static fk_bytes name_of_stage(const fk_stage *stage)
     return as_name(stage->name ? stage->name : stage->handler->name);
 }
 
+const fk_handler *fk__saving_handler(const fk_ctx *ctx)
+{
+    return fk__is_held(ctx) ? ((const fk_offload *)ctx->cfg)->stage.handler : ctx->handler;
+}
+
 /* Makes a field, as fk_save_bytes() does, of whatever `save` appends. */
 static int save_field(fk_ctx *ctx, int (*save)(fk_ctx *, fk_buf *), fk_buf *state)
 {
@@ -82,6 +88,31 @@ static void finish_call(fk_ctx *ctx, const char *outer)
         fk__event_finish_removal(ctx);
 }
 
+int fk__handler_save(fk_ctx *ctx, fk_buf *state)
+{
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
+
+    ctx->running = true;
+    int err = ctx->handler->on_save(ctx, state);
+    finish_call(ctx, outer);
+    return err;
+}
+
+int fk__handler_restore(fk_ctx *ctx, fk_bytes state)
+{
+    const char *outer = fk__stall_set_handler(ctx->handler->name);
+
+    ctx->running = true;
+    int err = ctx->handler->on_restore(ctx, state);
+    finish_call(ctx, outer);
+    return err;
+}
+
+int fk__decoder_save_field(fk_ctx *ctx, fk_buf *state)
+{
+    return save_field(ctx, ctx->handler->on_decode ? fk__decoder_save : NULL, state);
+}
+
 static int save_record(fk_ctx *ctx, fk_buf *state)
 {
     fk_time now = fk_loop_now(fk_loop_of(ctx));
@@ -89,11 +120,8 @@ static int save_record(fk_ctx *ctx, fk_buf *state)
     fk_save_bytes(state, name_of(ctx));
     fk_save_number(state,
                    (uint64_t)(ctx->deadline == FK_NEVER ? FK_NEVER : MAX(ctx->deadline - now, 0)));
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
-    ctx->running = true;
-    int err = save_field(ctx, ctx->handler->on_save, state);
-    finish_call(ctx, outer);
-    return err ? err : save_field(ctx, ctx->handler->on_decode ? fk__decoder_save : NULL, state);
+    int err = save_field(ctx, fk__handler_save, state);
+    return err ? err : fk__decoder_save_field(ctx, state);
 }
 
 static bool all_can_save(const fk__channel *channel)
@@ -101,7 +129,7 @@ static bool all_can_save(const fk__channel *channel)
     size_t count = 0;
 
     for (const fk_ctx *ctx = &channel->head; ctx; ctx = fk__after(ctx))
-        if (!fk__is_removed(ctx) && (!ctx->handler->on_save || ++count > MAX_RECORDS))
+        if (!fk__is_removed(ctx) && (!fk__saving_handler(ctx)->on_save || ++count > MAX_RECORDS))
             return false;
     return true;
 }
@@ -178,16 +206,9 @@ static int restore_handler(fk_ctx *ctx, struct record *record)
     record->owner = ctx;
     if (!handler->on_save || (!handler->on_restore && record->state.len))
         return -EPROTO;
-    if (handler->on_deadline)
+    if (fk__saving_handler(ctx)->on_deadline)
         fk_set_deadline(ctx, record->time_left);
-    if (!handler->on_restore)
-        return 0;
-
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
-    ctx->running = true;
-    int err = handler->on_restore(ctx, record->state);
-    finish_call(ctx, outer);
-    return err;
+    return handler->on_restore ? fk__handler_restore(ctx, record->state) : 0;
 }
 
 /*
@@ -281,7 +302,8 @@ int fk_channel_restore(fk_ctx *head, const fk_stage *pipeline, fk_bytes state)
     int err = restore(channel, pipeline, state);
     if (err) {
         channel->active = false; /* some handlers were never restored, so none gets on_inactive */
-        fk__event_notify(head, FK__CLOSE);
+        if (!fk_channel_has_ended(head))
+            fk__event_notify(head, FK__CLOSE);
         return err;
     }
     fk__complete_active(head);

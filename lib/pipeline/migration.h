@@ -10,4 +10,14 @@ enum { FK__CHANNEL_STATE_VERSION = 1 };
 /* Pauses or resumes the channel as the state says. It does nothing once the state is final. */
 void fk__channel_set_move_state(fk_ctx *head, fk__move_state state);
 
+/* These call on_save and on_restore, which the handler must have. */
+int fk__handler_save(fk_ctx *ctx, fk_buf *state);
+int fk__handler_restore(fk_ctx *ctx, fk_bytes state);
+
+/* Appends a field for fk__decoder_restore(). It is empty unless the handler is a decoder. */
+int fk__decoder_save_field(fk_ctx *ctx, fk_buf *state);
+
+/* The handler whose state is saved for a context: if it is offloaded, the one that is wrapped. */
+const fk_handler *fk__saving_handler(const fk_ctx *ctx);
+
 #endif

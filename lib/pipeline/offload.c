@@ -10,12 +10,16 @@
  *     loop:    the job's end replays `output` from the real context
  *
  * There is one job at a time. The thread owns the proxy during a job, and the loop between jobs.
+ * So the loop can save an idle handler. A restored one gets its state in its first job.
  */
 #include "lib/buffer/block.h"
 #include "lib/pipeline/config.h"
+#include "lib/pipeline/decoder.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
+#include "lib/pipeline/migration.h"
 
+#include <fyke/migration.h>
 #include <fyke/offload.h>
 
 #include <assert.h>
@@ -57,7 +61,10 @@ struct proxy {
     int fd;
     fk_time delay;      /* of the deadline that was last set */
     unsigned deadlines; /* how many were set; an FK__DEADLINE with another value is stale */
+    void *saved;        /* what the first job restores; on the heap, as it may have keys */
+    size_t saved_size;
     bool started;
+    bool unrestored; /* on_restore failed, so the handler only hears of the channel's end */
     bool overflowed; /* `output` passed the high water mark, and the handler has been told */
     bool failed;     /* an event could not be recorded, so later ones must not be */
 };
@@ -183,11 +190,44 @@ static void after_call(struct proxy *proxy)
     }
 }
 
+static void drop_saved(struct proxy *proxy)
+{
+    if (proxy->saved)
+        explicit_bzero(proxy->saved, proxy->saved_size);
+    free(proxy->saved);
+    proxy->saved = NULL;
+}
+
+/* What on_added wrote was sent before the move, and the real context has the saved deadline. */
+static int restore_handler(struct proxy *proxy)
+{
+    fk_ctx *ctx = proxy->ctx;
+    fk_saved saved = { .rest = fk_view(proxy->saved, proxy->saved_size) };
+    fk_bytes input = fk_restore_bytes(&saved);
+
+    while (proxy->output.first)
+        dequeue(&proxy->output);
+    ctx->deadline = DEADLINE_UNCHANGED;
+
+    int err = saved.failed || (saved.rest.len && !ctx->handler->on_restore) ? -EPROTO : 0;
+    if (!err && ctx->handler->on_restore)
+        err = fk__handler_restore(ctx, saved.rest);
+    if (!err && input.len && !fk__is_removed(ctx))
+        err = fk__decoder_restore(ctx, input);
+    proxy->unrestored = err != 0;
+    if (!err)
+        fk__channel_resume_later(&proxy->channel);
+    return err;
+}
+
 static void start_handler(struct proxy *proxy)
 {
     int err = fk__context_start(proxy->ctx);
 
     proxy->started = true;
+    if (!err && proxy->saved && !fk__is_removed(proxy->ctx))
+        err = restore_handler(proxy);
+    drop_saved(proxy);
     if (err)
         fk_fail(proxy->ctx, err);
     after_call(proxy);
@@ -213,8 +253,11 @@ static void run_job(void *ctx)
 
     if (!offload->proxy.started)
         start_handler(&offload->proxy);
+    else
+        after_call(&offload->proxy); /* of an on_save */
     for (offload->delivered = 0; entry; offload->delivered++) {
-        if (!offload->rejected || FK__BIT(entry->event.kind) & LIFECYCLE_EVENTS)
+        if (!(offload->rejected || offload->proxy.unrestored) ||
+            FK__BIT(entry->event.kind) & LIFECYCLE_EVENTS)
             deliver(&offload->proxy, &entry->event);
         entry = entry == offload->batch_end || fk_clock_now() >= stop ? NULL : entry->next;
     }
@@ -281,6 +324,7 @@ static void update_back_pressure(fk_ctx *ctx, const struct offload *offload)
 static void finish_removal(fk_ctx *ctx, struct offload *offload)
 {
     fk_task_cancel(&offload->start);
+    drop_saved(&offload->proxy);
     free(offload->proxy.ctx);
     *fk__loop_channel_memory(fk_loop_of(ctx)) -= offload->memory;
     ctx->has_interceptor = false;
@@ -327,6 +371,7 @@ static void update_proxy(struct proxy *proxy, const fk_ctx *real)
     if (channel->state < FK__CHANNEL_ENDED)
         channel->state = fk_is_open(real) ? FK__CHANNEL_OPEN : FK__CHANNEL_CLOSING;
     channel->unwritable = real->channel->unwritable;
+    channel->move = real->channel->move;
     channel->hung_up = real->channel->hung_up;
     channel->unhandled_error = real->channel->unhandled_error;
     proxy->ctx->output_ended |= real->output_ended;
@@ -423,6 +468,46 @@ static size_t held_output(fk_ctx *ctx)
     return size;
 }
 
+/* The state is the decoder's input as a field, and then what the handler saves. */
+static int on_save(fk_ctx *ctx, fk_buf *state)
+{
+    struct offload *offload = fk_state(ctx);
+    struct proxy *proxy = &offload->proxy;
+    if (offload->busy || offload->input.first || !proxy->started)
+        return -EAGAIN;
+
+    update_proxy(proxy, ctx);
+    int err = fk__decoder_save_field(proxy->ctx, state);
+    if (!err)
+        err = fk__handler_save(proxy->ctx, state);
+    if (err) /* it may have begun to wind down, which a job passes on */
+        fk_task_queue_tail(fk_loop_of(ctx), &offload->start);
+    return err;
+}
+
+static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    struct offload *offload = fk_state(ctx);
+    struct proxy *proxy = &offload->proxy;
+    if (offload->busy || proxy->started || !state.len || !proxy->ctx->handler->on_save)
+        return -EPROTO;
+
+    proxy->saved = malloc(state.len);
+    if (!proxy->saved)
+        return -ENOMEM;
+    memcpy(proxy->saved, state.ptr, state.len);
+    proxy->saved_size = state.len;
+
+    /* What other handlers' on_added wrote was sent before the move. A flush does no harm. */
+    for (struct entry *entry = offload->input.first; entry; entry = entry->next) {
+        if (entry->event.kind == FK__WRITE) {
+            fk_msg_drop(&entry->event.msg);
+            entry->event = (fk__event){ .kind = FK__FLUSH };
+        }
+    }
+    return 0;
+}
+
 static void copy_stage(fk_copier *copier, void *config)
 {
     fk__copy_stage(copier, &((fk_offload *)config)->stage);
@@ -432,4 +517,7 @@ const fk_handler fk_offload_handler = { .config_size = sizeof(fk_offload),
                                         .copy_config = copy_stage,
                                         .state_size = sizeof(struct offload),
                                         .held_output = held_output,
-                                        .on_added = on_added };
+                                        .on_added = on_added,
+                                        .on_save = on_save,
+                                        .on_restore = on_restore,
+                                        .state_version = 1 };

@@ -16,10 +16,28 @@
 /* From the end of a drain to the end of the process. */
 #define EXIT_GRACE (FK__WORKER_STOP_TIMEOUT + FK_SECONDS(2))
 
-/* Every message but a request to retire says whether the worker has room, and answers any ping. */
+static void expect_exit(fk__worker_process *worker, fk_time deadline)
+{
+    worker->draining = true;
+    worker->exit_by = deadline;
+    fk_timer_start(worker->loop, &worker->drain_deadline,
+                   MAX(0, deadline - fk_loop_now(worker->loop)));
+}
+
+static fk_time exit_time(const fk__worker_process *worker, fk_time drain_timeout)
+{
+    return fk_time_after(fk_loop_now(worker->loop), fk_time_after(drain_timeout, EXIT_GRACE));
+}
+
+/* Every message but the two requests says whether the worker has room, and answers any ping. */
 static void on_message(fk__worker_process *worker, fk__control message)
 {
     fk__control_type type = message.type;
+    if (type == FK__CONTROL_EXTEND) {
+        if (worker->draining)
+            expect_exit(worker, exit_time(worker, message.timeout));
+        return;
+    }
     if (type == FK__CONTROL_RETIRE) {
         worker->outdated = worker->wants_to_retire = true;
         return;
@@ -76,14 +94,6 @@ static void check_heartbeat(void *arg)
 static void end_overdue_drain(void *worker)
 {
     fk__worker_process_kill(worker, "it did not exit after --drain-timeout");
-}
-
-static void expect_exit(fk__worker_process *worker, fk_time deadline)
-{
-    worker->draining = true;
-    worker->exit_by = deadline;
-    fk_timer_start(worker->loop, &worker->drain_deadline,
-                   MAX(0, deadline - fk_loop_now(worker->loop)));
 }
 
 static fk__worker_process *allocate(fk_loop *loop)
@@ -245,15 +255,15 @@ static void request_exit(fk__worker_process *worker, fk__control_type type, fk_t
     if (worker->draining || worker->state == FK__PROCESS_REAPED)
         return;
     fk__control_send(worker->control.fd, (fk__control){ .type = type, .timeout = timeout });
-    expect_exit(worker,
-                fk_time_after(fk_loop_now(worker->loop), fk_time_after(timeout, EXIT_GRACE)));
-    kill(worker->pid,
-         SIGCONT); /* Resume the worker in case it got SIGSTOP, or it could not drain. */
+    expect_exit(worker, exit_time(worker, timeout));
+    kill(worker->pid, SIGCONT); /* in case it got SIGSTOP, or it could not drain */
 }
 
 void fk__worker_process_drain(fk__worker_process *worker, fk_time timeout)
 {
     fk__queue_refuse_returns(&worker->queue);
+    if (worker->state == FK__PROCESS_EXITING) /* a retired worker can extend its drain no more */
+        shutdown(worker->control.fd, SHUT_RD);
     request_exit(worker, FK__CONTROL_DRAIN, timeout);
 }
 

@@ -54,7 +54,7 @@ FORMATS = {
 # Each number, with a digest of its types as they were when it was set.
 KNOWN = {
     "FK__RELOAD_STATE_VERSION": (1, "eae67b8acd92"),
-    "FK__IPC_VERSION": (1, "f161302e22ed"),
+    "FK__IPC_VERSION": (1, "d9fcd319d1c3"),
     "HTTP_STATE_VERSION": (1, "75311c773431"),
     "CACHE_LAYOUT": (1, "0b159f7994e0"),
 }

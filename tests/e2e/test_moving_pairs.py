@@ -7,11 +7,14 @@ import resource
 import select
 import signal
 import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import DEADLINE, is_running, wait_until
 from support.migrating import replace_workers, retire, wait_for_exit
 from support.processes import descriptors
+from support.tls import connect_tls, make_identity, trusting
 
 BLOCK = random.Random(1).randbytes(1 << 16)
 DIRECTIONS = pytest.mark.parametrize("direction", [1, -1], ids=["to upstream", "to client"])
@@ -179,3 +182,34 @@ def test_a_pair_whose_move_is_cancelled_by_a_stop_works_to_its_end(proxy, open_p
     client.close()
     assert read_to_end(far) == b""
     assert proxy.wait() == 0
+
+
+def test_a_pair_moves_with_tls_on_both_sides(serve, upstream, tmp_path, cleanup):
+    authority = make_identity(tmp_path, "authority")
+    identity = make_identity(tmp_path, "server", authority)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(identity.certificate, identity.key)
+    options = ["--upstream", f"127.0.0.1:{upstream.getsockname()[1]}", "--drain-timeout", "10m"]
+    proxy = serve("tests/e2e/programs/tls_proxy", "--workers", 1, *options, *identity.options)
+    client = cleanup.enter_context(connect_tls(proxy.address, trusting(authority)))
+    plain = upstream.accept()[0]
+    plain.settimeout(DEADLINE)
+    (old,) = proxy.workers
+    retire(proxy, old)  # while the upstream's handshake is under way
+    far = cleanup.enter_context(context.wrap_socket(plain, server_side=True))
+    wait_for_exit(old)
+
+    data = BLOCK * 300
+    for writer, reader in (client, far), (far, client):
+        with ThreadPoolExecutor(1) as pool, reader.makefile("rb") as file:
+            sending = pool.submit(writer.sendall, data)
+            for _ in range(3):
+                replace_workers(proxy)
+                assert file.read(len(data) // 3) == BLOCK * 100
+            sending.result()
+    with ThreadPoolExecutor(1) as pool:
+        closing = pool.submit(client.unwrap)
+        assert far.recv(1) == b""
+        replace_workers(proxy)
+        far.unwrap().close()
+        closing.result()

@@ -23,6 +23,8 @@ typedef struct {
  * source short, use fk_abort(). A source that fails would leave a gap in the stream, so the channel
  * fails with it; likewise with -ENODATA if a file is too short, and with -ECANCELED if the handler
  * is removed while anything waits. A close fails with -ETIMEDOUT after close_timeout.
+ *
+ * File regions move to another worker with their channel. A source has to finish first.
  */
 fk_stage fk_chunked_writer(const fk_chunked_options *options);
 

@@ -8,6 +8,9 @@
  * A channel that closes still gives the handler what was queued for it, and ends after that.
  * So does removing or replacing it; what it writes meanwhile does not pass its replacement.
  *
+ * The exception is on_save. It is called on the loop's thread, and only while the handler is idle.
+ * If on_restore fails, so does the channel.
+ *
  * About 64 messages or 64 KiB waiting for the handler pause the channel, and make it unwritable if
  * the handler takes outbound events. A thousand times that is the error -ENOBUFS. If on_added
  * fails or the executor refuses the work, the channel fails. After a refusal, and once the loop has

@@ -5,6 +5,7 @@
 #include <fyke/embedded.h>
 #include <fyke/frame.h>
 #include <fyke/migration.h>
+#include <fyke/offload.h>
 
 #include <errno.h>
 
@@ -152,6 +153,37 @@ static void a_refusal_leaves_the_channel_as_it_was(void **state)
     assert_answer("\n", "2");
 }
 
+static void offloaded_handlers_move_once_they_are_idle(void **state)
+{
+    (void)state;
+    fk_offload lines = { .stage = fk_line_decoder(NULL) };
+    open_with(FK_PIPELINE({ .handler = &fk_offload_handler, .cfg = &lines },
+                          FK_OFFLOAD(NULL, .handler = &counter)));
+    assert_answer("a\n", "hi1");
+    fk_fire_read(fk_embedded_head(channel), FK_MSG(fk_bytes, (&(fk_bytes){ "b", 1, NULL })));
+    assert_int_equal(fk_embedded_move(channel, NULL), -EAGAIN);
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    assert_true(actives == 1 && inactives == 0 && departures == 1);
+    assert_int_equal(fk_embedded_output(channel).len, 0);
+    assert_answer("\n", "2");
+
+    restore_result = -EPROTO;
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    assert_int_equal(fk_embedded_next_error(channel), -EPROTO);
+    assert_null(fk_embedded_head(channel));
+}
+
+static void an_offloaded_decoder_keeps_its_input(void **state)
+{
+    (void)state;
+    fk_offload lines = { .stage = fk_line_decoder(NULL) };
+    open_with(FK_PIPELINE({ .handler = &fk_offload_handler, .cfg = &lines }));
+    fk_embedded_feed(channel, FK_LIT("one "));
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    fk_embedded_feed(channel, FK_LIT("line\n"));
+    assert_true(fk_equal(*FK_AS(fk_bytes, fk_embedded_next_read(channel)), FK_LIT("one line")));
+}
+
 static void edits_are_made_again_in_on_restore(void **state)
 {
     (void)state;
@@ -249,6 +281,8 @@ int main(void)
         cmocka_unit_test(state_and_input_move_and_the_peer_sees_nothing),
         cmocka_unit_test(input_that_a_pause_kept_back_is_decoded_once_there_is_room),
         cmocka_unit_test(a_refusal_leaves_the_channel_as_it_was),
+        cmocka_unit_test(offloaded_handlers_move_once_they_are_idle),
+        cmocka_unit_test(an_offloaded_decoder_keeps_its_input),
         cmocka_unit_test(edits_are_made_again_in_on_restore),
         cmocka_unit_test(a_handler_that_was_removed_is_removed_again),
         cmocka_unit_test(what_does_not_fit_is_closed),
