@@ -44,24 +44,14 @@ enum __attribute__((packed)) tls_output {
     TLS_OUTPUT_CLOSING, /* after fk_close(); writes are dropped */
 };
 
-/* Writes that cannot be encrypted yet, oldest first. */
-struct tls_write_queue {
-    struct tls_pending_write *first, *last;
-    size_t size; /* of the entries and their bytes */
-};
-
-/*
- * `batch` is sent before `pending`. Invariants, except while `sending`: the batch is less than a
- * record, and writes are pending only if the state is not READY or the channel is unwritable.
- */
+/* An idle connection is this and its session, so every byte here counts. */
 struct tls_connection {
     fk_tls *tls;
     struct tls_handshake *handshake; /* a server has none until it has admitted the hello */
     struct tls_session *session;     /* once established */
     struct tls_records records;
-    char *partial; /* the first `partial_len` bytes of a record, or NULL */
-    fk_buf batch;  /* small writes that will share a record */
-    struct tls_write_queue pending;
+    char *partial;             /* the first `partial_len` bytes of a record, or NULL */
+    struct tls_writes *writes; /* those that are not encrypted yet, or NULL */
     fk_task task; /* ends the loop's turn: sends the batch or a client's hello, or resumes */
     const char *problem;
     uint16_t partial_len;
@@ -69,9 +59,9 @@ struct tls_connection {
     uint8_t memory_retries; /* above 0 while the handshake waits for memory */
     enum tls_state state;
     enum tls_output output;
-    bool close_notify_received;
-    bool sending;             /* a write that re-enters from another handler may only be queued */
-    bool reported_unwritable; /* in the last on_writability of later handlers */
+    bool close_notify_received : 1;
+    bool sending : 1; /* a write that re-enters from another handler may only be queued */
+    bool reported_unwritable : 1; /* in the last on_writability of later handlers */
 };
 
 /* Whether the handshake succeeded, whatever has happened since. */

@@ -85,13 +85,6 @@ static void on_error(fk_ctx *ctx, int err)
     fk_fail(ctx, err);
 }
 
-static size_t held_output(fk_ctx *ctx)
-{
-    const struct tls_connection *conn = fk_state(ctx);
-
-    return fk_buf_len(&conn->batch) + conn->pending.size;
-}
-
 static void on_deadline(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
@@ -191,7 +184,7 @@ static void copy_host(fk_copier *copier, void *config)
         .on_removed = on_removed, .on_active = on_active, .on_decode = on_decode,                  \
         .on_read_complete = on_read_complete, .on_input_end = on_input_end,                        \
         .on_writability = on_writability, .on_write = fk__tls_write, .on_flush = on_flush,         \
-        .on_close = on_close, .held_output = held_output, .held_input = held_input,                \
+        .on_close = on_close, .held_output = fk__tls_held_output, .held_input = held_input,        \
         .on_error = on_error, .on_deadline = on_deadline, .on_save = fk__tls_save,                 \
         .on_restore = fk__tls_restore, .state_version = TLS_STATE_VERSION,                         \
         .oldest_state_version = 1,                                                                 \

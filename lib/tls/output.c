@@ -34,6 +34,44 @@ struct tls_pending_write {
     fk_chain bytes;
 };
 
+/* Writes that cannot be encrypted yet, oldest first. */
+struct tls_write_queue {
+    struct tls_pending_write *first, *last;
+    size_t size; /* of the entries and their bytes */
+};
+
+/*
+ * A connection has this only while it holds writes. `batch` is sent before `pending`. Invariants,
+ * except while `sending`: the batch is less than a record, and writes are pending only if the state
+ * is not READY or the channel is unwritable.
+ */
+struct tls_writes {
+    fk_buf batch; /* small writes that will share a record */
+    struct tls_write_queue pending;
+};
+
+static bool allocate_writes(struct tls_connection *conn)
+{
+    if (!conn->writes && (conn->writes = fk_alloc(sizeof *conn->writes)))
+        *conn->writes = (struct tls_writes){ 0 };
+    return conn->writes;
+}
+
+static void free_writes_if_empty(struct tls_connection *conn)
+{
+    const struct tls_writes *writes = conn->writes;
+
+    if (writes && !conn->sending && !writes->batch.block && !writes->pending.first) {
+        fk_free(conn->writes);
+        conn->writes = NULL;
+    }
+}
+
+static bool has_pending(const struct tls_connection *conn)
+{
+    return conn->writes && conn->writes->pending.first;
+}
+
 static int queue_append(struct tls_write_queue *queue, struct tls_pending_write filled)
 {
     struct tls_pending_write *entry = fk_alloc(sizeof *entry);
@@ -102,11 +140,23 @@ static void queue_consume(struct tls_write_queue *queue, size_t size)
 
 void fk__tls_discard_output(struct tls_connection *conn)
 {
-    fk_buf_clear(&conn->batch);
-    while (conn->pending.first) {
-        fk_msg_drop(&conn->pending.first->message);
-        queue_consume(&conn->pending, conn->pending.first->bytes.len);
+    if (!conn->writes)
+        return;
+
+    struct tls_write_queue *pending = &conn->writes->pending;
+    fk_buf_clear(&conn->writes->batch);
+    while (pending->first) {
+        fk_msg_drop(&pending->first->message);
+        queue_consume(pending, pending->first->bytes.len);
     }
+    free_writes_if_empty(conn);
+}
+
+size_t fk__tls_held_output(fk_ctx *ctx)
+{
+    const struct tls_writes *writes = ((const struct tls_connection *)fk_state(ctx))->writes;
+
+    return writes ? fk_buf_len(&writes->batch) + writes->pending.size : 0;
 }
 
 static bool can_encrypt(const fk_ctx *ctx, const struct tls_connection *conn)
@@ -116,7 +166,8 @@ static bool can_encrypt(const fk_ctx *ctx, const struct tls_connection *conn)
 
 bool fk__tls_has_pending_output(const struct tls_connection *conn)
 {
-    return conn->pending.first || (conn->state != TLS_READY && fk_buf_len(&conn->batch));
+    return has_pending(conn) ||
+           (conn->writes && conn->state != TLS_READY && fk_buf_len(&conn->writes->batch));
 }
 
 void fk__tls_send_records(fk_ctx *ctx, fk_buf *records)
@@ -150,33 +201,34 @@ static void encrypt(fk_ctx *ctx, struct tls_connection *conn, fk_bytes plain, fk
 
 static void encrypt_batch(fk_ctx *ctx, struct tls_connection *conn, fk_buf *records)
 {
-    if (conn->batch.failed)
+    if (conn->writes->batch.failed)
         records->failed = true;
-    else if (fk_buf_len(&conn->batch))
-        encrypt(ctx, conn, fk_buf_bytes(&conn->batch), records);
-    fk_buf_clear(&conn->batch);
+    else if (fk_buf_len(&conn->writes->batch))
+        encrypt(ctx, conn, fk_buf_bytes(&conn->writes->batch), records);
+    fk_buf_clear(&conn->writes->batch);
 }
 
 void fk__tls_flush_batch(fk_ctx *ctx)
 {
     struct tls_connection *conn = fk_state(ctx);
-    if (conn->state != TLS_READY)
+    if (conn->state != TLS_READY || !conn->writes)
         return;
 
     fk_buf records = { 0 };
     fk_task_cancel(&conn->task);
     encrypt_batch(ctx, conn, &records);
+    free_writes_if_empty(conn);
     fk__tls_send_records(ctx, &records);
 }
 
 static size_t room_in_batch(const struct tls_connection *conn)
 {
-    return conn->records.max_plain - fk_buf_len(&conn->batch);
+    return conn->records.max_plain - fk_buf_len(&conn->writes->batch);
 }
 
 static void encrypt_or_schedule(fk_ctx *ctx, struct tls_connection *conn, fk_buf *records)
 {
-    if (room_in_batch(conn) == 0 || conn->batch.failed)
+    if (room_in_batch(conn) == 0 || conn->writes->batch.failed)
         encrypt_batch(ctx, conn, records);
     else
         fk_task_queue_tail(fk_loop_of(ctx), &conn->task);
@@ -189,7 +241,7 @@ static size_t take_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes byte
     if (bytes.len == conn->records.max_plain) {
         encrypt(ctx, conn, bytes, records);
     } else {
-        fk_buf_put(&conn->batch, bytes);
+        fk_buf_put(&conn->writes->batch, bytes);
         encrypt_or_schedule(ctx, conn, records);
     }
     return bytes.len;
@@ -200,7 +252,7 @@ static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_reg
                            fk_buf *records)
 {
     size_t size = MIN(region->len, room_in_batch(conn));
-    char *room = fk_buf_reserve(&conn->batch, size);
+    char *room = fk_buf_reserve(&conn->writes->batch, size);
     ssize_t count = room ? pread(region->fd, room, size, region->offset) : -1;
 
     if (count <= 0) {
@@ -209,7 +261,7 @@ static void take_from_file(fk_ctx *ctx, struct tls_connection *conn, fk_file_reg
     }
     region->offset += count;
     region->len -= (size_t)count;
-    fk_buf_commit(&conn->batch, (size_t)count);
+    fk_buf_commit(&conn->writes->batch, (size_t)count);
     encrypt_or_schedule(ctx, conn, records);
 }
 
@@ -231,17 +283,17 @@ static void forward_message(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg
 
 static void take_from_pending(fk_ctx *ctx, struct tls_connection *conn)
 {
-    const struct tls_pending_write *first = conn->pending.first;
+    const struct tls_pending_write *first = conn->writes->pending.first;
     fk_file_region *region = (fk_file_region *)FK_AS(fk_file_region, first->message);
     fk_buf records = { 0 };
 
     if (!first->message.type) {
         size_t taken = take_bytes(ctx, conn, fk_chain_part_bytes(first->bytes.first), &records);
-        queue_consume(&conn->pending, taken);
+        queue_consume(&conn->writes->pending, taken);
     } else if (region && region->len) {
         take_from_file(ctx, conn, region, &records);
     } else {
-        fk_msg message = queue_take_message(&conn->pending);
+        fk_msg message = queue_take_message(&conn->writes->pending);
         if (!region)
             forward_message(ctx, conn, message);
         fk_msg_drop(&message);
@@ -266,7 +318,7 @@ void fk__tls_process_output(fk_ctx *ctx)
         return;
 
     conn->sending = true;
-    while (conn->pending.first && can_encrypt(ctx, conn))
+    while (has_pending(conn) && can_encrypt(ctx, conn))
         take_from_pending(ctx, conn);
     if (conn->output == TLS_OUTPUT_CLOSING && conn->state != TLS_SUSPENDED &&
         !fk__tls_has_pending_output(conn) && fk_is_open(ctx)) {
@@ -274,17 +326,18 @@ void fk__tls_process_output(fk_ctx *ctx)
         fk_close(ctx);
     }
     conn->sending = false;
+    free_writes_if_empty(conn);
     report_writability(ctx, conn);
 }
 
 static int write_bytes(fk_ctx *ctx, struct tls_connection *conn, fk_bytes bytes, bool directly)
 {
-    while (bytes.len && directly && !conn->pending.first && can_encrypt(ctx, conn)) {
+    while (bytes.len && directly && !conn->writes->pending.first && can_encrypt(ctx, conn)) {
         fk_buf records = { 0 };
         bytes = fk_skip(bytes, take_bytes(ctx, conn, bytes, &records));
         fk__tls_send_records(ctx, &records);
     }
-    return bytes.len ? queue_add_bytes(&conn->pending, bytes) : 0;
+    return bytes.len ? queue_add_bytes(&conn->writes->pending, bytes) : 0;
 }
 
 static int write_chain(fk_ctx *ctx, struct tls_connection *conn, const fk_chain *chain,
@@ -304,7 +357,9 @@ static bool is_data(fk_msg msg)
 
 static int accept_write(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg, bool directly)
 {
-    if (conn->pending.size > conn->tls->max_queued)
+    if (!allocate_writes(conn))
+        return -ENOMEM;
+    if (conn->writes->pending.size > conn->tls->max_queued)
         return -ENOBUFS;
     if (conn->output == TLS_OUTPUT_ENDING && is_data(msg))
         msg = (fk_msg){ .type = &write_after_end };
@@ -314,7 +369,7 @@ static int accept_write(fk_ctx *ctx, struct tls_connection *conn, fk_msg msg, bo
         return write_chain(ctx, conn, FK_AS(fk_chain, msg), directly);
     if (msg.type == &fk_output_end_type)
         conn->output = TLS_OUTPUT_ENDING;
-    return queue_add_message(&conn->pending, msg);
+    return queue_add_message(&conn->writes->pending, msg);
 }
 
 void fk__tls_write(fk_ctx *ctx, fk_msg msg)
@@ -328,7 +383,7 @@ void fk__tls_write(fk_ctx *ctx, fk_msg msg)
     int err = accept_write(ctx, conn, msg, !was_sending);
     if (err)
         fk_fail(ctx, err);
-    if (conn->state != TLS_READY && conn->pending.size > MAX_PENDING_IN_HANDSHAKE)
+    else if (conn->state != TLS_READY && conn->writes->pending.size > MAX_PENDING_IN_HANDSHAKE)
         fk_set_full(ctx, true);
     conn->sending = was_sending;
     fk__tls_process_output(ctx);
@@ -360,10 +415,12 @@ static int save_message(fk_msg message, fk_buf *state)
 
 int fk__tls_save_output(const struct tls_connection *conn, fk_buf *state)
 {
+    const struct tls_writes *writes = conn->writes ? conn->writes : &(struct tls_writes){ 0 };
+
     fk_save_number(state, conn->output);
     fk_save_number(state, SAVED_BYTES);
-    fk_save_bytes(state, fk_buf_bytes(&conn->batch));
-    for (const struct tls_pending_write *each = conn->pending.first; each; each = each->next) {
+    fk_save_bytes(state, fk_buf_bytes(&writes->batch));
+    for (const struct tls_pending_write *each = writes->pending.first; each; each = each->next) {
         int err = save_message(each->message, state);
         if (err)
             return err;
@@ -415,7 +472,10 @@ static int restore_write(struct tls_write_queue *queue, uint64_t kind, fk_saved 
 
 int fk__tls_restore_output(fk_ctx *ctx, struct tls_connection *conn, fk_saved *saved)
 {
-    struct tls_write_queue *queue = &conn->pending, later = *queue;
+    if (!allocate_writes(conn))
+        return -ENOMEM;
+
+    struct tls_write_queue *queue = &conn->writes->pending, later = *queue;
     uint64_t output = fk_restore_number(saved);
     int err = output <= TLS_OUTPUT_CLOSING ? 0 : -EPROTO;
 
@@ -427,6 +487,7 @@ int fk__tls_restore_output(fk_ctx *ctx, struct tls_connection *conn, fk_saved *s
         queue->last = later.last;
         queue->size += later.size;
     }
+    free_writes_if_empty(conn);
     if (err)
         return err;
 

@@ -23,6 +23,9 @@ void fk__tls_send_alert(fk_ctx *ctx, struct tls_connection *conn, uint8_t alert)
 /* Whether some output cannot be sent now. */
 bool fk__tls_has_pending_output(const struct tls_connection *conn);
 
+/* The handler's held_output. */
+size_t fk__tls_held_output(fk_ctx *ctx);
+
 /* Drops the batch and the pending writes. */
 void fk__tls_discard_output(struct tls_connection *conn);
 
