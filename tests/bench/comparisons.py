@@ -74,12 +74,12 @@ COMPARISONS = {
         for name, program in FILE_SERVERS.items()
     }),
     "handshake": Comparison(
-        "A full TLS 1.3 handshake with a P-256 certificate, and one request", "µs", "connection",
+        "A full TLS 1.3 handshake (X25519, ECDSA P-256) and one request", "µs", "connection",
         under(loads.handshake(resumed=False), HTTPS_SERVERS),
     ),
     "move": Comparison("Keeping a TLS client through a reload", "µs", "connection", {
-        "move": Move(servers.HELLO_TLS, loads.hello_over_tls(2_000), reloads=10),
         "resumed handshake": Cpu(servers.HELLO_TLS, loads.handshake(resumed=True)),
+        "move": Move(servers.HELLO_TLS, loads.hello_over_tls(2_000), reloads=10),
     }),
     "get": Comparison("Gateway GET of 100 B, 256 connections", "µs", "request", {
         **under(GET, {"fyke": servers.gateway(), "floor": servers.GATEWAY_FLOOR}),
@@ -107,8 +107,8 @@ COMPARISONS = {
         name: IdleMemory(program, loads.hello(connections=10_000))
         for name, program in {"fyke": servers.HELLO, **HTTP_PEERS}.items()
     }),
-    "https-idle": Comparison("Memory of 5,000 idle HTTPS connections", "B", "connection", {
-        name: IdleMemory(program, loads.hello_over_tls(5_000))
+    "https-idle": Comparison("Memory of 10,000 idle HTTPS connections", "B", "connection", {
+        name: IdleMemory(program, loads.hello_over_tls(10_000))
         for name, program in HTTPS_SERVERS.items()
     }),
     "subscribers": Comparison("Memory of 10,000 idle subscribers of a channel", "B", "subscriber", {

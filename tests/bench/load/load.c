@@ -5,7 +5,7 @@
  * every response has the expected body, and repeats. A wrong or missing response ends the program
  * with status 1. The protocols are:
  *   bare, http     the response is the body alone, or HTTP
- *   https          it offers one cipher, and verifies no certificate
+ *   https          it offers one cipher and one key exchange, and verifies no certificate
  *   http-close     it waits for the server to close, and connects again
  *   https-close    the same, with a full handshake each time
  *   https-resume   the same, but every handshake after the first must resume a session
@@ -76,7 +76,8 @@ static SSL_CTX *new_tls(void)
     SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
 
     if (!tls || !SSL_CTX_set_min_proto_version(tls, TLS1_3_VERSION) ||
-        !SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256"))
+        !SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256") ||
+        !SSL_CTX_set1_groups_list(tls, "X25519"))
         errx(1, "cannot set TLS up");
     return tls;
 }

@@ -62,6 +62,7 @@ static SSL_CTX *settings(void)
         CHECK(SSL_CTX_use_PrivateKey_file(shared, identity_file(), SSL_FILETYPE_PEM));
         CHECK(SSL_CTX_load_verify_file(shared, identity_file()));
         CHECK(SSL_CTX_set_session_id_context(shared, (const uint8_t *)HOST, sizeof HOST));
+        CHECK(SSL_CTX_set1_groups_list(shared, "X25519")); /* the fastest */
         SSL_CTX_set_session_cache_mode(shared, SSL_SESS_CACHE_OFF);
     }
     return shared;
