@@ -394,21 +394,21 @@ static void finish_intact(struct connection *connection, enum ending ending)
     CHECK_SAME(fk_buf_bytes(&peer->read), stream(0, connection->written));
 }
 
-void fuzz(fk_bytes script)
+void fuzz(fk_bytes input)
 {
     struct connection connection = {
-        .is_server = choose(&script, 2),
+        .is_server = choose(&input, 2),
         .is_writable = true,
         .intact = SIZE_MAX,
     };
-    fk_stage tls = tls_stage(connection.is_server, choose(&script, 2));
-    enum ending ending = choose(&script, ENDINGS);
+    fk_stage tls = tls_stage(connection.is_server, choose(&input, 2));
+    enum ending ending = choose(&input, ENDINGS);
 
-    peer_open(&connection.peer, !connection.is_server, &script);
+    peer_open(&connection.peer, !connection.is_server, &input);
     CHECK(fk_embedded_new(&connection.channel,
                           FK_PIPELINE(tls, { .handler = &application, .cfg = &connection })) == 0);
-    while (script.len > 0)
-        act(&connection, &script);
+    while (input.len > 0)
+        act(&connection, &input);
 
     set_writable(&connection, true);
     carry_everything(&connection);
