@@ -23,6 +23,7 @@ from support.tcp_proxy import TcpProxy
 
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 TAGS = list("abcdef")
+NODE_TIMEOUT = 5
 
 # Redis itself must lose nothing: a write is in the file before it is answered, which is enough
 # when only the process dies, and a replica takes over only when told to, having caught up.
@@ -71,26 +72,40 @@ class ShardedRedis:
 
     def __init__(self, cleanup, folder):
         options = [*LOSSLESS, "--cluster-replica-no-failover", "yes"]
-        options += ["--cluster-node-timeout", 5000]
+        options += ["--cluster-node-timeout", NODE_TIMEOUT * 1000]
         self.cluster = cleanup.enter_context(RedisCluster(folder, options)).start(replicated=True)
         self.url = self.cluster.masters[0].url
         self.faults = [self.fail_over, self.restart, self.move_slot]
+        self._next_election = {}
 
     def wait_for_sync(self):
+        """Redis ignores or denies a failover that is based on an old view of the cluster."""
         nodes = self.cluster.masters + self.cluster.replicas
-        ports = {master.port for master in self.cluster.masters}
 
-        def is_current(node):
-            owners = {each[2][1] for each in node.call("CLUSTER", "SLOTS")}
+        def view_of(node):
+            """Each master's epoch and slots, and each replica's master."""
+            rows = map(str.split, node.call("CLUSTER", "NODES").decode().splitlines())
+            return {row[0]: (row[6], row[8:]) if row[3] == "-" else row[3] for row in rows}
+
+        def is_ready(node):
             is_up = b"cluster_state:ok" in node.call("CLUSTER", "INFO")
-            return is_up and owners == ports and is_in_sync(node)
+            has_role = is_primary(node) == (node in self.cluster.masters)
+            return is_up and has_role and is_in_sync(node) and view_of(node) == view_of(nodes[0])
 
-        wait_until(lambda: all(map(is_current, nodes)), "the nodes to agree")
+        wait_until(lambda: all(map(is_ready, nodes)), "the nodes to agree")
 
     def fail_over(self, dice):
-        masters, replicas, shard = self.cluster.masters, self.cluster.replicas, dice.randrange(3)
+        masters, replicas = self.cluster.masters, self.cluster.replicas
+
+        def eligible_shards():
+            now = time.monotonic()
+            return [i for i, node in enumerate(replicas) if now > self._next_election.get(node, 0)]
+
+        shard = dice.choice(wait_until(eligible_shards, "a replica that may stand", timeout=60))
         replicas[shard].call("CLUSTER", "FAILOVER")
         wait_until(lambda: is_primary(replicas[shard]), "the failover")
+        # Redis lets a node start one election in four node timeouts.
+        self._next_election[replicas[shard]] = time.monotonic() + 4 * NODE_TIMEOUT + 1
         masters[shard], replicas[shard] = replicas[shard], masters[shard]
 
     def restart(self, dice):

@@ -47,7 +47,7 @@ static inline fk_loop *run_worker(fk__worker_process *worker)
 {
     assert_int_equal(fk__loop_new_in(&worker->loop, NULL, dup(worker->arena_fd)), 0);
     assert_int_equal(
-        fk__sharing_attach(worker->loop, server.peer_table.workers_end, server.peer_table.wakeup),
+        fk__sharing_attach(worker->loop, server.peer_table.shared_end, server.peer_table.wakeup),
         0);
     return worker->loop;
 }
