@@ -6,6 +6,8 @@
  */
 #include "lib/tls/cipher.h"
 
+#include <fyke/integer.h>
+
 #include <errno.h>
 #include <openssl/core_names.h>
 #include <openssl/err.h>
@@ -96,10 +98,11 @@ __attribute__((noinline)) static bool create_context(struct context *context, en
 /* In constant time, since the two keys may belong to different peers. */
 static bool has_key(const struct context *context, const unsigned char *key)
 {
-    unsigned char difference = 0;
+    uint64_t difference = 0;
 
-    for (size_t i = 0; i < TLS_MAX_KEY; i++)
-        difference |= context->key[i] ^ key[i];
+    for (size_t at = 0; at < TLS_MAX_KEY; at += sizeof difference)
+        difference |= fk_load_le(context->key + at, sizeof difference) ^
+                      fk_load_le(key + at, sizeof difference);
     return difference == 0;
 }
 

@@ -131,6 +131,7 @@ static SSL_TICKET_RETURN check_ticket(SSL *ssl, SSL_SESSION *session, const unsi
 
 bool fk__tls_enable_tickets(SSL_CTX *ssl_ctx)
 {
+    SSL_CTX_set_num_tickets(ssl_ctx, 1); /* OpenSSL's second costs a twentieth of a handshake */
     SSL_CTX_set_timeout(ssl_ctx, TICKET_SECONDS);
     return SSL_CTX_set_tlsext_ticket_key_evp_cb(ssl_ctx, on_ticket_key) &&
            SSL_CTX_set_session_ticket_cb(ssl_ctx, NULL, check_ticket, NULL);

@@ -102,12 +102,12 @@ def test_no_nonce_repeats_while_moves_fail_and_workers_are_killed(
             stop.set()
             plan_strikes = plan.strikes()
             plan.clear()
-        for client in clients:
-            client.result()
 
     uses = collections.Counter((key, nonce) for _, key, nonce in sealed(log))
     assert plan_strikes[0] > 0
     assert [use for use, count in uses.items() if count > 1] == []
+    for client in clients:
+        client.result()
 
 
 def shared_memory_of(pid):
