@@ -157,7 +157,7 @@ def test_the_policy_lets_only_the_pages_own_script_and_style_work(chat, browser)
 
 
 @pytest.mark.thorough
-def test_under_tls_the_page_outlives_a_reload_and_connects_again_after_a_crash(serve, browser, tmp_path):
+def test_under_tls_the_page_outlives_a_reload_and_recovers_from_a_crash(serve, browser, tmp_path):
     identity = make_identity(tmp_path, "chat", make_identity(tmp_path, "authority"))
     chat = serve("examples/web-chat", "--workers", 1, *identity.options)
     page = enter(browser, chat, "Ada", "https")

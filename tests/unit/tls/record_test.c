@@ -249,7 +249,7 @@ static void resumed_session_has_the_right_sequence_numbers(void **state)
 static void record_can_move_after_any_byte(void **state)
 {
     duo *two = *state;
-    char copy[64];
+    char copy[64] = "";
     fk_bytes record = record_from_libssl(two, copy);
 
     for (size_t at = 0; at < record.len; at++) {
@@ -263,7 +263,7 @@ static void record_can_move_after_any_byte(void **state)
 static void forged_records_are_refused(void **state)
 {
     duo *two = *state;
-    char copy[64];
+    char copy[64] = "";
 
     for (size_t i = 0; i < 3; i++) {
         fk_bytes record = record_from_libssl(two, copy);
@@ -287,7 +287,7 @@ static void forged_records_are_refused(void **state)
 static void cut_records_are_refused(void **state)
 {
     duo *two = *state;
-    char copy[64];
+    char copy[64] = "";
 
     fk_bytes record = record_from_libssl(two, copy);
     copy[4]--;
@@ -303,7 +303,7 @@ static void cut_records_are_refused(void **state)
 static void replayed_and_reordered_records_are_refused(void **state)
 {
     duo *two = *state;
-    char copy[64];
+    char copy[64] = "";
 
     fk_bytes record = record_from_libssl(two, copy);
     fk_embedded_feed(two->fyke.channel, record);
