@@ -98,14 +98,12 @@ def test_no_nonce_repeats_while_moves_fail_and_workers_are_killed(
             for _ in range(3):
                 reload(server)
             wait_until(lambda: most_owners_of_a_key() >= 2, "a moved key to be used")
-        finally:
+            assert plan.strikes()[0] > 0
+        finally:  # a repeat also breaks the clients, and must not hide behind that
             stop.set()
-            plan_strikes = plan.strikes()
             plan.clear()
-
-    uses = collections.Counter((key, nonce) for _, key, nonce in sealed(log))
-    assert plan_strikes[0] > 0
-    assert [use for use, count in uses.items() if count > 1] == []
+            uses = collections.Counter((key, nonce) for _, key, nonce in sealed(log))
+            assert [use for use, count in uses.items() if count > 1] == [], "nonces repeat"
     for client in clients:
         client.result()
 
