@@ -69,12 +69,13 @@ def test_bytes_and_files_move_in_their_order(start, file, options, tls, tmp_path
     server = start(*NO_DEADLINE, *options, *(identity.options if tls else []))
     stream = connect_tls(server.address, trusting(authority)) if tls else server.connect()
     begin(cleanup.enter_context(stream), b"region\n")
-    stream.sendall(b"bytes\nregion\ncount\n")
+    stream.sendall(b"bytes\nregion\n")
     expected = (DATA * 3)[1:]
     for at in range(0, len(expected), 4_500_000):
         replace_workers(server)
         part = expected[at:][:4_500_000]
         assert read(stream, len(part)) == part
+    stream.sendall(b"count\n")
     assert stream.recv(100) == b"%d 4\n" % server.workers[0]
     assert str(file) not in descriptors(server.workers[0])
 
