@@ -95,18 +95,31 @@ class ShardedRedis:
         wait_until(lambda: all(map(is_ready, nodes)), "the nodes to agree")
 
     def fail_over(self, dice):
+        """The masters may deny a replica their votes. Then another replica tries."""
         masters, replicas = self.cluster.masters, self.cluster.replicas
 
         def eligible_shards():
             now = time.monotonic()
             return [i for i, node in enumerate(replicas) if now > self._next_election.get(node, 0)]
 
-        shard = dice.choice(wait_until(eligible_shards, "a replica that may stand", timeout=60))
-        replicas[shard].call("CLUSTER", "FAILOVER")
-        wait_until(lambda: is_primary(replicas[shard]), "the failover")
+        for _ in range(5):
+            shard = dice.choice(wait_until(eligible_shards, "a replica that may stand", timeout=60))
+            if self._elect(replicas[shard]):
+                masters[shard], replicas[shard] = replicas[shard], masters[shard]
+                return
+            self.wait_for_sync()
+        pytest.fail("no replica was elected")
+
+    def _elect(self, replica):
+        def timeouts():
+            return replica.log.count("Manual failover timed out")
+
+        before = timeouts()
+        replica.call("CLUSTER", "FAILOVER")
+        wait_until(lambda: is_primary(replica) or timeouts() > before, "the election")
         # Redis lets a node start one election in four node timeouts.
-        self._next_election[replicas[shard]] = time.monotonic() + 4 * NODE_TIMEOUT + 1
-        masters[shard], replicas[shard] = replicas[shard], masters[shard]
+        self._next_election[replica] = time.monotonic() + 4 * NODE_TIMEOUT + 1
+        return is_primary(replica)
 
     def restart(self, dice):
         dice.choice(self.cluster.masters).restart()

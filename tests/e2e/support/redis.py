@@ -92,18 +92,21 @@ class RedisServer:
         assert self._process, "Redis is not running"
         return self._process.pid
 
+    @property
+    def log(self) -> str:
+        return (self._folder / "redis.log").read_text()
+
     def start(self) -> None:
         assert not self._process, "Redis is already running"
-        log = self._folder / "redis.log"
         defaults = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        with log.open("wb") as output:
+        with (self._folder / "redis.log").open("wb") as output:
             process = self._process = subprocess.Popen(
                 ["redis-server", *defaults, *self._options], cwd=self._folder, stdout=output
             )
 
         def is_ready() -> bool:
-            assert process.poll() is None, log.read_text()
-            return "ready to accept connections" in log.read_text().lower()
+            assert process.poll() is None, self.log
+            return "ready to accept connections" in self.log.lower()
 
         wait_until(is_ready, "Redis to start")
 
