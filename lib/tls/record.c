@@ -136,10 +136,9 @@ static void require(struct tls_records *records, enum tls_sending sending)
     records->sending = MAX(records->sending, sending);
 }
 
-static void seal_key_update(struct tls_records *records, fk_buf *out)
+static void seal_key_update(struct tls_records *records, char request, fk_buf *out)
 {
-    const char message[] = { SSL3_MT_KEY_UPDATE, 0, 0, 1,
-                             (char)(records->sending == TLS_SEND_KEY_UPDATE_REQUEST) };
+    const char message[] = { SSL3_MT_KEY_UPDATE, 0, 0, 1, request };
 
     seal(records, SSL3_RT_HANDSHAKE, fk_view(message, sizeof message), out);
     if (records->sending == TLS_SEND_NOTHING)
@@ -149,12 +148,22 @@ static void seal_key_update(struct tls_records *records, fk_buf *out)
         fail_output(records, out);
 }
 
+/* The peer may have asked too, and a request does not count as the answer (RFC 8446, 4.6.3). */
+static void seal_key_updates(struct tls_records *records, fk_buf *out)
+{
+    bool asks = records->sending == TLS_SEND_KEY_UPDATE_REQUEST;
+
+    seal_key_update(records, SSL_KEY_UPDATE_NOT_REQUESTED, out);
+    if (asks)
+        seal_key_update(records, SSL_KEY_UPDATE_REQUESTED, out);
+}
+
 void fk__tls_seal_data(struct tls_records *records, fk_bytes plain, fk_buf *out)
 {
     if (records->out.sequence >= TLS_RECORDS_PER_KEY && records->suite->is_tls13)
         require(records, TLS_SEND_KEY_UPDATE);
     if (records->sending != TLS_SEND_DATA)
-        seal_key_update(records, out);
+        seal_key_updates(records, out);
     records->idle_records = 0;
     seal(records, SSL3_RT_APPLICATION_DATA, plain, out);
 }

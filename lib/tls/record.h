@@ -32,7 +32,7 @@ struct __attribute__((packed, aligned(4))) tls_traffic {
 enum __attribute__((packed)) tls_sending {
     TLS_SEND_DATA,
     TLS_SEND_KEY_UPDATE,
-    TLS_SEND_KEY_UPDATE_REQUEST, /* one that asks the peer to update its keys too */
+    TLS_SEND_KEY_UPDATE_REQUEST, /* and then one that asks the peer to update its keys too */
     TLS_SEND_NOTHING,            /* final: after close_notify or a fatal alert */
 };
 

@@ -486,6 +486,17 @@ static void peer_that_reaches_the_limit_is_asked_for_new_keys(void **state)
     assert_int_equal(two->update_requests, 1);
 }
 
+static void peer_that_asks_for_new_keys_at_the_limit_is_answered(void **state)
+{
+    duo *two = *state;
+
+    records(two)->in.sequence = TLS_RECORDS_PER_KEY - 1;
+    feed(two, HANDSHAKE, FK_LIT(KEY_UPDATE "\1"));
+    move(two);
+    assert_fyke_can_send(two, noise(10));
+    assert_int_equal(two->key_updates - two->update_requests, 1);
+}
+
 static void key_update_may_be_split_but_not_malformed(void **state)
 {
     duo *two = *state;
@@ -604,6 +615,7 @@ static int run_for_current_suite(void)
         TEST(requests_for_new_keys_get_one_answer_before_the_next_data),
         TEST(keys_are_replaced_before_the_limit_of_aes_gcm),
         TEST(peer_that_reaches_the_limit_is_asked_for_new_keys),
+        TEST(peer_that_asks_for_new_keys_at_the_limit_is_answered),
         TEST(key_update_may_be_split_but_not_malformed),
         TEST(tickets_are_for_clients_which_skip_them),
     };
