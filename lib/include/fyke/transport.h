@@ -96,6 +96,10 @@ void fk_channel_complete_write(fk_ctx *head, fk_msg barrier, int result);
  * Moving a channel: see fyke/migration.h. This appends the states of all handlers, the head's
  * included. `pipeline` is what the channel was made from. Returns 0; -EAGAIN if it may move later;
  * or another -errno if it cannot. The channel goes on until fk_channel_leave().
+ *
+ * Either leave or discard the state before the channel reads again and before the loop's turn ends,
+ * and restore a state at most once. Two TLS channels that went on from one state would repeat a
+ * nonce, which breaks the encryption.
  */
 int fk_channel_save(fk_ctx *head, const fk_stage *pipeline, fk_buf *state);
 
