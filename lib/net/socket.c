@@ -661,6 +661,7 @@ static int restore(fk_ctx *head, struct socket *socket, fk_saved *saved)
     if (socket->output == OUTPUT_ENDING)
         fk__channel_stop_producers(head->channel);
     set_full(head, fk_restore_number(saved));
+    fk_set_deadline(head, FK_NEVER); /* the write timeout starts again if a send falls short */
     return fk__write_queue_restore(&socket->queue, saved);
 }
 

@@ -10,9 +10,12 @@
 
 static _Thread_local fk__attachments *current;
 
-void fk__attachments_use(fk__attachments *attachments)
+fk__attachments *fk__attachments_use(fk__attachments *attachments)
 {
+    fk__attachments *previous = current;
+
     current = attachments;
+    return previous;
 }
 
 static int attach(fk_buf *state, int fd, fk_ctx *head)

@@ -13,8 +13,8 @@ typedef struct {
     fk_ctx *channels[FK__MAX_ATTACHMENTS]; /* in a save: the head on that descriptor, or NULL */
 } fk__attachments;
 
-/* Sets the list that this thread's saves fill and its restores take from. NULL ends that. */
-void fk__attachments_use(fk__attachments *attachments);
+/* Sets the list, or NULL, that this thread saves to and restores from. Returns the one before. */
+fk__attachments *fk__attachments_use(fk__attachments *attachments);
 
 /* fk_save_descriptor() for a channel's socket. Returns -EINVAL if it is attached already. */
 int fk__attach_channel(fk_buf *state, fk_ctx *head);

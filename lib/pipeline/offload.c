@@ -13,6 +13,7 @@
  * So the loop can save an idle handler. A restored one gets its state in its first job.
  */
 #include "lib/buffer/block.h"
+#include "lib/pipeline/attachments.h"
 #include "lib/pipeline/config.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/edit.h"
@@ -468,7 +469,10 @@ static size_t held_output(fk_ctx *ctx)
     return size;
 }
 
-/* The state is the decoder's input as a field, and then what the handler saves. */
+/*
+ * The state is the decoder's input as a field, and then what the handler saves. It can have no
+ * attachments, since those are gone by the time of the job that restores it.
+ */
 static int on_save(fk_ctx *ctx, fk_buf *state)
 {
     struct offload *offload = fk_state(ctx);
@@ -477,9 +481,11 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
         return -EAGAIN;
 
     update_proxy(proxy, ctx);
+    fk__attachments *attachments = fk__attachments_use(NULL);
     int err = fk__decoder_save_field(proxy->ctx, state);
     if (!err)
         err = fk__handler_save(proxy->ctx, state);
+    fk__attachments_use(attachments);
     if (err) /* it may have begun to wind down, which a job passes on */
         fk_task_queue_tail(fk_loop_of(ctx), &offload->start);
     return err;

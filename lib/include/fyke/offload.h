@@ -9,7 +9,8 @@
  * So does removing or replacing it; what it writes meanwhile does not pass its replacement.
  *
  * The exception is on_save. It is called on the loop's thread, and only while the handler is idle.
- * If on_restore fails, so does the channel.
+ * It cannot take files or channels along: it gets -EAGAIN. If on_restore fails, so does the
+ * channel.
  *
  * About 64 messages or 64 KiB waiting for the handler pause the channel, and make it unwritable if
  * the handler takes outbound events. A thousand times that is the error -ENOBUFS. If on_added

@@ -5,6 +5,7 @@
 #include "tests/unit/net/fixture.h"
 
 #include <fyke/file.h>
+#include <fyke/offload.h>
 
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -113,6 +114,50 @@ static void bytes_and_regions_keep_their_order_wherever_the_move_falls(void **st
     free_loop();
 }
 
+static void the_write_timeout_ends_with_the_output_that_moved(void **state)
+{
+    (void)state;
+    enum { SIZE = 160 * 1024 }; /* a little more than the kernel takes at once */
+
+    listener_config.options =
+        (fk_socket_options){ .send_buffer = 64 * 1024, .write_timeout = FK_MS(20) };
+    serve_leader();
+    fk_write_bytes(app(), pattern(0, SIZE));
+    fk_flush(app());
+    assert_false(peer_has(SIZE));
+    assert_int_equal(move(0), 0);
+    TURN_UNTIL(peer_has(SIZE));
+
+    fk_time long_after = fk_clock_now() + FK_MS(40);
+    TURN_UNTIL(fk_loop_now(loop) > long_after);
+    assert_non_null(app());
+    assert_true(fk_is_open(app()));
+    free_loop();
+}
+
+static bool was_asked;
+
+static int save_peer(fk_ctx *ctx, fk_buf *state)
+{
+    (void)ctx;
+    was_asked = true;
+    return fk_save_descriptor(state, peer);
+}
+
+static void an_offloaded_handler_stays_while_it_holds_a_descriptor(void **state)
+{
+    (void)state;
+    static const fk_handler holder = { .name = "holder", .on_save = save_peer };
+    static const fk_offload offload = { .stage.handler = &holder };
+    int err;
+
+    SERVE({ .handler = &fk_offload_handler, .cfg = &offload }, { .handler = &leader });
+    outbound = (fk_ref){ 0 };
+    TURN_UNTIL((err = move(1)) != -EAGAIN || was_asked);
+    assert_int_equal(err, -EAGAIN);
+    free_loop();
+}
+
 static void an_outbound_channel_moves_with_its_output_and_its_half_close(void **state)
 {
     (void)state;
@@ -215,6 +260,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         LOOP_TEST(bytes_and_regions_keep_their_order_wherever_the_move_falls),
+        LOOP_TEST(the_write_timeout_ends_with_the_output_that_moved),
+        LOOP_TEST(an_offloaded_handler_stays_while_it_holds_a_descriptor),
         LOOP_TEST(an_outbound_channel_moves_with_its_output_and_its_half_close),
         LOOP_TEST(a_channel_that_is_gone_is_restored_as_none),
         LOOP_TEST(a_pair_stays_if_either_side_must),
