@@ -5,7 +5,7 @@
  * the drain with DRAIN at a stop, or with MIGRATE when other workers can take the connections. It
  * closes the control socket once it will send no more connections. The worker exits when it has
  * none left after that, or at the drain's deadline. After MIGRATE, the deadline moves on for as
- * long as any client that stayed is taking a backlog of output.
+ * long as any client that stayed is taking a backlog of output, up to a limit.
  */
 #include "worker/worker.h"
 
@@ -41,6 +41,9 @@
 /* TCP shows a slow reader's progress in steps, so a short drain timeout is too little to go by. */
 #define MIN_EXTENSION FK_SECONDS(3)
 
+/* An endless stream looks like a download, so extensions stop after this many drain timeouts. */
+enum { MAX_DRAIN_TIMEOUTS = 100 };
+
 struct worker {
     const fk__worker_config *config;
     fk_loop *loop;
@@ -60,6 +63,7 @@ struct worker {
 
     fk_timer progress_tick; /* pending while the drain may be extended */
     fk_time extension;      /* how long the drain lasts after a client's last progress */
+    fk_time extend_until;   /* progress after this does not count */
     fk__output_mark *marks; /* by slot in the loop's registry */
     uint32_t mark_count;
 };
@@ -159,12 +163,13 @@ static bool output_has_advanced(struct worker *worker)
     return advanced;
 }
 
-/* The master kills a worker that is late, so it is told first. The send fails if it is stopping. */
+/* The master kills a worker that is late, so it is told first. The send fails if it refuses. */
 static void extend_drain(void *arg)
 {
     struct worker *worker = arg;
     fk__control message = { .type = FK__CONTROL_EXTEND, .timeout = worker->extension };
-    if (!output_has_advanced(worker) || fk__control_send(worker->control.fd, message) < 0)
+    if (fk_loop_now(worker->loop) >= worker->extend_until || !output_has_advanced(worker) ||
+        fk__control_send(worker->control.fd, message) < 0)
         return;
 
     worker->deadline = worker->hook_at = FK_NEVER;
@@ -189,7 +194,9 @@ static void retire(struct worker *worker, fk_time timeout)
     start_drain(worker, timeout);
 
     fk_time tick = MIN(MAX(timeout / 10, DRAIN_TICK), MAX_PROGRESS_TICK);
+    fk_time longest = MIN(timeout, FK_NEVER / MAX_DRAIN_TIMEOUTS) * MAX_DRAIN_TIMEOUTS;
     worker->extension = MAX(timeout, MIN_EXTENSION);
+    worker->extend_until = fk_time_after(fk_loop_now(worker->loop), longest);
     if (fk__state_versions_cover_attachments(&worker->migration.next_versions))
         fk_timer_start_fixed_delay(worker->loop, &worker->progress_tick, tick, tick);
 }

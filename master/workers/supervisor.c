@@ -9,6 +9,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+/* How many retired workers of a slot may wait for downloads. Each holds its share of --memory. */
+enum { MAX_RETIRED = 8 };
+
 void fk__supervisor_init(fk__supervisor *supervisor, fk_loop *loop, fk__spawn_config *spawn,
                          int slot_count)
 {
@@ -116,6 +119,26 @@ bool fk__supervisor_has_old_workers(const fk__supervisor *supervisor)
     return false;
 }
 
+static int count_newer_retired(const fk__supervisor *supervisor, const fk__worker_process *worker)
+{
+    int count = 0;
+    const fk__worker_process *other;
+    TAILQ_FOREACH (other, &supervisor->workers, link)
+        count += other->slot == worker->slot && other->state == FK__PROCESS_EXITING &&
+                 other->ready_at > worker->ready_at;
+    return count;
+}
+
+static void retire(const fk__supervisor *supervisor, fk__worker_process *worker)
+{
+    fk__worker_process_retire(worker, &supervisor->spawn->worker);
+
+    const fk__worker_process *other;
+    TAILQ_FOREACH (other, &supervisor->workers, link)
+        if (other->slot == worker->slot && count_newer_retired(supervisor, other) >= MAX_RETIRED)
+            fk__worker_process_refuse_extensions(other);
+}
+
 void fk__supervisor_resize(fk__supervisor *supervisor)
 {
     const fk__settings *settings = supervisor->spawn->settings;
@@ -127,7 +150,7 @@ void fk__supervisor_resize(fk__supervisor *supervisor)
     fk__worker_process *worker;
     TAILQ_FOREACH (worker, &supervisor->workers, link) {
         if (worker->slot >= supervisor->slot_count)
-            fk__worker_process_retire(worker, &supervisor->spawn->worker);
+            retire(supervisor, worker);
         else if (worker->state < FK__PROCESS_EXITING)
             fk__worker_process_set_budget(worker, fk__settings_worker_memory(settings));
     }
@@ -149,7 +172,7 @@ static void promote_successor(const fk__supervisor *supervisor, fk__worker_slot 
     if (old) {
         fk_log(FK_LOG_INFO, "worker %d (pid %d) makes way for pid %d", old->slot, old->pid,
                slot->successor->pid);
-        fk__worker_process_retire(old, &supervisor->spawn->worker);
+        retire(supervisor, old);
     }
     slot->current = slot->successor;
     slot->successor = NULL;

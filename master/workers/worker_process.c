@@ -259,11 +259,16 @@ static void request_exit(fk__worker_process *worker, fk__control_type type, fk_t
     kill(worker->pid, SIGCONT); /* in case it got SIGSTOP, or it could not drain */
 }
 
+void fk__worker_process_refuse_extensions(const fk__worker_process *worker)
+{
+    if (worker->state == FK__PROCESS_EXITING)
+        shutdown(worker->control.fd, SHUT_RD);
+}
+
 void fk__worker_process_drain(fk__worker_process *worker, fk_time timeout)
 {
     fk__queue_refuse_returns(&worker->queue);
-    if (worker->state == FK__PROCESS_EXITING) /* a retired worker can extend its drain no more */
-        shutdown(worker->control.fd, SHUT_RD);
+    fk__worker_process_refuse_extensions(worker);
     request_exit(worker, FK__CONTROL_DRAIN, timeout);
 }
 

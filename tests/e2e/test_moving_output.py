@@ -1,10 +1,12 @@
 """A reload cuts no download: it moves, or its old worker waits for as long as it advances."""
 
+import contextlib
 import os
 import random
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import format_request, is_running, wait_until
@@ -174,6 +176,44 @@ def test_a_download_that_cannot_move_and_stands_still_is_cut(start):
     server.wait_for_log("the drain timed out")
     with pytest.raises(ConnectionResetError):
         read(stream, len(DATA) - 1)
+
+
+def test_an_endless_download_does_not_hold_its_worker_for_ever(start, file):
+    os.truncate(file, 1 << 40)
+    server = start("--drain-timeout", "30ms")
+    stream = begin(server.connect(), b"stay\nregion\n")
+    (old,) = server.workers
+    os.kill(old, signal.SIGTERM)
+    keep_on = for_seconds(20)
+    with pytest.raises(ConnectionResetError):
+        while keep_on():
+            read(stream, 100_000)
+            time.sleep(0.001)
+    wait_for_exit(old)
+    assert "did not exit" not in server.log
+
+
+def test_retired_workers_do_not_pile_up_behind_downloads(start, file, tmp_path):
+    os.truncate(file, 1 << 40)
+    config = tmp_path / "a.ini"
+    config.write_text("drain-timeout = 2s")
+    server = start("--config", config)
+    stream = begin(server.connect(), b"stay\nregion\n")
+    (oldest,) = server.workers
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stayers:
+        download = pool.submit(read_slowly, stream, for_seconds(60))
+        retire(server, oldest)
+        config.write_text("drain-timeout = 10m")
+        for _ in range(8):
+            stayer = stayers.enter_context(server.connect())
+            stayer.sendall(b"stay\ncount\n")
+            assert int(stayer.recv(100).split()[0]) != oldest
+            assert is_running(oldest)
+            assert server.reload() == "finished"
+        assert isinstance(download.exception(), ConnectionResetError)
+        wait_for_exit(oldest)
+        assert len(server.workers) == 9
+    assert "did not exit" not in server.log
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stops", "dies"])
