@@ -25,9 +25,9 @@ SEED = int(os.environ.get("CHAOS_SEED", 1))
 TAGS = list("abcdef")
 NODE_TIMEOUT = 5
 
-# Redis itself must lose nothing: a write is in the file before it is answered, which is enough
-# when only the process dies, and a replica takes over only when told to, having caught up.
-LOSSLESS = ["--appendonly", "yes", "--appendfsync", "no", "--repl-diskless-sync-delay", 0]
+# Redis itself must lose nothing: a write is on disk before it is answered, and a replica takes over
+# only when told to, having caught up.
+LOSSLESS = ["--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", 0]
 
 
 def is_primary(node):

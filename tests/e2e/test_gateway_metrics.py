@@ -152,7 +152,7 @@ def test_nothing_shows_keys_values_or_secrets(start_gateway, redis):
     EventStream(gateway, "/subscribe/hush-channel")
     shown = everything()
     redis.call("ACL", "DELUSER", "hush-user")
-    wait_for_health(admin, UNREACHABLE)
+    wait_for_health(admin, (503, "Redis refuses the user or the password (WRONGPASS)"))
     assert not re.search(f"hush|{TOKEN}".encode(), shown + everything())
 
 

@@ -30,7 +30,8 @@ def test_harmless_signals_to_the_whole_group_end_no_process(serve):
 
 
 def test_nor_do_they_during_reloads(serve):
-    server = serve(MIGRATING, "--workers", 1)
+    # At an exit, the leak check runs in a process of its own, which dies of these signals.
+    server = serve(MIGRATING, "--workers", 1, env={"ASAN_OPTIONS": "detect_leaks=0"})
     connection = server.http()
     owner(connection)
 
