@@ -49,6 +49,7 @@ struct context {
 static const unsigned char no_key[TLS_MAX_KEY];
 static _Thread_local struct context contexts[TLS_AEAD_COUNT][2]
     __attribute__((tls_model("initial-exec")));
+static _Thread_local EVP_MAC_CTX *hmacs[2]; /* with SHA-256 and with SHA-384 */
 static pthread_key_t thread_exit;
 
 const struct tls_suite *fk__tls_suite(uint64_t id)
@@ -72,6 +73,10 @@ static void free_contexts(void *unused)
         free_context(&contexts[aead][DECRYPT]);
         free_context(&contexts[aead][ENCRYPT]);
     }
+    for (size_t i = 0; i < sizeof hmacs / sizeof(EVP_MAC_CTX *); i++) {
+        EVP_MAC_CTX_free(hmacs[i]);
+        hmacs[i] = NULL;
+    }
 }
 
 static void register_destructor(void)
@@ -79,13 +84,18 @@ static void register_destructor(void)
     pthread_key_create(&thread_exit, free_contexts);
 }
 
-__attribute__((noinline)) static bool create_context(struct context *context, enum tls_aead aead,
-                                                     enum direction direction)
+static void free_contexts_at_thread_exit(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, register_destructor);
     pthread_setspecific(thread_exit, contexts);
+}
+
+__attribute__((noinline)) static bool create_context(struct context *context, enum tls_aead aead,
+                                                     enum direction direction)
+{
+    free_contexts_at_thread_exit();
 
     EVP_CIPHER *cipher = EVP_CIPHER_fetch(NULL, aead_names[aead], NULL);
     context->evp = cipher ? EVP_CIPHER_CTX_new() : NULL;
@@ -175,41 +185,53 @@ void fk__tls_forget_key(const struct tls_suite *suite, const unsigned char key[T
     }
 }
 
-static bool derive(const char *name, const OSSL_PARAM *parameters, unsigned char *out, size_t size)
-{
-    EVP_KDF *kdf = EVP_KDF_fetch(NULL, name, NULL);
-    EVP_KDF_CTX *evp = kdf ? EVP_KDF_CTX_new(kdf) : NULL;
-    bool derived = evp && EVP_KDF_derive(evp, out, size, parameters) > 0;
-
-    EVP_KDF_CTX_free(evp);
-    EVP_KDF_free(kdf);
-    if (!derived)
-        ERR_clear_error();
-    return derived;
-}
-
 static OSSL_PARAM digest_of(const struct tls_suite *suite)
 {
     return OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, (char *)suite->digest, 0);
 }
 
+/* The thread's HMAC context for the suite's hash, or NULL. */
+static EVP_MAC_CTX *hmac_of(const struct tls_suite *suite)
+{
+    EVP_MAC_CTX **hmac = &hmacs[suite->secret_size == TLS_MAX_SECRET];
+    if (*hmac)
+        return *hmac;
+
+    EVP_MAC *mac = EVP_MAC_fetch(NULL, OSSL_MAC_NAME_HMAC, NULL);
+    EVP_MAC_CTX *evp = mac ? EVP_MAC_CTX_new(mac) : NULL;
+    EVP_MAC_free(mac);
+    free_contexts_at_thread_exit();
+    if (evp && EVP_MAC_CTX_set_params(evp, (OSSL_PARAM[]){ digest_of(suite), OSSL_PARAM_END }))
+        *hmac = evp;
+    else
+        EVP_MAC_CTX_free(evp);
+    return *hmac;
+}
+
+/*
+ * For an output no longer than the hash, HKDF-Expand is one HMAC (RFC 5869, 2.3). EVP_KDF would
+ * look its algorithms up each time, which costs several times as much as that.
+ */
 bool fk__tls_expand_label(const struct tls_suite *suite, const unsigned char *secret,
                           const char *label, unsigned char *out, size_t size)
 {
-    /* Two bytes of size, the label's length, the label, and a zero for the context's length. */
-    char info[32] = { 0, (char)size };
-    int label_len = snprintf(info + 3, sizeof info - 3, "tls13 %s", label);
-    info[2] = (char)label_len;
+    /* Two bytes of size, the label's length, the label, an empty context, and the block number. */
+    unsigned char info[32] = { 0, (unsigned char)size }, block[TLS_MAX_SECRET];
+    size_t len = (size_t)snprintf((char *)info + 3, sizeof info - 3, "tls13 %s", label);
+    info[2] = (unsigned char)len;
+    info[3 + len + 1] = 1;
 
-    int mode = EVP_KDF_HKDF_MODE_EXPAND_ONLY;
-    const OSSL_PARAM parameters[] = {
-        digest_of(suite),
-        OSSL_PARAM_int(OSSL_KDF_PARAM_MODE, &mode),
-        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, (void *)secret, suite->secret_size),
-        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_INFO, info, 3 + (size_t)label_len + 1),
-        OSSL_PARAM_END,
-    };
-    return derive(OSSL_KDF_NAME_HKDF, parameters, out, size);
+    EVP_MAC_CTX *hmac = hmac_of(suite);
+    bool derived = hmac && EVP_MAC_init(hmac, secret, suite->secret_size, NULL) &&
+                   EVP_MAC_update(hmac, info, 3 + len + 2) &&
+                   EVP_MAC_final(hmac, block, &len, sizeof block) &&
+                   EVP_MAC_init(hmac, no_key, sizeof no_key, NULL); /* wipes the secret */
+    if (derived)
+        memcpy(out, block, size);
+    else
+        ERR_clear_error();
+    explicit_bzero(block, sizeof block);
+    return derived;
 }
 
 bool fk__tls_prf(const struct tls_suite *suite, fk_bytes secret, fk_bytes seed, unsigned char *out,
@@ -221,5 +243,13 @@ bool fk__tls_prf(const struct tls_suite *suite, fk_bytes secret, fk_bytes seed, 
         OSSL_PARAM_octet_string(OSSL_KDF_PARAM_SEED, (void *)seed.ptr, seed.len),
         OSSL_PARAM_END,
     };
-    return derive(OSSL_KDF_NAME_TLS1_PRF, parameters, out, size);
+    EVP_KDF *kdf = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_TLS1_PRF, NULL);
+    EVP_KDF_CTX *evp = kdf ? EVP_KDF_CTX_new(kdf) : NULL;
+    bool derived = evp && EVP_KDF_derive(evp, out, size, parameters) > 0;
+
+    EVP_KDF_CTX_free(evp);
+    EVP_KDF_free(kdf);
+    if (!derived)
+        ERR_clear_error();
+    return derived;
 }

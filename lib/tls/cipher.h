@@ -44,7 +44,10 @@ int fk__tls_decrypt(const struct tls_aead_input *input, fk_bytes sealed, char *o
 /* Wipes the copies of a key that this thread's cipher contexts hold. */
 void fk__tls_forget_key(const struct tls_suite *suite, const unsigned char key[TLS_MAX_KEY]);
 
-/* HKDF-Expand-Label with no context (RFC 8446, 7.1). Both return false if memory is short. */
+/*
+ * HKDF-Expand-Label with no context (RFC 8446, 7.1), for a `size` of at most the suite's secret.
+ * It and the next function return false if memory is short.
+ */
 bool fk__tls_expand_label(const struct tls_suite *suite, const unsigned char *secret,
                           const char *label, unsigned char *out, size_t size);
 

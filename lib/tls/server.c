@@ -43,6 +43,8 @@ static int choose_certificate(SSL *ssl, int *alert, void *arg)
     const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
 
     (void)arg;
+    if (tls_of(ssl)->identity_count == 1)
+        return SSL_TLSEXT_ERR_OK; /* the SSL_CTX has it */
     if (name && (use_matching_identities(ssl, name, X509_CHECK_FLAG_NO_WILDCARDS) ||
                  use_matching_identities(ssl, name, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS)))
         return SSL_TLSEXT_ERR_OK;
@@ -182,11 +184,15 @@ static bool configure_server(fk_tls *tls, const fk_tls_options *options,
                              const fk__certificates *trusted)
 {
     SSL_CTX *ssl_ctx = tls->ssl_ctx;
+    const fk__identity *only = tls->identities;
 
     tls->is_server = true;
     tls->keyring = options->keyring ? options->keyring : &tls->private_keyring;
     SSL_CTX_set_options(ssl_ctx, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
     SSL_CTX_set_tlsext_servername_callback(ssl_ctx, choose_certificate);
+    if (tls->identity_count == 1 &&
+        !SSL_CTX_use_cert_and_key(ssl_ctx, only->leaf, only->key, only->intermediates, true))
+        return false;
     if (tls->protocols_len)
         SSL_CTX_set_alpn_select_cb(ssl_ctx, choose_protocol, NULL);
     return fk__tls_enable_tickets(ssl_ctx) &&
