@@ -215,7 +215,7 @@ static int take_flag(fk__options *options, int code, const char *word)
 
     fk__option_entry *entry = &options->entries[code - FIRST_OPTION];
     /* An unset shell variable leaves no word, so the next flag would be taken for the value. */
-    if (optarg == word && is_flag(options, word))
+    if (optarg && optarg == word && is_flag(options, word))
         return fk__options_error(options, "--%s needs a value", entry->option.name);
     if (entry->option.secret && fk__option_list_append(&options->secret_words, word) < 0)
         return -ENOMEM;
