@@ -150,3 +150,12 @@ def test_only_master_of_a_cluster_is_left_once_it_was_reset(start_gateway, clean
     old.call("CLUSTER", "RESET")
     wait_until(lambda: client.get("/incr/n").status == 200, "the new master to be found")
     assert new.call("GET", "n") == b"1"
+
+
+def test_stream_that_moves_after_a_failover_gets_an_error_event(start_gateway, pair):
+    gateway = start_gateway(pair.proxy.url)
+    stream = subscribed(gateway, "c")
+    pair.demote()
+    gateway.wait_for_log("has become a replica")
+    assert gateway.reload() == "finished"
+    assert stream.next().startswith("error,c,")

@@ -422,11 +422,17 @@ static bool prepare_move(struct input *input)
            ticket_state(input->ticket) == TICKET_REFUSED;
 }
 
+/*
+ * After a failover the stream is owed an error event, since what was published at the demoted
+ * master reached no other server. It moves without a ticket, so that the next worker sends one.
+ */
 static void save_input(const struct input *input, fk_buf *state)
 {
+    const struct subscriber *subscriber = input->subscriber;
     fk_buf ticket = { 0 };
 
-    if (input->ticket && ticket_state(input->ticket) == TICKET_VALID && is_confirmed(input))
+    if (input->ticket && ticket_state(input->ticket) == TICKET_VALID && is_confirmed(input) &&
+        !backend_has_failed_over(subscriber->backend, subscriber->connected_at))
         ticket_save(input->ticket, &ticket);
     fk_save_bytes(state, fk_text(input->subscriber->address));
     fk_save_bytes(state, ticket.failed ? FK_LIT("") : fk_buf_bytes(&ticket));

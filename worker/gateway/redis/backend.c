@@ -500,6 +500,14 @@ size_t backend_count_links(const struct backend *backend, bool up)
     return count;
 }
 
+bool backend_has_failed_over(const struct backend *backend, fk_time since)
+{
+    const struct topology *topology = backend->topology;
+
+    return !backend->is_sharded && topology->master_count > 0 &&
+           (topology->masters[0]->role == ROLE_DEMOTED || since < backend->links.server_changed_at);
+}
+
 const char *backend_unhealthy_reason(const struct backend *backend)
 {
     const struct topology *topology = backend->topology;

@@ -128,6 +128,9 @@ const char *backend_master_url(const struct backend *backend, size_t index);
 /* The same for all the masters and replicas that a cluster has named. */
 const char *backend_node_url(const struct backend *backend, size_t index);
 
+/* Whether a connection that was made at `since` may be to a single Redis's former master. */
+bool backend_has_failed_over(const struct backend *backend, fk_time since);
+
 /* How many masters can serve, or how many cannot. */
 size_t backend_count_links(const struct backend *backend, bool up);
 

@@ -217,6 +217,7 @@ static void on_link(void *arg, bool up)
     subscriber->may_change_node = !up;
     if (up) {
         subscriber->up = true;
+        subscriber->connected_at = fk_loop_now(subscriber->backend->loop);
         subscribe_all(subscriber);
     } else {
         forget_server(subscriber);

@@ -54,6 +54,7 @@ struct subscriber {
     /* Private to pubsub.c. */
     fk_redis *redis; /* NULL until the server is chosen */
     bool up;
+    fk_time connected_at;
     bool awaits_table;
     bool has_asked_run_id;
     bool may_change_node; /* its node has failed */
