@@ -67,7 +67,8 @@ def test_write_is_not_retried_once_a_later_command_has_run(start_gateway, pair):
     pair.move_address()
     commands = [["INCR", "first"], ["PUBLISH", "c", "x"], ["INCR", "last"]]
     first, published, last = json_of(client.post("/pipeline", commands))
-    assert "READONLY" in first["error"] and published == {"result": 0} and last == {"result": 1}
+    assert "READONLY" in first["error"] and last == {"result": 1}
+    assert "for its subscribers only" in published["error"]
     assert pair.new.call("MGET", "first", "last") == [None, b"1"]
     assert b"cmdstat_publish" not in pair.new.call("INFO", "commandstats")
 
@@ -159,3 +160,18 @@ def test_stream_that_moves_after_a_failover_gets_an_error_event(start_gateway, p
     gateway.wait_for_log("has become a replica")
     assert gateway.reload() == "finished"
     assert stream.next().startswith("error,c,")
+
+
+@pytest.mark.parametrize("starts_at_the_replica", [False, True])
+def test_publish_at_a_replica_is_not_confirmed_and_the_primary_is_found(
+    start_gateway, pair, starts_at_the_replica
+):
+    if starts_at_the_replica:
+        pair.demote()
+    client = connected(start_gateway(pair.proxy.url))
+    pair.demote()
+    assert "replica" in error_of(client.get("/publish/c/x"), 503)
+    assert "replica" in error_of(client.post("/multi-exec", [["PUBLISH", "c", "x"]]), 503)
+    pair.move_address()
+    wait_until(lambda: client.get("/publish/c/x").status == 200, "the new primary")
+    assert b"cmdstat_publish:calls=" in pair.new.call("INFO", "commandstats")

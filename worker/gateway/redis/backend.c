@@ -434,6 +434,10 @@ void backend_describe_error(const struct backend *backend, int err, struct error
     else if (err == -ENOMEM)
         error_set(error, ERROR_UNAVAILABLE,
                   "the command ran, but the server has no memory for its reply");
+    else if (err == -EROFS)
+        error_set(
+            error, ERROR_UNAVAILABLE,
+            "READONLY Redis is a replica; the command may have run, for its subscribers only");
     else if (backend->closed)
         error_set(error, ERROR_UNAVAILABLE, "the server is stopping; the command may have run");
     else if (!topology->ops->describe_error(topology, err, error))
@@ -506,6 +510,12 @@ bool backend_has_failed_over(const struct backend *backend, fk_time since)
 
     return !backend->is_sharded && topology->master_count > 0 &&
            (topology->masters[0]->role == ROLE_DEMOTED || since < backend->links.server_changed_at);
+}
+
+void backend_look_for_master(struct backend *backend)
+{
+    if (!backend->closed && !backend->is_sharded)
+        node_look_for_master(backend->topology->masters[0]);
 }
 
 const char *backend_unhealthy_reason(const struct backend *backend)

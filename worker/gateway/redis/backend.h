@@ -131,6 +131,9 @@ const char *backend_node_url(const struct backend *backend, size_t index);
 /* Whether a connection that was made at `since` may be to a single Redis's former master. */
 bool backend_has_failed_over(const struct backend *backend, fk_time since);
 
+/* For a single Redis that has proved to be a replica: its address may lead to a master by now. */
+void backend_look_for_master(struct backend *backend);
+
 /* How many masters can serve, or how many cannot. */
 size_t backend_count_links(const struct backend *backend, bool up);
 

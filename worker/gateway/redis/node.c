@@ -30,11 +30,10 @@ enum { MAX_EXTRA_LINKS = 8 };
  * HELLO tells the role. PING gets BUSY, LOADING, MASTERDOWN or MISCONF. On Redis 6.2 only a read
  * gets MASTERDOWN, so a node that may be a replica is also sent DBSIZE.
  */
-#define HELLO "*1\r\n$5\r\nHELLO\r\n"
 #define DBSIZE "*1\r\n$6\r\nDBSIZE\r\n"
 #define CLUSTER_INFO "*2\r\n$7\r\nCLUSTER\r\n$4\r\nINFO\r\n"
 
-static const fk_bytes whole_probe = FK_LIT_INIT(HELLO PING_COMMAND DBSIZE CLUSTER_INFO);
+static const fk_bytes whole_probe = FK_LIT_INIT(HELLO_COMMAND PING_COMMAND DBSIZE CLUSTER_INFO);
 
 static const struct outage cluster_down = { .text = "the cluster is down (CLUSTERDOWN)" };
 
@@ -213,6 +212,17 @@ static void finish_probe(struct node *node, int err, const struct outage *found)
         look_for_master(node);
 }
 
+bool hello_says_replica(fk_bytes reply)
+{
+    return fk_equal(frame_map_get(reply, "role"), FK_LIT("$7\r\nreplica\r\n"));
+}
+
+void node_look_for_master(struct node *node)
+{
+    set_role(node, true);
+    look_for_master(node);
+}
+
 /* The first reply is HELLO's. A server without HELLO counts as a master. */
 static void on_probe_reply(void *arg, int err, fk_bytes reply)
 {
@@ -222,7 +232,7 @@ static void on_probe_reply(void *arg, int err, fk_bytes reply)
     if (!is_shared(link))
         return;
     if (!err && is_first)
-        set_role(link->node, fk_equal(frame_map_get(reply, "role"), FK_LIT("$7\r\nreplica\r\n")));
+        set_role(link->node, hello_says_replica(reply));
     if (!err && !link->found)
         link->found = fk_equal(frame_info_field(reply, "cluster_state:"), FK_LIT("fail"))
                           ? &cluster_down
@@ -241,7 +251,8 @@ void node_probe(struct node *node)
         return;
     if (!node->group->may_be_down && node->outage != &cluster_down) {
         size = node->role == ROLE_MASTER ? 2 : 3;
-        probe.len = strlen(size == 2 ? HELLO PING_COMMAND : HELLO PING_COMMAND DBSIZE);
+        probe.len =
+            strlen(size == 2 ? HELLO_COMMAND PING_COMMAND : HELLO_COMMAND PING_COMMAND DBSIZE);
     }
     if (fk_redis_send(link->redis, on_probe_reply, link, probe, size) == 0) {
         link->probe_size = link->replies_due = size;

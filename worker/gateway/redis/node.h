@@ -103,6 +103,13 @@ const struct outage *node_outage(const struct node *node);
 /* Whether the node was demoted so recently that its address may yet move to the new master. */
 bool node_is_failing_over(const struct node *node);
 
+#define HELLO_COMMAND "*1\r\n$5\r\nHELLO\r\n"
+
+bool hello_says_replica(fk_bytes reply);
+
+/* For a node that has proved to be a replica: reconnects, unless that was done too recently. */
+void node_look_for_master(struct node *node);
+
 /* Probes the node now, unless a probe is under way or there is no link. */
 void node_probe(struct node *node);
 
