@@ -19,7 +19,7 @@ from support import RedisServer
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:13}{each.title}" for name, each in COMPARISONS.items())
+    listing = "\n".join(f"  {name:16}{each.title}" for name, each in COMPARISONS.items())
     parser = argparse.ArgumentParser(
         prog="make bench ARGS=",
         epilog=f"comparisons:\n{listing}",
@@ -29,6 +29,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=11, help="11 by default")
     parser.add_argument("--seconds", type=float, default=1, help="of load in a round; 1 by default")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results, as SVG")
+    parser.add_argument("--without", metavar="WORD", action="append", default=[],
+                        help="leave out the rows that have this in their name, such as Netty")
     arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.names if name not in COMPARISONS]:
         parser.error(f"no comparison is called {unknown[0]}. There are:\n{listing}")
@@ -77,8 +79,9 @@ def main() -> None:
         setting = Setting(redis, arguments.seconds)
         results = {}
         for name in arguments.names or COMPARISONS:
-            results[name] = measure(COMPARISONS[name], setting, arguments.rounds)
-            print(f"\n{report.table(COMPARISONS[name], results[name])}", flush=True)
+            comparison = COMPARISONS[name].without(arguments.without)
+            results[name] = measure(comparison, setting, arguments.rounds)
+            print(f"\n{report.table(comparison, results[name])}", flush=True)
     if arguments.chart:
         arguments.chart.write_text(chart.svg(results))
 

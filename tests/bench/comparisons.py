@@ -20,6 +20,10 @@ class Comparison:
     per: str
     rows: dict[str, Measure]
 
+    def without(self, words: list[str]) -> "Comparison":
+        kept = [name for name in self.rows if not any(word in name for word in words)]
+        return replace(self, rows={name: self.rows[name] for name in kept})
+
 
 def under(load: loads.Load, programs: dict[str, servers.Program]) -> dict[str, Measure]:
     return {name: Cpu(program, load) for name, program in programs.items()}
@@ -38,6 +42,7 @@ UDP_SERVERS = {
     "libuv": servers.UDP_LIBUV,
     "Netty": servers.NETTY_UDP,
 }
+WS_SERVERS = {"fyke": servers.WS_ECHO, "floor": servers.WS_FLOOR, "Netty": servers.NETTY_WS}
 HTTP_PEERS = {"h2o": servers.H2O, "nginx": servers.NGINX, "Netty": servers.NETTY_HTTP}
 HTTP_SERVERS = {"fyke": servers.HELLO, "floor": servers.HTTP_FLOOR, **HTTP_PEERS}
 HTTP2_SERVERS = {"fyke": servers.HELLO, "h2o": servers.H2O}
@@ -98,6 +103,18 @@ COMPARISONS = {
     "pipelined": Comparison(
         "HTTP hello, 256 connections, pipelined 16 deep", "µs", "request",
         under(loads.hello(connections=256, depth=16), HTTP_SERVERS),
+    ),
+    "ws": Comparison(
+        "WebSocket echo of 64 B of text, 200 connections", "µs", "message",
+        under(loads.websocket_echo(connections=200, size=64), WS_SERVERS),
+    ),
+    "ws-pipelined": Comparison(
+        "WebSocket echo of 64 B of text, 200 connections, 16 deep", "µs", "message",
+        under(loads.websocket_echo(connections=200, size=64, depth=16), WS_SERVERS),
+    ),
+    "ws-large": Comparison(
+        "WebSocket echo of 16 KiB of text, 200 connections", "µs", "message",
+        under(loads.websocket_echo(connections=200, size=16 * 2**10), WS_SERVERS),
     ),
     "http2": Comparison(
         "HTTP/2 hello, 64 connections of 16 streams", "µs", "request",
@@ -185,7 +202,7 @@ COMPARISONS = {
         "1 worker": Broadcast(servers.sharing(workers=1), members=1_000, size=2**20),
     }),
     "connect": new_connections("from one client", Cpu, at_once=1),
-    "churn": new_connections("from 256 clients", Cpu, at_once=256),
+    "churn": new_connections("from 64 clients", Cpu, at_once=64),
     "burst": new_connections("in bursts of 256", Burst, at_once=256),
     "respawn": Comparison("From killing the only worker to a new client's answer", "ms", "kill", {
         "fyke": Replacement(servers.HELLO),

@@ -40,7 +40,7 @@ class Load:
     connections: int
     depth: int = 1  # requests in each write
     protocol: Literal[
-        "bare", "udp", "http", "h2", "https", "http-close", "https-close", "https-resume"
+        "bare", "ws", "udp", "http", "h2", "https", "http-close", "https-close", "https-resume"
     ] = "http"
     units: float = 1  # of work in a request: the cost is given per unit
     value: str | None = None  # what Redis must hold under "key"
@@ -61,6 +61,14 @@ def echo(connections: int, size: int) -> Load:
 
 def udp_echo(clients: int, depth: int, size: int) -> Load:
     return replace(echo(clients, size), depth=depth, protocol="udp")
+
+
+def websocket_echo(connections: int, size: int, depth: int = 1) -> Load:
+    text, mask = _text(size).encode(), b"\x37\xfa\x21\x3d"
+    length, extended = (size, b"") if size < 126 else (126, size.to_bytes(2, "big"))
+    masked = bytes(byte ^ mask[i % 4] for i, byte in enumerate(text))
+    request = bytes([0x81, 0x80 | length]) + extended + mask + masked
+    return Load(request, bytes([0x81, length]) + extended + text, connections, depth, "ws")
 
 
 def hello(connections: int, depth: int = 1) -> Load:

@@ -86,6 +86,7 @@ def memcached(threads: int, mebibytes: int) -> Program:
 
 ECHO = fyke(BUILD / "examples/echo")
 ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
+WS_ECHO = fyke(BUILD / "examples/ws-echo")
 HELLO = fyke(BUILD / "examples/hello")
 HELLO_TLS = fyke_with_tls(BUILD / "examples/hello")
 FILES = fyke(BUILD / "examples/files", "--root", "$folder")
@@ -97,6 +98,7 @@ LIMITED_GATEWAY = replace(
 )
 
 ECHO_FLOOR = Program((PEERS / "echo_floor", "$port"))
+WS_FLOOR = Program((PEERS / "ws_floor", "$port"))
 HTTP_FLOOR = Program((PEERS / "http_floor", "$port"))
 HTTP2_FLOOR = Program((PEERS / "http2_floor", "$port"))
 HTTPS_FLOOR = Program((PEERS / "https_floor", "$port", "server.crt", "server.key"), tls=True)
@@ -105,6 +107,7 @@ GATEWAY_FLOOR = Program((PEERS / "http_floor", "$port", "$redis_port"))
 LIBUV = Program((PEERS / "echo_libuv", "$port"))
 H2O = Program((PEERS / "http_h2o", "$port"))
 NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_ups=10)
+NETTY_WS = Program((*JAVA, "NettyServer", "ws", "$port"), warm_ups=10)
 NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_ups=10)
 NETTY_HTTP2 = Program((*JAVA, "NettyServer", "http2", "$port"), warm_ups=10)
 UDP_ECHO = Program(

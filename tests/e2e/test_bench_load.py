@@ -62,6 +62,20 @@ def test_right_responses_are_counted(protocol, reply, generate):
     assert int(output.split()[1]) == replies - 1 > 0
 
 
+@pytest.mark.parametrize(
+    "status, echo, complaint",
+    [(b"200", b"", "the status is not 101"), (b"101", b"hullo", "the body is wrong")],
+)
+def test_a_wrong_websocket_response_ends_the_run(status, echo, complaint, generate):
+    process, server = generate("ws")
+    assert b"Upgrade: websocket" in server.recv(1024)
+    server.sendall(b"HTTP/1.1 " + status + b" \r\n\r\n")
+    if server.recv(1):
+        server.sendall(echo)
+    assert process.wait(DEADLINE) == 1
+    assert complaint in process.stderr.read().decode()
+
+
 def http2_response(status, body):
     """The server's SETTINGS, and stream 1 with a status from HPACK's static table."""
     head = b"\0\0\0\4\0\0\0\0\0" + b"\0\0\1\1\4\0\0\0\1" + {200: b"\x88", 500: b"\x8e"}[status]

@@ -5,6 +5,7 @@
  * every response has the expected body, and repeats. A wrong or missing response ends the program
  * with status 1. The protocols are:
  *   bare, http     the response is the body alone, or HTTP
+ *   ws             as bare, after a WebSocket handshake: the files hold whole frames
  *   udp            each request is a datagram, and each response a datagram of the body
  *   h2             HTTP/2 by prior knowledge: DEPTH streams at once, for the path in the file
  *   https          it offers one cipher and one key exchange, and verifies no certificate
@@ -46,7 +47,7 @@ struct connection {
 static struct {
     const char *port;
     unsigned depth;
-    bool is_udp, is_http2, reconnects, resumes;
+    bool is_udp, is_http2, is_websocket, reconnects, resumes;
     SSL_CTX *tls;
     const char *request;
     size_t request_size;
@@ -133,6 +134,22 @@ static int connect_udp(void)
     return fd;
 }
 
+static void upgrade_to_websocket(int fd)
+{
+    static const char request[] =
+        "GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n";
+    char head[1024] = "";
+
+    if (send(fd, request, sizeof request - 1, MSG_NOSIGNAL) < 0)
+        err(1, "send");
+    for (size_t held = 0; !strstr(head, "\r\n\r\n"); held = strlen(head))
+        if (recv(fd, head + held, sizeof head - 1 - held, 0) <= 0)
+            errx(1, "the WebSocket handshake failed");
+    if (strstr(head, "HTTP/1.1 101 ") != head)
+        errx(1, "the status is not 101: %s", head);
+}
+
 static void begin_exchange(struct connection *connection)
 {
     connection->began = now();
@@ -140,6 +157,8 @@ static void begin_exchange(struct connection *connection)
         connection->fd = job.is_udp ? connect_udp() : loopback_connect(job.port);
         connection->ssl = job.tls ? shake_hands(connection->fd) : NULL;
         connection->http2 = job.is_http2 ? http2_new(connection->fd, &job.expected) : NULL;
+        if (job.is_websocket)
+            upgrade_to_websocket(connection->fd);
         watch(connection, EPOLL_CTL_ADD, false);
     }
     connection->sent = connection->responses = 0;
@@ -252,6 +271,7 @@ int main(int argc, char **argv)
     job.is_udp = strcmp(argv[5], "udp") == 0;
     job.expected.http = strstr(argv[5], "http") != NULL;
     job.is_http2 = strcmp(argv[5], "h2") == 0;
+    job.is_websocket = strcmp(argv[5], "ws") == 0;
     job.resumes = strstr(argv[5], "-resume") != NULL;
     job.reconnects = job.resumes || strstr(argv[5], "-close");
     job.tls = strstr(argv[5], "https") ? new_tls() : NULL;

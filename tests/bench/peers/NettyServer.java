@@ -8,11 +8,12 @@ import io.netty.channel.nio.NioEventLoopGroup;
 import io.netty.channel.socket.*;
 import io.netty.channel.socket.nio.*;
 import io.netty.handler.codec.http.*;
+import io.netty.handler.codec.http.websocketx.*;
 import io.netty.handler.codec.http2.*;
 import io.netty.util.*;
 
 /**
- * NettyServer echo|http|http2|udp PORT: one event loop, pooled direct buffers, one flush per batch.
+ * NettyServer echo|http|http2|ws|udp PORT: one event loop, pooled direct buffers, a flush per batch.
  * Without arguments it prints Netty's version and transport. It suits Netty 4.1 and 4.2.
  */
 @SuppressWarnings("deprecation") // 4.1 lacks what takes the place of these classes in 4.2
@@ -94,6 +95,9 @@ public final class NettyServer {
                         case "http2" -> channel.pipeline().addLast(
                             Http2FrameCodecBuilder.forServer().validateHeaders(false).build(),
                             new Http2Hello());
+                        case "ws" -> channel.pipeline().addLast(
+                            new HttpServerCodec(), new HttpObjectAggregator(4096),
+                            new WebSocketServerProtocolHandler("/"), new Echo());
                         default -> channel.pipeline().addLast(new Echo());
                     }
                 }

@@ -48,6 +48,8 @@ static void serve(int fd)
     const uint8_t *frame = in;
     char *end = out;
 
+    if (fd >= MAX_FD)
+        errx(1, "too many connections");
     if (!decoders[fd]) {
         if (nghttp2_hd_inflate_new(&decoders[fd]))
             errx(1, "out of memory");
@@ -75,17 +77,5 @@ int main(int argc, char **argv)
 {
     if (argc != 2)
         errx(2, "expected PORT");
-    int listener = loopback_listen(argv[1]), poller = epoll_create1(0);
-    struct epoll_event events[MAX_EVENTS];
-
-    watch_input(poller, listener);
-    for (;;) {
-        int ready = epoll_wait(poller, events, MAX_EVENTS, -1);
-        for (int i = 0; i < ready; i++) {
-            if (events[i].data.fd == listener)
-                accept_all(poller, listener);
-            else if (events[i].data.fd < MAX_FD)
-                serve(events[i].data.fd);
-        }
-    }
+    serve_forever(argv[1], serve);
 }

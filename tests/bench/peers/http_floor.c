@@ -27,6 +27,7 @@ enum {
     MAX_WAITING = 1 << 16,
 };
 
+static int redis;
 static char commands[MAX_WAITING * sizeof get];
 static size_t commands_len;
 static int waiting[MAX_WAITING];
@@ -69,7 +70,7 @@ static void ask_redis(int fd)
     }
 }
 
-static void relay_replies(int redis)
+static void relay_replies(void)
 {
     static char in[1 << 20];
     static size_t held;
@@ -88,30 +89,27 @@ static void relay_replies(int redis)
     memmove(in, reply, held);
 }
 
+static void relay(int fd)
+{
+    if (fd == redis)
+        relay_replies();
+    else
+        ask_redis(fd);
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 2 && argc != 3)
+    if (argc == 2)
+        serve_forever(argv[1], say_hello);
+    if (argc != 3)
         errx(2, "expected PORT [REDIS-PORT]");
-    int listener = loopback_listen(argv[1]), poller = epoll_create1(0);
-    int redis = argc == 3 ? loopback_connect(argv[2]) : -1;
-    struct epoll_event events[MAX_EVENTS];
 
+    int listener = loopback_listen(argv[1]), poller = epoll_create1(0);
+    redis = loopback_connect(argv[2]);
     watch_input(poller, listener);
-    if (redis >= 0)
-        watch_input(poller, redis);
+    watch_input(poller, redis);
     for (;;) {
-        int ready = epoll_wait(poller, events, MAX_EVENTS, -1);
-        for (int i = 0; i < ready; i++) {
-            int fd = events[i].data.fd;
-            if (fd == listener)
-                accept_all(poller, listener);
-            else if (fd == redis)
-                relay_replies(redis);
-            else if (redis >= 0)
-                ask_redis(fd);
-            else
-                say_hello(fd);
-        }
+        serve_turn(poller, listener, relay);
         if (commands_len > 0)
             send(redis, commands, commands_len, 0);
         commands_len = 0;

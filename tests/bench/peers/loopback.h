@@ -88,10 +88,29 @@ static inline void watch_input(int poller, int fd)
         err(1, "epoll_ctl");
 }
 
-static inline void accept_all(int poller, int listener)
+/* One turn of a floor's event loop. It is inlined, so that `serve` is called directly. */
+static inline void serve_turn(int poller, int listener, void (*serve)(int fd))
 {
-    for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;)
-        watch_input(poller, fd);
+    static struct epoll_event events[MAX_EVENTS];
+    int ready = epoll_wait(poller, events, MAX_EVENTS, -1);
+
+    for (int i = 0; i < ready; i++) {
+        if (events[i].data.fd != listener)
+            serve(events[i].data.fd);
+        else
+            for (int fd; (fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;)
+                watch_input(poller, fd);
+    }
+}
+
+/* Calls `serve` whenever a connection to the port has input. */
+static inline _Noreturn void serve_forever(const char *port, void (*serve)(int fd))
+{
+    int listener = loopback_listen(port), poller = epoll_create1(0);
+
+    watch_input(poller, listener);
+    for (;;)
+        serve_turn(poller, listener, serve);
 }
 
 #endif
