@@ -109,9 +109,11 @@ static const char *folder_id(const fk_companion *config)
     return config->folder_id ? config->folder_id : config->folder ? config->folder : "";
 }
 
-int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user)
+int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user,
+                       const char *variable_prefix)
 {
-    *companion = (fk__companion){ .config = *config, .user = user };
+    *companion =
+        (fk__companion){ .config = *config, .user = user, .variable_prefix = variable_prefix };
     strlcpy(companion->name, config->name ? config->name : config->argv[0], sizeof companion->name);
 
     size_t size;
@@ -179,11 +181,11 @@ static int chdir_and_drop_privileges(const fk__companion *companion)
 }
 
 /* Any of these variables may hold a secret. */
-static void unset_fyke_variables(void)
+static void unset_variables(const char *prefix)
 {
     char **kept = environ;
     for (char **variable = environ; variable && *variable; variable++)
-        if (strncmp(*variable, "FYKE_", strlen("FYKE_")) != 0)
+        if (strncmp(*variable, prefix, strlen(prefix)) != 0)
             *kept++ = *variable;
     if (kept)
         *kept = NULL;
@@ -212,7 +214,8 @@ static _Noreturn void become_companion(const fk__companion *companion, pid_t mas
     const char *const *argv = companion->config.argv;
     setsid();
     fk__signals_reset_for_companion();
-    unset_fyke_variables();
+    unset_variables("FYKE_");
+    unset_variables(companion->variable_prefix);
     if (chdir_and_drop_privileges(companion) < 0)
         _exit(CANNOT_RUN);
     prctl(PR_SET_PDEATHSIG, SIGTERM); /* after the change of user, which clears it */

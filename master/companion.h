@@ -22,7 +22,8 @@ typedef struct {
 typedef struct {
     fk_companion config;
     const fk__user *user;
-    fk_loop *loop;   /* set it before the companion starts or is inherited */
+    const char *variable_prefix; /* the server's; it gets no such variable */
+    fk_loop *loop;               /* set it before the companion starts or is inherited */
     fk_watch output; /* the pipe from its standard output and error; `ready` is NULL while closed */
     fk__output_line line;
     char name[64];
@@ -36,7 +37,8 @@ typedef struct {
 } fk__companion;
 
 /* Returns 0 or -ENOMEM. */
-int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user);
+int fk__companion_init(fk__companion *companion, const fk_companion *config, const fk__user *user,
+                       const char *variable_prefix);
 
 /* Adds a reload record if the companion is running. Returns 0 or -ENOMEM. */
 int fk__companion_save(const fk__companion *companion, fk__reload_state *reload_state);

@@ -147,5 +147,6 @@ int fk_master_add_companion(fk_master *master, const fk_companion *companion)
         return -EINVAL;
     if (master->companion.config.argv)
         return -EEXIST;
-    return fk__companion_init(&master->companion, companion, &master->settings.user);
+    return fk__companion_init(&master->companion, companion, &master->settings.user,
+                              fk__options_prefix(&master->settings.options));
 }

@@ -117,30 +117,26 @@ static const fk_handler *handler_of(const fk_stage *stage)
     return offload && offload->stage.handler ? offload->stage.handler : stage->handler;
 }
 
-/* It is NULL in a program that has no gRPC. */
-#pragma weak fk_grpc_methods_in
-
-/*
- * A codec may give way to its handler for HTTP/2, and gRPC adds its methods' handlers to the
- * streams. Naming the first here would link it always.
- */
-static int add_http2(fk__state_versions *own, const fk_stage *stages)
+static int add_later_handlers(fk__state_versions *own, const fk_stage *stage)
 {
-    const fk_handler *http2 = fk_http2_in(stages);
-    const fk_grpc_method *method = fk_grpc_methods_in ? fk_grpc_methods_in(stages) : NULL;
-    int err = http2 ? add(own, handler_key(http2), versions_read(http2)) : 0;
-
-    for (; method && method->name && !err; method++)
-        err = add(own, handler_key(method->handler), versions_read(method->handler));
+    const fk_handler *later;
+    int err = 0;
+    for (size_t i = 0; stage->handler->later_handler && !err &&
+                       (later = stage->handler->later_handler(stage->cfg, i));
+         i++)
+        err = add(own, handler_key(later), versions_read(later));
     return err;
 }
 
-static int add_by_name(fk__state_versions *own, const fk_stage *stages)
+static int add_stage(fk__state_versions *own, uint64_t key, const fk_stage *stage)
 {
-    int err = 0;
-    for (const fk_stage *stage = stages; stage && stage->handler && !err; stage++)
-        err = add(own, handler_key(handler_of(stage)), versions_read(handler_of(stage)));
-    return err ? err : add_http2(own, stages);
+    int err = add(own, key, versions_read(handler_of(stage)));
+    return err ? err : add_later_handlers(own, stage);
+}
+
+static int add_by_name(fk__state_versions *own, const fk_stage *stage)
+{
+    return add_stage(own, handler_key(handler_of(stage)), stage);
 }
 
 static int add_listener(fk__state_versions *own, size_t id, const fk_stage *stages)
@@ -149,40 +145,65 @@ static int add_listener(fk__state_versions *own, size_t id, const fk_stage *stag
     int err = add(own, pipeline,
                   (fk__version_range){ FK__CHANNEL_STATE_VERSION, FK__CHANNEL_STATE_VERSION });
     for (size_t i = 0; stages[i].handler && !err; i++)
-        err = add(own, stage_key(pipeline, i), versions_read(handler_of(&stages[i])));
-    return err ? err : add_http2(own, stages);
+        err = add_stage(own, stage_key(pipeline, i), &stages[i]);
+    return err;
 }
 
-/* Each is NULL in a program that does not use it, which is then smaller and does not need zlib. */
-#pragma weak fk_http_compressor
-#pragma weak fk_router
-#pragma weak fk_cors
-#pragma weak fk_sse
-#pragma weak fk_grpc_server
+/* The library's stages that can be saved: the function that makes each, and an argument for it. */
+#define FOR_LIBRARY_STAGES(DO)                                                                     \
+    DO(fk_http_server, NULL)                                                                       \
+    DO(fk_http_client_codec, NULL)                                                                 \
+    DO(fk_http_proxy, NULL)                                                                        \
+    DO(fk_http_compressor, NULL)                                                                   \
+    DO(fk_router, NULL)                                                                            \
+    DO(fk_cors, NULL)                                                                              \
+    DO(fk_sse, NULL)                                                                               \
+    DO(fk_grpc_server, &(fk_grpc_options){ 0 })                                                    \
+    DO(fk_ws_server, NULL)                                                                         \
+    DO(fk__ws_client_stage, NULL)                                                                  \
+    DO(fk_topics, NULL)                                                                            \
+    DO(fk_shards, )                                                                                \
+    DO(fk_line_decoder, NULL)                                                                      \
+    DO(fk_delimiter_decoder, NULL)                                                                 \
+    DO(fk_length_decoder, NULL)                                                                    \
+    DO(fk_length_prepender, NULL)                                                                  \
+    DO(fk_fixed_decoder, NULL)                                                                     \
+    DO(fk_chunked_writer, NULL)                                                                    \
+    DO(fk_read_timeout, NULL)                                                                      \
+    DO(fk_write_timeout, NULL)                                                                     \
+    DO(fk_idle_detector, NULL)                                                                     \
+    DO(fk_tls_server, NULL)                                                                        \
+    DO(fk_tls_client, NULL)                                                                        \
+    DO(fk_tls_aliased_client, NULL)                                                                \
+    DO(fk_proxy_protocol, NULL)
+
+/* A weak reference links nothing into a program, and is NULL in one that has no such stage. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `make` is a name
+#define DECLARE_WEAK(make, argument) extern __typeof__(make) make __attribute__((weak));
+#define STAGE_IF_LINKED(make, argument) make ? make(argument) : (fk_stage){ 0 },
+// NOLINTEND(bugprone-macro-parentheses)
+
+FOR_LIBRARY_STAGES(DECLARE_WEAK)
+
+/* A program may add any of them to a pipeline later, without naming it in `later_stages`. */
+static int add_library(fk__state_versions *own)
+{
+    const fk_stage stages[] = { { .handler = fk__socket_handler() },
+                                FOR_LIBRARY_STAGES(STAGE_IF_LINKED) };
+    int err = 0;
+    for (size_t i = 0; i < sizeof stages / sizeof *stages && !err; i++)
+        err = stages[i].handler ? add_by_name(own, &stages[i]) : 0;
+    return err;
+}
 
 int fk__state_versions_list(fk__state_versions *own, const fk_listener *listeners,
                             size_t listener_count, const fk_stage *later_stages)
 {
-    const fk_stage *library = FK_PIPELINE(
-        { .handler = fk__socket_handler() }, fk_http_server(NULL), fk_http_client_codec(NULL),
-        fk_http_proxy(NULL), fk_ws_server(NULL), fk__ws_client_stage(NULL), fk_topics(NULL),
-        fk_shards(), fk_line_decoder(NULL), fk_delimiter_decoder(NULL), fk_length_decoder(NULL),
-        fk_length_prepender(NULL), fk_fixed_decoder(NULL), fk_chunked_writer(NULL),
-        fk_read_timeout(NULL), fk_write_timeout(NULL), fk_idle_detector(NULL), fk_tls_server(NULL),
-        fk_tls_client(NULL), fk_tls_aliased_client(NULL), fk_proxy_protocol(NULL));
-    int err = add_by_name(own, later_stages);
+    int err = 0;
+    for (const fk_stage *stage = later_stages; stage && stage->handler && !err; stage++)
+        err = add_by_name(own, stage);
     if (!err)
-        err = add_by_name(own, library);
-    if (!err && fk_http_compressor)
-        err = add_by_name(own, FK_PIPELINE(fk_http_compressor(NULL)));
-    if (!err && fk_router)
-        err = add_by_name(own, FK_PIPELINE(fk_router(NULL)));
-    if (!err && fk_cors)
-        err = add_by_name(own, FK_PIPELINE(fk_cors(NULL)));
-    if (!err && fk_sse)
-        err = add_by_name(own, FK_PIPELINE(fk_sse(NULL)));
-    if (!err && fk_grpc_server)
-        err = add_by_name(own, FK_PIPELINE(fk_grpc_server(&(fk_grpc_options){ 0 })));
+        err = add_library(own);
     if (!err)
         err = add(own, ATTACHMENTS, (fk__version_range){ 1, 1 });
     for (size_t id = 0; id < listener_count && !err; id++)

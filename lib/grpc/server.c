@@ -505,6 +505,13 @@ static void copy_config(fk_copier *copier, void *config)
     options->methods = methods;
 }
 
+static const fk_handler *later_handler(const void *cfg, size_t index)
+{
+    const fk_grpc_method *methods = ((const fk_grpc_options *)cfg)->methods;
+
+    return methods && methods[index].name ? methods[index].handler : NULL;
+}
+
 static const fk_handler stage_handler = {
     .name = STAGE_NAME,
     .state_size = sizeof(fk_ref),
@@ -515,20 +522,13 @@ static const fk_handler stage_handler = {
     .state_version = GRPC_STATE_VERSION,
     .config_size = sizeof(fk_grpc_options),
     .copy_config = copy_config,
+    .later_handler = later_handler,
 };
 
 fk_stage fk_grpc_server(const fk_grpc_options *options)
 {
     assert(options && "a gRPC server needs its methods");
     return (fk_stage){ .handler = &stage_handler, .cfg = options };
-}
-
-const fk_grpc_method *fk_grpc_methods_in(const fk_stage *stages)
-{
-    for (const fk_stage *stage = stages; stage && stage->handler; stage++)
-        if (stage->handler == &stage_handler)
-            return ((const fk_grpc_options *)stage->cfg)->methods;
-    return NULL;
 }
 
 /* For methods' handlers. */

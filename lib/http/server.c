@@ -403,11 +403,19 @@ void fk__http_copy_options(fk_copier *copier, void *config)
     options->error_fields = fk_copy_texts(copier, options->error_fields);
 }
 
+static const fk_handler *later_handler(const void *cfg, size_t index)
+{
+    const fk_http_options *options = cfg;
+
+    return options && index == 0 ? options->http2 : NULL;
+}
+
 static const fk_handler codec = {
     .name = "http",
     .untimed = true,
     .config_size = sizeof(fk_http_options),
     .copy_config = fk__http_copy_options,
+    .later_handler = later_handler,
     .state_size = sizeof(struct http_connection),
     .on_added = on_added,
     .on_removed = on_removed,
@@ -430,12 +438,4 @@ static const fk_handler codec = {
 fk_stage fk_http_server(const fk_http_options *options)
 {
     return (fk_stage){ .handler = &codec, .cfg = options };
-}
-
-const fk_handler *fk_http2_in(const fk_stage *stages)
-{
-    for (const fk_stage *stage = stages; stage && stage->handler; stage++)
-        if (stage->handler == &codec && stage->cfg)
-            return ((const fk_http_options *)stage->cfg)->http2;
-    return NULL;
 }

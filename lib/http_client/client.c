@@ -224,7 +224,8 @@ static int open_connection(fk_http_call *call, fk_saved *saved)
     const fk_http_client *client = call->client;
     const fk_http_url *url = &call->server->url;
     fk_tls_peer peer = { client->options.tls, url->tls_host };
-    fk_http_client_codec_options codec = { url->authority, client->options.max_head };
+    fk_http_client_codec_options codec = { .host = url->authority,
+                                           .max_head = client->options.max_head };
     const fk_stage *with_tls = FK_PIPELINE(fk_tls_client(&peer), fk_http_client_codec(&codec),
                                            { .handler = &connection_handler });
     const fk_stage *pipeline = *url->tls_host ? with_tls : with_tls + 1;

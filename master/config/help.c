@@ -63,6 +63,14 @@ static void print_option(const fk_option *option)
     putchar('\n');
 }
 
+void fk__help_print_operands(const fk_option *rows)
+{
+    for (const fk_option *row = fk__first_positional(rows); row;
+         row = fk__first_positional(row + 1))
+        printf(" [%s]%s", fk__operand_name(row), row->list ? "..." : "");
+    putchar('\n');
+}
+
 void fk__help_print_options(const fk__options *options)
 {
     puts("\nOptions:");
@@ -85,13 +93,15 @@ void fk__help_print_check(const char *name, const fk_server *server)
 
 void fk__help_print(const char *name, const fk_server *server, const fk__options *options)
 {
-    printf("Usage: %s%s%s [OPTION]...\n", name, server->command ? " " : "",
+    printf("Usage: %s%s%s [OPTION]...", name, server->command ? " " : "",
            server->command ? server->command : "");
+    fk__help_print_operands(server->options);
     if (server->summary)
         printf("\n%s\n", server->summary);
     fk__help_print_options(options);
-    puts("\nEach setting is also a variable: --drain-timeout is FYKE_DRAIN_TIMEOUT.\n"
-         "In the file it is a line: drain-timeout = 30s.\n"
+    printf("\nEach setting is also a variable: --drain-timeout is %sDRAIN_TIMEOUT.\n",
+           fk__options_prefix(options));
+    puts("In the file it is a line: drain-timeout = 30s.\n"
          "HUP reloads the file and the program; TTIN adds a worker and TTOU removes one.\n"
          "TERM or INT lets connections finish, then exits; a second one stops at once.");
     if (server->examples)

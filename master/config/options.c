@@ -20,8 +20,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PREFIX "FYKE_"
-
 /* What getopt_long() returns for an operand, and for the first option (above any short flag). */
 enum { OPERAND = 1, FIRST_OPTION = 256 };
 
@@ -232,15 +230,52 @@ static void take_switch_value(const fk__options *options, int code, int argc, ch
         optarg = argv[optind++];
 }
 
-static int take_operand(fk__options *options, const char **operand, const char *word)
+const fk_option *fk__first_positional(const fk_option *rows)
 {
-    if (!operand && options->secret_words.count > 0)
+    while (rows && rows->name && !rows->positional)
+        rows++;
+    return rows && rows->name ? rows : NULL;
+}
+
+const char *fk__operand_name(const fk_option *option)
+{
+    return option->value ? option->value : option->name;
+}
+
+/* Where the arguments that are not flags go. */
+struct operands {
+    const char **first; /* for the first of them; may be NULL */
+    size_t row;         /* the entry for the next, or the table's count if there is none */
+};
+
+static size_t positional_from(const fk__options *options, size_t row)
+{
+    while (row < options->count && !options->entries[row].option.positional)
+        row++;
+    return row;
+}
+
+static int take_positional(fk__options *options, struct operands *operands, const char *word)
+{
+    fk__option_entry *entry = &options->entries[operands->row];
+    if (!entry->option.list)
+        operands->row = positional_from(options, operands->row + 1);
+    if (entry->option.secret && fk__option_list_append(&options->secret_words, word) < 0)
+        return -ENOMEM;
+    return fk__options_set(options, entry, fk__operand_name(&entry->option), word);
+}
+
+static int take_operand(fk__options *options, struct operands *operands, const char *word)
+{
+    if (operands->first && !*operands->first) {
+        *operands->first = word;
+        return 0;
+    }
+    if (operands->row < options->count)
+        return take_positional(options, operands, word);
+    if (options->secret_words.count > 0)
         return fk__options_error(options, "unexpected argument; if a secret has spaces, quote it");
-    if (!operand || *operand)
-        return fk__options_error(options, "unexpected argument '%s'",
-                                 fk__options_redact(word).text);
-    *operand = word;
-    return 0;
+    return fk__options_error(options, "unexpected argument '%s'", fk__options_redact(word).text);
 }
 
 int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand)
@@ -255,18 +290,20 @@ int fk__options_read_flags(fk__options *options, int argc, char **argv, const ch
                                     .val = FIRST_OPTION + (int)i };
     }
 
+    struct operands operands = { operand, positional_from(options, 0) };
+    bool takes_operands = operand || operands.row < options->count;
     int err = 0;
     options->source = FK__FROM_FLAG;
     optind = 0;
     for (int code; !err && (code = getopt_long(argc, argv, "-:", flags, NULL)) != -1;) {
-        if (!operand)
+        if (!takes_operands)
             take_switch_value(options, code, argc, argv);
-        err = code == OPERAND ? take_operand(options, operand, optarg)
+        err = code == OPERAND ? take_operand(options, &operands, optarg)
                               : take_flag(options, code, argv[optind - 1]);
     }
     free(flags);
     while (!err && optind < argc)
-        err = take_operand(options, operand, argv[optind++]);
+        err = take_operand(options, &operands, argv[optind++]);
     return err;
 }
 
@@ -289,14 +326,30 @@ static int set_from_text(fk__options *options, fk__option_entry *entry, const ch
     return err;
 }
 
+const char *fk__options_prefix(const fk__options *options)
+{
+    return options->prefix ? options->prefix : "FYKE_";
+}
+
+/* Without a prefix, a variable such as USER would be taken for an option. */
+static int check_prefix(fk__options *options)
+{
+    const char *prefix = fk__options_prefix(options);
+    size_t len = strspn(prefix, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+    if (isupper((unsigned char)*prefix) && !prefix[len] && prefix[len - 1] == '_')
+        return 0;
+    return fk__options_error(
+        options, "the program's variable_prefix is '%s', not capitals that end with _", prefix);
+}
+
 struct variable {
     char name[FK__MESSAGE_SIZE];
 };
 
-static struct variable variable_of(const char *option)
+static struct variable variable_of(const fk__options *options, const char *option)
 {
     struct variable variable;
-    snprintf(variable.name, sizeof variable.name, PREFIX "%s", option);
+    snprintf(variable.name, sizeof variable.name, "%s%s", fk__options_prefix(options), option);
     for (char *letter = variable.name; *letter; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
     return variable;
@@ -304,24 +357,24 @@ static struct variable variable_of(const char *option)
 
 int fk__options_read_variables(fk__options *options)
 {
-    int err = 0;
+    int err = check_prefix(options);
     options->source = FK__FROM_VARIABLE;
     for (size_t i = 0; i < options->count && !err; i++) {
         fk__option_entry *entry = &options->entries[i];
-        struct variable variable = variable_of(entry->option.name);
+        struct variable variable = variable_of(options, entry->option.name);
         if (entry->scope != FK__FLAG_ONLY)
             err = set_from_text(options, entry, variable.name, getenv(variable.name));
     }
     return err;
 }
 
-/* FYKE_ variables that are not options: fyke's internal ones, and those that a platform injects. */
+/* Variables that are not options: fyke's internal ones, and those that a platform injects. */
 static bool is_exempt(const char *name, const char *value)
 {
     static const char *const patterns[][2] = {
-        { PREFIX "_*", "*" },
-        { PREFIX "TRACE_LEAKS", "*" },
-        /* Kubernetes, for a service whose name starts with fyke */
+        { "FYKE__*", "*" },
+        { "FYKE_TRACE_LEAKS", "*" },
+        /* Kubernetes, for a service whose name starts as the prefix does */
         { "*_SERVICE_HOST", "*" },
         { "*_SERVICE_PORT", "*" },
         { "*_SERVICE_PORT_*", "*" },
@@ -353,14 +406,14 @@ static const char *option_within(const fk__options *options, const char *word)
 static int check_name(fk__options *options, const char *name, bool owns_prefix)
 {
     char word[FK__MESSAGE_SIZE];
-    snprintf(word, sizeof word, "%s", name + strlen(PREFIX));
+    snprintf(word, sizeof word, "%s", name + strlen(fk__options_prefix(options)));
     for (char *letter = word; *letter; letter++)
         *letter = (char)(*letter == '_' ? '-' : tolower((unsigned char)*letter));
 
     fk_spelling spelling = { .word = word };
     for (size_t i = 0; i < options->count; i++) {
         const fk__option_entry *entry = &options->entries[i];
-        if (strcmp(name, variable_of(entry->option.name).name) == 0)
+        if (strcmp(name, variable_of(options, entry->option.name).name) == 0)
             return 0;
         if (entry->scope != FK__FLAG_ONLY)
             fk_spelling_offer(&spelling, entry->option.name);
@@ -370,7 +423,7 @@ static int check_name(fk__options *options, const char *name, bool owns_prefix)
         return 0;
     const char *within = is_typo ? NULL : option_within(options, word);
     return fk__options_error(options, "unknown variable %s; the nearest is %s", name,
-                             variable_of(within ? within : spelling.nearest).name);
+                             variable_of(options, within ? within : spelling.nearest).name);
 }
 
 static bool is_set_by_user(const fk__option_entry *entry)
@@ -381,7 +434,7 @@ static bool is_set_by_user(const fk__option_entry *entry)
 /* A variable that exists, but has set neither its option nor the twin, is empty. */
 static int check_not_empty(fk__options *options, const fk__option_entry *entry)
 {
-    struct variable variable = variable_of(entry->option.name);
+    struct variable variable = variable_of(options, entry->option.name);
     if (!entry->option.refuse_empty || !getenv(variable.name) || is_set_by_user(entry) ||
         is_set_by_user(twin_of(entry)))
         return 0;
@@ -391,12 +444,13 @@ static int check_not_empty(fk__options *options, const fk__option_entry *entry)
 
 int fk__options_check_variables(fk__options *options, bool owns_prefix)
 {
+    const char *prefix = fk__options_prefix(options);
     int err = 0;
     for (char **variable = environ; variable && *variable && !err; variable++) {
         char name[FK__MESSAGE_SIZE];
         const char *equals = strchrnul(*variable, '=');
         snprintf(name, sizeof name, "%.*s", (int)(equals - *variable), *variable);
-        if (*equals && strncasecmp(name, PREFIX, strlen(PREFIX)) == 0 &&
+        if (*equals && strncasecmp(name, prefix, strlen(prefix)) == 0 &&
             !is_exempt(name, equals + 1))
             err = check_name(options, name, owns_prefix);
     }

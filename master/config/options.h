@@ -30,6 +30,7 @@ typedef struct {
 } fk__option_entry;
 
 typedef struct {
+    const char *prefix; /* of its variables; NULL is FYKE_ */
     fk__option_entry *entries;
     size_t count;
     fk__option_source source;    /* the source being read */
@@ -44,18 +45,27 @@ int fk__options_add(fk__options *options, const fk_option *rows);
 int fk__options_read_variables(fk__options *options);
 int fk__options_read_presets(fk__options *options);
 
+/* What the names of the table's variables start with. */
+const char *fk__options_prefix(const fk__options *options);
+
 /*
  * After all sources are read: refuses an empty variable whose option has `refuse_empty`, and a
- * FYKE_ variable that looks like a typo. With `owns_prefix`, it refuses every unknown FYKE_
- * variable.
+ * variable with the prefix that looks like a typo. With `owns_prefix`, it refuses every unknown
+ * variable that has the prefix.
  */
 int fk__options_check_variables(fk__options *options, bool owns_prefix);
 
 /*
- * Stores the one argument that is not a flag in `operand`. If `operand` is NULL, such an argument
- * is an error.
+ * Stores the first argument that is not a flag in `operand`, unless that is NULL. The others go to
+ * the positional rows, and one for which there is no row is an error.
  */
 int fk__options_read_flags(fk__options *options, int argc, char **argv, const char **operand);
+
+/* The first positional row among these, which may be NULL. Without one, NULL. */
+const fk_option *fk__first_positional(const fk_option *rows);
+
+/* What the usage line and errors call the argument of a positional row. */
+const char *fk__operand_name(const fk_option *option);
 
 /*
  * Sets an option from the current source. `source` names the place in errors. `text` is not copied.

@@ -5,7 +5,6 @@
  */
 #include "master/config/server_tls.h"
 
-#include <fyke/http.h>
 #include <fyke/log.h>
 
 #include <errno.h>
@@ -64,11 +63,22 @@ static int log_no_memory(void)
     return -ENOMEM;
 }
 
+static bool speaks_http2(const fk_stage *stages)
+{
+    for (const fk_stage *stage = stages; stage->handler; stage++) {
+        const fk_handler *later =
+            stage->handler->later_handler ? stage->handler->later_handler(stage->cfg, 0) : NULL;
+        if (later && later->name && strcmp(later->name, "http2") == 0)
+            return true;
+    }
+    return false;
+}
+
 static const char *const *protocols_of(const fk_server *server)
 {
     static const char *const with_http2[] = { "h2", "http/1.1", "http/1.0", NULL };
 
-    return !server->protocols && fk_http2_in(server->pipeline) ? with_http2 : server->protocols;
+    return !server->protocols && speaks_http2(server->pipeline) ? with_http2 : server->protocols;
 }
 
 static int read_files(fk__server_tls *self, const fk_server *server)

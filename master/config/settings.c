@@ -177,6 +177,7 @@ int fk__settings_read(fk__settings *settings, const fk_server *server, int argc,
                       fk_bytes copies)
 {
     *settings = (fk__settings){ .priority = FK__INHERITED_PRIORITY,
+                                .options.prefix = server->variable_prefix,
                                 .options.copies = &settings->copies,
                                 .config = { .kinds = server->sections,
                                             .open_sections = server->open_sections,

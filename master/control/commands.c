@@ -20,6 +20,7 @@
 struct invocation {
     const char *name;
     const char *operand;
+    const char *variable_prefix;
     const fk_command *own; /* NULL for a standard command */
     void *arg;             /* the server's, for that command */
     fk__server_selector selector;
@@ -278,8 +279,9 @@ static void print_help(const struct invocation *invocation, const struct subcomm
                        const fk__options *options)
 {
     const char *name = invocation->name;
-    printf("Usage: %s %s [OPTION]...\n\n%s\n", name, usage_of(command->word, command->operand).text,
-           command->summary);
+    printf("Usage: %s %s [OPTION]...", name, usage_of(command->word, command->operand).text);
+    fk__help_print_operands(invocation->own ? invocation->own->options : NULL);
+    printf("\n%s\n", command->summary);
     if (command->details)
         puts(command->details);
     fk__help_print_options(options);
@@ -317,7 +319,7 @@ static int run(struct invocation invocation, const struct subcommand *command, i
                char **argv)
 {
     const char *name = invocation.name;
-    fk__options options = { 0 };
+    fk__options options = { .prefix = invocation.variable_prefix };
     fk__title_set(name, command->word, "command");
     int status = read_arguments(&options, command, &invocation, argc, argv);
     if (status == -EINVAL) {
@@ -379,7 +381,10 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
         fk_spelling_offer(&spelling, "check"))
         return FK__NOT_A_COMMAND;
 
-    struct invocation invocation = { .name = name, .arg = server->arg, .timeout = FK_NEVER };
+    struct invocation invocation = { .name = name,
+                                     .variable_prefix = server->variable_prefix,
+                                     .arg = server->arg,
+                                     .timeout = FK_NEVER };
     for (const struct subcommand *command = commands; command->word; command++)
         if (fk_spelling_offer(&spelling, command->word))
             return run(invocation, command, argc - 1, argv + 1);
@@ -390,6 +395,8 @@ int fk__commands_run(const char *name, const fk_server *server, int argc, char *
             return run(invocation, &command, argc - 1, argv + 1);
         }
     }
+    if (!server->command && fk__first_positional(server->options))
+        return FK__NOT_A_COMMAND;
 
     /* A whole command line may have been given as one argument, with its secrets. */
     fk__redacted shown = fk__options_redact(word);

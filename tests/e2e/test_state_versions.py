@@ -146,4 +146,4 @@ def test_each_handler_of_the_project_that_has_a_state_declares_its_version_and_i
     for text in stateful:
         assert text.count(".on_restore =") == text.count(".state_version ="), text[:100]
         for name, body in re.findall(r"^fk_stage (fk_\w+)\((.*?)^}", text, re.M | re.S):
-            assert f"{name}(" in listed or ".on_save = fk_save_nothing" in body
+            assert f"DO({name}," in listed or ".on_save = fk_save_nothing" in body

@@ -40,6 +40,8 @@ typedef struct {
      * if there is no `answer`. Without `run`, the answer is printed.
      */
     int (*run)(const char *operand, const char *answer, void *arg);
+
+    uint64_t reserved_[4];
 } fk_command;
 
 /* It needs `pipeline` or `udp_pipeline`, and `listen` unless the user is to give --listen. */
@@ -121,6 +123,11 @@ typedef struct {
     const fk_stage *udp_pipeline;
 
     const fk_shard_handler *shards; /* state that is split among the workers; may be NULL */
+
+    /* What the options' variables start with, in capitals, such as "CHAT_". NULL is "FYKE_". */
+    const char *variable_prefix;
+
+    uint64_t reserved_[16];
 } fk_server;
 
 #ifdef __cplusplus

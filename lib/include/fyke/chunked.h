@@ -13,6 +13,7 @@ typedef struct {
     size_t chunk_size;     /* 8 KiB */
     size_t max_queued;     /* a write that finds more than this waiting is -ENOBUFS; 64 MiB */
     fk_time close_timeout; /* for a close that waits on a source with no data; 60 s */
+    uint64_t reserved_[2];
 } fk_chunked_options;
 
 /*

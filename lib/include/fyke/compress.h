@@ -17,6 +17,8 @@ typedef struct {
     /* Which types to compress, given without parameters. By default text, JSON, XML and the like.
      */
     bool (*compresses)(fk_bytes type);
+
+    uint64_t reserved_[4];
 } fk_http_compressor_options;
 
 /*
@@ -32,6 +34,7 @@ fk_stage fk_http_compressor(const fk_http_compressor_options *options);
 /* Zero is the default. */
 typedef struct {
     size_t max_body; /* a body that expands to more gets 413; 64 MiB */
+    uint64_t reserved_[2];
 } fk_http_decompressor_options;
 
 /*

@@ -33,6 +33,7 @@ typedef struct {
     fk_same_site same_site;
     bool secure;      /* sent over HTTPS only */
     bool for_scripts; /* a page's scripts may read it: HttpOnly is left out */
+    uint64_t reserved_[2];
 } fk_cookie;
 
 enum { FK_COOKIE_MAX_SIZE = 4096 }; /* with its attributes: what every browser keeps */

@@ -19,6 +19,7 @@ typedef struct {
     const char *headers;    /* that they may send; any */
     const char *expose;     /* the response's headers that they may read, besides the usual ones */
     bool credentials;       /* they may send cookies, unless it was "*" that allowed them */
+    uint64_t reserved_[4];
 } fk_cors_options;
 
 /*

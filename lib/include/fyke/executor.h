@@ -13,6 +13,7 @@ typedef struct fk_executor fk_executor;
 typedef struct {
     int threads;       /* 0 is 4 */
     size_t max_queued; /* jobs that may wait for a thread; 0 is 4,096 */
+    uint64_t reserved_[2];
 } fk_executor_options;
 
 /* Owned by the caller, who sets the named fields. It must stay in place until `done` is called. */

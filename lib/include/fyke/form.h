@@ -34,6 +34,7 @@ typedef struct {
     const fk_form_field *fields;
     size_t count;
     fk_buf table, text; /* private */
+    uint64_t reserved_[2];
 } fk_form;
 
 /*

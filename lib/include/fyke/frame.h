@@ -22,6 +22,7 @@ typedef struct {
     size_t max_length;    /* not counting the ending; 64 KiB */
     bool keep_ending;     /* leave it on the frame */
     bool error_when_over; /* report a long line when it ends, not as soon as it is too long */
+    uint64_t reserved_[2];
 } fk_line_options;
 
 /* Lines that end with LF or CR LF; a lone CR is data. Named "line". `options` may be NULL. */
@@ -32,6 +33,7 @@ enum { FK_MAX_DELIMITERS = 8 };
 typedef struct {
     fk_bytes delimiters[FK_MAX_DELIMITERS]; /* at least one; the first empty one ends the list */
     fk_line_options frame;
+    uint64_t reserved_[2];
 } fk_delimiter_options;
 
 /*
@@ -42,6 +44,7 @@ fk_stage fk_delimiter_decoder(const fk_delimiter_options *options);
 
 typedef struct {
     size_t length; /* required */
+    uint64_t reserved_[2];
 } fk_fixed_options;
 
 /* Frames of one length. Named "fixed". */
@@ -57,6 +60,7 @@ typedef struct {
     size_t strip;         /* bytes to leave off the front of each frame; the header */
     bool keep_header;     /* strip nothing */
     bool error_when_over; /* report a long frame when it ends, not when its header arrives */
+    uint64_t reserved_[2];
 } fk_length_options;
 
 /*
@@ -71,6 +75,7 @@ typedef struct {
     bool little_endian; /* big is the default */
     int adjustment;     /* the field is the message's length plus this */
     bool counts_itself; /* and plus `width` */
+    uint64_t reserved_[2];
 } fk_prepender_options;
 
 /*

@@ -33,11 +33,14 @@ typedef struct {
     /* Without it, a call must have exactly one message, which is read once the request has ended.
      */
     bool client_streams;
+
+    uint64_t reserved_[2];
 } fk_grpc_method;
 
 typedef struct {
     const fk_grpc_method *methods; /* up to one whose name is NULL; any other is UNIMPLEMENTED */
     size_t max_message;            /* a longer one from a client is RESOURCE_EXHAUSTED; 4 MiB */
+    uint64_t reserved_[4];
 } fk_grpc_options;
 
 /*
@@ -45,9 +48,6 @@ typedef struct {
  * that is not gRPC gets 415, one that is not a POST 405, and one over HTTP/1 505.
  */
 fk_stage fk_grpc_server(const fk_grpc_options *options);
-
-/* The methods of the first such stage among these, or NULL. An upgrade compares their versions. */
-const fk_grpc_method *fk_grpc_methods_in(const fk_stage *stages);
 
 typedef enum {
     FK_GRPC_OK,

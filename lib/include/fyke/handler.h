@@ -29,7 +29,7 @@ typedef struct fk_ctx fk_ctx;
 typedef struct fk_copier fk_copier;
 
 /* One constant table serves every channel. Any function may be NULL. */
-typedef struct {
+typedef struct fk_handler {
     const char *name;
     size_t state_size; /* zeroed memory for each channel: see fk_state() */
 
@@ -102,6 +102,14 @@ typedef struct {
      */
     size_t config_size;
     void (*copy_config)(fk_copier *copier, void *config);
+
+    /*
+     * For a handler that adds others which its cfg names: each of those in turn, from index 0, and
+     * then NULL. An upgrade compares the versions of their states too. `cfg` may be NULL.
+     */
+    const struct fk_handler *(*later_handler)(const void *cfg, size_t index);
+
+    uint64_t reserved_[8];
 } fk_handler;
 
 /*

@@ -64,13 +64,12 @@ typedef struct {
 
     const fk_handler *http2; /* &fk_http2 to speak HTTP/2 too: see fyke/http2.h */
     fk_time window_timeout;  /* a response that waits so long for a window is reset; 60 s */
+
+    uint64_t reserved_[8];
 } fk_http_options;
 
 /* The codec, named "http". `options` may be NULL. */
 fk_stage fk_http_server(const fk_http_options *options);
-
-/* The `http2` of the first codec among these stages, which may be NULL. Without one, NULL. */
-const fk_handler *fk_http2_in(const fk_stage *stages);
 
 /*
  * Each request needs one response with its `id`.
@@ -91,7 +90,8 @@ struct fk_http_request {
     bool body_follows; /* `body` is empty, and comes as chunks */
     bool may_switch;   /* it asks for an upgrade, in persistent HTTP/1.1 and with no body */
     uint8_t version;   /* as it was read: 10, 11 or 20; ignored in writing */
-    uint64_t length;   /* with `body_follows`: of the whole body, or 0 if that is not stated */
+    uint8_t reserved_[5];
+    uint64_t length; /* with `body_follows`: of the whole body, or 0 if that is not stated */
 
     /* The fields that came after `body`. Those of a streamed body are in its last chunk. */
     const fk_http_header *trailers;
@@ -120,7 +120,8 @@ typedef struct {
     fk_bytes body;
     bool body_follows; /* `body` is only the start, and chunks bring the rest */
     bool close;        /* this is the connection's last response */
-    uint64_t length;   /* with `body_follows`: of the whole body, or 0 if that is not known */
+    uint8_t reserved_[6];
+    uint64_t length; /* with `body_follows`: of the whole body, or 0 if that is not known */
     const fk_file_region *file; /* more of the body, after `body`; or NULL */
 } fk_http_response;
 
@@ -129,6 +130,7 @@ typedef struct {
     uint32_t id;
     fk_bytes data;
     bool last;
+    uint8_t reserved_[7];
     const fk_file_region *file; /* in writing: more of the body, after `data`; or NULL */
 
     /* With `last`: fields after the body. HTTP/1 can send them only in 1.1, and with no `length`.

@@ -54,6 +54,8 @@ typedef struct {
     size_t max_calls;        /* under way at once, while others wait their turn; no limit */
     size_t max_head;         /* bytes of a response's fields; 32 KiB */
     size_t max_body;         /* of a response to fk_http_fetch(); 64 MiB */
+
+    uint64_t reserved_[8];
 } fk_http_client_options;
 
 /* NULL if the URL can be used, or else what was expected of it. Fits an fk_option's `check`. */
@@ -67,6 +69,7 @@ typedef struct {
     char authority[FK_HTTP_ADDRESS_SIZE]; /* for Host */
     char tls_host[FK_HTTP_MAX_HOST + 1];  /* what the certificate must cover; empty without TLS */
     fk_bytes path, query;                 /* views of the text */
+    uint64_t reserved_[2];
 } fk_http_url;
 
 /* Returns as fk_http_check_url() does. */
@@ -117,6 +120,8 @@ typedef struct {
 
     /* Last, and once: with 0 when the response is complete, even if the request is not. */
     void (*on_end)(void *arg, int err);
+
+    uint64_t reserved_[4];
 } fk_http_call_handler;
 
 /*

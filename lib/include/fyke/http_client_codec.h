@@ -34,6 +34,7 @@ extern "C" {
 typedef struct {
     const char *host; /* for requests that have no Host */
     size_t max_head;  /* bytes of a response's fields, of which there may be 100; 0 is 32 KiB */
+    uint64_t reserved_[2];
 } fk_http_client_codec_options;
 
 /* The codec, named "http client". `options` may be NULL. */

@@ -16,6 +16,8 @@ typedef struct {
 
     /* Leave out a writer or all event, other than the first, if fk_queued_output() has changed. */
     bool observe_output;
+
+    uint64_t reserved_[2];
 } fk_idle_options;
 
 typedef enum { FK_IDLE_READER, FK_IDLE_WRITER, FK_IDLE_ALL } fk_idle_kind;

@@ -26,6 +26,7 @@ typedef struct {
     fk_socket_options socket; /* for each connection */
     int backlog;              /* 0 is the system's maximum */
     bool unmetered;           /* fk_serve() leaves its connections and bytes out of the metrics */
+    uint64_t reserved_[4];
 } fk_listener;
 
 /*

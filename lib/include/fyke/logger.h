@@ -14,6 +14,7 @@ typedef struct {
     size_t max_dump;   /* how many bytes of each message to show in hex; 256 */
     bool no_dump;      /* show sizes alone, and so keep what peers say out of the log */
     bool debug;        /* log at FK_LOG_DEBUG, not FK_LOG_INFO */
+    uint64_t reserved_[2];
 } fk_logger_options;
 
 /* The handler, named "logger". `options` may be NULL. */

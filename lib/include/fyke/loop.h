@@ -28,6 +28,7 @@ typedef struct {
     int io_ratio;      /* percent of a busy turn that I/O gets before tasks must yield; 0 is 50 */
     fk_time max_stall; /* a callback that takes longer is logged; 0 is 250 ms */
     bool own_thread;   /* run on a new thread, which the first fk_task_submit() starts */
+    uint64_t reserved_[4];
 } fk_loop_options;
 
 /*

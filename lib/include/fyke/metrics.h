@@ -40,6 +40,8 @@ typedef struct fk_metric {
     uint32_t index_;
     struct fk_metric *next_;
     uint8_t first_buckets_[64]; /* the lowest bucket for a value, by its highest bit */
+
+    uint64_t reserved_[4];
 } fk_metric;
 
 /*

@@ -1,6 +1,6 @@
 /*
  * Options. One row gives a server a flag, --some-name, a variable, FYKE_SOME_NAME, a key in the
- * configuration file, some-name, and help.
+ * configuration file, some-name, and help. A server's `variable_prefix` replaces FYKE_.
  */
 #ifndef FYKE_OPTION_H
 #define FYKE_OPTION_H
@@ -49,14 +49,23 @@ typedef struct {
     const char *const *choices; /* ends with NULL */
     int64_t min, max;           /* for an integer, size or time; a max of 0 is the type's own */
     bool secret;                /* never shown; --NAME-file reads it from a file */
-    bool refuse_empty;   /* an empty variable is an error, unless another source gives a value */
+    bool refuse_empty; /* an empty variable is an error, unless another source gives a value */
+
+    /*
+     * The value may also be given without its flag. Such arguments go to these rows in the table's
+     * order, and a list takes all the rest. A switch then takes a value only after "=".
+     */
+    bool positional;
+
     fk_option_path path; /* for a text or list */
 
     /* Sees each value first. Returns NULL, or what it expected, such as "a redis:// URL". */
     const char *(*check)(const char *text);
+
+    uint64_t reserved_[4];
 } fk_option;
 
-/* A table of options. It lasts as long as its block. In C++, declare an array that ends with {}. */
+/* A table of options. It lasts as long as its block. For C++, see fyke/cxx.hpp. */
 #ifndef __cplusplus
 #define FK_OPTIONS(...) ((const fk_option[]){ __VA_ARGS__, { .name = NULL } })
 #endif

@@ -22,7 +22,7 @@ typedef struct {
 
 /*
  * A list of stages, from the socket's side to the application's. It lasts as long as its block.
- * C++ would end it with the statement: there, declare an array that ends with {}.
+ * C++ would end it with the statement, so it has classes for this in fyke/cxx.hpp.
  */
 #ifndef __cplusplus
 #define FK_PIPELINE(...) ((const fk_stage[]){ __VA_ARGS__, { .handler = NULL } })

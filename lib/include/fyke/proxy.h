@@ -12,6 +12,7 @@ extern "C" {
 typedef struct {
     fk_time timeout;   /* for the whole header; 0 is 10 s, FK_NEVER is off, below 0 is -EINVAL */
     bool only_trusted; /* refuse a sender that fk_trust_proxy() has not named */
+    uint64_t reserved_[2];
 } fk_proxy_options;
 
 /*

@@ -85,6 +85,8 @@ typedef struct {
     const char *last_primary;
     /* Ignores the URL's database. SCRIPT KILL needs this: a busy Redis refuses SELECT. */
     bool skip_select;
+
+    uint64_t reserved_[8];
 } fk_redis_options;
 
 /*
@@ -106,6 +108,7 @@ typedef struct {
     bool tls;
     bool has_sentinels;
     bool has_several_hosts;
+    uint64_t reserved_[2];
 } fk_redis_endpoint;
 
 /* Returns 0, or -EINVAL if the URL cannot be used. */

@@ -39,6 +39,7 @@ typedef struct {
     size_t max_size;    /* a longer body gets 413; 1 GiB */
     size_t max_text;    /* so do more bytes of names and of fields that are not files; 1 MiB */
     size_t max_files;   /* and more files; 10 */
+    uint64_t reserved_[4];
 } fk_upload_options;
 
 struct fk_route {
@@ -60,9 +61,11 @@ struct fk_route {
      * are read in place, so they must outlive the channels.
      */
     const fk_upload_options *upload;
+
+    uint64_t reserved_[2];
 };
 
-/* A table of routes. It lasts as long as its block. In C++, declare an array that ends with {}. */
+/* A table of routes. It lasts as long as its block. For C++, see fyke/cxx.hpp. */
 #ifndef __cplusplus
 #define FK_ROUTES(...) ((const fk_route[]){ __VA_ARGS__, { .pattern = NULL } })
 #endif

@@ -103,7 +103,8 @@ int fk_master_shared_region(fk_master *master, const char *name, size_t size, vo
  * again if it dies, and gets TERM once they are gone or if the master is killed. It has a process
  * group of its own and no descriptor of ours; its output is logged. It inherits the signals that
  * the server ignores, such as SIGPIPE and SIGUSR1. It runs on through a reload that asks for the
- * same `argv` and `folder`. It gets no FYKE_ variable.
+ * same `argv` and `folder`. It gets no variable that starts with FYKE_ or with the server's
+ * `variable_prefix`.
  */
 typedef struct {
     const char *const *argv; /* ends with NULL, and is not copied; argv[0] is sought in PATH */
@@ -134,6 +135,8 @@ typedef struct {
      * time until its next call.
      */
     fk_time (*monitor)(void *arg);
+
+    uint64_t reserved_[4];
 } fk_companion;
 
 /* In on_configure or on_bound. Returns 0, -EINVAL without a program, or -EEXIST for a second. */

@@ -73,6 +73,8 @@ typedef struct {
      */
     unsigned state_version, oldest_state_version;
     bool may_start_empty;
+
+    uint64_t reserved_[4];
 } fk_shard_handler;
 
 /* For the handler's functions. A fk_shard * is valid until on_stop returns. */

@@ -23,6 +23,7 @@ typedef struct {
     int send_buffer;         /* SO_SNDBUF; the kernel's */
     int receive_buffer;      /* SO_RCVBUF; the kernel's, or for a UDP listener 4 MiB */
     size_t max_datagram;     /* a longer one that arrives is -EMSGSIZE; any that UDP can carry */
+    uint64_t reserved_[1];
 } fk_socket_options;
 
 /*

@@ -14,6 +14,7 @@ extern "C" {
 /* Zero is the default. */
 typedef struct {
     fk_time heartbeat; /* the silence after which a comment keeps proxies waiting; 15 s */
+    uint64_t reserved_[2];
 } fk_sse_options;
 
 /*
@@ -32,6 +33,7 @@ typedef struct {
     fk_bytes name; /* for addEventListener(); empty is "message" */
     fk_bytes id;   /* if not empty, a browser that reconnects sends it as Last-Event-ID */
     fk_time retry; /* if not 0, how long it waits before that */
+    uint64_t reserved_[2];
 } fk_sse_event;
 
 extern const fk_type fk_sse_event_type;

@@ -22,6 +22,8 @@ typedef struct {
 
     /* The type of a file, as constant text; or NULL for the usual one of its extension. */
     const char *(*content_type)(fk_bytes path);
+
+    uint64_t reserved_[4];
 } fk_static_options;
 
 /*

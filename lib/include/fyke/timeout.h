@@ -10,6 +10,7 @@ extern "C" {
 
 typedef struct {
     fk_time timeout; /* 0 is 60 s, FK_NEVER is off, and below 0 is -EINVAL */
+    uint64_t reserved_[2];
 } fk_timeout_options;
 
 /*

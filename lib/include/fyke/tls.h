@@ -62,6 +62,8 @@ typedef struct {
 
     /* Servers that share one, in shared memory, resume each other's sessions. NULL is private. */
     fk_tls_keyring *keyring;
+
+    uint64_t reserved_[8];
 } fk_tls_options;
 
 /* They read the files, which blocks. Each returns 0, or logs why not and returns -errno. */
@@ -113,6 +115,7 @@ typedef struct {
     const char *server_name;           /* from SNI, or NULL */
     const struct x509_st *certificate; /* the peer's, as OpenSSL's X509, or NULL */
     bool resumed;
+    uint64_t reserved_[4];
 } fk_tls_session;
 
 extern const fk_type fk_tls_session_type;

@@ -30,6 +30,7 @@ enum {
 
 typedef struct {
     bool as_events; /* write nothing: fire a fk_topic_message at the handlers after the stage */
+    uint64_t reserved_[2];
 } fk_topic_options;
 
 /*

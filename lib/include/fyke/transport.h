@@ -48,6 +48,8 @@ typedef struct {
 
     /* See fk_expect_no_input(). */
     void (*expect_no_input)(fk_ctx *head);
+
+    uint64_t reserved_[4];
 } fk_transport;
 
 /*

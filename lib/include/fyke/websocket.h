@@ -35,6 +35,8 @@ typedef struct {
 
     const fk_ws_compression *compression; /* &fk_ws_deflate, to use it if the peer agrees */
     size_t max_compressed; /* a longer message is sent as it is, to spare the loop; 1 MiB */
+
+    uint64_t reserved_[4];
 } fk_ws_options;
 
 /* The stage, named "websocket". `options` may be NULL. */

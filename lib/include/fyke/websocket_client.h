@@ -38,6 +38,8 @@ typedef struct {
     fk_time handshake_timeout; /* once connected; 10 s */
     fk_ws_options websocket;   /* `protocols` and `compression` are offered; `origins` is unused */
     fk_socket_options socket;
+
+    uint64_t reserved_[4];
 } fk_ws_client_options;
 
 /* NULL if the URL can be used, or else what was expected of it. Fits an fk_option's `check`. */

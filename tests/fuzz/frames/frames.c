@@ -76,7 +76,9 @@ static fk_line_options choose_line_options(fk_bytes *input)
 {
     unsigned flags = choose(input, 4);
 
-    return (fk_line_options){ 1 + choose(input, 32), flags & 1, flags & 2 };
+    return (fk_line_options){ .max_length = 1 + choose(input, 32),
+                              .keep_ending = flags & 1,
+                              .error_when_over = flags & 2 };
 }
 
 static void fuzz_lines(fk_bytes input)
@@ -105,7 +107,7 @@ static void fuzz_delimited(fk_bytes input)
 
 static void fuzz_fixed(fk_bytes input)
 {
-    fk_fixed_options options = { 1 + choose(&input, 32) };
+    fk_fixed_options options = { .length = 1 + choose(&input, 32) };
     fk_buf expected = { 0 };
 
     model_fixed(&expected, &options, input);
@@ -140,7 +142,9 @@ static void fuzz_length(fk_bytes input)
 static void fuzz_prepender(fk_bytes input)
 {
     unsigned flags = choose(&input, 4);
-    fk_prepender_options options = { choose_width(&input), flags & 1, 0, flags & 2 };
+    fk_prepender_options options = { .width = choose_width(&input),
+                                     .little_endian = flags & 1,
+                                     .counts_itself = flags & 2 };
     options.adjustment = (int)choose(&input, 256) - 128;
     int extra = options.adjustment + (options.counts_itself ? (int)options.width : 0);
     fk_buf expected = { 0 };

@@ -40,7 +40,8 @@ void model_delimited(fk_buf *out, const fk_delimiter_options *options, fk_bytes 
 
 void model_lines(fk_buf *out, const fk_line_options *options, fk_bytes in)
 {
-    fk_delimiter_options endings = { { FK_LIT("\r\n"), FK_LIT("\n") }, *options };
+    fk_delimiter_options endings = { .delimiters = { FK_LIT("\r\n"), FK_LIT("\n") },
+                                     .frame = *options };
 
     in.len -= in.len && in.ptr[in.len - 1] == '\r'; /* it may be half of an ending */
     model_delimited(out, &endings, in);

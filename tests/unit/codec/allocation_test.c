@@ -65,7 +65,7 @@ static void no_failed_allocation_leaks_or_goes_unreported(void **state)
     fk_stage decoders[] = {
         fk_line_decoder(NULL),
         fk_delimiter_decoder(&(fk_delimiter_options){ .delimiters = { FK_LIT("\n") } }),
-        fk_fixed_decoder(&(fk_fixed_options){ 4 }),
+        fk_fixed_decoder(&(fk_fixed_options){ .length = 4 }),
         fk_length_decoder(&(fk_length_options){ .width = 1 }),
     };
 

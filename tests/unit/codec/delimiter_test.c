@@ -146,8 +146,10 @@ static void random_lines_are_cut_as_by_the_two_delimiters(void **state)
 
     (void)state;
     for (int round = 0; round < 100; round++) {
-        fk_delimiter_options options = { { FK_LIT("\n"), FK_LIT("\r\n") },
-                                         { 1 + random_below(&seed, 4), false, round % 2 } };
+        fk_delimiter_options options = {
+            .delimiters = { FK_LIT("\n"), FK_LIT("\r\n") },
+            .frame = { .max_length = 1 + random_below(&seed, 4), .error_when_over = round % 2 },
+        };
         char text[30];
         fk_bytes in = random_text(&seed, text, sizeof text);
         fk_buf expected = { 0 };

@@ -68,8 +68,8 @@ static void a_write_counts_only_once_it_is_out(void **state)
 
 static void each_kind_has_its_own_clock(void **state)
 {
-    fk_embedded *channel =
-        open_channel(&(fk_idle_options){ FK_SECONDS(1), FK_SECONDS(1), FK_SECONDS(1), false });
+    fk_embedded *channel = open_channel(&(fk_idle_options){
+        .reader = FK_SECONDS(1), .writer = FK_SECONDS(1), .all = FK_SECONDS(1) });
 
     (void)state;
     assert_events_until(channel, 1200, "R1000 W1000 A1000 ");

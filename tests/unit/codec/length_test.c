@@ -147,7 +147,8 @@ static void random_frames_survive_a_round_trip_however_it_is_split(void **state)
         size_t width = widths[random_below(&seed, 5)];
         bool little = random_below(&seed, 2);
         int extra = (int)random_below(&seed, 200);
-        const fk_stage *pipeline = FK_PIPELINE(PREPENDER(width, little, extra, false));
+        const fk_stage *pipeline =
+            FK_PIPELINE(PREPENDER(.width = width, .little_endian = little, .adjustment = extra));
         fk_embedded *writer;
         fk_buf expected = { 0 };
 
@@ -173,9 +174,10 @@ static void random_frames_survive_a_round_trip_however_it_is_split(void **state)
 static void fixed_frames_come_in_full_groups(void **state)
 {
     (void)state;
-    assert_decodes(fk_fixed_decoder(&(fk_fixed_options){ 3 }), FK_LIT("abcdefgh"),
+    assert_decodes(fk_fixed_decoder(&(fk_fixed_options){ .length = 3 }), FK_LIT("abcdefgh"),
                    FK_LIT("[abc][def]"));
-    assert_decodes(fk_fixed_decoder(&(fk_fixed_options){ 1 }), FK_LIT("ab"), FK_LIT("[a][b]"));
+    assert_decodes(fk_fixed_decoder(&(fk_fixed_options){ .length = 1 }), FK_LIT("ab"),
+                   FK_LIT("[a][b]"));
 }
 
 static void senseless_options_are_refused(void **state)
@@ -188,7 +190,7 @@ static void senseless_options_are_refused(void **state)
     assert_refused(DECODER(.strip = 1, .keep_header = true));
     assert_refused(PREPENDER(.width = 9));
     assert_refused(fk_fixed_decoder(NULL));
-    assert_refused(fk_fixed_decoder(&(fk_fixed_options){ 0 }));
+    assert_refused(fk_fixed_decoder(&(fk_fixed_options){ .length = 0 }));
 }
 
 int main(void)

@@ -42,8 +42,9 @@ static void silence_gets_one_error_and_a_close(void **state)
 
 static void a_read_timeout_added_later_starts_then(void **state)
 {
-    fk_embedded *channel = open_channel(fk_read_timeout(&(fk_timeout_options){ FK_NEVER }));
-    fk_stage timeout = fk_read_timeout(&(fk_timeout_options){ FK_SECONDS(5) });
+    fk_embedded *channel =
+        open_channel(fk_read_timeout(&(fk_timeout_options){ .timeout = FK_NEVER }));
+    fk_stage timeout = fk_read_timeout(&(fk_timeout_options){ .timeout = FK_SECONDS(5) });
 
     (void)state;
     assert_lasts(channel, 100);
@@ -127,8 +128,8 @@ static void nothing_follows_removal(void **state)
 static void a_negative_timeout_is_refused(void **state)
 {
     (void)state;
-    assert_refused(fk_read_timeout(&(fk_timeout_options){ -1 }));
-    assert_refused(fk_write_timeout(&(fk_timeout_options){ -1 }));
+    assert_refused(fk_read_timeout(&(fk_timeout_options){ .timeout = -1 }));
+    assert_refused(fk_write_timeout(&(fk_timeout_options){ .timeout = -1 }));
 }
 
 int main(void)

@@ -48,7 +48,9 @@ static fk_executor *new_executor(int threads, size_t max_queued)
 {
     fk_executor *executor = NULL;
 
-    assert_int_equal(fk_executor_new(&executor, &(fk_executor_options){ threads, max_queued }), 0);
+    assert_int_equal(fk_executor_new(&executor, &(fk_executor_options){ .threads = threads,
+                                                                        .max_queued = max_queued }),
+                     0);
     return executor;
 }
 

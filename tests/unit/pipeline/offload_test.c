@@ -370,7 +370,8 @@ static void an_executor_that_refuses_fails_the_channel(void **state)
     fk_executor *executor;
 
     close_gate();
-    assert_int_equal(fk_executor_new(&executor, &(fk_executor_options){ 1, 1 }), 0);
+    assert_int_equal(
+        fk_executor_new(&executor, &(fk_executor_options){ .threads = 1, .max_queued = 1 }), 0);
     for (int accepted = 0; accepted < 2; fk_loop_turn(loop, FK_MS(1)))
         accepted += !fk_future_is_done(fk_future_run(executor, loop, occupy, NULL));
     SERVE(APP, FK_OFFLOAD(executor, .handler = &slow), PLAIN("a"));

@@ -150,7 +150,10 @@ static const char *send(fk_msg msg)
 
 static void no_text_forges_an_event(void **state)
 {
-    fk_sse_event event = { FK_LIT(" a\r\n\nevent: b\r"), FK_LIT("n"), FK_LIT("7"), FK_SECONDS(2) };
+    fk_sse_event event = { .data = FK_LIT(" a\r\n\nevent: b\r"),
+                           .name = FK_LIT("n"),
+                           .id = FK_LIT("7"),
+                           .retry = FK_SECONDS(2) };
     fk_msg kept;
 
     (void)state;
