@@ -1,6 +1,9 @@
 """The manual's links lead somewhere, and the names and programs that it shows are real."""
 
+import os
 import re
+import shlex
+import subprocess
 
 import pytest
 
@@ -10,6 +13,8 @@ README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PUBLIC_NAME = re.compile(r"\b(?:fk|FK|on)_[a-zA-Z]\w*")
+# The C examples of each of these pages, one after another, make one file that compiles.
+COMPILED = "buffers codecs loop pipeline".split()
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -49,6 +54,18 @@ def test_names_are_in_a_public_header(page, public_names):
     text = page.read_text()
     defined_here = re.findall(r"^static .*?(\w+)\(", text, re.MULTILINE)
     assert set(PUBLIC_NAME.findall(text)) - public_names - set(defined_here) == set()
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("name", COMPILED)
+def test_the_examples_compile(name):
+    blocks = FENCED.findall((ROOT / f"docs/{name}.md").read_text())
+    source = "".join(code for kind, code in blocks if kind == "c")
+    assert source.startswith("#include")
+
+    compiler = shlex.split(f"{os.environ.get('CC', 'cc')} {os.environ.get('CPPFLAGS', '')}")
+    flags = ["-fsyntax-only", "-Wall", "-Werror", "-Wno-unused", f"-I{ROOT}/lib/include"]
+    subprocess.run([*compiler, *flags, "-xc", "-"], input=source, text=True, check=True)
 
 
 def test_the_readme_links_to_every_page():
