@@ -17,13 +17,18 @@
 #
 # Each first installs the Debian packages that it lacks, unless AUTO_INSTALL=no.
 # Everything that is built goes under $(BUILD), using every core. V=1 shows the commands, and
-# WERROR=-Werror makes warnings errors.
+# WERROR=-Werror makes warnings errors. docs/testing.md shows how to build for another machine.
 
 VERSION := 0.2.0
 BUILD   ?= build
 CFLAGS  ?= -g $(SPEED) $(LTO) $(HARDENING)
 LDFLAGS ?= -Wl,-z,relro,-z,now
 PYTHON  ?= /usr/bin/python3
+
+# With CC and AR, these describe another machine. RUNNER is put before a program that was built.
+PKG_CONFIG ?= pkg-config
+OBJCOPY    ?= objcopy
+RUNNER     ?=
 
 # gcc's SLP vectorizer loads two fields that were just stored one by one, which stalls the CPU.
 SPEED := -O3 -fno-plt -fno-tree-slp-vectorize
@@ -34,12 +39,22 @@ HARDENING := -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protecti
 
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla \
             -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
-LANGUAGE := -std=c11 -D_GNU_SOURCE -DFK_VERSION='"$(VERSION)"' -I. -Ilib/include
-LIBS     := -Wl,--as-needed -lhiredis -lssl -lcrypto -linih -lbsd -lz -lnghttp2 -lsodium
-COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(WARNINGS) $(WERROR) $(CFLAGS) -MMD -MP
+LANGUAGE  = -std=c11 -D_GNU_SOURCE -DFK_VERSION='"$(VERSION)"' -I. -Ilib/include
+COMPILE   = $(CC) -pthread $(LANGUAGE) $(CPPFLAGS) $(INCLUDES) $(WARNINGS) $(WERROR) $(CFLAGS) -MMD -MP
 LINK      = $(CC) -pthread $(CFLAGS) $(LDFLAGS)
 
-export BUILD CC CXX CPPFLAGS PYTHON
+# The dependencies' headers are not held to our warnings. hiredis's are named with their folder.
+includes_of = $(patsubst -I%,-isystem %, \
+                  $(filter-out %/hiredis,$(shell $(PKG_CONFIG) --cflags-only-I $(1))))
+libs_of     = $(strip $(shell $(PKG_CONFIG) --libs $(1)))
+
+# Each is computed once, by the first recipe that uses it: by then `packages` has installed them.
+DEPENDENCIES := hiredis libssl libcrypto inih libbsd zlib libnghttp2 libsodium
+INCLUDES        = $(eval INCLUDES := $(call includes_of,$(DEPENDENCIES)))$(INCLUDES)
+DEPENDENCY_LIBS = $(eval DEPENDENCY_LIBS := $(call libs_of,$(DEPENDENCIES)))$(DEPENDENCY_LIBS)
+LIBS            = -Wl,--as-needed $(DEPENDENCY_LIBS)
+
+export BUILD CC CXX CPPFLAGS PKG_CONFIG PYTHON
 export PYTHONPYCACHEPREFIX := $(abspath $(BUILD)/pycache)
 
 REDIS_SOURCES   := $(wildcard lib/redis/*.c)
@@ -117,13 +132,14 @@ endif
 
 # Building. A record's file changes only when its text does, which rebuilds what depends on it.
 
-update_record = mkdir -p $(@D) && echo "$$RECORD" | cmp -s - $@ || { echo "$$RECORD" > $@; $(1) }
+print_record  = echo '$(subst ','\'',$(RECORD))'
+update_record = mkdir -p $(@D) && $(print_record) | cmp -s - $@ || { $(print_record) > $@; $(1) }
 
-$(BUILD)/flags: export RECORD = $(COMPILE) $(LINK) $(LIBS)
+$(BUILD)/flags: RECORD = $(COMPILE) $(LINK) $(LIBS)
 $(BUILD)/flags: packages
 	$(call update_record,echo "Compiling into $(BUILD)/";)
 
-$(BUILD)/sources: export RECORD = $(SOURCES)
+$(BUILD)/sources: RECORD = $(SOURCES)
 $(BUILD)/sources: packages
 	$(call update_record)
 
@@ -150,7 +166,7 @@ $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 	mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
 
-$(BUILD)/examples/notes: private LIBS += -ljansson
+$(BUILD)/examples/notes: private LIBS += $(call libs_of,jansson)
 
 # What protoc-c generates for grpc-greeter is not held to this project's warnings or linters.
 GREETER := $(BUILD)/generated/greeter.pb-c
@@ -159,18 +175,20 @@ $(GREETER).c $(GREETER).h &: docs/examples/greeter.proto | packages
 	protoc-c --proto_path=$(<D) --c_out=$(@D) $<
 
 $(GREETER).o: $(GREETER).c $(BUILD)/flags
-	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+	$(CC) $(CPPFLAGS) $(INCLUDES) $(CFLAGS) -c $< -o $@
 
 $(call objects,docs/examples/grpc-greeter.c): $(GREETER).h
 $(addprefix $(BUILD)/,obj/docs/examples/grpc-greeter.o tidied/docs/examples/grpc-greeter.c): \
     private LANGUAGE += -isystem $(BUILD)/generated
 $(BUILD)/examples/grpc-greeter: $(GREETER).o
-$(BUILD)/examples/grpc-greeter: private LIBS += -lprotobuf-c
+$(BUILD)/examples/grpc-greeter: private LIBS += $(call libs_of,libprotobuf-c)
 
 # This example needs libpq, so it is built only when it is asked for.
+$(addprefix $(BUILD)/,obj/docs/foreign/postgres.o tidied/docs/foreign/postgres.c): \
+    private LANGUAGE += $(call includes_of,libpq)
 $(BUILD)/examples/postgres: $(call objects,docs/foreign/postgres.c) $(CORE)
 	mkdir -p $(@D)
-	$(LINK) -fno-lto $^ $(LIBS) -lpq -o $@
+	$(LINK) -fno-lto $^ $(LIBS) $(call libs_of,libpq) -o $@
 
 # web-chat has the assembler include its page, which the compiler's dependencies leave out.
 $(BUILD)/obj/docs/examples/web-chat.o: docs/examples/web-chat.html

@@ -15,7 +15,7 @@ $(BUILD)/tidied/tests/%: ANALYZER = -Xclang -analyzer-config -Xclang max-nodes=2
 
 # A source's object is out of date exactly when the source or one of its headers has changed.
 $(TIDIED): $(BUILD)/tidied/%.c: $(BUILD)/obj/%.o .clang-tidy
-	clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) $(ANALYZER) -fno-caret-diagnostics
+	clang-tidy --quiet $*.c -- $(LANGUAGE) $(CPPFLAGS) $(INCLUDES) $(ANALYZER) -fno-caret-diagnostics
 	mkdir -p $(@D) && touch $@
 
 lint-python: packages

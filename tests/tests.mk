@@ -41,7 +41,7 @@ unit: $(UNIT_LOGS)
 	$(if $^,,$(error no unit test matches UNIT=$(UNIT)))
 
 $(UNIT_LOGS): %.log: %
-	timeout --foreground 300 $< > $@ 2>&1 || { cat $@; exit 1; }
+	timeout --foreground 300 $(RUNNER) $< > $@ 2>&1 || { cat $@; exit 1; }
 	echo "Passed $<"
 
 sanitize: packages
@@ -71,12 +71,12 @@ $(UNIT_TESTS): WRAP = -Wl,-u,__wrap_malloc $(WRAPPED:%=-Wl,--wrap=%)
 
 $(UNIT_TESTS) $(FIXTURES): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT) $(GATEWAY) $(REDIS) $(CORE)
 	mkdir -p $(@D)
-	$(LINK) -fno-lto $(WRAP) $^ $(LIBS) -lcmocka -o $@
+	$(LINK) -fno-lto $(WRAP) $^ $(LIBS) $(call libs_of,cmocka) -o $@
 
 # Without CFLAGS: these run before a sanitizer has started.
 $(PRELOADS): $(BUILD)/%.so: %.c $(BUILD)/flags
 	mkdir -p $(@D)
-	$(CC) $(LANGUAGE) -O2 -g -shared -fPIC $< -o $@
+	$(CC) $(LANGUAGE) $(INCLUDES) -O2 -g -shared -fPIC $< -o $@
 
 $(SDK): tests/e2e/sdk/package.json tests/e2e/sdk/package-lock.json | packages
 	mkdir -p $(BUILD)/sdk && cp $^ $(BUILD)/sdk

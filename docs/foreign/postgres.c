@@ -5,7 +5,7 @@
 #include <fyke/url.h>
 #include <fyke/utf8.h>
 
-#include <postgresql/libpq-fe.h>
+#include <libpq-fe.h>
 #include <sys/queue.h>
 
 #define QUERY "SELECT meaning FROM words WHERE word = $1"

@@ -1,5 +1,6 @@
 """How .ci/packages installs what is missing, on a PATH of mocks that leaves the machine alone."""
 
+import re
 import shutil
 import subprocess
 
@@ -17,7 +18,7 @@ class Machine:
         (folder / "calls").touch()
         for name in "env", "cp", "true":
             (folder / name).symlink_to(shutil.which(name))
-        for name in "make", "cc", "invoke-rc.d", "update-rc.d":
+        for name in "make", "cc", "pkg-config", "invoke-rc.d", "update-rc.d":
             self.mock(name)
         self.mock("id", "echo 0")
         self.mock("dpkg-query", "exit 1")
@@ -28,9 +29,10 @@ class Machine:
         path.write_text(f'#!/bin/sh\necho {name} "$@" >> calls\n{script}\n')
         path.chmod(0o755)
 
-    def set_up(self):
+    def set_up(self, *groups):
         return subprocess.run(
-            [ROOT / ".ci/packages", "build"], cwd=self.folder, env={"PATH": str(self.folder)},
+            [ROOT / ".ci/packages", "build", *groups], cwd=self.folder,
+            env={"PATH": str(self.folder), "PYTHON": "python3"},
             stdin=subprocess.DEVNULL, capture_output=True, text=True,
         )
 
@@ -82,3 +84,28 @@ def test_the_command_is_printed_where_it_cannot_install(machine, mocks, command)
     result = machine.set_up()
     assert result.returncode == 1
     assert f"\n    {command}\n" in result.stderr
+
+
+def test_only_what_is_missing_is_named_for_dnf_and_pacman(machine):
+    (machine.folder / "apt-get").unlink()
+    machine.mock("id", "echo 1000")
+    machine.mock("sudo")
+    machine.mock("pkg-config", '[ "$2" != inih ]')
+    result = machine.set_up("run")
+    assert result.returncode == 1
+    assert "\n    sudo dnf install inih-devel valkey-compat-redis curl\n" in result.stderr
+    assert "\n    sudo pacman -S --needed libinih valkey curl\n" in result.stderr
+    assert machine.calls("sudo") == []
+
+
+def test_no_package_of_make_test_keeps_a_name_that_only_debian_has(machine):
+    for name in "apt-get", "cc", "pkg-config":
+        (machine.folder / name).unlink()
+    advice = machine.set_up("examples", "run", "unit", "e2e").stderr
+    debian, fedora, arch = (
+        re.search(f"{command} (.*)", advice)[1].split()
+        for command in ["--no-install-recommends", "dnf install", "pacman -S --needed"]
+    )
+    assert len(debian) == len(fedora) == len(arch) > 30
+    assert [name for name in fedora + arch if re.search("-(dev|bin|client|server)$", name)] == []
+    assert [name for name in arch if name.startswith("python3")] == []

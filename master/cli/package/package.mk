@@ -24,8 +24,9 @@ FILL_IN  = sed 's|@BINDIR@|$(BINDIR)|g; s|@SYSCONFDIR@|$(SYSCONFDIR)|g; s|@VERSI
 .PHONY: install install-command install-library uninstall deb
 
 $(BUILD)/commands.man: $(BUILD)/fyke $(PACKAGE)/manual.awk
-	set -e; for command in $$($< --help | sed -n '/^Commands:/,/^$$/s/^  \([a-z]*\).*/\1/p'); do \
-	    $< $$command --help; \
+	set -e; \
+	for command in $$($(RUNNER) $< --help | sed -n '/^Commands:/,/^$$/s/^  \([a-z]*\).*/\1/p'); do \
+	    $(RUNNER) $< $$command --help; \
 	done | awk -f $(PACKAGE)/manual.awk > $@
 	test -s $@
 
@@ -48,7 +49,7 @@ install-library: $(CORE) $(REDIS) $(SHARED)
 	$(PUT) -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*.h
 	$(PUT) -t "$(DESTDIR)$(LIBDIR)" $^
 	set -e; for name in fyke fyke-redis; do \
-	    objcopy -R '.gnu.lto_*' -R '.gnu.debuglto_*' "$(DESTDIR)$(LIBDIR)/lib$$name.a"; \
+	    $(OBJCOPY) -R '.gnu.lto_*' -R '.gnu.debuglto_*' "$(DESTDIR)$(LIBDIR)/lib$$name.a"; \
 	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
 	    ln -sf lib$$name.so.$(ABI) "$(DESTDIR)$(LIBDIR)/lib$$name.so"; \
 	    printf '%s\n' "libdir=$(LIBDIR)" "includedir=$(INCLUDEDIR)" "version=$(VERSION)" | \
