@@ -78,8 +78,11 @@ static inline bool ws_is_control(unsigned opcode)
 enum ws_error fk__ws_parse_header(struct ws_frame *frame, fk_bytes *in,
                                   const struct ws_rules *rules);
 
-/* Copies out the next bytes of the frame's payload, unmasked, and counts them as read. */
-void fk__ws_unmask(struct ws_frame *frame, char *out, fk_bytes masked);
+/*
+ * Copies out the next bytes of the frame's payload, unmasked, and counts them as read. Returns
+ * whether they are all ASCII, which spares most texts a pass of their own.
+ */
+bool fk__ws_unmask(struct ws_frame *frame, char *out, fk_bytes masked);
 
 /* How many bytes follow the first two, in the shortest form of this length. */
 static inline size_t ws_extension_for(uint64_t len)

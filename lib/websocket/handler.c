@@ -31,6 +31,16 @@ enum {
     SAVE_HEADROOM = 4096,
 };
 
+/* The text that this thread's handlers are reading. If they send it on, it needs no second check.
+ */
+static _Thread_local const fk_bytes *valid_text __attribute__((tls_model("initial-exec")));
+
+static bool is_valid_text(fk_bytes data)
+{
+    return (valid_text && data.ptr == valid_text->ptr && data.len == valid_text->len) ||
+           fk_utf8_is_valid(data);
+}
+
 static bool is_live(const struct ws_connection *conn)
 {
     return conn->state == WS_OPEN || conn->state == WS_CLOSING;
@@ -214,7 +224,7 @@ static inline void send_message(fk_ctx *ctx, struct ws_connection *conn,
 {
     if (drop_unless_open(ctx, conn))
         return;
-    if (!message->binary && !fk_utf8_is_valid(message->data))
+    if (!message->binary && !is_valid_text(message->data))
         reject_write(ctx, conn, "a text is not UTF-8");
     else if (conn->window_bits)
         send_compressing(ctx, conn, message);
@@ -281,9 +291,12 @@ static void fire_message(fk_ctx *ctx, const struct ws_connection *conn, unsigned
                          fk_bytes data)
 {
     fk_ws_message message = { data, opcode == WS_BINARY };
+    const fk_bytes *outer = valid_text;
 
+    valid_text = message.binary ? NULL : &data;
     if (conn->read_state != WS_READ_DISCARDING)
         fk_fire_read(ctx, FK_MSG(fk_ws_message, &message));
+    valid_text = outer;
 }
 
 /* A control frame or an unfragmented message, whose whole payload is in `*in` and fits the stack.
@@ -292,12 +305,12 @@ static inline enum ws_error read_small(fk_ctx *ctx, struct ws_connection *conn,
                                        struct ws_frame *frame, fk_bytes *in)
 {
     char buffer[MAX_SMALL_PAYLOAD];
-    fk_bytes payload = fk_view(buffer, (size_t)frame->left);
+    size_t len = (size_t)frame->left;
+    bool is_ascii = fk__ws_unmask(frame, buffer, fk_slice(*in, 0, len));
+    fk_bytes payload = fk_view(buffer, len);
 
-    fk__ws_unmask(frame, buffer, fk_slice(*in, 0, payload.len));
     *in = fk_skip(*in, payload.len);
-
-    if (frame->opcode == WS_TEXT && !fk_utf8_is_valid(payload))
+    if (frame->opcode == WS_TEXT && !is_ascii && !fk_utf8_is_valid(payload))
         return WS_BAD_TEXT;
     if (!ws_is_control(frame->opcode))
         fire_message(ctx, conn, frame->opcode, payload);
@@ -332,7 +345,8 @@ static bool append_payload(const fk_ctx *ctx, struct ws_connection *conn, fk_byt
     char *room = fk_buf_reserve(message, wanted);
     if (!room)
         return false;
-    fk__ws_unmask(&conn->frame, room, masked);
+    if (fk__ws_unmask(&conn->frame, room, masked) && conn->validated == fk_buf_len(message))
+        conn->validated += masked.len;
     fk_buf_commit(message, masked.len);
     return message_is_whole(conn) || message->block == before ||
            fk_loop_spare_memory(fk_loop_of(ctx)) > 0;
@@ -499,7 +513,11 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
         fail(ctx, conn, error);
     if (conn->state == WS_CLOSED)
         return (ssize_t)in.len;
-    if (conn->state == WS_OPEN && (progress == 0 || message_progress(conn) != progress))
+
+    /* Between messages, the call for the rest of the input restarts the timer. */
+    bool can_wait = !error && rest.len > 0 && !conn->message_kind;
+    if (conn->state == WS_OPEN && (progress == 0 || message_progress(conn) != progress) &&
+        (!can_wait || conn->read_state == WS_READ_PINGED))
         restart_ping_timer(ctx, conn);
     return error ? 0 : (ssize_t)(in.len - rest.len);
 }
@@ -704,13 +722,13 @@ static int become_client(fk_ctx *ctx, const void *cfg)
 }
 
 #define EITHER_END                                                                                 \
-    .name = WS_STAGE_NAME, .config_size = sizeof(fk_ws_options), .copy_config = copy_options,      \
-    .state_size = sizeof(struct ws_connection), .on_removed = on_removed, .on_event = on_event,    \
-    .on_decode = on_decode, .held_input = held_input, .on_input_end = on_input_end,                \
-    .on_writability = on_writability, .on_drain = on_drain, .on_error = on_error,                  \
-    .on_inactive = on_inactive, .on_write = on_write, .on_close = on_close,                        \
-    .on_deadline = on_deadline, .on_save = on_save, .on_restore = on_restore,                      \
-    .state_version = WS_STATE_VERSION, .oldest_state_version = 1
+    .name = WS_STAGE_NAME, .untimed = true, .config_size = sizeof(fk_ws_options),                  \
+    .copy_config = copy_options, .state_size = sizeof(struct ws_connection),                       \
+    .on_removed = on_removed, .on_event = on_event, .on_decode = on_decode,                        \
+    .held_input = held_input, .on_input_end = on_input_end, .on_writability = on_writability,      \
+    .on_drain = on_drain, .on_error = on_error, .on_inactive = on_inactive, .on_write = on_write,  \
+    .on_close = on_close, .on_deadline = on_deadline, .on_save = on_save,                          \
+    .on_restore = on_restore, .state_version = WS_STATE_VERSION, .oldest_state_version = 1
 
 fk_stage fk_ws_server(const fk_ws_options *options)
 {

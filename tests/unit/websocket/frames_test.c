@@ -267,6 +267,38 @@ static void damaged_input_ends_the_same_however_it_is_read(void **state)
     }
 }
 
+static void a_bad_byte_is_found_anywhere_in_ascii(void **state)
+{
+    static char text[2300];
+
+    for (size_t len = 300; len <= sizeof text; len += 2000) {
+        for (size_t at = len - 300; at < len; at++) {
+            open_plainly(state);
+            memset(text, 'a', len);
+            text[at] = '\x80';
+            put_frame(TEXT, fk_view(text, len));
+            feed(take(&input));
+            assert_int_equal(rig.messages, 0);
+            assert_ended_with(FK_WS_ABNORMAL);
+        }
+    }
+}
+
+static void write_as_text(fk_ctx *ctx, const fk_ws_message *message)
+{
+    fk_write(ctx, FK_MSG(fk_ws_message, &(fk_ws_message){ .data = fk_slice(message->data, 0, 1) }));
+}
+
+static void only_a_whole_text_that_was_read_goes_out_unchecked(void **state)
+{
+    for (int first = TEXT; first <= BINARY; first++) {
+        open_plainly(state);
+        rig.on_message = write_as_text;
+        send_frame(first, first == TEXT ? "\xc3\xa9" : "\xc3");
+        assert_string_equal(rig.reason, "the server made an invalid message");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -275,6 +307,8 @@ int main(void)
         WS_TEST(a_close_code_is_echoed_if_it_may_be_sent),
         WS_TEST(messages_come_back_however_they_are_fragmented_and_read),
         WS_TEST(damaged_input_ends_the_same_however_it_is_read),
+        WS_TEST(a_bad_byte_is_found_anywhere_in_ascii),
+        WS_TEST(only_a_whole_text_that_was_read_goes_out_unchecked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
