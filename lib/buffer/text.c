@@ -29,19 +29,68 @@ bool fk_split(fk_bytes *rest, char separator, fk_bytes *part)
     return found != NULL;
 }
 
-/* Most text is ASCII, so it is checked 16 bytes at a time. */
+/* UTF-8 is checked 16 bytes at a time, in SSE2 or NEON registers. Comparing gives 0 or -1 in each.
+ */
+typedef int8_t block __attribute__((vector_size(16)));
+
+enum { LOOK_BACK = 3 }; /* from a character's last byte to its first */
+
+static block load_block(const char *text)
+{
+    block bytes;
+
+    memcpy(&bytes, text, sizeof bytes);
+    return bytes;
+}
+
+static bool has_high_bit(block bytes)
+{
+    uint64_t words[2];
+
+    memcpy(words, &bytes, sizeof bytes);
+    return (words[0] | words[1]) & 0x8080808080808080;
+}
+
 static size_t ascii_prefix_len(const char *text, size_t len)
 {
     size_t count = 0;
 
-    for (uint64_t block[2]; len - count >= sizeof block; count += sizeof block) {
-        memcpy(block, text + count, sizeof block);
-        if ((block[0] | block[1]) & 0x8080808080808080)
-            break;
-    }
+    while (len - count >= sizeof(block) && !has_high_bit(load_block(text + count)))
+        count += sizeof(block);
     while (count < len && (uint8_t)text[count] < 0x80)
         count++;
     return count;
+}
+
+/* As signed numbers, 0x80 to 0xff keep their order and come before ASCII. */
+#define BYTE(value) ((int8_t)((value)-0x100))
+
+/* Whether a byte of this block cannot follow the LOOK_BACK bytes before it. */
+static bool has_fault(const char *text)
+{
+    block byte = load_block(text), last = load_block(text - 1);
+    block must_continue = ((last & BYTE(0xc0)) == BYTE(0xc0)) |
+                          ((load_block(text - 2) & BYTE(0xe0)) == BYTE(0xe0)) |
+                          ((load_block(text - 3) & BYTE(0xf0)) == BYTE(0xf0));
+    block never_valid = ((byte & BYTE(0xfe)) == BYTE(0xc0)) | ((byte > BYTE(0xf4)) & byte);
+    block below_a0 = byte < BYTE(0xa0), below_90 = byte < BYTE(0x90);
+    block out_of_range = ((last == BYTE(0xe0)) & below_a0) | ((last == BYTE(0xed)) & ~below_a0) |
+                         ((last == BYTE(0xf0)) & below_90) | ((last == BYTE(0xf4)) & ~below_90);
+
+    return has_high_bit((must_continue ^ (byte < BYTE(0xc0))) | never_valid | out_of_range);
+}
+
+/* Skips whole characters from `start` on, until a block has a fault or only ASCII. */
+static size_t skip_blocks(fk_bytes bytes, size_t start)
+{
+    size_t at = start;
+
+    while (bytes.len - at >= sizeof(block) && has_high_bit(load_block(bytes.ptr + at)) &&
+           !has_fault(bytes.ptr + at))
+        at += sizeof(block);
+    while (at > start && (int8_t)bytes.ptr[--at] < BYTE(0xc0))
+        continue; /* back to the start of the last character, which may be unfinished */
+    return at;
 }
 
 fk_utf8_prefix fk_utf8_scan(fk_bytes bytes)
@@ -58,6 +107,8 @@ fk_utf8_prefix fk_utf8_scan(fk_bytes bytes)
         if (len <= 0)
             return (fk_utf8_prefix){ at, len < 0 ? FK_UTF8_INVALID : FK_UTF8_INCOMPLETE };
         at += (size_t)len;
+        if (at >= LOOK_BACK)
+            at = skip_blocks(bytes, at);
     }
     return (fk_utf8_prefix){ at, FK_UTF8_VALID };
 }

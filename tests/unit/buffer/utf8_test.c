@@ -66,12 +66,40 @@ static void other_bytes_are_found_anywhere_in_ascii(void **state)
     }
 }
 
+/* A text too short for a block is checked a character at a time, so it is the model. */
+static void a_long_text_is_judged_as_its_characters_are(void **state)
+{
+    static const uint8_t edges[] = { 0x7f, 0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf, 0xc0, 0xc1, 0xc2,
+                                     0xdf, 0xe0, 0xe1, 0xed, 0xef, 0xf0, 0xf1, 0xf4, 0xf5, 0xff };
+    char text[64];
+
+    (void)state;
+    for (size_t number = 0; number < sizeof edges * sizeof edges * sizeof edges * sizeof edges;
+         number++) {
+        size_t at = 4 + number % 23;
+        memset(text, 'a', sizeof text);
+        memcpy(text, "\xf0\x9f\x98\x80", 4);
+        if (at >= 6)
+            memcpy(text + at - 2, "\xc3\xa9", 2);
+        for (size_t i = 0, rest = number; i < 4; i++, rest /= sizeof edges)
+            text[at + i] = (char)edges[rest % sizeof edges];
+
+        for (size_t len = 4; len <= 5; len++) {
+            fk_utf8_prefix model = fk_utf8_scan(fk_view(text + at, len));
+            size_t whole = len == 4 ? at + len : sizeof text;
+            assert_scan(fk_view(text, whole),
+                        model.status == FK_UTF8_VALID ? whole : at + model.len, model.status);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_shortest_form_of_a_scalar_value_is_valid),
         cmocka_unit_test(a_hopeless_start_is_invalid_at_once),
         cmocka_unit_test(other_bytes_are_found_anywhere_in_ascii),
+        cmocka_unit_test(a_long_text_is_judged_as_its_characters_are),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
