@@ -337,11 +337,15 @@ static void send_best_variant(struct answer *answer, struct web_file *file, fk_b
         fk__web_file_release(sibling);
 }
 
+static bool only_reads(const fk_http_request *request)
+{
+    return fk_equal(request->method, FK_LIT("GET")) || fk_equal(request->method, FK_LIT("HEAD"));
+}
+
 /* Answers, or returns why not. `decoded` is an empty buffer to work in. */
 static const fk_http_problem *serve(struct answer *answer, fk_bytes path, fk_buf *decoded)
 {
-    fk_bytes method = answer->request->method;
-    if (!fk_equal(method, FK_LIT("GET")) && !fk_equal(method, FK_LIT("HEAD"))) {
+    if (!only_reads(answer->request)) {
         add_header(answer, "Allow", FK_LIT("GET, HEAD"));
         WEB_REFUSE(405, "a file can only be read, with GET or HEAD");
     }
@@ -406,6 +410,15 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
         fk_fire_read(ctx, msg);
 }
 
+/* Refuses a wrong method at the request's head, so that its body is not read. */
+static void on_event(fk_ctx *ctx, fk_msg event)
+{
+    const fk_http_request *head = FK_AS(fk_http_request, event);
+
+    if (!head || only_reads(head) || !fk_static_serve(ctx, head, head->path, fk_config(ctx)))
+        fk_fire_event(ctx, event);
+}
+
 static void copy_options(fk_copier *copier, void *config)
 {
     fk_static_options *options = config;
@@ -423,6 +436,7 @@ fk_stage fk_static_files(const fk_static_options *options)
         .copy_config = copy_options,
         .on_added = on_added,
         .on_read = on_read,
+        .on_event = on_event,
         .on_save = fk_save_nothing,
     };
 
