@@ -155,6 +155,7 @@ static int add_listener(fk__state_versions *own, size_t id, const fk_stage *stag
     DO(fk_http_client_codec, NULL)                                                                 \
     DO(fk_http_proxy, NULL)                                                                        \
     DO(fk_http_compressor, NULL)                                                                   \
+    DO(fk_http_decompressor, NULL)                                                                 \
     DO(fk_router, NULL)                                                                            \
     DO(fk_cors, NULL)                                                                              \
     DO(fk_sse, NULL)                                                                               \

@@ -85,6 +85,13 @@ def test_types_index_pages_and_methods(server, root, get):
     assert (response.status, response.headers["allow"]) == (405, "GET, HEAD")
 
 
+def test_a_wrong_method_is_refused_before_its_body_comes(server):
+    client = server.http()
+    client.send(format_request("POST", "/a.txt", None, {"Content-Length": "1000"}))
+    response = client.response()
+    assert (response.status, response.headers["allow"]) == (405, "GET, HEAD")
+
+
 def test_no_path_or_link_leaves_the_root_and_only_files_are_served(root, get, server):
     links = {
         "up": "../outside",
@@ -346,6 +353,21 @@ def test_compressed_uploads(start, tmp_path):
     assert "too large" in error_of(client.response(), 413)
     assert "ends too soon" in error_of(client.response(), 400)
     assert client.response().body == SMALL
+
+
+def test_a_compressed_upload_comes_through_a_reload(start):
+    server = start(program="tests/e2e/programs/mounted")
+    client, (old,) = server.http(), server.workers
+    body = gzip.compress(TEXT[:2_000_000], 1)
+    request = format_request("POST", "/upload", body, {"Content-Encoding": "gzip"})
+
+    client.send(request[:500_000])
+    wait_until(lambda: any(each.startswith("/var/tmp/#") for each in descriptors(old)), "the file")
+    assert server.reload() == "finished"
+    wait_until(lambda: old not in server.workers, "the old worker to go")
+    client.send(request[500_000:])
+    assert client.response().body == TEXT[:2_000_000]
+    assert server.complaints == []
 
 
 def test_a_root_that_is_no_folder_is_refused(launch, root):

@@ -42,7 +42,7 @@ typedef struct {
  * be NULL. Later handlers read the request without Content-Encoding and Content-Length.
  *
  * Another coding gets 415, and a damaged body 400. If that body was streamed, it has no last chunk
- * and the channel closes. A channel does not move while a body is being expanded.
+ * and the channel closes. A streamed body moves to another worker as it arrives.
  */
 fk_stage fk_http_decompressor(const fk_http_decompressor_options *options);
 

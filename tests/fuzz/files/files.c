@@ -200,9 +200,12 @@ static void fuzz_body(fk_bytes body, bool is_gzip)
 
     CHECK(fk_embedded_new(&channel, FK_PIPELINE(fk_http_decompressor(&options))) == 0);
     fk_embedded_feed_msg(channel, FK_MSG(fk_http_request, &head));
-    for (struct splitter splitter = in_pieces(body); next_piece(&splitter);)
+    for (struct splitter splitter = in_pieces(body); next_piece(&splitter);) {
         fk_embedded_feed_msg(channel,
                              FK_MSG(fk_http_chunk, &(fk_http_chunk){ .data = splitter.piece }));
+        if (splitter.piece.len % 2)
+            fk_embedded_move(channel, NULL);
+    }
     fk_embedded_feed_msg(channel, FK_MSG(fk_http_chunk, &(fk_http_chunk){ .last = true }));
 
     CHECK(FK_AS(fk_http_request, fk_embedded_next_read(channel))->header_count == 0);

@@ -457,6 +457,86 @@ static void a_pause_stops_the_chunks_of_a_streamed_body(void **state)
     assert_true(taken_in[1].is_whole);
 }
 
+static void begin_stream(const char *coding)
+{
+    fk_http_header header = { FK_LIT("Content-Encoding"), fk_text(coding) };
+    fk_http_request head = { .id = 1, .headers = &header, .header_count = 1, .body_follows = true };
+
+    connect_anew(NULL);
+    fk_embedded_feed_msg(channel, FK_MSG(fk_http_request, &head));
+}
+
+static void feed_chunk(fk_bytes data, bool last)
+{
+    fk_http_chunk chunk = { .id = 1, .data = data, .last = last };
+
+    fk_embedded_feed_msg(channel, FK_MSG(fk_http_chunk, &chunk));
+}
+
+/* The pieces are short near the headers and the trailers. The last round has a wrong checksum. */
+static void a_streamed_body_moves_at_any_point(void **state)
+{
+    (void)state;
+    static char body[TEXT_SIZE];
+    enum { ROUNDS = 5, HALF = TEXT_SIZE / 2 };
+
+    for (uint64_t round = 0, seed = 1; round < ROUNDS; round++) {
+        size_t members = round % 2 ? 1 : 2;
+        fk_bytes member = packed(HALF, members == 2 ? GZIP_WBITS : MAX_WBITS);
+        memcpy(mempcpy(body, member.ptr, member.len), member.ptr, member.len);
+        body[2 * member.len - 5] ^= round == ROUNDS - 1;
+
+        begin_stream(members == 2 ? "gzip" : "deflate");
+        for (size_t at = 0, len; at < members * member.len && !written[1].is_whole; at += len) {
+            size_t left = member.len - at % member.len;
+            len =
+                left < 20 || at % member.len < 20 ? 1 : 1 + random_below(&seed, 4000) % (left - 9);
+            assert_int_equal(fk_embedded_move(channel, NULL), 0);
+            feed_chunk(fk_view(body + at, len), false);
+        }
+        if (round == ROUNDS - 1) {
+            assert_string_equal(written[1].head, "400");
+            break;
+        }
+        feed_chunk(FK_LIT(""), true);
+        assert_true(taken_in[1].is_whole);
+        assert_int_equal(taken_in[1].len, members * HALF);
+        for (size_t i = 0; i < members; i++)
+            assert_memory_equal(taken_in[1].body + i * HALF, text, HALF);
+    }
+}
+
+static void input_that_waits_behind_a_pause_is_expanded_after_a_move(void **state)
+{
+    (void)state;
+    begin_stream("gzip");
+    pauses_at_chunks = true;
+    feed_chunk(packed(TEXT_SIZE, GZIP_WBITS), false);
+    assert_in_range(taken_in[1].len, 1, TEXT_SIZE - 1);
+
+    pauses_at_chunks = false;
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    fk_embedded_advance(channel, FK_SECONDS(1));
+    assert_int_equal(taken_in[1].len, TEXT_SIZE);
+    assert_memory_equal(taken_in[1].body, text, TEXT_SIZE);
+}
+
+/* The gzip header has a name that goes on and on. */
+static void input_is_not_kept_without_limit_for_a_move(void **state)
+{
+    (void)state;
+    begin_stream("gzip");
+    feed_chunk(FK_LIT("\x1f\x8b\x08\x08\0\0\0\0\0\x03"), false);
+    feed_chunk(fk_view(text, TEXT_SIZE), false);
+    feed_chunk(fk_view(text, TEXT_SIZE), false);
+    assert_int_equal(fk_embedded_move(channel, NULL), -EAGAIN);
+
+    feed_chunk(FK_LIT("\0"), false);
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    feed_chunk(fk_skip(packed(1000, GZIP_WBITS), 10), true);
+    assert_true(taken_in[1].is_whole && taken_in[1].len == 1000);
+}
+
 static void assert_refused(const char *coding, fk_bytes body, const char *head, const char *cause)
 {
     for (int is_streamed = 0; is_streamed < 2; is_streamed++) {
@@ -528,6 +608,9 @@ int main(void)
         TEST(responses_survive_any_order_of_writes_stalls_and_moves),
         TEST(a_body_is_expanded_whole_or_streamed),
         TEST(a_pause_stops_the_chunks_of_a_streamed_body),
+        TEST(a_streamed_body_moves_at_any_point),
+        TEST(input_that_waits_behind_a_pause_is_expanded_after_a_move),
+        TEST(input_is_not_kept_without_limit_for_a_move),
         TEST(a_bad_body_gets_its_cause),
         TEST(any_allocation_can_fail),
     };
