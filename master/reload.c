@@ -256,6 +256,7 @@ static void commit_generation(fk_master *master)
     master->persistent.workers_configured = master->settings.workers_configured;
     master->persistent.log_format = (fk_log_format)master->settings.log_format;
     master->reload = FK__RELOAD_IDLE;
+    fk__placement_commit(&master->shards);
     fk__endpoints_update_socket_files(&master->endpoints, &master->reload_state, &master->settings);
     fk__pid_file_remove(&master->reload_state, false);
     fk__reload_state_release(&master->reload_state, false);

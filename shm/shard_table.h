@@ -10,7 +10,7 @@
  *   offer    (owner)   owner -> owner, moving
  *   commit   (taker)   owner, moving -> taker
  *   cancel   (either)  owner, moving -> owner
- *   release  (master)  a dead owner, moving or not -> no owner
+ *   release  (master)  a dead owner, moving or not -> the keeper of a current copy, or no owner
  *
  * lib/shard/move.c has the protocol.
  */
@@ -23,7 +23,7 @@
 #include <stdbool.h>
 
 /* Of the table, the mail and a saved shard. Programs that differ in it cannot share shards. */
-enum { FK__SHARD_FORMAT = 1 };
+enum { FK__SHARD_FORMAT = 2 };
 
 enum { FK__SHARDS = 4096, FK__SHARD_SLOTS = 1024, FK__NUMBER_BITS = 40 };
 
@@ -41,12 +41,20 @@ typedef struct {
     /* The master writes these. */
     uint64_t key[2];                           /* of the hash */
     _Atomic uint32_t generation;               /* of its program */
+    _Atomic bool is_on_trial;                  /* that program's reload can still be undone */
     _Atomic uint64_t workers[FK__SHARD_SLOTS]; /* by slot: a role above a number, or 0 */
     _Atomic uint16_t slots[FK__SHARDS];
 
     _Atomic uint32_t refused; /* the generation of the last worker that could not take a shard */
+    _Atomic uint64_t tried;   /* raised for each shard that a worker has restored on trial */
     _Atomic uint64_t changes; /* raised after any change, and followed by a wake-up for all */
     alignas(FK__CACHE_LINE) _Atomic fk__ownership owners[FK__SHARDS];
+
+    /*
+     * The number of a former owner whose copy is still the latest state, or 0. Only the shard's
+     * owner sets it. The owner and the master clear it.
+     */
+    _Atomic uint64_t keepers[FK__SHARDS];
 } fk__shard_table;
 
 /* The worker's number in an ownership or in a slot's word, or 0. */

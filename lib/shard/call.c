@@ -337,7 +337,10 @@ static void run_for_peer(fk_shard *shard, fk__shard_peer *peer, fk_payload reque
     fk__reply_drop(reply);
 }
 
-/* A cancelled offer is ended first, or MOVED could refuse an ownership that is about to serve. */
+/*
+ * A shard that is this worker's again is served first, or MOVED could refuse an ownership under
+ * which later calls run.
+ */
 static void serve(fk__shards *shards, fk__shard_peer *peer, fk__mail mail, fk_payload request,
                   fk_time now)
 {
@@ -347,6 +350,8 @@ static void serve(fk__shards *shards, fk__shard_peer *peer, fk__mail mail, fk_pa
     peer->received_count++;
     if (shard == shards->offer.shard)
         fk__offer_check(shards);
+    if (shard->phase == FK__SHARD_MOVED)
+        fk__shard_take_back(shard);
     if (shard->phase != FK__SHARD_SERVING || shard->ownership != mail.ownership)
         send_result(peer, FK__MAIL_MOVED, 0);
     else if (now >= mail.deadline)

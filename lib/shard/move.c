@@ -14,6 +14,14 @@
  * is one owner at every moment, with the latest state. When an owner dies, the master takes its
  * shards from it in the same way. shm/shard_table.h lists the changes, and call.c keeps calls in
  * order.
+ *
+ * A reload adds two safeguards, since the new program may crash:
+ *
+ * - The new worker first tries all its shards: it restores each, and then cancels the move. So a
+ *   program that crashes on some shard's state does so before it owns any.
+ * - An old worker keeps its copy after step 4 until it retires, and is the shard's keeper in the
+ *   table. The new owner clears that before it first runs a call or a timer. If it dies with the
+ *   keeper still set, the master gives the shard back, and the copy goes on.
  */
 #include "lib/shard/state.h"
 
@@ -26,6 +34,20 @@
 static bool is_wanted(const fk_shard *shard, fk__shard_role role)
 {
     return fk__taker_of(shard->shards->config.table, shard->number, role) == shard->shards->self;
+}
+
+static bool needs_trial(const fk_shard *shard)
+{
+    return !shard->is_tried && FK__LOAD(shard->shards->config.table->is_on_trial);
+}
+
+static bool has_tried_all(const fk__shards *shards)
+{
+    for (const fk_shard *shard = shards->all; shard < shards->all + shards->count; shard++)
+        if (needs_trial(shard) && shard->phase == FK__SHARD_ABSENT &&
+            is_wanted(shard, FK__TAKES_SHARDS))
+            return false;
+    return true;
 }
 
 /* The master undoes a reload whose workers cannot take the shards. */
@@ -55,12 +77,15 @@ static void on_offer(void *arg, const fk_reply *reply)
 
     if (err == -EAGAIN || err == FK_CALL_LOST || shards->is_stopped)
         return;
-    if (err)
+    if (err) {
         report_refusal(shard, "saved", err);
-    else if (shard->phase != FK__SHARD_ABSENT || !is_wanted(shard, FK__TAKES_SHARDS))
+    } else if (shard->phase != FK__SHARD_ABSENT || !is_wanted(shard, FK__TAKES_SHARDS)) {
         fk__shard_decline(shard, reply->body);
-    else if ((err = fk__shard_restore(shard, reply->body)) < 0 && err != -ESTALE)
-        report_refusal(shard, "restored", err);
+    } else {
+        err = (needs_trial(shard) ? fk__shard_try : fk__shard_restore)(shard, reply->body);
+        if (err && err != -ESTALE)
+            report_refusal(shard, "restored", err);
+    }
 }
 
 /* Returns whether it asked. */
@@ -84,6 +109,7 @@ void fk__shards_take(fk__shards *shards)
 {
     fk_time now = fk_loop_now(shards->loop);
     unsigned first = shards->next_to_take, started = 0;
+    bool may_commit = has_tried_all(shards);
 
     shards->has_all = true;
     for (unsigned i = 0; i < shards->count; i++) {
@@ -96,7 +122,8 @@ void fk__shards_take(fk__shards *shards)
             started += fk__shard_start(shard, ownership) == 0;
         } else if (!is_wanted(shard, FK__TAKES_SHARDS)) {
             continue;
-        } else if (now >= shards->take_at && ask_for(shard, ownership)) {
+        } else if (now >= shards->take_at && (may_commit || needs_trial(shard)) &&
+                   ask_for(shard, ownership)) {
             shards->take_at = now + PATIENCE;
             shards->next_to_take = shard->number + 1;
         }

@@ -75,6 +75,19 @@ static bool change_owner(fk_shard *shard, uint64_t owner, bool moving)
                             moving);
 }
 
+static _Atomic uint64_t *keeper_of(const fk_shard *shard)
+{
+    return &shard->shards->config.table->keepers[shard->number];
+}
+
+/* Call it before anything that may change the state, or act on it. */
+static void outdate_copy(fk_shard *shard)
+{
+    shard->is_unchanged = false;
+    FK__STORE(*keeper_of(shard), 0);
+    atomic_signal_fence(memory_order_seq_cst); /* a kill is a signal */
+}
+
 /* Timers. */
 
 static size_t next_timer(const fk_shard *shard)
@@ -107,6 +120,8 @@ static void run_timer(void *arg)
     size_t timer = next_timer(shard);
 
     if (shard->deadlines[timer] <= fk_loop_now(fk_shard_loop(shard))) {
+        if (shard->is_unchanged)
+            outdate_copy(shard);
         shard->deadlines[timer] = FK_NEVER;
         bool outer = enter(shard);
         if (shard->handler->on_timer) /* an older program may have set it */
@@ -145,10 +160,13 @@ static int allocate_state(fk_shard *shard)
     return shard->state ? 0 : -ENOMEM;
 }
 
-static void call_on_start(fk_shard *shard, bool lost)
+static void serve_empty(fk_shard *shard, bool lost)
 {
-    bool outer = enter(shard);
+    outdate_copy(shard);
+    fk_counter_add(&fk__shard_metrics[FK__SHARD_LOSSES], lost);
+    set_phase(shard, FK__SHARD_SERVING);
 
+    bool outer = enter(shard);
     if (shard->handler->on_start)
         shard->handler->on_start(shard, lost);
     leave(shard, outer);
@@ -160,13 +178,10 @@ int fk__shard_start(fk_shard *shard, fk__ownership seen)
         return -ENOMEM;
 
     shard->ownership = seen;
-    if (!change_owner(shard, shard->shards->self, false)) {
+    if (change_owner(shard, shard->shards->self, false))
+        serve_empty(shard, seen != 0);
+    else
         free(shard->state);
-        return 0;
-    }
-    fk_counter_add(&fk__shard_metrics[FK__SHARD_LOSSES], seen != 0);
-    set_phase(shard, FK__SHARD_SERVING);
-    call_on_start(shard, seen != 0);
     return 0;
 }
 
@@ -222,6 +237,8 @@ void fk__shard_run(fk_shard *shard, fk_payload request, fk__reply_buffer *out)
 {
     bool outer = enter(shard);
 
+    if (shard->is_unchanged)
+        outdate_copy(shard);
     out->reply = (fk_reply){ .shard = shard->number, .head = FK_LIT(""), .body = FK_LIT("") };
     shard->shards->replying = out;
     int result = shard->handler->on_call(shard, request);
@@ -233,25 +250,65 @@ void fk__shard_run(fk_shard *shard, fk_payload request, fk__reply_buffer *out)
 
 /* Moving. */
 
-/* Only the master changes a serving shard's ownership, and only after its owner's death. */
+/*
+ * Only the master changes a serving shard's ownership, and only after its owner's death. A worker
+ * that a reload is replacing will keep its copy, unless another has one already.
+ */
 void fk__shard_freeze(fk_shard *shard)
 {
+    const fk__shard_config *config = &shard->shards->config;
+
+    if (FK__LOAD(config->table->generation) != config->generation && !FK__LOAD(*keeper_of(shard)))
+        FK__STORE(*keeper_of(shard), shard->shards->self);
     change_owner(shard, shard->shards->self, true);
     set_phase(shard, FK__SHARD_FROZEN);
+}
+
+bool fk__shard_take_back(fk_shard *shard)
+{
+    shard->ownership = fk__ownership_of(shard);
+    if (fk__number_in(shard->ownership) != shard->shards->self)
+        return false;
+
+    outdate_copy(shard);
+    set_phase(shard, FK__SHARD_SERVING);
+    fk__shards_announce(shard->shards);
+    return true;
+}
+
+/*
+ * Returns whether a copy has neither been given back nor can be. The master may give it back and
+ * then clear the keeper, so the keeper is read first.
+ */
+static bool is_obsolete(fk_shard *shard)
+{
+    bool is_kept = FK__LOAD(*keeper_of(shard)) == shard->shards->self;
+
+    return !fk__shard_take_back(shard) && !is_kept;
 }
 
 /* If the taker has cancelled the move, the shard is this worker's under another ownership. */
 void fk__shard_thaw(fk_shard *shard)
 {
     change_owner(shard, shard->shards->self, false);
-    shard->ownership = fk__ownership_of(shard);
-
-    bool has_moved = fk__number_in(shard->ownership) != shard->shards->self;
-    set_phase(shard, has_moved ? FK__SHARD_MOVED : FK__SHARD_SERVING);
-    if (has_moved)
+    set_phase(shard, FK__SHARD_MOVED);
+    if (is_obsolete(shard))
         fk__shard_stop(shard);
-    else
-        fk__shards_announce(shard->shards);
+}
+
+/* Stopping them all at once would hold up this worker's connections. */
+void fk__copies_check(fk__shards *shards)
+{
+    fk_shard *obsolete = NULL;
+
+    for (fk_shard *shard = shards->all; shard < shards->all + shards->count; shard++)
+        if (shard->phase == FK__SHARD_MOVED && is_obsolete(shard))
+            obsolete = shard;
+    if (obsolete) {
+        fk__shard_stop(obsolete);
+        shards->has_all = false; /* it may be one that this worker should start */
+        fk_task_queue(shards->loop, &shards->check_copies);
+    }
 }
 
 /* A pool that its shards have filled must still let them out, so the state is beyond the budget. */
@@ -309,31 +366,54 @@ static int call_on_restore(fk_shard *shard, unsigned version, fk_saved saved)
     return err;
 }
 
-int fk__shard_restore(fk_shard *shard, fk_bytes state)
+/* Leaves the shard frozen, unless there is no memory or no state to restore. */
+static int load(fk_shard *shard, fk_bytes state)
 {
     fk_saved saved = { .rest = state };
     shard->ownership = fk_restore_number(&saved);
     unsigned version = (unsigned)fk_restore_number(&saved);
 
-    int err = allocate_state(shard);
-    if (!err) {
-        set_phase(shard, FK__SHARD_FROZEN);
-        if (version)
-            err = call_on_restore(shard, version, saved);
-        else
-            call_on_start(shard, true);
+    if (version == 0)
+        return 0;
+    if (allocate_state(shard) < 0)
+        return -ENOMEM;
+    set_phase(shard, FK__SHARD_FROZEN);
+    return call_on_restore(shard, version, saved);
+}
+
+static void discard(fk_shard *shard, fk_bytes state)
+{
+    fk__shard_decline(shard, state);
+    if (shard->phase == FK__SHARD_FROZEN)
+        set_phase(shard, FK__SHARD_MOVED);
+    fk__shard_stop(shard);
+}
+
+int fk__shard_try(fk_shard *shard, fk_bytes state)
+{
+    int err = load(shard, state);
+
+    discard(shard, state);
+    shard->is_tried = !err;
+    atomic_fetch_add(&shard->shards->config.table->tried, !err);
+    return err;
+}
+
+int fk__shard_restore(fk_shard *shard, fk_bytes state)
+{
+    int err = load(shard, state);
+
+    if (!err && shard->phase == FK__SHARD_ABSENT) {
+        err = fk__shard_start(shard, shard->ownership);
+    } else if (!err && change_owner(shard, shard->shards->self, false)) {
+        fk_counter_add(&fk__shard_metrics[FK__SHARD_MOVES], 1);
+        shard->is_unchanged = true;
+        set_phase(shard, FK__SHARD_SERVING);
     }
-    if (!err && !change_owner(shard, shard->shards->self, false))
-        err = -ESTALE;
-    if (err) {
-        fk__shard_decline(shard, state);
-        if (shard->phase == FK__SHARD_FROZEN)
-            set_phase(shard, FK__SHARD_MOVED);
-        fk__shard_stop(shard);
-        return err;
+    if (shard->phase != FK__SHARD_SERVING) {
+        discard(shard, state);
+        return err ? err : -ESTALE;
     }
-    fk_counter_add(&fk__shard_metrics[version ? FK__SHARD_MOVES : FK__SHARD_LOSSES], 1);
-    set_phase(shard, FK__SHARD_SERVING);
     fk__shards_announce(shard->shards);
     return 0;
 }

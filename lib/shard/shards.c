@@ -52,6 +52,7 @@ static void follow_table(fk__shards *shards)
     if (fk__sharing_refresh(shards->sharing) < 0 || open_mailboxes(shards) < 0)
         fk__shards_poll_soon(shards);
     fk__offer_check(shards);
+    fk__copies_check(shards);
     if (!shards->has_all && state_of(&shards->sharing->peers.self) == FK__SHARDS_CALLING)
         fk__shards_take(shards);
 }
@@ -158,7 +159,7 @@ bool fk__shards_may_exit(fk_loop *loop)
     bool has_calls = false, owns_any = false;
     for (const fk_shard *shard = shards->all; shard < shards->all + shards->count; shard++) {
         has_calls |= !TAILQ_EMPTY(&shard->calls);
-        owns_any |= shard->phase != FK__SHARD_ABSENT;
+        owns_any |= fk__number_in(fk__ownership_of(shard)) == shards->self;
     }
     if (state_of(&shards->sharing->peers.self) == FK__SHARDS_CALLING) {
         if (has_calls)
@@ -183,6 +184,7 @@ void fk__shards_stop(fk_loop *loop)
     shards->is_stopped = true;
     set_state(shards, FK__SHARDS_STOPPED);
     fk__calls_stop(shards);
+    fk__copies_check(shards); /* so that on_stop knows which have been given back */
     for (unsigned i = 0; i < shards->count; i++)
         fk__shard_stop(&shards->all[i]);
 
@@ -190,6 +192,7 @@ void fk__shards_stop(fk_loop *loop)
     fk_watch_set(loop, &shards->wakeup, 0);
     fk_task_cancel(&shards->exchange);
     fk_task_cancel(&shards->next_turn);
+    fk_task_cancel(&shards->check_copies);
     fk_timer_cancel(loop, &shards->expiry);
     fk_timer_cancel(loop, &shards->poll);
     fk_timer_cancel(loop, &shards->gather);
@@ -262,6 +265,7 @@ static int create(fk__shards **out, fk_loop *loop, const fk__shard_config *confi
         .wakeup = { .ready = on_wakeup, .arg = shards },
         .exchange = { .run = exchange, .arg = shards },
         .next_turn = { .run = schedule, .arg = shards },
+        .check_copies = { .run = poll_table, .arg = shards },
         .poll = { .run = poll_table, .arg = shards },
     };
     TAILQ_INIT(&shards->waiting);

@@ -22,12 +22,15 @@ typedef struct fk__shards fk__shards;
 typedef TAILQ_HEAD(fk__calls, fk__call) fk__calls;
 typedef TAILQ_HEAD(fk__followers, fk__follower) fk__followers;
 
-/* ABSENT -> SERVING <-> FROZEN -> MOVED -> ABSENT. One that is restored is FROZEN at first. */
+/*
+ * ABSENT -> SERVING <-> FROZEN -> MOVED -> ABSENT. One that is restored is FROZEN at first, and one
+ * that is given back goes from MOVED to SERVING.
+ */
 typedef enum {
     FK__SHARD_ABSENT,
     FK__SHARD_SERVING,
     FK__SHARD_FROZEN, /* it runs no call and no timer */
-    FK__SHARD_MOVED,  /* during the on_stop of a copy */
+    FK__SHARD_MOVED,  /* it is a copy, which is kept or is being stopped */
 } fk__shard_phase;
 
 /* Each worker has one of these for every shard. */
@@ -38,6 +41,7 @@ struct fk_shard {
     /* As its owner. */
     fk__shard_phase phase;
     fk__ownership ownership; /* as this worker last set it */
+    bool is_unchanged;       /* since it came here, so its former owner may keep a copy */
     const fk_shard_handler *handler;
     void *state;
     fk_timer timer;
@@ -52,6 +56,7 @@ struct fk_shard {
     TAILQ_ENTRY(fk_shard) link;
 
     uint64_t asked; /* the worker that has yet to answer this one's TAKE, or 0 */
+    bool is_tried;  /* this worker has restored it on trial */
     fk__followers followers;
 };
 
@@ -91,7 +96,7 @@ struct fk__shards {
 
     fk__poll_hook hook;
     fk_watch wakeup;
-    fk_task exchange, next_turn;
+    fk_task exchange, next_turn, check_copies;
     fk_timer poll;      /* for what no wake-up announces */
     bool is_exchanging; /* and so will flush */
     bool is_short;      /* of memory for a reply, so reading waits for the poll */
@@ -188,6 +193,15 @@ int fk__shard_save(fk_shard *shard, fk__shard_versions taker, fk_buf *state);
 
 /* Restores an absent shard, and commits the move or cancels it. Returns 0 or -errno. */
 int fk__shard_restore(fk_shard *shard, fk_bytes state);
+
+/* Restores an absent shard only to see that it can, and cancels the move. Returns 0 or -errno. */
+int fk__shard_try(fk_shard *shard, fk_bytes state);
+
+/* Serves a copy again if the master has given the shard back. Returns whether it did. */
+bool fk__shard_take_back(fk_shard *shard);
+
+/* Does that for all the copies, and stops those that are no longer needed, one in each turn. */
+void fk__copies_check(fk__shards *shards);
 
 /* Cancels the move that a saved state belongs to. */
 void fk__shard_decline(fk_shard *shard, fk_bytes state);

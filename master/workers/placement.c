@@ -100,7 +100,15 @@ int fk__placement_open(fk__placement *placement, fk__shard_config *config,
     if (!err && handler)
         err = open_table(config, reload_state);
     placement->table = config->table;
+    if (placement->table)
+        FK__STORE(placement->table->is_on_trial, running && !is_undo);
     return err;
+}
+
+void fk__placement_commit(const fk__placement *placement)
+{
+    if (placement->table)
+        FK__STORE(placement->table->is_on_trial, false);
 }
 
 int fk__placement_save(const fk__placement *placement, fk__reload_state *reload_state)
@@ -143,6 +151,16 @@ static fk__shard_role role_of(const fk__worker_process *worker)
     return worker->available ? FK__TAKES_FOLLOWERS : FK__TAKES_SHARDS;
 }
 
+void fk__placement_drop_copies(fk__placement *placement, const fk__worker_process *worker)
+{
+    for (unsigned shard = 0; shard < placement->count; shard++) {
+        uint64_t keeper = worker->arena->number;
+        if (atomic_compare_exchange_strong(&placement->table->keepers[shard], &keeper, 0))
+            placement->is_stale = true;
+    }
+}
+
+/* After an undo, a worker that has kept copies may be the one to stay. */
 void fk__placement_set_worker(fk__placement *placement, int slot, const fk__worker_process *worker)
 {
     uint64_t word =
@@ -151,6 +169,8 @@ void fk__placement_set_worker(fk__placement *placement, int slot, const fk__work
     if (placement->table && FK__LOAD(placement->table->workers[slot]) != word) {
         FK__STORE(placement->table->workers[slot], word);
         placement->is_stale = true;
+        if (worker && role_of(worker) != FK__TAKES_ORPHANS)
+            fk__placement_drop_copies(placement, worker);
     }
 }
 
@@ -175,12 +195,14 @@ fk_time fk__placement_update(fk__placement *placement, int wakeup, fk_time now, 
 
     uint64_t changes = FK__LOAD(placement->table->changes);
     if (changes != placement->changes || placement->moves > 0) {
+        uint64_t tried = FK__LOAD(placement->table->tried);
         unsigned moves = 0;
         for (unsigned shard = 0; shard < placement->count; shard++)
             moves += awaited_taker(placement, shard) != 0;
-        if (moves != placement->moves)
+        if (moves != placement->moves || tried != placement->tried)
             placement->stalled_at = fk_time_after(now, MAX(patience, FK__MOVE_TIMEOUT));
         placement->moves = moves;
+        placement->tried = tried;
         placement->changes = changes;
     }
     placement->is_stalled = placement->moves > 0 && now >= placement->stalled_at;
@@ -209,17 +231,24 @@ bool fk__placement_has_shards(const fk__placement *placement, const fk__worker_p
 /* A taker may commit or cancel the dead worker's last offer meanwhile. */
 unsigned fk__placement_release(fk__placement *placement, const fk__worker_process *worker)
 {
+    fk__shard_table *table = placement->table;
     uint64_t number = worker->arena->number;
-    unsigned released = 0;
+    unsigned released = 0, lost = 0;
 
+    fk__placement_drop_copies(placement, worker);
     for (unsigned shard = 0; shard < placement->count; shard++) {
         placement->taker_has_died |= awaited_taker(placement, shard) == number;
 
         fk__ownership seen;
-        while (fk__number_in(seen = FK__LOAD(placement->table->owners[shard])) == number)
-            released += fk__change_owner(placement->table, shard, &seen, 0, false);
+        while (fk__number_in(seen = FK__LOAD(table->owners[shard])) == number) {
+            uint64_t keeper = FK__LOAD(table->keepers[shard]);
+            if (fk__change_owner(table, shard, &seen, keeper, false)) {
+                released++;
+                lost += !keeper;
+            }
+        }
     }
     placement->taker_has_died |= released > 0 && !worker->is_old;
     placement->is_stale |= released > 0;
-    return released;
+    return lost;
 }

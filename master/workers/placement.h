@@ -13,8 +13,9 @@ typedef struct {
 
     bool is_stale;       /* the workers have yet to hear of a change */
     uint64_t changes;    /* the table's, when `moves` was counted */
+    uint64_t tried;      /* likewise */
     unsigned moves;      /* shards that their slots' workers have yet to take */
-    fk_time stalled_at;  /* if that count stays the same until then */
+    fk_time stalled_at;  /* if those counts stay the same until then */
     bool is_stalled;     /* so nothing more waits for those moves */
     bool taker_has_died; /* one of this generation, which had shards or was to take some */
 } fk__placement;
@@ -26,6 +27,9 @@ typedef struct {
 int fk__placement_open(fk__placement *placement, fk__shard_config *config,
                        const fk_shard_handler *handler, fk__reload_state *reload_state,
                        uint32_t generation, int workers, bool is_undo);
+
+/* Says that this generation can no longer be undone. */
+void fk__placement_commit(const fk__placement *placement);
 
 /* Returns 0 or -ENOMEM. */
 int fk__placement_save(const fk__placement *placement, fk__reload_state *reload_state);
@@ -54,7 +58,13 @@ const char *fk__placement_failure(const fk__placement *placement);
 
 bool fk__placement_has_shards(const fk__placement *placement, const fk__worker_process *worker);
 
-/* Takes a dead worker's shards from it, and returns how many. Its arena must still be mapped. */
+/* Lets a worker free its copies of the shards that it has passed on. */
+void fk__placement_drop_copies(fk__placement *placement, const fk__worker_process *worker);
+
+/*
+ * Takes a dead worker's shards from it. Each goes back to the worker that keeps a current copy, or
+ * is lost. Returns how many are lost. Its arena must still be mapped.
+ */
 unsigned fk__placement_release(fk__placement *placement, const fk__worker_process *worker);
 
 #endif

@@ -145,6 +145,7 @@ static int count_newer_retired(const fk__supervisor *supervisor, const fk__worke
 
 static void retire(const fk__supervisor *supervisor, fk__worker_process *worker)
 {
+    fk__placement_drop_copies(supervisor->shards, worker);
     fk__worker_process_retire(worker, &supervisor->spawn->worker);
 
     const fk__worker_process *other;
@@ -318,6 +319,8 @@ fk_time fk__supervisor_run(fk__supervisor *supervisor)
                             supervisor->spawn->settings->drain_timeout);
     next = MIN(next, udp_due);
     retire_displaced(supervisor);
+    if (supervisor->shards->is_stale) /* a worker has copies to free */
+        next = 0;
     if (supervisor->unbalanced && fk__supervisor_is_replaced(supervisor)) {
         fk__dispatch_rebalance(&supervisor->workers, supervisor->spawn->settings->dispatch);
         supervisor->unbalanced = false;

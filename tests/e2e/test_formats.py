@@ -88,6 +88,10 @@ FORMATS = {
     ),
     "GRPC_STATE_VERSION": ("lib/grpc/server.c", {"lib/grpc/server.c": ["call_output"]}),
     "SSE_STATE_VERSION": ("lib/web/sse.c", {"lib/web/sse.c": ["sse_state"]}),
+    "DECOMPRESSOR_STATE_VERSION": (
+        "lib/web/decompressor.c",
+        {"lib/web/decompressor.c": ["body_part"]},
+    ),
     "CACHE_LAYOUT": (
         "worker/gateway/redis/cache/store.c",
         {
@@ -101,7 +105,7 @@ FORMATS = {
 KNOWN = {
     "FK__RELOAD_STATE_VERSION": (1, "423305d8906c"),
     "FK__IPC_VERSION": (1, "96ec5615bfe8"),
-    "FK__SHARD_FORMAT": (1, "1cb35b94f115"),
+    "FK__SHARD_FORMAT": (2, "ff77f067a1c0"),
     "HTTP_STATE_VERSION": (2, "75311c773431"),
     "HTTP2_STATE_VERSION": (1, "10b2d6132f39"),
     "FK__METRICS_SEGMENT_NAME": (1, "452dbdcf7f0e"),
@@ -110,6 +114,7 @@ KNOWN = {
     "ROUTER_STATE_VERSION": (1, "971c9c20635f"),
     "GRPC_STATE_VERSION": (1, "b406d7bf6496"),
     "SSE_STATE_VERSION": (1, "8db0c3d0e896"),
+    "DECOMPRESSOR_STATE_VERSION": (1, "a954a78da370"),
     "CACHE_LAYOUT": (1, "0b159f7994e0"),
 }
 

@@ -257,14 +257,15 @@ def test_a_follower_stays_with_its_shard(start):
     ({"count": 16}, "a change from 8 shards to 16 takes a restart"),
     ({"count": 0}, "a change from 8 shards to 0 takes a restart"),
     ({"state": 3, "oldest": 2}, "version 1, and this program knows only 2 to 3"),
-    ({"fault": "restore-kill", "faulty_shard": 4}, "died while the shards were moving"),
+    ({"fault": "restore-kill", "faulty_shard": 7}, "died while the shards were moving"),
+    ({"fault": "restore-kill", "faulty_shard": 4, "faulty_time": 2}, "died while the shards"),
     ({"fault": "restore-refuse", "faulty_shard": 2, "state": 2, "oldest": 1},
      "a shard could not be saved or restored"),
     pytest.param({"fault": "restore-stop", "faulty_shard": 2}, "the shards did not move",
                  marks=pytest.mark.soak),
 ])
 def test_a_failed_reload_loses_nothing(start, changes, reason):
-    """Slot 0 takes shard 4 first, and slot 1, which comes second, takes shard 2 third."""
+    """Slot 0 takes shards 4 to 7, and slot 1, which comes second, takes shard 2 third."""
     cluster = start(drain_timeout="6s")
     with counting(cluster):
         assert reason in cluster.reload(**changes)
@@ -297,11 +298,31 @@ def test_a_killed_worker_costs_only_its_own_shards(start):
 
 
 def test_an_owner_that_is_killed_in_a_move_costs_only_what_it_still_has(start):
-    cluster = start(fault="save-kill", faulty_shard=6)
+    cluster = start(fault="save-kill", faulty_shard=6, faulty_time=2)
     cluster.client().shards("add")
     assert cluster.reload(fault="none") == "finished"
     assert [(shard.total, shard.lost) for shard in cluster.client().shards()] == (
         [(1, 0)] * 6 + [(0, 1)] * 2)
+
+
+def test_a_new_worker_that_dies_costs_only_the_shards_that_it_has_called(start):
+    """The old worker stops before it passes on shard 7, so the new one has shards 4, 5 and 6."""
+    cluster = start(fault="save-stop", faulty_shard=7, faulty_time=2)
+    client = cluster.client(follow=0)
+    old = client.shards("add")[7].pid
+    cluster.configure(fault="none")
+    cluster.server.signal(signal.SIGHUP)
+    wait_until(lambda: state(old) == "T", "the stop")
+
+    os.kill(client.ask("add 5").pid, signal.SIGKILL)
+    cluster.server.wait_for_log("had 1 shards, which start empty")
+    client.send("add 4", "add 4")
+    os.kill(old, signal.SIGCONT)
+    assert [client.reply()[:4], client.reply()[:4]] == [(4, 2, old, 0), (4, 3, old, 0)]
+    cluster.server.wait_for_log("reload failed: a new worker died")
+    cluster.settle(2)
+    assert [(shard.total, shard.lost) for shard in client.shards()[4:]] == [
+        (3, 0), (0, 1), (1, 0), (1, 0)]
 
 
 def test_a_new_worker_that_dies_with_all_its_shards_undoes_the_reload(start):
@@ -359,7 +380,7 @@ def test_a_taker_that_is_stopped_in_a_move_delays_only_that_shard(start):
     cluster = start()
     client, waiting = cluster.client(follow=0), cluster.client(follow=0)
     client.shards("add")
-    cluster.configure(fault="restore-stop", faulty_shard=4)
+    cluster.configure(fault="restore-stop", faulty_shard=4, faulty_time=2)
     cluster.server.signal(signal.SIGHUP)
     (taker,) = wait_until(lambda: [pid for pid in cluster.server.workers if state(pid) == "T"],
                           "the stop")

@@ -2,9 +2,10 @@
  * The protocol of lib/shard/move.c and lib/shard/call.c, for Spin: a shard moves under calls.
  *
  * Two workers offer one shard to each other. A move may be committed, declined by the taker or
- * cancelled by the owner, and either worker may be killed at any step. Meanwhile a third pipelines
- * calls. The claims: a call runs at most once, in order, and on the latest state; every call is
- * answered; and one is reported lost only if a worker that had come to it was killed.
+ * cancelled by the owner, and either worker may be killed at any step. Worker 0 is being replaced,
+ * so it keeps its copy until the master lets it go. Meanwhile a third pipelines calls. The claims: a
+ * call runs at most once, in order, and on the latest state; every call is answered; one is reported
+ * lost only if a worker that had come to it was killed; and a shard that is given back has a copy.
  *
  * The mailboxes are channels here: ring.pml shows that they behave so. Calls have no deadlines.
  * Each WITHOUT_ macro removes one safeguard, and must make a claim fail.
@@ -17,9 +18,9 @@
 #define OWNER(word) ((word) & 3)
 #define IS_MOVING(word) ((word) & 4)
 #define NEXT(word, owner, moving) (((word) & ~7) + 8 + 4 * (moving) + (owner))
-byte table;
+byte table, keeper = NOBODY;
 
-mtype = { ABSENT, SERVING, FROZEN, REPLY, MOVED };
+mtype = { ABSENT, SERVING, FROZEN, KEPT, REPLY, MOVED };
 
 chan calls[2] = [CALLS] of { byte, byte };   /* its number, from 1, and the ownership */
 chan answers[2] = [CALLS] of { mtype };
@@ -38,15 +39,42 @@ inline change_owner(seen, owner, moving) {
     seen = (swapped -> table : seen)
 }
 
+inline take_back() {
+    d_step {
+        if
+        :: OWNER(table) == me -> phase = SERVING; ownership = table; keeper = NOBODY
+        :: else -> phase = KEPT; ownership = 0
+        fi
+    }
+}
+
+inline check_copy() {
+#ifdef WITHOUT_KEEPER_FIRST
+    take_back();
+    d_step { phase = (phase == KEPT && keeper != me -> ABSENT : phase) }
+#else
+    if
+    :: keeper == me -> take_back()
+    :: else -> d_step { take_back(); phase = (phase == KEPT -> ABSENT : phase) }
+    fi
+#endif
+}
+
 inline end_offer() {
     d_step { change_owner(ownership, me, 0); swapped = false }
-    d_step { ownership = table; phase = (OWNER(table) == me -> SERVING : ABSENT) }
+    check_copy()
 }
 
 inline serve() {
 #ifndef WITHOUT_OFFER_CHECK
     if
     :: phase == FROZEN && table != ownership -> end_offer()
+    :: else
+    fi;
+#endif
+#ifndef WITHOUT_COPY_CHECK
+    if
+    :: phase == KEPT -> take_back()
     :: else
     fi;
 #endif
@@ -63,6 +91,9 @@ inline serve() {
        begun[me] = call;
 #endif
        d_step {
+#ifndef WITHOUT_OUTDATING
+           keeper = NOBODY;
+#endif
            assert(call > last_run && state == latest);
            last_run = call; has_run[call] = true; state++; latest++
        }
@@ -97,10 +128,13 @@ proctype worker(byte me) {
         :: calls[me] ? call, seen -> serve(); d_step { call = 0; seen = 0 }
         :: d_step {
                phase == SERVING && offered < OFFERS;
-               offered++; change_owner(ownership, me, 1); swapped = false; phase = FROZEN
+               offered++; keeper = (me == 0 -> 0 : keeper);
+               change_owner(ownership, me, 1); swapped = false; phase = FROZEN
            }
            offers[1 - me] ! ownership, state
         :: phase == FROZEN -> end_offer()
+        :: phase == KEPT && (keeper != me || OWNER(table) == me) -> check_copy()
+        :: phase == ABSENT && OWNER(table) == me -> assert(false)
         :: offers[me] ? seen, saved -> take(); d_step { seen = 0; saved = 0; swapped = false }
         :: d_step { /* it starts empty */
                phase == ABSENT && OWNER(table) == NOBODY;
@@ -168,5 +202,10 @@ init {
     :: killed = 1
     :: skip
     fi;
-    atomic { killed != NOBODY && OWNER(table) == killed -> table = NEXT(table, NOBODY, 0) }
+    atomic {
+        killed != NOBODY && OWNER(table) == killed;
+        keeper = (keeper == killed -> NOBODY : keeper);
+        table = NEXT(table, keeper, 0)
+    }
+    atomic { keeper != NOBODY -> keeper = NOBODY } /* the reload is undone */
 }

@@ -55,7 +55,8 @@ typedef struct {
      * Moving. on_save appends to `state`, for which there is room beyond the budget, and must
      * change nothing. on_restore gets those bytes, lent, in place of on_start. fyke/migration.h has
      * helpers for both. Each returns 0, or -errno: the shard then stays where it is, and a reload
-     * is undone.
+     * is undone. A reload first tries each state in the new worker and discards it, so on_restore
+     * should do nothing but build the state.
      */
     int (*on_save)(fk_shard *shard, unsigned version, fk_buf *state);
     int (*on_restore)(fk_shard *shard, unsigned version, fk_bytes state);

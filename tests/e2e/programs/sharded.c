@@ -26,15 +26,17 @@ struct request {
     size_t number;
 };
 
-static int count, version, oldest, faulty_shard;
+static int count, version, oldest, faulty_shard, faulty_time;
 static const char *fault = "none";
 static fk_shard_handler counters;
 
-/* A fault is named for its step and its effect, such as "save-kill". That of "start" is a slot's.
+/*
+ * A fault is named for its step and its effect, such as "save-kill". That of "start" is a slot's.
+ * A reload saves and restores each shard twice, and --faulty-time says which of them fails.
  */
 static int meet_fault(unsigned number, const char *step)
 {
-    if (strncmp(fault, step, strlen(step)) != 0 || (int)number != faulty_shard)
+    if (strncmp(fault, step, strlen(step)) != 0 || (int)number != faulty_shard || --faulty_time > 0)
         return 0;
 
     const char *effect = fault + strlen(step);
@@ -229,7 +231,8 @@ int main(int argc, char **argv)
                               { .name = "may-start-empty", .on = &counters.may_start_empty },
                               { .name = "timeout", .time = &counters.call_timeout, .preset = "1m" },
                               { .name = "fault", .text = &fault },
-                              { .name = "faulty-shard", .integer = &faulty_shard }),
+                              { .name = "faulty-shard", .integer = &faulty_shard },
+                              { .name = "faulty-time", .integer = &faulty_time }),
     };
     return fk_serve(argc, argv, &server);
 }

@@ -87,14 +87,22 @@ static fk__worker_process *fill_slot(size_t slot)
 
 static void end_worker(fk__worker_process *worker)
 {
-    for (unsigned shard = 0; shard < SHARDS; shard++)
-        owner_has_died[shard] |= fk__number_in(table.owners[shard]) == worker->arena->number;
     fk__placement_release(&placement, worker);
+    for (unsigned shard = 0; shard < SHARDS; shard++)
+        owner_has_died[shard] |= fk__number_in(table.owners[shard]) == 0;
     reap(worker);
     for (size_t slot = 0; slot < SLOTS; slot++)
         if (slots[slot] == worker)
             fill_slot(slot);
     publish();
+}
+
+/* As a reload does. */
+static fk__worker_process *upgrade_slot(size_t slot)
+{
+    table.generation = ++config.generation;
+    table.is_on_trial = true;
+    return fill_slot(slot);
 }
 
 static bool has_settled(void)
@@ -184,7 +192,7 @@ static void take_random_step(uint64_t *seed, bool with_kills)
         fk__placement_spread(&placement, 1 + (int)random_below(seed, SLOTS));
         publish();
     } else if (choice < 994 && may_start) {
-        fill_slot(random_below(seed, SLOTS));
+        (choice % 3 ? upgrade_slot : fill_slot)(random_below(seed, SLOTS));
     } else if (with_kills && may_start) {
         end_worker(worker);
     }
@@ -224,6 +232,39 @@ static void every_call_runs_once_and_in_order_through_any_moves(void **state)
 static void kills_cost_only_the_state_that_the_dead_worker_owned(void **state)
 {
     run_random_histories(state, true);
+}
+
+static void a_copy_goes_on_after_its_takers_death_unless_a_timer_has_run(void **state)
+{
+    (void)state;
+    fk__placement_spread(&placement, 1);
+    TURN_ALL_UNTIL(has_settled());
+    fk__worker_process *taker = upgrade_slot(0);
+    TURN_ALL_UNTIL(has_settled());
+    assert_int_equal(table.tried, SHARDS);
+    assert_int_equal(counters.alive, 2 * SHARDS);
+
+    fk_shard_set_timer(&fk__shards_of(taker->loop)->all[2], 0, 0);
+    TURN_ALL_UNTIL(counters.fired == 1);
+    end_worker(taker);
+    for (unsigned shard = 0; shard < SHARDS; shard++)
+        assert_int_equal(owner_has_died[shard], shard == 2);
+}
+
+static void a_worker_that_retires_frees_its_copies_one_in_each_turn(void **state)
+{
+    (void)state;
+    fk__worker_process *old = slots[0];
+
+    fk__placement_spread(&placement, 1);
+    TURN_ALL_UNTIL(has_settled());
+    upgrade_slot(0);
+    TURN_ALL_UNTIL(has_settled());
+    fk__placement_drop_copies(&placement, old);
+    publish();
+    fk_loop_turn(old->loop, 0);
+    assert_in_range(counters.alive, SHARDS + 1, 2 * SHARDS - 1);
+    TURN_ALL_UNTIL(counters.alive == SHARDS);
 }
 
 static bool was_woken(const fk__worker_process *worker)
@@ -413,6 +454,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_call_runs_once_and_in_order_through_any_moves),
         cmocka_unit_test(kills_cost_only_the_state_that_the_dead_worker_owned),
+        TEST(a_copy_goes_on_after_its_takers_death_unless_a_timer_has_run),
+        TEST(a_worker_that_retires_frees_its_copies_one_in_each_turn),
         TEST(a_turns_calls_are_one_batch_and_wake_only_a_sleeper),
         TEST(a_long_reply_is_read_in_its_owners_arena_under_one_pin),
         TEST(a_stopped_worker_holds_up_a_bounded_number_of_calls_and_no_others),
