@@ -6,8 +6,8 @@ from statistics import median
 from comparisons import COMPARISONS
 from measures import Sample
 
-CHARTED = ["echo", "hello", "pipelined", "https", "get"]
-WIDTH, LEFT, ROW = 720, 90, 20
+CHARTED = ["echo", "hello", "pipelined", "ws", "https", "get"]
+WIDTH, LEFT, ROW = 760, 130, 20
 UNIT, LONGEST = 130, 4.2  # pixels for fyke's cost, and the ratio at which a bar is cut off
 COLOURS = {"fyke": "#0b7285", "floor": "#ced4da"}
 PEER_COLOUR = "#868e96"

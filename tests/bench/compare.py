@@ -4,12 +4,15 @@ import argparse
 import contextlib
 import os
 import resource
+import signal
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import chart
+import counts
 import machine
 import report
 from comparisons import COMPARISONS, Comparison
@@ -26,9 +29,11 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="COMPARISON", help="all of them by default")
-    parser.add_argument("--rounds", type=int, default=11, help="11 by default")
+    parser.add_argument("--rounds", type=int, default=11, help="11 by default; fewer if slow")
     parser.add_argument("--seconds", type=float, default=1, help="of load in a round; 1 by default")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the results, as SVG")
+    parser.add_argument("--counts", action="store_true",
+                        help="count instructions and system calls by valgrind, in place of time")
     parser.add_argument("--without", metavar="WORD", action="append", default=[],
                         help="leave out the rows that have this in their name, such as Netty")
     arguments = parser.parse_intermixed_args()
@@ -36,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no comparison is called {unknown[0]}. There are:\n{listing}")
     if arguments.rounds < 1 or arguments.seconds <= 0:
         parser.error("--rounds and --seconds must be above zero")
+    if arguments.counts and arguments.chart:
+        parser.error("--chart draws CPU time, which --counts does not measure")
     return arguments
 
 
@@ -66,12 +73,14 @@ def measure(comparison: Comparison, setting: Setting, rounds: int) -> dict[str, 
 
 def main() -> None:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     os.sched_setaffinity(0, {machine.LOAD_CPU})  # Redis and the generator inherit it
 
+    left_out = arguments.without + ([] if machine.netty_has_io_uring() else ["io_uring"])
     print(machine.describe())
-    print(f"Medians (and quartiles) of {arguments.rounds} rounds of {arguments.seconds:g} s.")
+    print(f"Medians (and quartiles) of rounds of {arguments.seconds:g} s.")
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         redis = RedisServer(Path(folder))
         stack.callback(redis.stop)
@@ -79,9 +88,16 @@ def main() -> None:
         setting = Setting(redis, arguments.seconds)
         results = {}
         for name in arguments.names or COMPARISONS:
-            comparison = COMPARISONS[name].without(arguments.without)
-            results[name] = measure(comparison, setting, arguments.rounds)
-            print(f"\n{report.table(comparison, results[name])}", flush=True)
+            comparison = COMPARISONS[name].without(left_out)
+            if arguments.counts:
+                comparison = counts.counted(comparison)
+            if not comparison.rows:
+                continue
+            began, rounds = time.monotonic(), min(arguments.rounds, comparison.most_rounds)
+            results[name] = measure(comparison, setting, rounds)
+            redis.call("FLUSHALL")
+            print(f"\n{report.table(comparison, results[name])}")
+            print(f"\n`{name}`: {rounds} rounds, in {time.monotonic() - began:.0f} s.", flush=True)
     if arguments.chart:
         arguments.chart.write_text(chart.svg(results))
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 from servers import TOKEN
-from support import BUILD, format_request
+from support import BUILD, ROOT, RedisServer, format_request
 
+SDK_LOAD = ROOT / "tests/bench/load/sdk.cjs"
 AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
 
 # What @upstash/redis sends from Node.js.
@@ -40,10 +41,12 @@ class Load:
     connections: int
     depth: int = 1  # requests in each write
     protocol: Literal[
-        "bare", "ws", "udp", "http", "h2", "https", "http-close", "https-close", "https-resume"
+        "bare", "ws", "udp", "http", "h2", "https", "http-close", "https-close", "https-resume",
+        "sdk-auto", "sdk-single",
     ] = "http"
     units: float = 1  # of work in a request: the cost is given per unit
     value: str | None = None  # what Redis must hold under "key"
+    rate: int | None = None  # requests a second, for an open loop
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Traffic:
     seconds: float
     p50: float
     p99: float
+    p999: float
+    reconnects: float
+    retries: float
 
 
 def echo(connections: int, size: int) -> Load:
@@ -105,6 +111,28 @@ def get(connections: int, size: int, units: float = 1) -> Load:
     return Load(request, _json({"result": value}), connections, units=units, value=value)
 
 
+def put(connections: int, size: int, units: float = 1) -> Load:
+    """A SET as the SDK sends it, in a body of that size."""
+    value = _text(size - len(_json(["set", "written", ""])))
+    request = format_request("POST", "/", _json(["set", "written", value]), AUTHORIZATION)
+    return Load(request, _json({"result": "OK"}), connections, units=units)
+
+
+def redis_get(connections: int, size: int, units: float = 1) -> Load:
+    value = _text(size)
+    return Load(b"GET key\r\n", _bulk(value), connections, 1, "bare", units, value)
+
+
+def redis_put(connections: int, size: int, units: float = 1) -> Load:
+    request = b"*3\r\n" + _bulk("SET") + _bulk("written") + _bulk(_text(size))
+    return Load(request, b"+OK\r\n", connections, 1, "bare", units)
+
+
+def sdk_get(callers: int, size: int, auto_pipelined: bool) -> Load:
+    load = Load(b"", _text(size).encode(), callers, value=_text(size))
+    return replace(load, protocol="sdk-auto" if auto_pipelined else "sdk-single")
+
+
 def webdis_get(connections: int, size: int) -> Load:
     request, value = format_request("GET", "/GET/key", headers=AUTHORIZATION), _text(size)
     return Load(request, _json({"GET": value}), connections, value=value)
@@ -118,7 +146,7 @@ def pipeline(connections: int, commands: int, size: int) -> Load:
 
 
 class Generator:
-    """A run of load/load.c that has opened its connections and waits."""
+    """A program of load/ that has opened its connections and waits."""
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self._process = process
@@ -142,17 +170,34 @@ class LoadError(Exception):
 
 
 @contextlib.contextmanager
-def connected(load: Load, port: int, seconds: float) -> Iterator[Generator]:
+def connected(
+    load: Load, port: int, seconds: float, redis: RedisServer | None = None
+) -> Iterator[Generator]:
+    if redis and load.value:
+        redis.call("SET", "key", load.value)
     with tempfile.TemporaryDirectory() as folder:
         requests, body = Path(folder, "requests"), Path(folder, "body")
         requests.write_bytes(load.request * (1 if load.protocol == "h2" else load.depth))
         body.write_bytes(load.body)
-        milliseconds = max(1, round(seconds * 1000))
-        words = [port, load.connections, load.depth, milliseconds, load.protocol, requests, body]
-        command = [str(word) for word in (BUILD / "tests/bench/generate", *words)]
+        command = _command(load, port, max(1, round(seconds * 1000)), requests, body)
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
             yield Generator(process)
+
+
+def _command(load: Load, port: int, milliseconds: int, requests: Path, body: Path) -> list[str]:
+    words: list[object]
+    if load.protocol.startswith("sdk-"):
+        words = ["env", f"NODE_PATH={BUILD}/sdk/node_modules", "node", SDK_LOAD,
+                 port, load.connections, milliseconds, load.protocol.removeprefix("sdk-"), TOKEN]
+    else:
+        words = [BUILD / "tests/bench" / ("generate_paced" if load.rate else "generate"), port,
+                 load.connections, load.rate or load.depth, milliseconds, load.protocol, requests]
+    return [str(word) for word in (*words, body)]
+
+
+def _bulk(text: str) -> bytes:
+    return f"${len(text)}\r\n{text}\r\n".encode()
 
 
 def _text(size: int) -> str:

@@ -83,6 +83,10 @@ def describe() -> str:
     )
 
 
+def netty_has_io_uring() -> bool:
+    return _first_line("java", "NettyUring") == "true"
+
+
 def _first_line(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True).stdout.partition("\n")[0]
 

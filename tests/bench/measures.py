@@ -6,11 +6,12 @@ import re
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import loads
 import machine
@@ -31,41 +32,80 @@ class Setting:
 
 @dataclass(frozen=True)
 class Sample:
-    cost: float  # seconds or bytes, per unit of work
+    cost: float  # seconds, bytes or instructions, per unit of work
     memory: int | None = None
-    traffic: Traffic | None = None
+    columns: dict[str, float] = field(default_factory=dict)  # further figures, by heading
 
 
 Sampler = Callable[[], Sample]
 
 
+class Measure(Protocol):
+    def prepare(self, setting: Setting) -> contextlib.AbstractContextManager[Sampler]: ...
+
+
+def _columns(traffic: Traffic) -> dict[str, float]:
+    rate = traffic.responses / traffic.seconds
+    return {"Requests/s": rate, "p50 ms": traffic.p50 * 1e3, "p99 ms": traffic.p99 * 1e3}
+
+
 @dataclass(frozen=True)
 class Cpu:
-    """CPU time under a load: of all the server's processes, of its first, or of Redis behind it."""
+    """CPU time under a load: of the server's processes, its first, Redis behind it, or all."""
 
     program: Program
     load: Load
-    of: Literal["server", "master", "redis"] = "server"
+    of: Literal["server", "master", "redis", "all"] = "server"
 
     @contextlib.contextmanager
     def prepare(self, setting: Setting) -> Iterator[Sampler]:
         with servers.start(self.program, setting.redis) as server:
             for _ in range(self.program.warm_ups):
                 self._sample(server, replace(setting, seconds=1))
+            self._sample(server, setting)
             yield lambda: self._sample(server, setting)
 
     def _sample(self, server: Running, setting: Setting) -> Sample:
-        if self.load.value:
-            setting.redis.call("SET", "key", self.load.value)
-        with loads.connected(self.load, server.port, setting.seconds) as generator:
+        with loads.connected(self.load, server.port, setting.seconds, setting.redis) as generator:
             everyone = server.pids
             pids = {"server": everyone, "master": [server.master], "redis": [setting.redis.pid]}
+            pids["all"] = everyone + pids["redis"]
             before = machine.cpu_seconds(pids[self.of])
             traffic = generator.run()
             assert server.pids == everyone, "a process of the server was replaced"
             spent = machine.cpu_seconds(pids[self.of]) - before
             cost = spent / traffic.responses / self.load.units
-            return Sample(cost, machine.memory_bytes(pids[self.of]), traffic)
+            return Sample(cost, machine.memory_bytes(pids[self.of]), _columns(traffic))
+
+
+@dataclass(frozen=True)
+class Latency:
+    """The 99.9th percentile at a fixed rate. A reload, if any, begins after a quarter of the run.
+
+    Each round has a new server, or the last round's closed connections would use up the ports.
+    """
+
+    program: Program
+    load: Load
+    seconds: float
+    reloads: bool
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        yield lambda: self._sample(setting.redis)
+
+    def _sample(self, redis: RedisServer) -> Sample:
+        with servers.start(self.program, redis) as server:
+            with loads.connected(self.load, server.port, self.seconds) as generator:
+                old = set(server.pids[1:])
+                if self.reloads:
+                    arguments = (self.program.reload_signal,)
+                    threading.Timer(self.seconds / 4, server.process.signal, arguments).start()
+                traffic = generator.run()
+                if self.reloads and old & set(server.pids):
+                    raise LoadError(f"the reload outlasted the load:\n{server.process.log}")
+        losses = {"Reconnects": traffic.reconnects, "Retries": traffic.retries}
+        return Sample(traffic.p999, columns=_columns(traffic) | losses)
 
 
 @dataclass(frozen=True)
@@ -82,7 +122,7 @@ class Burst:
     @contextlib.contextmanager
     def prepare(self, setting: Setting) -> Iterator[Sampler]:
         with servers.start(self.program, setting.redis) as server:
-            self._sample(server, seconds=1)
+            self._sample(server, setting.seconds)
             yield lambda: self._sample(server, setting.seconds)
 
     def _sample(self, server: Running, seconds: float) -> Sample:
@@ -167,6 +207,51 @@ class IdleMemory:
         return Sample((after - before) / self.load.connections, after)
 
 
+def _subscribe(server: Running, count: int, stack: contextlib.ExitStack) -> list[HttpConnection]:
+    streams = []
+    for _ in range(count):
+        stream = stack.enter_context(HttpConnection(f"127.0.0.1:{server.port}"))
+        stream.send(format_request("GET", "/subscribe/news", headers=loads.AUTHORIZATION))
+        assert stream.head().status == 200
+        assert stream.chunk() == b"data: subscribe,news,1\n\n"
+        streams.append(stream)
+    return streams
+
+
+def _expect_hello(streams: list[HttpConnection]) -> None:
+    for stream in streams:
+        while (event := stream.chunk()) == b":\n\n":
+            continue
+        assert event == b"data: message,news,hello\n\n"
+
+
+@dataclass(frozen=True)
+class Deliveries:
+    """CPU time to deliver an event to a subscriber. All have read one before the next is sent."""
+
+    program: Program
+    count: int
+
+    @contextlib.contextmanager
+    def prepare(self, setting: Setting) -> Iterator[Sampler]:
+        with servers.start(self.program, setting.redis) as server, contextlib.ExitStack() as stack:
+            streams = _subscribe(server, self.count, stack)
+            yield lambda: self._sample(server, streams, setting.seconds)
+
+    def _sample(self, server: Running, streams: list[HttpConnection], seconds: float) -> Sample:
+        request = format_request("POST", "/publish/news", b"hello", loads.AUTHORIZATION)
+        pids, delivered = [server.master, *server.process.workers], 0  # without its Redis
+        with HttpConnection(f"127.0.0.1:{server.port}") as publisher:
+            before, end = machine.cpu_seconds(pids), time.monotonic() + seconds
+            while not delivered or time.monotonic() < end:
+                publisher.send(request)
+                assert publisher.response().status == 200
+                _expect_hello(streams)
+                delivered += self.count
+            cost = (machine.cpu_seconds(pids) - before) / delivered
+        return Sample(cost, machine.memory_bytes(pids), {"Deliveries per CPU second": 1 / cost})
+
+
 @dataclass(frozen=True)
 class IdleSubscribers:
     """How much a new gateway grows for each stream of one channel, once it has had a message."""
@@ -179,25 +264,13 @@ class IdleSubscribers:
         yield lambda: self._sample(setting.redis)
 
     def _sample(self, redis: RedisServer) -> Sample:
-        request = format_request("GET", "/subscribe/news", headers=loads.AUTHORIZATION)
         with servers.start(self.program, redis) as server, contextlib.ExitStack() as stack:
-
-            def subscribe() -> HttpConnection:
-                stream = stack.enter_context(HttpConnection(f"127.0.0.1:{server.port}"))
-                stream.send(request)
-                assert stream.head().status == 200
-                assert stream.chunk() == b"data: subscribe,news,1\n\n"
-                return stream
-
-            streams = [subscribe() for _ in range(4 * self.program.workers)]
+            streams = _subscribe(server, 4 * self.program.workers, stack)
             before = machine.memory_bytes(server.pids)
-            streams += [subscribe() for _ in range(self.count)]
+            streams += _subscribe(server, self.count, stack)
             links = redis.call("PUBLISH", "news", "hello")
             assert links == self.program.workers, f"{links} links are subscribed"
-            for stream in streams:
-                while (event := stream.chunk()) == b":\n\n":
-                    continue
-                assert event == b"data: message,news,hello\n\n"
+            _expect_hello(streams)
             time.sleep(8)  # The pool holds on to the message's buffers for some seconds.
             after = machine.memory_bytes(server.pids)
         return Sample((after - before) / self.count, after)
@@ -340,9 +413,3 @@ class CacheReload:
         if old or clients[0].stats()["curr_items"] != self.keys:
             raise LoadError(f"the reload did not keep every key:\n{server.process.log}")
         return Sample(longest, peak - before)
-
-
-Measure = (
-    Broadcast | Burst | CacheReload | Cpu | IdleMemory | IdleSubscribers | Memcaslap | Move
-    | SelfTimed | Replacement
-)

@@ -40,7 +40,8 @@ class Program:
     upstream: "Program | None" = None  # runs on the load's CPU, at $upstream_port
     udp: bool = False  # whether $port is a UDP port
     workers: int = 1
-    warm_ups: int = 1  # whole rounds, since a JIT compiler must see connections close too
+    warm_ups: int = 0  # whole runs of 1 s, since a JIT compiler must see connections close too
+    reload_signal: int = signal.SIGHUP
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,20 @@ def fyke_with_tls(*command: str | Path) -> Program:
     return replace(fyke(*command, "--tls-cert", "server.crt", "--tls-key", "server.key"), tls=True)
 
 
+def netty(protocol: str, main: str = "NettyServer") -> Program:
+    return Program((*JAVA, main, protocol, "$port"), udp=protocol == "udp", warm_ups=10)
+
+
+def netties(protocol: str) -> dict[str, Program]:
+    return {"Netty": netty(protocol), "Netty on io_uring": netty(protocol, "NettyUring")}
+
+
+def nginx(configuration: str) -> Program:
+    """Its worker keeps the caller's user, so that it can open the benchmark's files."""
+    options = ("-estderr", "-p$folder", f"-c{configuration}", f"-guser {getpass.getuser()};")
+    return Program(("/usr/sbin/nginx", *options), configuration)
+
+
 def sharing(workers: int) -> Program:
     return fyke(BUILD / "tests/e2e/programs/sharing", workers=workers)
 
@@ -96,6 +111,7 @@ KEPT_FILE_TLS = fyke_with_tls(PROGRAMS / "send_file", "--keep")
 LIMITED_GATEWAY = replace(
     fyke(BUILD / "fyke", "serve", "--config", "limits.conf"), configuration="limits.conf"
 )
+PRIVATE_GATEWAY = fyke(BUILD / "fyke", "serve", "--token", TOKEN)
 
 ECHO_FLOOR = Program((PEERS / "echo_floor", "$port"))
 WS_FLOOR = Program((PEERS / "ws_floor", "$port"))
@@ -103,29 +119,28 @@ HTTP_FLOOR = Program((PEERS / "http_floor", "$port"))
 HTTP2_FLOOR = Program((PEERS / "http2_floor", "$port"))
 HTTPS_FLOOR = Program((PEERS / "https_floor", "$port", "server.crt", "server.key"), tls=True)
 GATEWAY_FLOOR = Program((PEERS / "http_floor", "$port", "$redis_port"))
+RELAY_FLOOR = Program((PEERS / "relay_floor", "$port", "$redis_port"))
+STREAM_FLOOR = Program((PEERS / "stream_floor", "$port"))
 
 LIBUV = Program((PEERS / "echo_libuv", "$port"))
 H2O = Program((PEERS / "http_h2o", "$port"))
-NETTY_ECHO = Program((*JAVA, "NettyServer", "echo", "$port"), warm_ups=10)
-NETTY_WS = Program((*JAVA, "NettyServer", "ws", "$port"), warm_ups=10)
-NETTY_HTTP = Program((*JAVA, "NettyServer", "http", "$port"), warm_ups=10)
-NETTY_HTTP2 = Program((*JAVA, "NettyServer", "http2", "$port"), warm_ups=10)
 UDP_ECHO = Program(
     (BUILD / "examples/udp-echo", "--listen", "udp:127.0.0.1:$port", "--workers", "1"), udp=True
 )
 UDP_FLOOR = Program((PEERS / "udp_floor", "$port"), udp=True)
 UDP_LIBUV = Program((PEERS / "udp_libuv", "$port"), udp=True)
-NETTY_UDP = Program((*JAVA, "NettyServer", "udp", "$port"), udp=True, warm_ups=10)
-NGINX = Program(("/usr/sbin/nginx", "-estderr", "-p$folder", "-cnginx.conf"), "nginx.conf")
-NGINX_FILES = Program((*NGINX.command[:-1], "-cnginx-files.conf"), "nginx-files.conf")
-NGINX_TLS = Program((*NGINX.command[:-1], "-cnginx-tls.conf"), "nginx-tls.conf", tls=True)
+NGINX = nginx("nginx.conf")
+NGINX_FILES = nginx("nginx-files.conf")
+NGINX_TLS = replace(nginx("nginx-tls.conf"), tls=True)
 REVERSE_PROXY = replace(
     fyke(BUILD / "examples/reverse-proxy", "--upstream", "127.0.0.1:$upstream_port"), upstream=HELLO
 )
-NGINX_PROXY = Program(
-    (*NGINX.command[:-1], "-cnginx-proxy.conf"), "nginx-proxy.conf", upstream=HELLO
-)
+NGINX_PROXY = replace(nginx("nginx-proxy.conf"), upstream=HELLO)
 HAPROXY = Program(("/usr/sbin/haproxy", "-db", "-f", "haproxy.cfg"), "haproxy.cfg", upstream=HELLO)
+HAPROXY_HELLO = Program(
+    ("/usr/sbin/haproxy", "-W", "-db", "-f", "haproxy-hello.cfg"), "haproxy-hello.cfg",
+    reload_signal=signal.SIGUSR2,
+)
 WEBDIS = Program(("webdis", "webdis.json"), "webdis.json")
 
 
@@ -146,7 +161,6 @@ def start(program: Program, redis: RedisServer, pinned: bool = True) -> Iterator
             make_identity(folder, "server")
         if program.body:
             (folder / "body").write_bytes(program.body)
-            folder.chmod(0o711)  # nginx's worker gives up root
         if program.configuration:
             template = ROOT / "tests/bench/peers" / program.configuration
             (folder / program.configuration).write_text(fill_in(template.read_text()))

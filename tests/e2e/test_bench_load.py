@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -16,7 +17,7 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\
 def generate(cleanup, tmp_path):
     """Starts the generator, which expects "hello", and gives it with the server's end."""
 
-    def generate(protocol):
+    def generate(protocol, program="generate", rate=1, milliseconds=1):
         if protocol == "udp":
             listener = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             listener.bind(("127.0.0.1", 0))
@@ -25,9 +26,10 @@ def generate(cleanup, tmp_path):
         listener.settimeout(DEADLINE)
         (tmp_path / "request").write_text("?")
         (tmp_path / "body").write_text("hello")
-        arguments = [str(listener.getsockname()[1]), "1", "1", "1", protocol, "request", "body"]
+        port = listener.getsockname()[1]
+        arguments = map(str, [port, 1, rate, milliseconds, protocol, "request", "body"])
         process = subprocess.Popen(
-            [BUILD / "tests/bench/generate", *arguments],
+            [BUILD / "tests/bench" / program, *arguments],
             cwd=tmp_path,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -37,7 +39,8 @@ def generate(cleanup, tmp_path):
         if protocol == "udp":
             listener.connect(listener.recvfrom(1, socket.MSG_PEEK)[1])
             return process, listener
-        return process, cleanup.enter_context(listener.accept()[0])
+        generate.accept = lambda: cleanup.enter_context(listener.accept()[0])
+        return process, generate.accept()
 
     return generate
 
@@ -60,6 +63,32 @@ def test_right_responses_are_counted(protocol, reply, generate):
     output, errors = process.communicate(timeout=DEADLINE)
     assert process.returncode == 0, errors
     assert int(output.split()[1]) == replies - 1 > 0
+
+
+def test_an_open_loop_counts_delays_reconnects_and_retries(generate):
+    process, server = generate("http", "generate_paced", rate=1000, milliseconds=4)
+    process.stdin.write(b"\n\n")
+    process.stdin.flush()
+
+    def answer(reply):
+        assert server.recv(1) == b"?"
+        server.sendall(reply)
+
+    answer(SIZED)  # before the run
+    answer(SIZED.replace(OK, OK + b"Connection: close\r\n"))
+    server = generate.accept()
+    answer(b"")
+    time.sleep(0.1)  # The three requests that are left all fall due meanwhile.
+    server.close()
+    server = generate.accept()
+    for _ in range(3):
+        answer(SIZED)
+
+    output, errors = process.communicate(timeout=DEADLINE)
+    assert process.returncode == 0, errors
+    responses, _, median, _, _, reconnects, retries = map(float, output.split()[1:])
+    assert (responses, reconnects, retries) == (4, 2, 1)
+    assert median > 0.09
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ static bool take_field(struct check *check)
         check->length = strtoul(length, NULL, 10);
     if (after(check->line, "Transfer-Encoding: chunked"))
         check->chunked = true;
+    if (after(check->line, "Connection: close"))
+        check->closing = true;
     if (check->line[0] != '\r')
         return false;
     if (check->chunked) {
@@ -100,7 +102,7 @@ unsigned check_input(struct check *check, const struct expected *expected, const
             continue;
         if (check->matched != expected->size)
             errx(1, "the body has %zu bytes of %zu", check->matched, expected->size);
-        *check = (struct check){ 0 };
+        *check = (struct check){ .closing = check->closing };
         responses++;
     }
     return responses;

@@ -15,6 +15,7 @@ struct expected {
 struct check {
     enum { STATUS, FIELD, CHUNK_SIZE, CHUNK_END, TRAILER } next_line;
     bool chunked;
+    bool closing;   /* a response has said "Connection: close" */
     size_t length;  /* from Content-Length */
     size_t pending; /* bytes of the body that come before the next line */
     size_t matched;

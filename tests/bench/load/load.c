@@ -1,5 +1,5 @@
 /*
- * load PORT CONNECTIONS DEPTH MILLISECONDS PROTOCOL REQUEST-FILE BODY-FILE
+ * generate PORT CONNECTIONS DEPTH MILLISECONDS PROTOCOL REQUEST-FILE BODY-FILE
  *
  * A closed-loop load on loopback. Each connection sends the file of DEPTH requests, checks that
  * every response has the expected body, and repeats. A wrong or missing response ends the program
@@ -12,26 +12,16 @@
  *   http-close     it waits for the server to close, and connects again
  *   https-close    the same, with a full handshake each time
  *   https-resume   the same, but every handshake after the first must resume a session
- *
- * The caller measures the server between these steps, so that setting up and closing do not count:
- *   1. It opens the connections, makes one exchange on each, prints "ready" and reads a line.
- *   2. It runs, prints "RESPONSES SECONDS P50 P99" (latencies in seconds) and reads a line.
  */
 #include "tests/bench/load/http2.h"
+#include "tests/bench/load/run.h"
 #include "tests/bench/peers/loopback.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netinet/udp.h>
 #include <openssl/ssl.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
-
-enum { PATIENCE_MS = 20000, MAX_SAMPLES = 1 << 24 };
 
 struct connection {
     int fd;
@@ -56,16 +46,7 @@ static struct {
 
 static int poller;
 static SSL_SESSION *last_session; /* if sessions are resumed */
-static size_t under_way, exchanges;
-static float latencies[MAX_SAMPLES]; /* of the last exchanges, if there are more */
-
-static double now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
+static size_t under_way;
 
 static void watch(struct connection *connection, int operation, bool awaits_room)
 {
@@ -214,50 +195,12 @@ static void run(double stop)
                 continue;
 
             double ended = now();
-            latencies[exchanges++ % MAX_SAMPLES] = (float)(ended - connection->began);
+            run_record(ended - connection->began);
             under_way--;
             if (ended < stop)
                 begin_exchange(connection);
         }
     }
-}
-
-static int compare_floats(const void *a, const void *b)
-{
-    float x = *(const float *)a, y = *(const float *)b;
-
-    return (x > y) - (x < y);
-}
-
-static void report(double seconds)
-{
-    size_t samples = exchanges < MAX_SAMPLES ? exchanges : MAX_SAMPLES;
-
-    qsort(latencies, samples, sizeof *latencies, compare_floats);
-    printf("%zu %g %g %g\n", exchanges * job.depth, seconds, latencies[samples / 2],
-           latencies[samples * 99 / 100]);
-}
-
-static void wait_for_caller(void)
-{
-    fflush(stdout);
-    if (getchar() != '\n')
-        exit(1);
-}
-
-static const char *map_file(const char *path, size_t *size)
-{
-    struct stat status;
-    int fd = open(path, O_RDONLY);
-
-    if (fd < 0 || fstat(fd, &status) < 0)
-        err(1, "%s", path);
-    *size = (size_t)status.st_size;
-    const char *contents = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (contents == MAP_FAILED)
-        err(1, "%s", path);
-    close(fd);
-    return contents;
 }
 
 int main(int argc, char **argv)
@@ -286,16 +229,12 @@ int main(int argc, char **argv)
         begin_exchange(&connections[i]);
         run(0);
     }
-    puts("ready");
-    wait_for_caller();
 
-    double start = now();
-    exchanges = 0;
+    double start = run_begin();
     for (size_t i = 0; i < count; i++)
         begin_exchange(&connections[i]);
     run(start + duration);
-    report(now() - start);
-    wait_for_caller();
+    run_end(job.depth, 0, 0);
     free(connections);
     return 0;
 }

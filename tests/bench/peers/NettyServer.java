@@ -80,9 +80,9 @@ public final class NettyServer {
         }
     }
 
-    static AbstractBootstrap<?, ?> tcp(String protocol) {
+    static AbstractBootstrap<?, ?> tcp(String protocol, Class<? extends ServerChannel> transport) {
         return new ServerBootstrap()
-            .channel(EPOLL ? EpollServerSocketChannel.class : NioServerSocketChannel.class)
+            .channel(transport)
             .option(ChannelOption.SO_BACKLOG, 4096)
             .childOption(ChannelOption.TCP_NODELAY, true)
             .childOption(ChannelOption.ALLOCATOR, PooledByteBufAllocator.DEFAULT)
@@ -118,15 +118,21 @@ public final class NettyServer {
         return bootstrap;
     }
 
+    static void serve(AbstractBootstrap<?, ?> bootstrap, EventLoopGroup loop, String port)
+        throws InterruptedException {
+        bootstrap.group(loop).bind("127.0.0.1", Integer.parseInt(port)).sync()
+            .channel().closeFuture().sync();
+    }
+
     public static void main(String[] args) throws InterruptedException {
         if (args.length == 0) {
             String version = Channel.class.getPackage().getImplementationVersion();
             System.out.println("Netty " + version + " on " + (EPOLL ? "native epoll" : "NIO"));
             return;
         }
-        (args[0].equals("udp") ? udp() : tcp(args[0]))
-            .group(EPOLL ? new EpollEventLoopGroup(1) : new NioEventLoopGroup(1))
-            .bind("127.0.0.1", Integer.parseInt(args[1])).sync()
-            .channel().closeFuture().sync();
+        Class<? extends ServerChannel> transport =
+            EPOLL ? EpollServerSocketChannel.class : NioServerSocketChannel.class;
+        serve(args[0].equals("udp") ? udp() : tcp(args[0], transport),
+            EPOLL ? new EpollEventLoopGroup(1) : new NioEventLoopGroup(1), args[1]);
     }
 }

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { HEADER_SIZE = 9, ID_OFFSET = 5, PREFACE_SIZE = 24, INPUT_SIZE = 1 << 13, MAX_FD = 1 << 16 };
+enum { HEADER_SIZE = 9, ID_OFFSET = 5, PREFACE_SIZE = 24, INPUT_SIZE = 1 << 13 };
 
 /* The stream's id goes in place of the underscores. */
 static const char head[] = "\0\0\23\1\4____\x88\17\20\12text/plain\17\15\00213";
@@ -48,8 +48,6 @@ static void serve(int fd)
     const uint8_t *frame = in;
     char *end = out;
 
-    if (fd >= MAX_FD)
-        errx(1, "too many connections");
     if (!decoders[fd]) {
         if (nghttp2_hd_inflate_new(&decoders[fd]))
             errx(1, "out of memory");

@@ -17,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { HEADER = SSL3_RT_HEADER_LENGTH, TAG = 16, MAX_DESCRIPTORS = 1 << 16 };
+enum { HEADER = SSL3_RT_HEADER_LENGTH, TAG = 16 };
 
 /* The last byte is the record's inner content type. */
 static const unsigned char hello[] = "HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 1970 00:00:00 GMT\r\n"
@@ -33,7 +33,7 @@ static struct connection {
     SSL *ssl; /* during the handshake */
     enum { UNUSED, SHAKING_HANDS, ESTABLISHED } state;
     struct traffic_key read, write;
-} connections[MAX_DESCRIPTORS];
+} connections[MAX_FD];
 
 static SSL_CTX *settings;
 static EVP_CIPHER_CTX *aead;
@@ -134,10 +134,8 @@ static bool shake_hands(int fd, struct connection *connection)
 
 static void serve(int fd)
 {
-    if (fd >= MAX_DESCRIPTORS)
-        errx(1, "too many connections");
-
     struct connection *connection = &connections[fd];
+
     if (connection->state == ESTABLISHED
             ? read_request(fd, &connection->read) && say_hello(fd, &connection->write)
             : shake_hands(fd, connection))

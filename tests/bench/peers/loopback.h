@@ -12,7 +12,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-enum { MAX_EVENTS = 512, BACKLOG = 4096 };
+enum { MAX_EVENTS = 512, BACKLOG = 4096, MAX_FD = 1 << 16 };
 
 static inline unsigned parse_number(const char *text)
 {
@@ -84,6 +84,8 @@ static inline void watch_input(int poller, int fd)
 {
     struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
 
+    if (fd >= MAX_FD) /* so that a descriptor can index a table */
+        errx(1, "too many connections");
     if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) < 0)
         err(1, "epoll_ctl");
 }
