@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import BUILD
+from support.gateway import TOKEN
 from support.http2_frames import (
     ACK, INITIAL_WINDOW, MAX_FRAME, MAX_WINDOW, Code, FrameClient, Type, block, data, frame, head,
     headers, initial_window, reset, settings, window_update,
@@ -18,8 +19,11 @@ COUNT = 20_000  # of the frames in a flood
 MAX_GROWTH = 24 << 20
 MAX_CPU_SECONDS = 2  # of the worker's own time, which a busy machine does not stretch
 
-GET, NEVER, LARGE = block(head()), block(head(path="/never")), block(head(path="/large"))
-OPEN = headers(head("POST"), end=False)
+AUTHORIZATION = [("authorization", f"Bearer {TOKEN}")]
+GET, NEVER, LARGE = (
+    block(head(path=path) + AUTHORIZATION) for path in ("/echo/ok", "/blpop/never/0", "/get/large")
+)
+OPEN = headers(head("POST") + AUTHORIZATION, end=False)
 IN_BLOCK = frame(Type.HEADERS, 1, GET)
 PING = frame(Type.PING, 0, bytes(8))
 
@@ -65,19 +69,23 @@ def peak_memory(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
 
 
-@pytest.fixture
-def server(serve):
+@pytest.fixture(params=["library", "gateway"])
+def server(request, serve):
     """Its one worker must stay within the bounds, and go on serving a client from before."""
-    server = serve("tests/e2e/programs/impatient", "--workers", 1)
+    if request.param == "gateway":
+        request.getfixturevalue("redis").call("SET", "large", "x" * (256 << 10))
+        server = request.getfixturevalue("gateway")
+    else:
+        server = serve("tests/e2e/programs/impatient", "--workers", 1)
     other = FrameClient(server.connect())
     other.send(headers(GET))
-    assert other.outcome().body == b"ok"
+    assert b"ok" in other.outcome().body
     [worker] = server.workers
     memory, cpu = peak_memory(worker), cpu_seconds(worker)
 
     yield server
     other.send(headers(GET, 3))
-    assert other.outcome(3).body == b"ok"
+    assert b"ok" in other.outcome(3).body
     assert server.workers == [worker] and server.complaints == []
     assert cpu_seconds(worker) - cpu < MAX_CPU_SECONDS
     if BUILD.name != "asan":  # which holds on to freed memory
@@ -105,7 +113,26 @@ def test_a_client_that_cancels_all_its_streams_a_few_times_is_no_flood(server):
     assert not peer.is_closed and peer.goaways == []
 
 
-@pytest.mark.parametrize("window", [0, MAX_WINDOW], ids=["of the streams", "of the connection"])
+WINDOWS = pytest.mark.parametrize(
+    "window", [0, MAX_WINDOW], ids=["of the streams", "of the connection"]
+)
+
+
+@WINDOWS
+@pytest.mark.parametrize("server", ["gateway"], indirect=True)
+def test_windows_that_stay_shut_hold_back_commands(server, redis, window):
+    peer, other = FrameClient(server.connect()), FrameClient(server.connect())
+    peer.send(initial_window(window) + on_each_stream(lambda n: headers(LARGE, n), 128))
+    peer.read_until(lambda: peer.streams[3].statuses)
+    for number in range(1, 41, 2):  # each turn of the link to Redis lets more commands go
+        other.send(headers(GET, number))
+        other.outcome(number)
+    calls = re.search(rb"cmdstat_get:calls=(\d+)", redis.call("INFO", "commandstats"))
+    assert int(calls[1]) < 64
+
+
+@WINDOWS
+@pytest.mark.parametrize("server", ["library"], indirect=True)
 def test_windows_that_never_open_end_their_connection(server, window):
     peer = FrameClient(server.connect())
     peer.send(initial_window(window) + on_each_stream(lambda n: headers(LARGE, n), 128))

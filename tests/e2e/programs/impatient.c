@@ -1,6 +1,6 @@
 /*
- * An HTTP/2 server that does not wait long for a window. /large is answered with 2 MiB, /never is
- * not answered, and any other path gets "ok".
+ * An HTTP/2 server that does not wait long for a window. It takes the gateway's paths: /get/large
+ * is answered with 2 MiB, /blpop/never/0 is not answered, and any other gets "ok".
  */
 #include <fyke/http2.h>
 #include <fyke/server.h>
@@ -11,9 +11,9 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     const fk_http_request *request = FK_AS(fk_http_request, msg);
     fk_http_response response = { .id = request->id, .body = FK_LIT("ok") };
 
-    if (fk_equal(request->path, FK_LIT("/large")))
+    if (fk_equal(request->path, FK_LIT("/get/large")))
         response.body = fk_view(large, sizeof large);
-    if (!fk_equal(request->path, FK_LIT("/never")))
+    if (!fk_equal(request->path, FK_LIT("/blpop/never/0")))
         fk_http_respond(ctx, &response);
 }
 
