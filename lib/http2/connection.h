@@ -21,7 +21,7 @@
 #include <sys/param.h>
 
 /* Increment when the saved fields of a connection or a stream change, or their enums do. */
-enum { HTTP2_STATE_VERSION = 1 };
+enum { HTTP2_STATE_VERSION = 2 };
 
 /* What the client must send next. It only moves forward. */
 enum http2_input {
@@ -38,6 +38,17 @@ enum http2_shutdown {
     HTTP2_SHUTDOWN_FINAL,  /* new streams are ignored, and it closes after the last open one */
     HTTP2_SHUTDOWN_CLOSED,
 };
+
+/*
+ * Ids that the client has skipped, and so may never use (section 5.1.1). It can skip any number of
+ * times, so only the latest gaps are kept. Between two reset streams, a field block for an id in an
+ * older gap is ignored, which is safer than failing a client that has yet to hear of a reset.
+ */
+struct http2_gap {
+    uint32_t after, before;
+};
+
+enum { HTTP2_MAX_GAPS = 8 };
 
 struct http2_connection {
     fk_ctx *ctx;
@@ -72,6 +83,8 @@ struct http2_connection {
     bool has_sent_fields;
     bool has_held; /* a request may be waiting for `queued` to fall */
     bool draining;
+
+    struct http2_gap gaps[HTTP2_MAX_GAPS]; /* the newest is first */
 };
 
 /*
@@ -154,7 +167,7 @@ static inline void http2_forgive(struct http2_connection *conn, uint64_t frames)
 
 /* input.c */
 
-/* Reads one frame, or one field block. Returns how many bytes it consumed: 0 if it needs more. */
+/* Reads the next frame or field block. Returns how many bytes it consumed: 0 if it needs more. */
 size_t fk__http2_read(struct http2_connection *conn, fk_bytes in);
 
 /* Sends this side's SETTINGS, and widens the connection's window. */

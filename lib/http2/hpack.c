@@ -68,7 +68,7 @@ void fk__http2_fields_init(struct http2_fields *fields, const fk_ctx *ctx, bool 
     fields->head.method = fields->head.target = FK_LIT("");
     fields->malformed = NULL;
     fields->error = HTTP_NO_ERROR;
-    fields->has_length = false;
+    fields->has_length = fields->changes_table = false;
     fields->aggregator = NULL;
     fields->ctx = ctx;
     fields->limits = limits_of(ctx);
@@ -327,6 +327,9 @@ static enum http2_code decode_field(hpack_decoder *decoder, struct http2_fields 
 
     if (fields->position == HPACK_AFTER_FIELD && is_size_update(**next))
         return HTTP2_COMPRESSION_ERROR; /* the decoder may not have seen the earlier fields */
+
+    if (fields->position != HPACK_UNFINISHED && **next >= TABLE_SIZE && **next < INDEXED)
+        fields->changes_table = true;
 
     ssize_t used =
         nghttp2_hd_inflate_hd2(decoder, field, &flags, *next, (size_t)(end - *next), false);

@@ -16,6 +16,7 @@ struct http2_fields {
     const char *malformed; /* why the request is, or NULL */
     enum http_error error; /* the limit that it has passed, or a lack of memory */
     bool has_length;
+    bool changes_table; /* so the same bytes may mean something else the next time */
 
     /* With `error`: it has captured what the response needs. It may be NULL, or be taken. */
     struct http_aggregator *aggregator;

@@ -127,6 +127,23 @@ static bool is_ignored(const struct http2_connection *conn, uint32_t id)
     return id > conn->last_served || (id >= conn->lowest_reset && id <= conn->highest_reset);
 }
 
+static void advance_last_id(struct http2_connection *conn, uint32_t id)
+{
+    if (id > conn->last_id + 2) {
+        memmove(conn->gaps + 1, conn->gaps, sizeof conn->gaps - sizeof *conn->gaps);
+        conn->gaps[0] = (struct http2_gap){ conn->last_id, id };
+    }
+    conn->last_id = id;
+}
+
+static bool was_skipped(const struct http2_connection *conn, uint32_t id)
+{
+    for (size_t i = 0; i < HTTP2_MAX_GAPS; i++)
+        if (id > conn->gaps[i].after && id < conn->gaps[i].before)
+            return true;
+    return false;
+}
+
 /* Leaves what lies between a frame's first `fixed` bytes and its padding. */
 static bool strip_padding(struct http2_connection *conn, struct http2_frame frame,
                           fk_bytes *payload, size_t fixed)
@@ -237,38 +254,33 @@ static const char *make_request(struct http2_fields *fields, bool has_ended,
         return "its :authority, :path or Content-Length is malformed";
     else if (has_ended && request->length > 0)
         return "the body contradicts its length";
-    request->body_follows = !has_ended;
     request->version = HTTP2_VERSION;
     return NULL;
 }
 
 static void open_stream(struct http2_connection *conn, struct http2_frame frame,
-                        struct http2_fields *fields, fk_bytes *in)
+                        struct http2_fields *fields, fk_http_request *request,
+                        bool expects_continue, fk_bytes *in)
 {
     bool has_ended = frame.flags & HTTP2_END_STREAM;
-    struct http_framing framing = { 0 };
-    fk_http_request request;
-    const char *malformed = make_request(fields, has_ended, &request, &framing);
 
-    conn->last_served = request.id = frame.stream_id;
-    if (malformed) {
-        fail_stream(conn, request.id, HTTP2_PROTOCOL_ERROR, malformed);
-        return;
-    }
+    request->id = frame.stream_id;
+    request->body = FK_LIT("");
+    request->body_follows = !has_ended;
     if (conn->stream_count >= http2_max_streams(conn->ctx)) {
-        fail_stream(conn, request.id, HTTP2_REFUSED_STREAM, "there are too many streams");
+        fail_stream(conn, request->id, HTTP2_REFUSED_STREAM, "there are too many streams");
         return;
     }
-    struct http2_stream *stream = fk__http2_stream_open(conn, request.id);
+    struct http2_stream *stream = fk__http2_stream_open(conn, request->id);
     if (!stream) {
         add_overhead(conn, RESET_COST);
         return;
     }
     stream->end_received = has_ended;
     stream->is_head = fk_equal(FK_LIT("HEAD"), fields->head.method);
-    stream->expects_continue = framing.expects_continue && !has_ended;
+    stream->expects_continue = expects_continue && !has_ended;
     if (stream->logged && !fields->error)
-        fk__http_access_request(stream->head, request.id, &request);
+        fk__http_access_request(stream->head, request->id, request);
     fk_channel_activate(stream->head);
     if (conn->draining && fk_is_open(stream->head))
         fk_fire_drain(stream->head);
@@ -281,9 +293,55 @@ static void open_stream(struct http2_connection *conn, struct http2_frame frame,
         fk__http2_reject(stream, fields->error);
         add_overhead(conn, RESET_COST);
     } else {
-        start_request(stream, &request, fields->has_length, in);
+        start_request(stream, request, fields->has_length, in);
     }
     fk__child_free_if_ended(stream->head);
+}
+
+/*
+ * If the next frame differs from `*frame` only in that it opens the next stream, and may be read
+ * now, takes it from `*in`.
+ */
+static bool take_repeat(struct http2_connection *conn, struct http2_frame *frame, fk_bytes payload,
+                        fk_bytes *in)
+{
+    if (in->len < HTTP2_FRAME_HEADER + frame->len)
+        return false;
+
+    struct http2_frame next = http2_load_frame(in->ptr);
+    if (next.type != HTTP2_HEADERS || next.len != frame->len || next.flags != frame->flags ||
+        next.stream_id != frame->stream_id + 2 ||
+        memcmp(in->ptr + HTTP2_FRAME_HEADER, payload.ptr, payload.len) != 0 || has_failed(conn) ||
+        conn->shutdown >= HTTP2_SHUTDOWN_FINAL || !fk_channel_may_read(conn->ctx) ||
+        fk__is_removed(conn->ctx))
+        return false;
+    conn->last_id = conn->last_served = frame->stream_id = next.stream_id;
+    *in = fk_skip(*in, HTTP2_FRAME_HEADER + next.len);
+    return true;
+}
+
+/*
+ * Calls of one endpoint that are sent together often have the same block, byte for byte. While the
+ * table stays as it is, that makes the same request, so only the first is decoded and checked.
+ */
+static void read_requests(struct http2_connection *conn, struct http2_frame frame, fk_bytes payload,
+                          struct http2_fields *fields, fk_bytes *in)
+{
+    struct http_framing framing = { 0 };
+    fk_http_request request;
+    const char *malformed =
+        make_request(fields, frame.flags & HTTP2_END_STREAM, &request, &framing);
+    bool may_repeat = (frame.flags & ~(unsigned)HTTP2_END_STREAM) == HTTP2_END_HEADERS &&
+                      !fields->changes_table && !fields->error;
+
+    conn->last_served = frame.stream_id;
+    if (malformed) {
+        fail_stream(conn, frame.stream_id, HTTP2_PROTOCOL_ERROR, malformed);
+        return;
+    }
+    do
+        open_stream(conn, frame, fields, &request, framing.expects_continue, in);
+    while (may_repeat && take_repeat(conn, &frame, payload, in));
 }
 
 static void read_trailers(struct http2_connection *conn, struct http2_frame frame,
@@ -295,7 +353,7 @@ static void read_trailers(struct http2_connection *conn, struct http2_frame fram
 
     last.trailers = fields->head.fields;
     last.trailer_count = fields->head.field_count;
-    if (!stream && is_ignored(conn, id)) {
+    if (!stream && is_ignored(conn, id) && !was_skipped(conn, id)) {
         add_overhead_of_fields(conn, fields);
     } else if (!stream) {
         fk__http2_fail(conn, id == conn->last_id ? HTTP2_STREAM_CLOSED : HTTP2_PROTOCOL_ERROR,
@@ -377,9 +435,10 @@ static bool read_headers(struct http2_connection *conn, struct http2_frame frame
     if (decode_block(conn, &fields, payload, continuations)) {
         if (priority && http2_load_31(payload.ptr - PRIORITY_SIZE) == id)
             fields.malformed = "a stream depends on itself";
-        conn->last_id = MAX(conn->last_id, id);
+        if (is_new)
+            advance_last_id(conn, id);
         if (is_new && conn->shutdown < HTTP2_SHUTDOWN_FINAL)
-            open_stream(conn, frame, &fields, in);
+            read_requests(conn, frame, payload, &fields, in);
         else
             read_trailers(conn, frame, &fields);
         if (fields.malformed || fields.error)

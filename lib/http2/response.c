@@ -56,8 +56,7 @@ static void send_final(struct http2_stream *stream, const fk_http_response *resp
 {
     const fk_http_options *options = fk_config(stream->head);
     int status = http_status_of(response);
-    bool has_body =
-        http_sends_body(status, (struct http_response_flags){ .is_head = stream->is_head });
+    bool has_body = !stream->is_head && http_sends_body(status, (struct http_response_flags){ 0 });
     bool is_streamed = has_body && response->body_follows;
     const fk_file_region *file =
         has_body && response->file && response->file->len ? response->file : NULL;

@@ -327,6 +327,10 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
     fk_save_number(state, conn->input);
     fk_save_number(state, conn->shutdown);
     fk_save_number(state, conn->has_sent_fields);
+    for (size_t i = 0; i < HTTP2_MAX_GAPS; i++) {
+        fk_save_number(state, conn->gaps[i].after);
+        fk_save_number(state, conn->gaps[i].before);
+    }
     return save_streams(conn, state);
 }
 
@@ -372,6 +376,10 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
     conn->input = (enum http2_input)fk_restore_number(&saved);
     conn->shutdown = (enum http2_shutdown)fk_restore_number(&saved);
     conn->has_sent_fields = fk_restore_number(&saved);
+    for (size_t i = 0; i < HTTP2_MAX_GAPS; i++) {
+        conn->gaps[i].after = (uint32_t)fk_restore_number(&saved);
+        conn->gaps[i].before = (uint32_t)fk_restore_number(&saved);
+    }
     if (saved.failed || (table.len > 0 && !(conn->decoder = fk__hpack_restore(table))))
         return -EPROTO;
 

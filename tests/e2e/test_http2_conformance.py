@@ -104,6 +104,8 @@ PROTOCOL_ERRORS = {
     "5.1 DATA on an idle stream of the server": headers(GET, 3) + data(b"x", 2),
     "5.1.1 an even id": headers(GET, 2),
     "5.1.1 an id below an earlier one": headers(GET, 5) + headers(GET, 3),
+    "5.1.1 a skipped id between two reset streams":
+        RESET_BY_SERVER + headers(block([("A", "b")]), 5) + headers(GET, 3),
     "5.4 a connection error with a stream error": headers(block([("A", "b")]), 2),
     "5.5 an unknown frame in a block": IN_BLOCK + frame(UNKNOWN, 1) + BLOCK_END,
     "6.1 DATA on stream 0": data(b"x", 0),

@@ -217,11 +217,84 @@ static void after_the_end_of_input_whole_requests_have_a_time_to_be_answered(voi
     assert_true(is_closed());
 }
 
+/* Requests that repeat a block. */
+
+static void send_twice_in_one_read(unsigned flags, fk_bytes block, const char *body)
+{
+    fk_buf frames = { 0 };
+
+    rig.gathered = &frames;
+    for (uint32_t id = 1; id <= 3; id += 2) {
+        send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | flags, id, block);
+        if (body)
+            send_data(id, END, id == 1 ? body : "");
+    }
+    rig.gathered = NULL;
+    feed(fk_buf_bytes(&frames));
+    fk_buf_clear(&frames);
+}
+
+#define STATIC_GET                                                                                 \
+    "\x82\x86\x84\x01\x01h" /* with :authority, which it does not add to the table                 \
+                             */
+
+static void a_repeated_block_has_its_own_stream_and_body(void **state)
+{
+    (void)state;
+    send_twice_in_one_read(0, FK_LIT(STATIC_GET), "one");
+    assert_input("GET /? [host=h]<one>GET /? [host=h]<>");
+    respond((fk_http_response){ .id = 3, .status = 204 });
+    assert_output("HEADERS 3 :status=204 END;");
+}
+
+static void a_block_that_adds_to_the_table_does_so_each_time(void **state)
+{
+    (void)state;
+    send_twice_in_one_read(END, FK_LIT(STATIC_GET "\x40\x01x\x01y"), NULL);
+    send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | END, 5,
+               FK_LIT(STATIC_GET "\xbf")); /* the older */
+    assert_input("GET /? [host=h][x=y]<>GET /? [host=h][x=y]<>GET /? [host=h][x=y]<>");
+}
+
+static void pause_connection(fk_ctx *ctx, fk_msg msg)
+{
+    (void)msg;
+    fk_pause(fk_connection_context(ctx));
+}
+
+static void a_repeated_block_waits_for_a_pause_and_heeds_the_limit(void **state)
+{
+    (void)state;
+    connect_with((fk_http_options){ .max_streams = 1 });
+    rig.on_read = pause_connection;
+    send_twice_in_one_read(END, FK_LIT(STATIC_GET), NULL);
+    assert_output("");
+    fk_resume(fk_connection_context(app_of(1)));
+    assert_output("RST 3 7;");
+
+    connect_with((fk_http_options){ .max_streams = 1 });
+    send_twice_in_one_read(END, FK_LIT(STATIC_GET), NULL);
+    assert_output("RST 3 7;");
+}
+
 /* Moving. */
 
 static void move(void)
 {
     assert_int_equal(fk_embedded_move(rig.channel, NULL), 0);
+}
+
+static void a_skipped_id_is_told_from_a_reset_one_after_a_move(void **state)
+{
+    (void)state;
+    for (uint32_t id = 1; id <= 33; id += 4)
+        send_fields(id, 0, POST " connection=close");
+    move();
+    take_output();
+    send_fields(5, END, "trailer=late");
+    assert_output("");
+    send_fields(3, END, GET("/"));
+    assert_output("GOAWAY 0 last=33 1;");
 }
 
 static void a_deferred_stream_delays_the_move_until_it_is_answered(void **state)
@@ -369,6 +442,10 @@ int main(void)
         HTTP2_TEST(one_shut_window_ends_only_its_stream_while_other_responses_flow),
         HTTP2_TEST(a_drain_serves_the_requests_that_are_on_their_way),
         HTTP2_TEST(after_the_end_of_input_whole_requests_have_a_time_to_be_answered),
+        HTTP2_TEST(a_repeated_block_has_its_own_stream_and_body),
+        HTTP2_TEST(a_block_that_adds_to_the_table_does_so_each_time),
+        HTTP2_TEST(a_repeated_block_waits_for_a_pause_and_heeds_the_limit),
+        HTTP2_TEST(a_skipped_id_is_told_from_a_reset_one_after_a_move),
         HTTP2_TEST(a_deferred_stream_delays_the_move_until_it_is_answered),
         HTTP2_TEST(splits_and_moves_at_any_byte_change_no_response),
         HTTP2_TEST(damaged_sessions_get_whole_frames_and_leak_nothing),
