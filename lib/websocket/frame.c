@@ -72,22 +72,17 @@ enum ws_error fk__ws_parse_header(struct ws_frame *frame, fk_bytes *in,
     return WS_NO_ERROR;
 }
 
-/* The compiler keeps one in an SSE2 or NEON register. */
-typedef uint32_t short_block __attribute__((vector_size(16)));
-
-#define HIGH_BITS UINT64_C(0x8080808080808080)
-
 #ifdef __x86_64__
 typedef uint32_t long_block __attribute__((vector_size(32)));
 
 enum { LONG_STEP = 4 * sizeof(long_block) };
 
-/* `len` is a multiple of LONG_STEP. Returns the bitwise OR of the words that it has stored. */
-__attribute__((target("avx2"))) static short_block unmask_long(char *out, const char *in,
-                                                               size_t len, uint32_t mask)
+/* ws_apply_mask() for a multiple of LONG_STEP bytes. */
+__attribute__((target("avx2"))) static bool apply_mask_avx2(char *out, const char *in, size_t len,
+                                                            uint32_t mask)
 {
     long_block block, bits = { 0 };
-    short_block halves[2];
+    ws_block halves[2];
 
     for (size_t step = 0; step < len; step += LONG_STEP) {
         for (size_t at = 0; at < LONG_STEP; at += sizeof block) {
@@ -98,42 +93,25 @@ __attribute__((target("avx2"))) static short_block unmask_long(char *out, const 
         }
     }
     memcpy(halves, &bits, sizeof bits);
-    return halves[0] | halves[1];
+    return ws_is_ascii(halves[0] | halves[1]);
 }
 #endif
 
 bool fk__ws_unmask(struct ws_frame *frame, char *out, fk_bytes masked)
 {
     uint32_t mask = frame->mask;
-    uint32_t in_memory_order;
-    short_block block, bits = { 0 };
-    uint64_t words[2];
+    bool is_ascii = true;
     size_t at = 0;
 
-    fk_store_le(&in_memory_order, sizeof mask, mask);
+    frame->mask = ws_mask_after(mask, masked.len);
+    frame->left -= masked.len;
 #ifdef __x86_64__
-    if (masked.len >= 2 * LONG_STEP && __builtin_cpu_supports("avx2")) {
+    if (masked.len >= 2 * (size_t)LONG_STEP && __builtin_cpu_supports("avx2")) {
         at = masked.len - masked.len % LONG_STEP;
-        bits = unmask_long(out, masked.ptr, at, in_memory_order);
+        is_ascii = apply_mask_avx2(out, masked.ptr, at, mask);
     }
 #endif
-    for (; masked.len - at >= sizeof block; at += sizeof block) {
-        memcpy(&block, masked.ptr + at, sizeof block);
-        block ^= in_memory_order;
-        bits |= block;
-        memcpy(out + at, &block, sizeof block);
-    }
-    memcpy(words, &bits, sizeof bits);
-
-    uint64_t all = words[0] | words[1];
-    for (; at < masked.len; at++) {
-        out[at] = (char)(masked.ptr[at] ^ (char)mask);
-        all |= (uint8_t)out[at];
-        mask = mask >> 8 | mask << 24;
-    }
-    frame->mask = mask;
-    frame->left -= masked.len;
-    return !(all & HIGH_BITS);
+    return ws_apply_mask(out + at, fk_skip(masked, at), mask) && is_ascii;
 }
 
 size_t fk__ws_store_masked(char *out, unsigned kind, fk_bytes payload)

@@ -78,10 +78,58 @@ static inline bool ws_is_control(unsigned opcode)
 enum ws_error fk__ws_parse_header(struct ws_frame *frame, fk_bytes *in,
                                   const struct ws_rules *rules);
 
+/* The compiler keeps one in an SSE2 or NEON register. */
+typedef uint32_t ws_block __attribute__((vector_size(16)));
+
+static inline bool ws_is_ascii(ws_block block)
+{
+    uint64_t words[2];
+
+    memcpy(words, &block, sizeof block);
+    return !((words[0] | words[1]) & UINT64_C(0x8080808080808080));
+}
+
+/* The mask for what follows `len` bytes. */
+static inline uint32_t ws_mask_after(uint32_t mask, size_t len)
+{
+    unsigned shift = len % WS_MASK_SIZE * 8;
+
+    return mask >> shift | mask << (-shift % 32);
+}
+
+static inline ws_block ws_apply_mask_to_block(char *out, const char *in, uint32_t mask)
+{
+    uint32_t in_memory_order;
+    ws_block block;
+
+    fk_store_le(&in_memory_order, sizeof mask, mask);
+    memcpy(&block, in, sizeof block);
+    block ^= in_memory_order;
+    memcpy(out, &block, sizeof block);
+    return block;
+}
+
 /*
- * Copies out the next bytes of the frame's payload, unmasked, and counts them as read. Returns
- * whether they are all ASCII, which spares most texts a pass of their own.
+ * Copies bytes to separate memory, masked or unmasked. Returns whether the copy is all ASCII, which
+ * spares most texts a pass of their own.
  */
+static inline bool ws_apply_mask(char *out, fk_bytes in, uint32_t mask)
+{
+    if (in.len < sizeof(ws_block)) {
+        unsigned bits = 0;
+        for (size_t at = 0; at < in.len; at++, mask = ws_mask_after(mask, 1))
+            bits |= (uint8_t)(out[at] = (char)(in.ptr[at] ^ (char)mask));
+        return bits < 0x80;
+    }
+    size_t last = in.len - sizeof(ws_block); /* it may overlap the block before it */
+    ws_block bits = { 0 };
+    for (size_t at = 0; at < last; at += sizeof bits)
+        bits |= ws_apply_mask_to_block(out + at, in.ptr + at, mask);
+    return ws_is_ascii(
+        bits | ws_apply_mask_to_block(out + last, in.ptr + last, ws_mask_after(mask, last)));
+}
+
+/* The same for the next bytes of the frame's payload, which it counts as read. */
 bool fk__ws_unmask(struct ws_frame *frame, char *out, fk_bytes masked);
 
 /* How many bytes follow the first two, in the shortest form of this length. */

@@ -35,10 +35,12 @@ enum {
  */
 static _Thread_local const fk_bytes *valid_text __attribute__((tls_model("initial-exec")));
 
-static bool is_valid_text(fk_bytes data)
+static inline bool is_valid(const fk_ws_message *message)
 {
-    return (valid_text && data.ptr == valid_text->ptr && data.len == valid_text->len) ||
-           fk_utf8_is_valid(data);
+    return message->binary ||
+           (valid_text && message->data.ptr == valid_text->ptr &&
+            message->data.len == valid_text->len) ||
+           fk_utf8_is_valid(message->data);
 }
 
 static bool is_live(const struct ws_connection *conn)
@@ -46,7 +48,8 @@ static bool is_live(const struct ws_connection *conn)
     return conn->state == WS_OPEN || conn->state == WS_CLOSING;
 }
 
-static inline void send_small(fk_ctx *ctx, unsigned kind, fk_bytes payload)
+__attribute__((always_inline)) static inline void send_small_plain(fk_ctx *ctx, unsigned kind,
+                                                                   fk_bytes payload)
 {
     char frame[WS_MAX_SERVER_HEADER + MAX_SMALL_PAYLOAD];
     size_t header_size = ws_store_header(frame, kind, payload.len);
@@ -65,11 +68,14 @@ static void send_small_masked(fk_ctx *ctx, unsigned kind, fk_bytes payload)
     fk_write_bytes(ctx, fk_view(frame, fk__ws_store_masked(frame, kind, payload)));
 }
 
-static void send_control(fk_ctx *ctx, enum ws_opcode opcode, fk_bytes payload)
+static void send_small(fk_ctx *ctx, unsigned kind, fk_bytes payload)
 {
     const struct ws_connection *conn = fk_state(ctx);
 
-    (conn->is_client ? send_small_masked : send_small)(ctx, opcode, payload);
+    if (conn->is_client)
+        send_small_masked(ctx, kind, payload);
+    else
+        send_small_plain(ctx, kind, payload);
 }
 
 /* Ends the pause of a yield(), unless send_pong() has a reason for it too. */
@@ -90,8 +96,8 @@ static void send_close(fk_ctx *ctx, fk_ws_closure closure)
     fk_store_be(payload, WS_CODE_SIZE, (uint64_t)closure.code);
     if (len > 0)
         memcpy(payload + WS_CODE_SIZE, closure.reason.ptr, len);
-    send_control(ctx, WS_CLOSE,
-                 fk_view(payload, closure.code == FK_WS_NO_CODE ? 0 : WS_CODE_SIZE + len));
+    send_small(ctx, WS_CLOSE,
+               fk_view(payload, closure.code == FK_WS_NO_CODE ? 0 : WS_CODE_SIZE + len));
 }
 
 /* Sends this end's close frame, unless it has been sent, and waits for the peer's. */
@@ -165,7 +171,7 @@ static bool send_large_masked(fk_ctx *ctx, unsigned kind, fk_bytes payload)
 static void send_data(fk_ctx *ctx, struct ws_connection *conn, unsigned kind, fk_bytes payload)
 {
     if (payload.len <= MAX_SMALL_PAYLOAD)
-        (conn->is_client ? send_small_masked : send_small)(ctx, kind, payload);
+        send_small(ctx, kind, payload);
     else if (!(conn->is_client ? send_large_masked : send_large)(ctx, kind, payload))
         fail(ctx, conn, WS_NO_MEMORY);
 }
@@ -219,17 +225,14 @@ static void reject_write(fk_ctx *ctx, struct ws_connection *conn, const char *pr
     fail(ctx, conn, WS_INVALID_OUTPUT);
 }
 
-static inline void send_message(fk_ctx *ctx, struct ws_connection *conn,
-                                const fk_ws_message *message)
+static void send_message(fk_ctx *ctx, struct ws_connection *conn, const fk_ws_message *message)
 {
     if (drop_unless_open(ctx, conn))
         return;
-    if (!message->binary && !is_valid_text(message->data))
+    if (!is_valid(message))
         reject_write(ctx, conn, "a text is not UTF-8");
     else if (conn->window_bits)
         send_compressing(ctx, conn, message);
-    else if (!conn->is_client && message->data.len <= MAX_SMALL_PAYLOAD) /* the usual case */
-        send_small(ctx, ws_opcode_of(message), message->data);
     else
         send_data(ctx, conn, ws_opcode_of(message), message->data);
 }
@@ -282,13 +285,13 @@ static enum ws_error read_close(fk_ctx *ctx, struct ws_connection *conn, fk_byte
 static void send_pong(fk_ctx *ctx, const struct ws_connection *conn, fk_bytes payload)
 {
     fk_set_full(ctx, false); /* drop_unless_open() may have set it */
-    send_control(ctx, WS_PONG, payload);
+    send_small(ctx, WS_PONG, payload);
     if (!fk_is_writable(ctx) && !conn->is_client)
         fk_pause(ctx);
 }
 
-static void fire_message(fk_ctx *ctx, const struct ws_connection *conn, unsigned opcode,
-                         fk_bytes data)
+static inline void fire_message(fk_ctx *ctx, const struct ws_connection *conn, unsigned opcode,
+                                fk_bytes data)
 {
     fk_ws_message message = { data, opcode == WS_BINARY };
     const fk_bytes *outer = valid_text;
@@ -489,10 +492,9 @@ static void on_event(fk_ctx *ctx, fk_msg event)
  * Any input counts as a pong: a peer in the middle of a long frame cannot send one. But while a
  * large message is unfinished only its growth counts, or a peer could hold the memory for ever.
  */
-static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
+__attribute__((noinline)) static ssize_t decode(fk_ctx *ctx, struct ws_connection *conn,
+                                                fk_bytes in)
 {
-    struct ws_connection *conn = fk_state(ctx);
-
     if (conn->state == WS_CONNECTING) {
         fk_log(FK_LOG_ERROR, "websocket: the stage must follow the HTTP codec");
         return -EINVAL;
@@ -513,13 +515,47 @@ static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
         fail(ctx, conn, error);
     if (conn->state == WS_CLOSED)
         return (ssize_t)in.len;
-
-    /* Between messages, the call for the rest of the input restarts the timer. */
-    bool can_wait = !error && rest.len > 0 && !conn->message_kind;
-    if (conn->state == WS_OPEN && (progress == 0 || message_progress(conn) != progress) &&
-        (!can_wait || conn->read_state == WS_READ_PINGED))
+    if (conn->state == WS_OPEN && (progress == 0 || message_progress(conn) != progress))
         restart_ping_timer(ctx, conn);
     return error ? 0 : (ssize_t)(in.len - rest.len);
+}
+
+/*
+ * A shortcut for the commonest frame: a client's whole, plain and valid message, whose length fits
+ * in the second byte. Returns its size, or 0 if `in` starts with anything else.
+ */
+static size_t read_short_message(fk_ctx *ctx, const struct ws_connection *conn, fk_bytes in)
+{
+    enum { HEADER = 2 + WS_MASK_SIZE };
+    char payload[WS_LENGTH_IN_16];
+
+    if (in.len < HEADER || conn->message_kind || conn->is_client)
+        return 0;
+    unsigned opcode = (uint8_t)in.ptr[0] ^ (unsigned)WS_FINAL_BIT;
+    size_t len = (uint8_t)in.ptr[1] ^ (unsigned)WS_MASK_BIT;
+    if ((opcode != WS_TEXT && opcode != WS_BINARY) || len >= WS_LENGTH_IN_16 ||
+        len > in.len - HEADER || len > ws_options(ctx).max_message)
+        return 0;
+
+    uint32_t mask = (uint32_t)fk_load_le(in.ptr + 2, WS_MASK_SIZE);
+    if (!ws_apply_mask(payload, fk_slice(in, HEADER, len), mask) && opcode == WS_TEXT &&
+        !fk_utf8_is_valid(fk_view(payload, len)))
+        return 0;
+    fire_message(ctx, conn, opcode, fk_view(payload, len));
+    return HEADER + len;
+}
+
+/* After a short message, the call for the rest of the input can restart the timer. */
+static ssize_t on_decode(fk_ctx *ctx, fk_bytes in)
+{
+    struct ws_connection *conn = fk_state(ctx);
+    size_t used = conn->state == WS_OPEN ? read_short_message(ctx, conn, in) : 0;
+
+    if (used == 0)
+        return decode(ctx, conn, in);
+    if (conn->state == WS_OPEN && (used == in.len || conn->read_state == WS_READ_PINGED))
+        restart_ping_timer(ctx, conn);
+    return (ssize_t)(conn->state == WS_CLOSED ? in.len : used);
 }
 
 static size_t held_input(fk_ctx *ctx)
@@ -534,9 +570,8 @@ static void close_and_discard(fk_ctx *ctx, struct ws_connection *conn, fk_ws_clo
     start_close(ctx, conn, closure);
 }
 
-static void on_write(fk_ctx *ctx, fk_msg msg)
+__attribute__((noinline)) static void encode(fk_ctx *ctx, struct ws_connection *conn, fk_msg msg)
 {
-    struct ws_connection *conn = fk_state(ctx);
     bool upgraded = conn->state != WS_CONNECTING;
 
     if (upgraded && msg.type == &fk_ws_message_type)
@@ -551,6 +586,19 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
         fk_close(ctx);
     else
         fk_write(ctx, msg);
+}
+
+/* The usual case comes first: a server's small message, uncompressed. */
+static void on_write(fk_ctx *ctx, fk_msg msg)
+{
+    struct ws_connection *conn = fk_state(ctx);
+    const fk_ws_message *message = FK_AS(fk_ws_message, msg);
+
+    if (message && conn->state == WS_OPEN && !conn->is_client && !conn->window_bits &&
+        message->data.len <= MAX_SMALL_PAYLOAD && is_valid(message))
+        send_small_plain(ctx, ws_opcode_of(message), message->data);
+    else
+        encode(ctx, conn, msg);
 }
 
 static void on_close(fk_ctx *ctx)
@@ -641,7 +689,7 @@ static void on_deadline(fk_ctx *ctx)
         bool needs_pong = options.pong_timeout != FK_NEVER;
         conn->read_state = needs_pong ? WS_READ_PINGED : WS_READ_NORMAL;
         fk_set_deadline(ctx, needs_pong ? options.pong_timeout : options.ping_interval);
-        send_control(ctx, WS_PING, FK_LIT(""));
+        send_small(ctx, WS_PING, FK_LIT(""));
     }
 }
 
