@@ -1,6 +1,7 @@
 # make            the fyke command, the libraries and the examples
 # make run        the command, then `fyke serve $(ARGS)` with the dashboard on
-# make install    the command, its service and the library, under $(DESTDIR)$(PREFIX); make uninstall
+# make install    the command, its service, the library and the manual, under $(DESTDIR)$(PREFIX)
+# make uninstall  removes them again
 # make deb        Debian packages of the same, in $(BUILD)/deb
 # make test       the unit tests (make unit), then the end-to-end tests (make e2e)
 # make sanitize   the same under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -13,6 +14,7 @@
 # make compat     the gateway's tests, on each Redis or Valkey program in $(SERVERS)
 # make lint       every linter; make format rewrites the C sources in the project's style
 # make reference  docs/options.md and docs/fyke.conf, from the option table
+# make abi        lib/abi.txt, the record of the libraries' binary interface
 # make bench      CPU per request, beside other servers
 #
 # Each first installs the Debian packages that it lacks, unless AUTO_INSTALL=no.
@@ -63,8 +65,17 @@ CLI_SOURCES     := $(wildcard master/cli/*.c)
 CORE_SOURCES    := $(filter-out $(REDIS_SOURCES) $(CLI_SOURCES), \
                        $(wildcard shm/*.c lib/*/*.c worker/*.c worker/admin/*.c master/*.c master/*/*.c))
 
+# What needs zlib, nghttp2 or libsodium has a shared library of its own, which a program loads only
+# if it uses it.
+OPTIONAL         := fyke-zlib fyke-nghttp2 fyke-sodium
+ZLIB_SOURCES     := lib/web/compressor.c lib/web/decompressor.c lib/websocket/deflate.c
+NGHTTP2_SOURCES  := $(wildcard lib/http2/*.c)
+SODIUM_SOURCES   := lib/shard/key.c
+OPTIONAL_SOURCES := $(ZLIB_SOURCES) $(NGHTTP2_SOURCES) $(SODIUM_SOURCES)
+
 objects     = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 pic_objects = $(patsubst %.c,$(BUILD)/pic/%.o,$(1))
+shared      = $(patsubst %,$(BUILD)/lib%.so.$(VERSION),$(1))
 files       = $(sort $(shell find $(wildcard shm lib worker master docs tests) -name '$(1)'))
 
 SOURCES := $(call files,*.c)
@@ -73,7 +84,7 @@ HEADERS := $(call files,*.h)
 CORE     := $(BUILD)/libfyke.a
 REDIS    := $(BUILD)/libfyke-redis.a
 GATEWAY  := $(BUILD)/obj/gateway.a
-SHARED   := $(BUILD)/libfyke.so.$(VERSION) $(BUILD)/libfyke-redis.so.$(VERSION)
+SHARED   := $(call shared,fyke fyke-redis $(OPTIONAL))
 EXAMPLES := $(patsubst docs/%.c,$(BUILD)/%,$(wildcard docs/examples/*.c))
 
 # Until 1.0 a minor release may break the binary interface, so the soname has both numbers.
@@ -89,7 +100,7 @@ ifneq ($(V),1)
 .SILENT:
 endif
 .DELETE_ON_ERROR:
-.PHONY: all run reference clean packages
+.PHONY: all run reference abi clean packages
 
 all: $(BUILD)/fyke $(EXAMPLES) $(SHARED)
 
@@ -103,6 +114,9 @@ run: $(BUILD)/fyke
 reference: $(BUILD)/fyke
 	$(PYTHON) -I tests/e2e/support/reference.py $<
 
+abi: $(call shared,fyke fyke-redis $(OPTIONAL))
+	$(PYTHON) -I tests/e2e/support/abi.py lib/abi.txt lib/include $^
+
 clean:
 	rm -rf $(BUILD)
 
@@ -113,7 +127,7 @@ group = $(if $(filter $(2),$(MAKECMDGOALS)),$(1))
 packages:
 ifneq ($(AUTO_INSTALL),no)
 	.ci/packages build \
-	    $(if $(filter-out run install% reference $(BUILD)/fyke,$(or $(MAKECMDGOALS),all)),examples) \
+	    $(if $(filter-out run install% reference abi $(BUILD)/fyke,$(or $(MAKECMDGOALS),all)),examples) \
 	    $(call group,run,run test e2e soak thorough compat sanitize coverage) \
 	    $(call group,unit,test unit e2e soak thorough compat sanitize races coverage lint lint-c \
 	                       $(BUILD)/tests/%) \
@@ -160,7 +174,7 @@ $(BUILD)/fyke: $(call objects,$(CLI_SOURCES)) $(GATEWAY) $(REDIS) $(CORE)
 	echo "Built $@"
 
 # A link with LTO takes seconds, so of the examples only those that are benchmarked get it.
-$(filter-out %/echo %/hello %/kv %/reverse-proxy,$(EXAMPLES)): private LINK += -fno-lto
+$(filter-out %/echo %/hello %/kv %/reverse-proxy %/ws-echo,$(EXAMPLES)): private LINK += -fno-lto
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 	mkdir -p $(@D)
@@ -206,11 +220,23 @@ $(BUILD)/pic/%.o: %.c $(BUILD)/flags
 	$(filter-out -ffat-lto-objects,$(COMPILE)) -fPIC -fno-semantic-interposition -c $< -o $@
 
 $(BUILD)/%.so.$(VERSION): lib/exports.map $(BUILD)/sources
-	$(LINK) -shared -Wl,-soname,$*.so.$(ABI),--version-script=$<,--no-undefined \
+	$(LINK) -shared -Wl,-soname,$*.so.$(ABI),--no-undefined \
+	    $(patsubst %,-Xlinker --version-script=%,$(filter %.map,$^)) \
 	    $(filter %.o %.so.$(VERSION),$^) $(LIBS) -o $@
 
-$(BUILD)/libfyke.so.$(VERSION): $(call pic_objects,$(CORE_SOURCES))
-$(BUILD)/libfyke-redis.so.$(VERSION): $(call pic_objects,$(REDIS_SOURCES)) $(BUILD)/libfyke.so.$(VERSION)
+# The internal names that the optional libraries need and do not define.
+$(BUILD)/private.map: $(call pic_objects,$(OPTIONAL_SOURCES))
+	nm --portability $^ | awk '/^fk__/ { if ($$2 == "U") needed[$$1]; else defined[$$1] } \
+	    END { print "FYKE_PRIVATE_$(VERSION) { global:"; \
+	          for (name in needed) if (!(name in defined)) print name ";"; print "};" }' > $@
+
+$(call shared,fyke): $(BUILD)/private.map \
+                     $(call pic_objects,$(filter-out $(OPTIONAL_SOURCES),$(CORE_SOURCES)))
+$(call shared,fyke-redis): $(call pic_objects,$(REDIS_SOURCES))
+$(call shared,fyke-zlib): $(call pic_objects,$(ZLIB_SOURCES))
+$(call shared,fyke-nghttp2): $(call pic_objects,$(NGHTTP2_SOURCES))
+$(call shared,fyke-sodium): $(call pic_objects,$(SODIUM_SOURCES))
+$(call shared,fyke-redis $(OPTIONAL)): $(call shared,fyke)
 
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(call pic_objects,$(SOURCES)))
 

@@ -10,32 +10,12 @@ import grpc
 import pytest
 
 from support import DEADLINE, ROOT, symbols
+from support.installing import CC, CXX, STRICT, make, pkg_config, run
 
 pytestmark = pytest.mark.plain
 
-CC = shlex.split(os.environ.get("CC", "cc"))
-CXX = shlex.split(os.environ.get("CXX", "g++"))
 COMMANDS = "serve check status health top reload scale stop slow hot".split()
 COMMANDS += ["backup", "restore"]
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-
-
-def run(*command, **options):
-    result = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def make(*arguments):
-    """Rebuilds nothing for a change of flags, since other tests are running these programs."""
-    build = os.environ.get("BUILD", "build")
-    as_built = [f"--old-file={build}/flags", f"--old-file={build}/sources"]
-    run("make", *as_built, "AUTO_INSTALL=no", "LDCONFIG=true", *arguments, cwd=ROOT)
-
-
-def pkg_config(prefix, *arguments):
-    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
-    return shlex.split(run("pkg-config", *arguments, env=environment))
 
 
 def files_under(folder):
@@ -123,6 +103,8 @@ def test_the_command_and_the_packages_give_one_version(prefix):
 def test_each_header_compiles_alone(compiler, prefix, tmp_path):
     for header in symbols.PUBLIC_HEADERS:
         (tmp_path / header.stem).write_text(f"#include <fyke/{header.name}>\n" * 2)
+    if "-xc++" in compiler:
+        (tmp_path / "cxx").write_text("#include <fyke/cxx.hpp>\n" * 2)
     flags = pkg_config(prefix, "--cflags", "fyke")
     run(*compiler, *STRICT, *flags, "-fsyntax-only", *tmp_path.iterdir())
 
@@ -143,10 +125,10 @@ def test_cxx_is_not_offered_a_list_that_would_dangle(macro, prefix):
 
 
 def test_the_shared_libraries_export_exactly_the_public_names(prefix):
-    core = symbols.exported(prefix / "lib/libfyke.so")
-    client = symbols.exported(prefix / "lib/libfyke-redis.so")
-    assert core | client == set().union(*map(symbols.declared, symbols.PUBLIC_HEADERS))
-    assert not core & client
+    libraries = prefix.glob("lib/*.so.*.*.*")
+    exported = [name.split("@@") for library in libraries for name in symbols.exported(library)]
+    public = [name for name, version in exported if not version.startswith("FYKE_PRIVATE_")]
+    assert sorted(public) == sorted(set().union(*map(symbols.declared, symbols.PUBLIC_HEADERS)))
 
 
 def test_the_static_libraries_keep_to_their_prefix(prefix):
@@ -169,6 +151,12 @@ def test_a_staged_installation_names_only_the_prefix_and_uninstalls_cleanly(pref
     make("uninstall", f"DESTDIR={stage}", f"PREFIX={final}")
     assert files_under(staged) == {"lib/libfyke-other.so"}
     assert not (staged / "include/fyke").exists()
+
+
+def test_the_manual_is_installed_as_it_is_in_the_tree(prefix):
+    expected = {f"docs/{name}" for name in files_under(ROOT / "docs")}
+    expected |= {"README.md", "CHANGELOG.md", "LICENSE"}
+    assert files_under(prefix / "share/doc/fyke") == expected
 
 
 def test_an_edited_configuration_outlasts_installing_and_uninstalling(tmp_path):

@@ -34,7 +34,7 @@ def dependencies(pattern):
 
 @pytest.fixture
 def root(tmp_path):
-    for name in ["fyke", "libfyke[0-9]*", "libfyke-dev"]:
+    for name in ["fyke", "libfyke[0-9]*", "libfyke-dev", "fyke-doc"]:
         run("dpkg-deb", "--extract", package(name), tmp_path)
     return tmp_path
 
@@ -74,10 +74,12 @@ def test_the_units_commands_serve_and_reload(root, serve, environment):
 
 def test_a_packaged_example_builds_against_the_packaged_library(root, serve):
     [library] = root.glob("usr/lib/*/libfyke.so")
-    source = root / "usr/share/doc/libfyke-dev/examples/hello.c"
+    source = root / "usr/share/doc/fyke/docs/examples/hello.c"
     flags = [f"-I{root}/usr/include", library, f"-Wl,-rpath,{library.parent}"]
     run("cc", source, *flags, "-o", root / "hello")
     assert serve(root / "hello").http().request("GET", "/").body == b"Hello, World!"
+    assert (library.parent / "cmake/fyke/fyke-config.cmake").exists()
+    assert (root / "usr/share/doc/fyke/docs/guide.md").exists()
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="there is no repository to clone")

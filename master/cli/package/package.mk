@@ -14,6 +14,8 @@ COMPLETION = $(DESTDIR)$(PREFIX)/share/bash-completion/completions/fyke
 UNITS      = $(DESTDIR)$(PREFIX)/lib/systemd/system
 SYSUSERS   = $(DESTDIR)$(PREFIX)/lib/sysusers.d/fyke.conf
 TMPFILES   = $(DESTDIR)$(PREFIX)/lib/tmpfiles.d/fyke.conf
+DOCS       = $(DESTDIR)$(PREFIX)/share/doc/fyke
+CMAKE      = $(DESTDIR)$(LIBDIR)/cmake/fyke
 
 # Only root can refresh the loader's cache, and a staged installation must not.
 LDCONFIG ?= $(if $(DESTDIR)$(filter-out 0,$(shell id -u)),true,/sbin/ldconfig)
@@ -21,7 +23,11 @@ LDCONFIG ?= $(if $(DESTDIR)$(filter-out 0,$(shell id -u)),true,/sbin/ldconfig)
 PUT     := install -D -m 644
 FILL_IN  = sed 's|@BINDIR@|$(BINDIR)|g; s|@SYSCONFDIR@|$(SYSCONFDIR)|g; s|@VERSION@|$(VERSION)|g'
 
-.PHONY: install install-command install-library uninstall deb
+FILL_IN_CMAKE = sed -e 's|@VERSION@|$(VERSION)|' -e 's|@ABI@|$(ABI)|g' \
+    -e 's|@DEPENDENCIES@|$(patsubst -l%,%,$(filter-out -lhiredis,$(filter -l%,$(LIBS))))|' \
+    -e "s|@INCLUDEDIR_FROM_LIBDIR@|$$(realpath -ms --relative-to="$(LIBDIR)" "$(INCLUDEDIR)")|"
+
+.PHONY: install install-command install-library install-manual uninstall deb
 
 $(BUILD)/commands.man: $(BUILD)/fyke $(PACKAGE)/manual.awk
 	set -e; \
@@ -30,7 +36,7 @@ $(BUILD)/commands.man: $(BUILD)/fyke $(PACKAGE)/manual.awk
 	done | awk -f $(PACKAGE)/manual.awk > $@
 	test -s $@
 
-install: install-command install-library
+install: install-command install-library install-manual
 	echo "Installed fyke $(VERSION) under $(DESTDIR)$(PREFIX)"
 
 install-command: $(BUILD)/fyke $(BUILD)/commands.man
@@ -44,26 +50,42 @@ install-command: $(BUILD)/fyke $(BUILD)/commands.man
 	$(FILL_IN) $(PACKAGE)/fyke.1.in | sed -e '/@COMMANDS@/{r $(BUILD)/commands.man' -e 'd}' | \
 	    $(PUT) /dev/stdin "$(MANUAL)"
 
-# An archive's LTO code would tie its users to this version of gcc.
+# An archive's LTO code would tie its users to this version of gcc. libfyke.so is a linker script,
+# so that -lfyke brings in the optional libraries as they are needed.
 install-library: $(CORE) $(REDIS) $(SHARED)
-	$(PUT) -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*.h
+	$(PUT) -t "$(DESTDIR)$(INCLUDEDIR)/fyke" lib/include/fyke/*
 	$(PUT) -t "$(DESTDIR)$(LIBDIR)" $^
 	set -e; for name in fyke fyke-redis; do \
 	    $(OBJCOPY) -R '.gnu.lto_*' -R '.gnu.debuglto_*' "$(DESTDIR)$(LIBDIR)/lib$$name.a"; \
-	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
-	    ln -sf lib$$name.so.$(ABI) "$(DESTDIR)$(LIBDIR)/lib$$name.so"; \
 	    printf '%s\n' "libdir=$(LIBDIR)" "includedir=$(INCLUDEDIR)" "version=$(VERSION)" | \
 	        cat - lib/$$name.pc.in | $(PUT) /dev/stdin "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
 	done
+	set -e; for name in fyke fyke-redis $(OPTIONAL); do \
+	    ln -sf lib$$name.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/lib$$name.so.$(ABI)"; \
+	done
+	ln -sf libfyke-redis.so.$(ABI) "$(DESTDIR)$(LIBDIR)/libfyke-redis.so"
+	printf '/* GNU ld script */\nGROUP(%s AS_NEEDED(%s))\n' \
+	    libfyke.so.$(ABI) '$(OPTIONAL:%=lib%.so.$(ABI))' | \
+	    $(PUT) /dev/stdin "$(DESTDIR)$(LIBDIR)/libfyke.so"
+	set -e; for name in fyke-config.cmake fyke-config-version.cmake; do \
+	    $(FILL_IN_CMAKE) lib/$$name.in | $(PUT) /dev/stdin "$(CMAKE)/$$name"; \
+	done
 	$(LDCONFIG)
+
+# In the layout of the source tree, so that the links between the pages work.
+install-manual:
+	install -d "$(DOCS)"
+	cp -R README.md CHANGELOG.md LICENSE docs "$(DOCS)"
+	chmod -R u=rwX,go=rX "$(DOCS)"
 
 # A configuration that has been edited stays.
 uninstall:
-	rm -rf "$(DESTDIR)$(BINDIR)/fyke" "$(DESTDIR)$(INCLUDEDIR)/fyke"
+	rm -rf "$(DESTDIR)$(BINDIR)/fyke" "$(DESTDIR)$(INCLUDEDIR)/fyke" "$(CMAKE)" \
+	    "$(DOCS)"
 	rm -f "$(MANUAL)" "$(COMPLETION)" "$(SYSUSERS)" "$(TMPFILES)" \
 	    "$(UNITS)/fyke.service" "$(UNITS)/fyke.socket"
 	! cmp -s docs/fyke.conf "$(CONFIG)" || rm "$(CONFIG)"
-	set -e; for name in fyke fyke-redis; do \
+	set -e; for name in fyke fyke-redis $(OPTIONAL); do \
 	    rm -f "$(DESTDIR)$(LIBDIR)/lib$$name".a "$(DESTDIR)$(LIBDIR)/lib$$name".so* \
 	        "$(DESTDIR)$(LIBDIR)/pkgconfig/$$name.pc"; \
 	done

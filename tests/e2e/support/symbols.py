@@ -29,7 +29,9 @@ def needed(*paths: Path) -> list[tuple[Path, str]]:
 
 
 def exported(shared_library: Path) -> set[str]:
-    return {name for _, name in _list("--defined-only", "--dynamic", shared_library)}
+    """Each name with its version, as in fk_serve@@FYKE_0.2, and not the versions' own symbols."""
+    names = _list("--defined-only", "--dynamic", shared_library)
+    return {name for _, name in names if not name.startswith("FYKE_")}
 
 
 def _list(*arguments: str | Path) -> list[tuple[Path, str]]:
