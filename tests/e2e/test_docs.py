@@ -14,7 +14,10 @@ PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PUBLIC_NAME = re.compile(r"\b(?:fk|FK|on)_[a-zA-Z]\w*")
 # The C examples of each of these pages, one after another, make one file that compiles.
-COMPILED = "buffers codecs loop pipeline".split()
+COMPILED = """
+    buffers codecs files grpc http http-client http2 loop memory migration pipeline redis-client
+    routes server shards sharing udp websocket
+""".split()
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -34,5 +34,5 @@ def test_the_recipe_gives_the_value_in_every_worker_and_after_a_reload(serve, tm
 
 def test_the_recipe_is_the_examples_code():
     section = (ROOT / "docs/sharing.md").read_text().split("## Exports and pins")[1]
-    assert re.findall(r"```c\n(.*?)```", section, re.S)[0] in (
-        ROOT / "docs/examples/page.c").read_text()
+    recipe = re.findall(r"^/\* Any worker.*?(?=```)", section, re.S | re.M)[0]
+    assert recipe in (ROOT / "docs/examples/page.c").read_text()
