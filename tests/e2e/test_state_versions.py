@@ -67,6 +67,7 @@ def test_a_raised_version_drains(start, config, first):
         ("undeclared = on", "state = 1"),
         ("state = 2", "state = 2"),
         ("state = 1", "state = 2\noldest = 1"),
+        ("state = 1", "state = 2\noldest = 1\nnamed-by-handler = on"),
     ],
 )
 def test_a_version_that_is_read_moves(start, config, before, after):

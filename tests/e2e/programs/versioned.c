@@ -88,12 +88,26 @@ static fk_handler handler = { .name = "session",
                               .on_save = on_save,
                               .on_restore = on_restore };
 
+/* With --named-by-handler, this takes the place of the server's `later_stages`. */
+static bool named_by_handler;
+static fk_stage later_stages[] = { { .handler = &later }, { .handler = NULL } };
+
+static const fk_handler *later_handler(const void *cfg, size_t index)
+{
+    (void)cfg;
+    return index == 0 ? &later : NULL;
+}
+
 static int on_configure(fk_master *master, void *arg)
 {
     (void)arg;
     handler.state_version = undeclared ? 0 : (unsigned)version;
     handler.oldest_state_version = (unsigned)oldest;
     later.state_version = undeclared ? 0 : (unsigned)later_version;
+    if (named_by_handler) {
+        handler.later_handler = later_handler;
+        later_stages[0].handler = NULL;
+    }
     if (fk_master_is_trial(master))
         crash_file = NULL;
     return 0;
@@ -115,11 +129,12 @@ int main(int argc, char **argv)
 {
     fk_server server = {
         .pipeline = FK_PIPELINE(fk_http_server(NULL), { .handler = &handler }),
-        .later_stages = FK_PIPELINE({ .handler = &later }),
+        .later_stages = later_stages,
         .options =
             FK_OPTIONS({ "state", .preset = "1", .integer = &version, .max = 9 },
                        { "oldest", .integer = &oldest, .max = 9 },
                        { "later", .preset = "1", .integer = &later_version, .max = 9 },
+                       { "named-by-handler", .on = &named_by_handler },
                        { "undeclared", .on = &undeclared }, { "crash-file", .text = &crash_file }),
         .on_configure = on_configure,
         .on_worker_start = on_worker_start,
