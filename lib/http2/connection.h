@@ -53,7 +53,8 @@ enum { HTTP2_MAX_GAPS = 8 };
 struct http2_connection {
     fk_ctx *ctx;
     fk__children *children;
-    hpack_decoder *decoder; /* NULL before the first request */
+    hpack_decoder *decoder;   /* NULL before the first request */
+    uint64_t checked_entries; /* see fk__hpack_decode() */
     LIST_HEAD(, http2_stream) streams;
     TAILQ_HEAD(, http2_stream) ready; /* those with queued output that their own window allows */
     fk_timer turn;                    /* to serve them, after the next poll */

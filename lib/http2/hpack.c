@@ -218,15 +218,25 @@ static const char *read_pseudo_field(struct http2_fields *fields, fk_bytes name,
     return NULL;
 }
 
-static const char *read_field(struct http2_fields *fields, fk_bytes name, fk_bytes value)
+static const char *check_field(fk_bytes name, fk_bytes value)
 {
-    fields->pseudo_seen |= REGULAR_FIELD;
     if (!is_value(value))
         return "a field's value has a control character, or white space at an end";
     if (name.len == 0 || !http_is_all_fast(HTTP_CLASS_TOKEN, name))
         return "a field's name is not a token";
     if (is_connection_specific(name) && !(IS(name, "te") && http_is_word(value, "trailers")))
         return "a field is specific to HTTP/1";
+    return NULL;
+}
+
+static const char *read_field(struct http2_fields *fields, fk_bytes name, fk_bytes value,
+                              bool is_checked)
+{
+    const char *malformed = is_checked ? NULL : check_field(name, value);
+
+    fields->pseudo_seen |= REGULAR_FIELD;
+    if (malformed)
+        return malformed;
     if (IS(name, "content-length") && fields->are_trailers)
         return "a trailer states a length";
     if (!count_field(fields, name.len + value.len))
@@ -242,7 +252,7 @@ static const char *read_field(struct http2_fields *fields, fk_bytes name, fk_byt
             return "Host differs from :authority";
     } else {
         name = store(fields, name);
-        if (has_capital(name))
+        if (!is_checked && has_capital(name))
             return "a field's name has a capital letter";
         append(fields, name, store(fields, value));
     }
@@ -267,7 +277,7 @@ static const char *end_block(struct http2_fields *fields)
     return seen == (METHOD | AUTHORITY) ? NULL : "CONNECT takes :authority alone";
 }
 
-static inline void take_field(struct http2_fields *fields, const nghttp2_nv *field)
+static inline void take_field(struct http2_fields *fields, const nghttp2_nv *field, bool is_checked)
 {
     fk_http_header header = { fk_view(field->name, field->namelen),
                               fk_view(field->value, field->valuelen) };
@@ -277,7 +287,7 @@ static inline void take_field(struct http2_fields *fields, const nghttp2_nv *fie
     } else if (header.name.len > 0 && header.name.ptr[0] == ':') {
         fields->malformed = read_pseudo_field(fields, header.name, header.value);
     } else {
-        fields->malformed = read_field(fields, header.name, header.value);
+        fields->malformed = read_field(fields, header.name, header.value, is_checked);
         if (fields->error && !fields->malformed && header.value.len <= MAX_CAPTURED)
             capture(fields, &header, 1);
     }
@@ -292,6 +302,14 @@ static inline const nghttp2_nv *look_up(hpack_decoder *decoder, uint8_t byte)
     return byte > INDEXED && byte < UINT8_MAX
                ? nghttp2_hd_inflate_get_table_entry(decoder, byte - (size_t)INDEXED)
                : NULL;
+}
+
+/* For a byte that stands for a field: its bit in `checked`, or 0 if it has none. */
+static inline uint64_t bit_of_entry(uint8_t byte)
+{
+    unsigned age = byte - (unsigned)(INDEXED + STATIC_ENTRIES + 1);
+
+    return age < 64 ? UINT64_C(1) << age : 0;
 }
 
 /* Takes a pseudo-header of the static table, whose value needs no check, if it is in its place. */
@@ -320,16 +338,20 @@ static bool is_size_update(uint8_t byte)
 }
 
 /* Consumes up to the end of a field. `*field` is then filled in, and `fields->position` says so. */
-static enum http2_code decode_field(hpack_decoder *decoder, struct http2_fields *fields,
-                                    nghttp2_nv *field, const uint8_t **next, const uint8_t *end)
+static enum http2_code decode_field(hpack_decoder *decoder, uint64_t *checked,
+                                    struct http2_fields *fields, nghttp2_nv *field,
+                                    const uint8_t **next, const uint8_t *end)
 {
     int flags = 0;
 
     if (fields->position == HPACK_AFTER_FIELD && is_size_update(**next))
         return HTTP2_COMPRESSION_ERROR; /* the decoder may not have seen the earlier fields */
 
-    if (fields->position != HPACK_UNFINISHED && **next >= TABLE_SIZE && **next < INDEXED)
+    if (fields->position != HPACK_UNFINISHED && **next >= TABLE_SIZE && **next < INDEXED) {
         fields->changes_table = true;
+        /* After an update, the same call goes on to a field, which may be added too. */
+        *checked = is_size_update(**next) ? 0 : *checked << 1;
+    }
 
     ssize_t used =
         nghttp2_hd_inflate_hd2(decoder, field, &flags, *next, (size_t)(end - *next), false);
@@ -350,8 +372,8 @@ static bool ends_well(hpack_decoder *decoder, const struct http2_fields *fields)
            nghttp2_hd_inflate_hd2(decoder, &none, &flags, (const uint8_t *)"", 0, true) == 0;
 }
 
-enum http2_code fk__hpack_decode(hpack_decoder **decoder, struct http2_fields *fields,
-                                 fk_bytes fragment, bool is_last)
+enum http2_code fk__hpack_decode(hpack_decoder **decoder, uint64_t *checked,
+                                 struct http2_fields *fields, fk_bytes fragment, bool is_last)
 {
     if (!*decoder && nghttp2_hd_inflate_new(decoder) != 0)
         return HTTP2_INTERNAL_ERROR;
@@ -359,20 +381,23 @@ enum http2_code fk__hpack_decode(hpack_decoder **decoder, struct http2_fields *f
          next < end;) {
         const nghttp2_nv *field = NULL;
         nghttp2_nv decoded;
+        uint64_t entry = 0;
 
         if (fields->position != HPACK_UNFINISHED &&
             (take_static(fields, *next) || (field = look_up(*decoder, *next)))) {
-            next++;
+            entry = bit_of_entry(*next++);
             fields->position = HPACK_AFTER_FIELD;
         } else {
-            enum http2_code code = decode_field(*decoder, fields, &decoded, &next, end);
+            enum http2_code code = decode_field(*decoder, checked, fields, &decoded, &next, end);
             if (code)
                 return code;
             field = fields->position == HPACK_AFTER_FIELD ? &decoded : NULL;
         }
         if (!field)
             continue;
-        take_field(fields, field);
+        take_field(fields, field, *checked & entry);
+        if (!fields->malformed && !fields->error)
+            *checked |= entry;
         if (fields->size > fields->limits.max_head && fields->size > max_block(fields->limits))
             return HTTP2_ENHANCE_YOUR_CALM;
     }

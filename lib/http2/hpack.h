@@ -46,10 +46,11 @@ void fk__http2_fields_fail(struct http2_fields *fields, enum http_error error);
 
 /*
  * Decodes the next fragment of a block, making `*decoder` first if it is NULL. Returns
- * HTTP2_NO_ERROR, or the connection's error.
+ * HTTP2_NO_ERROR, or the connection's error. `*checked` starts as 0 and stays with the decoder: it
+ * has a bit for each entry of the table, from the newest on, that is known to be a valid field.
  */
-enum http2_code fk__hpack_decode(hpack_decoder **decoder, struct http2_fields *fields,
-                                 fk_bytes fragment, bool is_last);
+enum http2_code fk__hpack_decode(hpack_decoder **decoder, uint64_t *checked,
+                                 struct http2_fields *fields, fk_bytes fragment, bool is_last);
 
 /* Accepts NULL. */
 void fk__hpack_decoder_free(hpack_decoder *decoder);

@@ -398,8 +398,8 @@ static bool decode_block(struct http2_connection *conn, struct http2_fields *fie
                          fk_bytes fragment, fk_bytes continuations)
 {
     for (;;) {
-        enum http2_code code =
-            fk__hpack_decode(&conn->decoder, fields, fragment, continuations.len == 0);
+        enum http2_code code = fk__hpack_decode(&conn->decoder, &conn->checked_entries, fields,
+                                                fragment, continuations.len == 0);
         if (code || continuations.len == 0)
             return require(conn, !code, code,
                            code == HTTP2_ENHANCE_YOUR_CALM ? "a field block expands too far"

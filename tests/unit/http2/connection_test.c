@@ -256,6 +256,29 @@ static void a_block_that_adds_to_the_table_does_so_each_time(void **state)
     assert_input("GET /? [host=h][x=y]<>GET /? [host=h][x=y]<>GET /? [host=h][x=y]<>");
 }
 
+/* Each bad entry takes the index of one that has been found valid, and is then used twice. */
+static void a_bad_entry_of_the_table_is_refused_each_time(void **state)
+{
+    static const char *const additions[] = {
+        STATIC_GET "\x40\x01x\x01\r", STATIC_GET "\x40\x01X\x01y",
+        "\x3f\x45" STATIC_GET "\x40\x01x\x01\r",
+        "\x3f\x45\x40\x01x\x01\r", /* straight after an update of the size */
+    };
+
+    for (size_t i = 0; i < sizeof additions / sizeof *additions; i++) {
+        connect_plainly(state);
+        send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | END, 1,
+                   FK_LIT(STATIC_GET "\x40\x01x\x01y\xbe"));
+        assert_input("GET /? [host=h][x=y][x=y]<>");
+        send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | END, 3, fk_text(additions[i]));
+        for (uint32_t id = 5; id <= 9; id += 2)
+            send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | END, id,
+                       id < 9 ? FK_LIT(STATIC_GET "\xbe") : FK_LIT(STATIC_GET "\xbf"));
+        assert_output("RST 3 1;RST 5 1;RST 7 1;");
+        assert_input("GET /? [host=h][x=y]<>");
+    }
+}
+
 static void pause_connection(fk_ctx *ctx, fk_msg msg)
 {
     (void)msg;
@@ -444,6 +467,7 @@ int main(void)
         HTTP2_TEST(after_the_end_of_input_whole_requests_have_a_time_to_be_answered),
         HTTP2_TEST(a_repeated_block_has_its_own_stream_and_body),
         HTTP2_TEST(a_block_that_adds_to_the_table_does_so_each_time),
+        HTTP2_TEST(a_bad_entry_of_the_table_is_refused_each_time),
         HTTP2_TEST(a_repeated_block_waits_for_a_pause_and_heeds_the_limit),
         HTTP2_TEST(a_skipped_id_is_told_from_a_reset_one_after_a_move),
         HTTP2_TEST(a_deferred_stream_delays_the_move_until_it_is_answered),
