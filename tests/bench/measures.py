@@ -352,7 +352,7 @@ def _fill_cache(client: Client, keys: int, size: int) -> None:
 
 @dataclass(frozen=True)
 class Memcaslap:
-    """CPU time of a full cache under memcaslap's default mix: 9 gets to each set, of 1 KiB."""
+    """CPU time of a cache under memcaslap's default mix: 9 gets to each set, of 1 KiB."""
 
     program: Program
     connections: int

@@ -11,9 +11,9 @@ SCALES = {"ms": 1e3, "µs": 1e6, "ns": 1e9, "B": 1, "instructions": 1}
 def table(comparison: Comparison, samples: dict[str, list[Sample]]) -> str:
     """`samples` has each row's samples, in the order of the rounds."""
     rows = [_cells(comparison, name, samples) for name in samples]
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    headings = [heading for heading in rows[0] if any(row.get(heading) for row in rows)]
     lines = [headings, ["---", *["---:"] * len(headings[1:])]]
-    lines += [[row[heading] for heading in headings] for row in rows]
+    lines += [[row.get(heading, "") for heading in headings] for row in rows]
     return f"### {comparison.title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
