@@ -9,6 +9,7 @@
 #include <assert.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
 static const size_t NOWHERE = SIZE_MAX;
@@ -40,10 +41,16 @@ void fk__space_set_target(fk__space *space, size_t target)
                           memory_order_relaxed);
 }
 
-static bool commit(fk__space *space, size_t index)
+/*
+ * A huge block is about to be filled, and mapping its pages in one call costs about half as much as
+ * a fault on each. If the kernel refuses, they fault as usual.
+ */
+static bool commit(fk__space *space, size_t index, bool is_huge)
 {
     if (space->committed == space->budget || fk__arena_commit(&space->arena, index) < 0)
         return false;
+    if (is_huge)
+        madvise(fk__arena_chunk(&space->arena, index), FK__CHUNK_SIZE, MADV_POPULATE_WRITE);
     FK__POISON(fk__arena_chunk(&space->arena, index), FK__CHUNK_SIZE);
     space->entries[index] = (fk__space_entry){ .state = FK__IDLE };
     space->committed++;
@@ -109,7 +116,7 @@ static bool fill_gap(fk__space *space, size_t first, size_t end)
 {
     size_t other = space->len;
     for (size_t i = first; i < end; i++) {
-        while (space->entries[i].state == FK__HOLE && !commit(space, i)) {
+        while (space->entries[i].state == FK__HOLE && !commit(space, i, end - first > 1)) {
             do {
                 if (other-- == 0)
                     return false;

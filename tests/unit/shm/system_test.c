@@ -5,11 +5,13 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The three functions below replace libc's in this program, to count calls and to fail them. */
+/* The four functions below replace libc's in this program, to count calls and to fail them. */
 static unsigned commits;
+static size_t mapped_ahead;
 static off_t system_memory = INT64_MAX;
 static int heap_calls_before_failure = -1;
 
@@ -22,6 +24,12 @@ int fallocate(int fd, int mode, off_t offset, off_t len)
     }
     commits++;
     return (int)syscall(SYS_fallocate, fd, mode, offset, len);
+}
+
+int madvise(void *addr, size_t len, int advice)
+{
+    mapped_ahead += advice == MADV_POPULATE_WRITE ? len : 0;
+    return (int)syscall(SYS_madvise, addr, len, advice);
 }
 
 void *reallocarray(void *ptr, size_t nmemb, size_t size)
@@ -55,6 +63,18 @@ static void freeing_and_allocating_again_commits_nothing_more(void **state)
         assert_int_equal(commits, (sizes[i] + FK__CHUNK_SIZE - 1) / FK__CHUNK_SIZE);
         close_sound_pool(pool);
     }
+}
+
+static void only_the_new_chunks_of_a_huge_block_are_mapped_ahead(void **state)
+{
+    fk__pool *pool = *state;
+    mapped_ahead = 0;
+    give_back(pool, must_alloc(pool, MIB));
+    assert_int_equal(mapped_ahead, 0);
+
+    give_back(pool, must_alloc(pool, 12 * MIB));
+    give_back(pool, must_alloc(pool, 12 * MIB));
+    assert_int_equal(mapped_ahead, 8 * MIB);
 }
 
 static void a_refused_commit_fails_only_that_allocation(void **state)
@@ -132,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(freeing_and_allocating_again_commits_nothing_more),
+        POOL_TEST(only_the_new_chunks_of_a_huge_block_are_mapped_ahead),
         POOL_TEST(a_refused_commit_fails_only_that_allocation),
         cmocka_unit_test(idle_chunks_give_way_when_the_system_is_full),
         cmocka_unit_test(a_full_heap_fails_an_allocation_and_loses_nothing),
