@@ -97,14 +97,17 @@ fk__stats *fk__stats_decode(const char *text)
     if (!stats)
         return NULL;
 
-    char *at = strchr(text, '\n');
+    const char *at = strchr(text, '\n');
     snprintf(stats->condition, sizeof stats->condition, "%.*s", (int)(at - text), text);
     for (; at && at[0] && at[1] && stats->count < lines; at = strchr(at, '\n')) {
         fk__stats_row *row = &stats->rows[stats->count++];
         for (int i = FK__STAT_SHARDS; i < FK__STAT_COUNT; i++) /* an older master sends none */
             row->of[i] = FK__NOT_COUNTED;
-        for (int i = 0; i < FK__STAT_COUNT && (i == 0 || *at == ' '); i++)
-            row->of[i] = strtoull(at + 1, &at, 10);
+        for (int i = 0; i < FK__STAT_COUNT && (i == 0 || *at == ' '); i++) {
+            char *end;
+            row->of[i] = strtoull(at + 1, &end, 10);
+            at = end;
+        }
     }
     return stats;
 }

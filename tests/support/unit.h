@@ -7,7 +7,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* cmocka 2 deprecates what cmocka 1 has no other name for, and takes the name `stop`. */
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
 #include <cmocka.h>
+#undef stop
 
 /* The leak detector is on in every unit test, and a block that is left at exit fails it. */
 void forbid_leaks(void);

@@ -22,7 +22,7 @@ static void blocks_give_what_the_portable_encoder_gives(void **state)
             bytes[i] = (unsigned char)random_next(&seed);
         EVP_EncodeBlock(expected, bytes, (int)len);
         base64_encode(text, fk_view(bytes, len));
-        assert_string_equal(text, expected);
+        assert_string_equal(text, (char *)expected);
         free(bytes);
         free(text);
     }
