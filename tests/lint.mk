@@ -10,8 +10,11 @@ lint: lint-c lint-python lint-js lint-shell
 lint-c: $(TIDIED) | packages
 	clang-format --dry-run -Werror $(SOURCES) $(HEADERS)
 
-# The analyzer takes nearly all of the time, and most of that in the tests' long functions.
-$(BUILD)/tidied/tests/%: ANALYZER = -Xclang -analyzer-config -Xclang max-nodes=20000
+# The analyzer takes nearly all of the time, in the few functions whose paths use up its budget.
+# This is a third of its default, and the tests' long functions get less still.
+MAX_NODES := 75000
+ANALYZER   = -Xclang -analyzer-config -Xclang max-nodes=$(MAX_NODES)
+$(BUILD)/tidied/tests/%: MAX_NODES := 20000
 
 # A source's object is out of date exactly when the source or one of its headers has changed.
 $(TIDIED): $(BUILD)/tidied/%.c: $(BUILD)/obj/%.o .clang-tidy

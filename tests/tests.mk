@@ -62,6 +62,12 @@ coverage: packages
 	gcovr $(COVERED)/obj --root . --filter '(shm|lib|worker|master)/' --print-summary \
 	    --txt $(COVERED)/report/lines.txt --html-details $(COVERED)/report/index.html
 
+# The tests' own code need not be fast, and optimising it would take as long as the library.
+TEST_OBJECTS := $(call objects,$(filter tests/unit/% tests/support/% tests/e2e/%,$(SOURCES)))
+$(TEST_OBJECTS): private SPEED = -O0
+$(TEST_OBJECTS): private LTO =
+$(TEST_OBJECTS): private HARDENING =
+
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
 # For tests/support/allocation.c. The linker cannot wrap a call that -flto has resolved.
