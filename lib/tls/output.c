@@ -21,6 +21,8 @@
 /* The same as the socket's high water mark. */
 enum { MAX_PENDING_IN_HANDSHAKE = 64 * 1024 };
 
+enum { SMALL_BATCH = 400 };
+
 /*
  * Replaces data that is written after fk_end_output(). The socket refuses it, and so fails the
  * futures of later writes.
@@ -48,12 +50,21 @@ struct tls_write_queue {
 struct tls_writes {
     fk_buf batch; /* small writes that will share a record */
     struct tls_write_queue pending;
+    char first_batch[SMALL_BATCH]; /* the batch starts here, which often saves it a block */
 };
+
+/* A buffer that takes a block only when it outgrows `room`. */
+static fk_buf buffer_in(char *room, size_t size)
+{
+    return (fk_buf){ .start = room, .end = room, .limit = room + size };
+}
 
 static bool allocate_writes(struct tls_connection *conn)
 {
-    if (!conn->writes && (conn->writes = fk_alloc(sizeof *conn->writes)))
-        *conn->writes = (struct tls_writes){ 0 };
+    if (!conn->writes && (conn->writes = fk_alloc(sizeof *conn->writes))) {
+        conn->writes->batch = buffer_in(conn->writes->first_batch, SMALL_BATCH);
+        conn->writes->pending = (struct tls_write_queue){ 0 };
+    }
     return conn->writes;
 }
 
@@ -61,7 +72,8 @@ static void free_writes_if_empty(struct tls_connection *conn)
 {
     const struct tls_writes *writes = conn->writes;
 
-    if (writes && !conn->sending && !writes->batch.block && !writes->pending.first) {
+    if (writes && !conn->sending && !writes->batch.block && !fk_buf_len(&writes->batch) &&
+        !writes->pending.first) {
         fk_free(conn->writes);
         conn->writes = NULL;
     }
@@ -214,7 +226,8 @@ void fk__tls_flush_batch(fk_ctx *ctx)
     if (conn->state != TLS_READY || !conn->writes)
         return;
 
-    fk_buf records = { 0 };
+    char room[2 * SMALL_BATCH];
+    fk_buf records = buffer_in(room, sizeof room);
     fk_task_cancel(&conn->task);
     encrypt_batch(ctx, conn, &records);
     free_writes_if_empty(conn);
