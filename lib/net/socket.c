@@ -1,10 +1,11 @@
 /*
  * The transport over a TCP or Unix stream socket.
  *
- * A readable socket is read in a bounded batch, so that no peer starves the others. What handlers
- * write meanwhile is sent together at the end of the batch, and other writes at the end of the
- * turn. The two directions have a state each, and fk__socket_watch() derives from them what to poll
- * for.
+ * A readable socket is read in a bounded batch, so that no peer starves the others. Output is sent
+ * at the end of the turn: the handlers of all ready sockets run first, and then all the sends, so
+ * that each finds its code in the CPU's caches. Only output that is too large for the cork goes as
+ * soon as the batch of reads ends. The two directions have a state each, and fk__socket_watch()
+ * derives from them what to poll for.
  *
  * A close must not lose the last reply. The kernel resets a socket that is closed with input
  * unread, and that discards its unsent output. So a close sends the queue, shuts down the output,
@@ -13,6 +14,7 @@
 #include "lib/net/socket.h"
 
 #include "lib/buffer/block.h"
+#include "lib/net/cork.h"
 #include "lib/net/receive_size.h"
 #include "lib/net/write_queue.h"
 #include "lib/pipeline/channel.h"
@@ -58,29 +60,17 @@ typedef enum __attribute__((packed)) {
 struct socket {
     fk_watch watch; /* its descriptor is -1 until connected */
     fk__write_queue *queue;
+    uint16_t corked; /* its entry in the cork, or 0; it never has both that and a queue */
     fk__receive_size receive_size;
     input_state input;
     output_state output;
-    bool blocked;       /* the queue waits for the socket to take more */
-    bool write_dropped; /* for coming after the end of the output */
-    bool peer_active;   /* input was discarded during this second of lingering */
     uint8_t seconds_lingered;
+    bool blocked : 1;       /* the queue waits for the socket to take more */
+    bool write_dropped : 1; /* for coming after the end of the output */
+    bool peer_active : 1;   /* input was discarded during this second of lingering */
+    bool reading : 1;       /* a batch of reads is under way, and its end sends the queue */
+    bool read_again : 1;    /* see fk__socket_read_again() */
 };
-
-/*
- * What is written to a socket during a batch of its reads. Usually that is little, and the kernel
- * takes it all when the batch ends. So it waits on the stack, and needs no allocation.
- * Invariant: while there are bytes here, the socket's queue is empty.
- */
-struct batch {
-    struct batch *outer; /* a handler may run another loop */
-    const fk_ctx *head;
-    size_t len, capacity;
-    bool read_again; /* see fk__socket_read_again() */
-    char bytes[8192];
-};
-
-static _Thread_local struct batch *current_batch __attribute__((tls_model("initial-exec")));
 
 /* They differ in whose options they have: their own, fk_listen()'s, or a fk__listener_config's. */
 static const fk_transport client_transport, listened_transport, adopted_transport;
@@ -112,14 +102,12 @@ const fk__listener_config *fk__socket_listener_config(const fk_ctx *head)
     return (const void *)((const char *)head->cfg - offsetof(fk__listener_config, options));
 }
 
-/* NULL unless the socket is being read. */
-static struct batch *batch_of(const fk_ctx *head)
+/* NULL if there is no memory for it. */
+static fk__cork *cork_of(const fk_ctx *head)
 {
-    struct batch *batch = current_batch;
+    static const fk_type type = { .name = "cork", .size = sizeof(fk__cork) };
 
-    while (batch && batch->head != head)
-        batch = batch->outer;
-    return batch;
+    return fk_loop_local(fk_loop_of(head), &type);
 }
 
 /* Then a client is read 4 KiB at a time, and any output that it leaves unread pauses it. */
@@ -192,13 +180,10 @@ static int queue_bytes(struct socket *socket, fk_bytes bytes)
     return bytes.len ? fk__write_queue_add(&socket->queue, FK_MSG(fk_bytes, &bytes)) : 0;
 }
 
-/* Empties the batch into the queue, but for the first `sent` bytes. */
-static int queue_batch(struct socket *socket, struct batch *batch, size_t sent)
+/* Moves the socket's bytes from the cork to its queue. */
+static int uncork(const fk_ctx *head, struct socket *socket)
 {
-    fk_bytes rest = fk_view(batch->bytes + sent, batch->len - sent);
-
-    batch->len = 0;
-    return queue_bytes(socket, rest);
+    return socket->corked ? queue_bytes(socket, fk__cork_take(cork_of(head), &socket->corked)) : 0;
 }
 
 static size_t max_queued_of(const fk_ctx *head)
@@ -229,48 +214,78 @@ static bool drop_late_write(fk_ctx *head, struct socket *socket, fk_msg msg)
     return socket->write_dropped;
 }
 
-__attribute__((noinline)) static void queue_write(fk_ctx *head, struct batch *batch, fk_msg msg)
+__attribute__((noinline)) static void queue_write(fk_ctx *head, fk_msg msg)
 {
     struct socket *socket = socket_of(head);
     if (drop_late_write(head, socket, msg))
         return;
 
-    int err = batch ? queue_batch(socket, batch, 0) : 0;
+    int err = uncork(head, socket);
     if (!err)
         err = queue_message(head, socket, msg);
     if (err) {
         fk_fail(head, err);
         return;
     }
-    if (!batch)
+    if (!socket->reading)
         fk_channel_flush_later(head);
     check_high_water(head);
 }
 
+static void send_output(fk_ctx *head);
+
+static void discard_corked(const fk_ctx *head, struct socket *socket)
+{
+    if (!socket->corked)
+        return;
+    fk__cork_take(cork_of(head), &socket->corked);
+    socket->output = OUTPUT_FAILED;
+}
+
+static void send_all_corked(void *arg)
+{
+    fk__cork *cork = arg;
+
+    for (uint32_t i = 0; i < cork->count; i++) {
+        fk_ctx *head = cork->entries[i].head;
+        if (!head)
+            continue;
+        send_output(head);
+        discard_corked(head, socket_of(head)); /* the channel has ended */
+    }
+    cork->count = cork->len = 0;
+}
+
+static bool cork_bytes(fk_ctx *head, struct socket *socket, fk_bytes bytes)
+{
+    if (socket->queue || socket->blocked || socket->output != OUTPUT_OPEN || socket->watch.fd < 0)
+        return false;
+
+    fk__cork *cork = cork_of(head);
+    size_t max = MIN(fk__socket_high_water(options_of(head)), max_queued_of(head));
+    if (!cork)
+        return false;
+    cork->task.run = send_all_corked;
+    cork->task.arg = cork;
+    fk_task_queue_tail(fk_loop_of(head), &cork->task);
+    return fk__cork_add(cork, &socket->corked, head, bytes, MIN(max, FK__MAX_CORKED));
+}
+
 static void on_write(fk_ctx *head, fk_msg msg)
 {
-    if (!fk_is_open(head))
-        return;
-
-    const struct socket *socket = socket_of(head);
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
-    struct batch *batch = batch_of(head);
-    if (!batch || !bytes || socket->queue || socket->output != OUTPUT_OPEN || bytes->len == 0 ||
-        bytes->len > batch->capacity - batch->len) {
-        queue_write(head, batch, msg);
-        return;
-    }
-    char *end = batch->bytes + batch->len;
-    batch->len += bytes->len;
-    memcpy(end, bytes->ptr, bytes->len);
+
+    if (fk_is_open(head) && !(bytes && bytes->len > 0 && cork_bytes(head, socket_of(head), *bytes)))
+        queue_write(head, msg);
 }
 
 static size_t held_output(fk_ctx *head)
 {
-    const fk__write_queue *queue = socket_of(head)->queue;
-    const struct batch *batch = batch_of(head);
+    const struct socket *socket = socket_of(head);
 
-    return queue ? queue->bytes.len : batch ? batch->len : 0;
+    if (socket->corked)
+        return fk__cork_peek(cork_of(head), socket->corked).len;
+    return socket->queue ? socket->queue->bytes.len : 0;
 }
 
 size_t fk__socket_max_queued(const fk_ctx *ctx)
@@ -308,14 +323,15 @@ static void end_output(fk_ctx *head, struct socket *socket)
 }
 
 /* Queues what the kernel does not take. Stores how many bytes went, and returns 0 or -errno. */
-static int send_batch(struct socket *socket, struct batch *batch, int flags, uint64_t *sent)
+static int send_corked(const fk_ctx *head, struct socket *socket, int flags, uint64_t *sent)
 {
-    ssize_t taken = send(socket->watch.fd, batch->bytes, batch->len, flags);
+    fk_bytes bytes = fk__cork_take(cork_of(head), &socket->corked);
+    ssize_t taken = send(socket->watch.fd, bytes.ptr, bytes.len, flags);
 
     if (taken < 0 && errno != EAGAIN && errno != EINTR)
         return -errno;
     *sent = taken > 0 ? (uint64_t)taken : 0;
-    return queue_batch(socket, batch, *sent);
+    return queue_bytes(socket, fk_skip(bytes, *sent));
 }
 
 static void send_output(fk_ctx *head)
@@ -328,11 +344,10 @@ static void send_output(fk_ctx *head)
      */
     bool is_last = socket->output != OUTPUT_OPEN;
     int flags = MSG_NOSIGNAL | (is_last ? MSG_MORE : 0);
-    struct batch *batch = batch_of(head);
     uint64_t sent = 0;
     int err = 0;
-    if (batch && batch->len > 0)
-        err = send_batch(socket, batch, flags, &sent);
+    if (socket->corked)
+        err = send_corked(head, socket, flags, &sent);
     else if (socket->queue)
         err = fk__write_queue_send(&socket->queue, socket->watch.fd, flags, head, &sent);
 
@@ -382,7 +397,7 @@ static ssize_t read_into(fk_ctx *head, char *room, size_t size, fk_block *owner)
     return received;
 }
 
-/* Reading must go on when the pool is spent, because input may be what frees memory. */
+/* For small reads, and for all when the pool is spent, because input may be what frees memory. */
 __attribute__((noinline)) static ssize_t read_on_stack(fk_ctx *head, size_t size)
 {
     char room[SMALL_READ];
@@ -392,7 +407,7 @@ __attribute__((noinline)) static ssize_t read_on_stack(fk_ctx *head, size_t size
 
 static ssize_t read_once(fk_ctx *head, size_t size)
 {
-    fk_block *block = fk__block_new(size);
+    fk_block *block = size <= SMALL_READ ? NULL : fk__block_new(size);
     if (!block)
         return read_on_stack(head, size);
 
@@ -402,7 +417,7 @@ static ssize_t read_once(fk_ctx *head, size_t size)
 }
 
 /* Returns as receive() does. A read that does not fill its buffer has emptied the socket. */
-static ssize_t read_available(fk_ctx *head, struct socket *socket, struct batch *batch)
+static ssize_t read_available(fk_ctx *head, struct socket *socket)
 {
     size_t total = 0;
     ssize_t received;
@@ -414,8 +429,8 @@ static ssize_t read_available(fk_ctx *head, struct socket *socket, struct batch 
         total += received > 0 ? (size_t)received : 0;
         if (received == (ssize_t)guess)
             fk__receive_size_record(&socket->receive_size, guess);
-        else if (batch->read_again)
-            batch->read_again = false;
+        else if (socket->read_again)
+            socket->read_again = false;
         else
             break;
         socket->input = INPUT_OPEN; /* whatever was expected, more may be waiting */
@@ -426,34 +441,35 @@ static ssize_t read_available(fk_ctx *head, struct socket *socket, struct batch 
     return received == -EAGAIN ? (ssize_t)total : received;
 }
 
+/* A socket that has failed or is closing sends now, and so does any while the cork is filling up.
+ */
+static bool can_stay_corked(const fk_ctx *head, const struct socket *socket, ssize_t received)
+{
+    return socket->corked && received > 0 && socket->output == OUTPUT_OPEN &&
+           fk__cork_has_room(cork_of(head));
+}
+
 static ssize_t read_batch(fk_ctx *head, struct socket *socket)
 {
-    bool is_short = is_short_of_memory(head);
-    struct batch batch; /* an initializer would zero all its bytes */
-
-    batch.outer = current_batch;
-    batch.head = head;
-    batch.len = 0;
-    batch.read_again = false;
-    batch.capacity =
-        is_short ? 0 : MIN(fk__socket_high_water(options_of(head)), sizeof batch.bytes);
-    current_batch = &batch;
+    socket->reading = true;
+    socket->read_again = false;
 
     ssize_t result =
-        is_short ? read_on_stack(head, SMALL_READ) : read_available(head, socket, &batch);
+        is_short_of_memory(head) ? read_on_stack(head, SMALL_READ) : read_available(head, socket);
     if (result != -EAGAIN)
         fk_fire_read_complete(head);
-    on_flush(head);
-    if (batch.len > 0) /* a handler has aborted */
-        socket->output = OUTPUT_FAILED;
-    current_batch = batch.outer;
+    socket->reading = false;
+    if (!can_stay_corked(head, socket, result))
+        on_flush(head);
     return result;
 }
 
 void fk__socket_read_again(const fk_ctx *ctx)
 {
-    if (current_batch && current_batch->head->channel == ctx->channel)
-        current_batch->read_again = true;
+    const fk_ctx *head = fk__head_of(ctx);
+
+    if (head->handler->on_write == on_write)
+        socket_of(head)->read_again = true;
 }
 
 __attribute__((noinline)) static ssize_t discard_input(const fk_ctx *head, struct socket *socket)
@@ -627,6 +643,8 @@ bool fk__socket_has_advanced(const fk_ctx *head, fk__output_mark *mark)
 static void release_socket(fk_ctx *head)
 {
     struct socket *socket = socket_of(head);
+    discard_corked(head, socket);
+
     bool has_unsent = socket->queue && (socket->queue->bytes.len || socket->queue->file);
     bool is_whole = socket->output >= OUTPUT_ENDING && !has_unsent;
 
@@ -674,7 +692,10 @@ static int on_save(fk_ctx *head, fk_buf *state)
     fk_save_number(state, socket->input == INPUT_ENDED);
     fk_save_number(state, socket->output != OUTPUT_OPEN);
     fk_save_number(state, head->full);
-    return fk__write_queue_save(socket->queue, state);
+    if (!socket->corked)
+        return fk__write_queue_save(socket->queue, state);
+    fk_save_bytes(state, fk__cork_peek(cork_of(head), socket->corked)); /* as a queue saves them */
+    return 0;
 }
 
 static int restore(fk_ctx *head, struct socket *socket, fk_saved *saved)

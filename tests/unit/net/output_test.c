@@ -1,4 +1,5 @@
 /* Writing a socket: order, water marks, limits, write futures and closing. */
+#include "lib/net/cork.h"
 #include "tests/unit/net/fixture.h"
 
 enum { LARGE = 2 << 20 }; /* more than a socket pair holds */
@@ -16,6 +17,93 @@ static void output_waits_for_a_flush_or_the_end_of_the_turn(void **state)
     fk_write_bytes(app(), FK_LIT("b"));
     fk_loop_turn(loop, 0);
     assert_true(peer_has(2));
+    free_loop();
+}
+
+struct client {
+    fk_ref ref;
+    int peer;
+    size_t written, received;
+};
+
+static bool has_all_in_order(struct client *client)
+{
+    char bytes[1 << 16];
+
+    for (ssize_t len; (len = read(client->peer, bytes, sizeof bytes)) > 0;) {
+        assert_memory_equal(bytes, pattern(client->received, (size_t)len).ptr, (size_t)len);
+        client->received += (size_t)len;
+    }
+    return client->received == client->written || !fk_ref_get(client->ref);
+}
+
+static void act_at_random(struct client *client, size_t max_size, uint64_t *seed)
+{
+    fk_ctx *ctx = fk_ref_get(client->ref);
+    size_t action = random_below(seed, 1000), size = random_below(seed, max_size);
+
+    if (!ctx || !fk_is_open(ctx))
+        return;
+    if (action == 0) {
+        fk_abort(ctx);
+    } else if (action < 50) {
+        fk_flush(ctx);
+    } else {
+        fk_write_bytes(ctx, pattern(client->written, size));
+        client->written += size;
+    }
+}
+
+/* The sockets outnumber the cork's entries, and their writes outgrow its buffer. */
+static void interleaved_writes_reach_their_own_peers_in_order(void **state)
+{
+    (void)state;
+    enum { COUNT = FK__CORK_ENTRIES + 50 };
+    static struct client clients[COUNT];
+    struct rlimit files;
+    uint64_t seed = 1;
+
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &files), 0);
+    files.rlim_cur = files.rlim_max;
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &files), 0);
+    for (size_t i = 0; i < COUNT; i++) {
+        SERVE(APP);
+        clients[i] = (struct client){ .ref = served, .peer = peer };
+    }
+    for (size_t max_size = 10; max_size <= 10000; max_size *= 10) {
+        for (size_t i = 0; i < 2 * (size_t)COUNT; i++)
+            for (size_t repeats = 1 + random_below(&seed, 3); repeats > 0; repeats--)
+                act_at_random(&clients[i * 7 % COUNT], max_size, &seed);
+        for (size_t i = 0; i < COUNT; i++)
+            TURN_UNTIL(has_all_in_order(&clients[i]));
+    }
+    free_loop();
+    for (size_t i = 0; i < COUNT - 1; i++)
+        close(clients[i].peer);
+}
+
+static void tell_the_app(fk_ctx *ctx)
+{
+    (void)ctx;
+    fk_write_bytes(app(), FK_LIT("gone"));
+}
+
+static void output_that_an_abort_drops_takes_none_of_another_channel(void **state)
+{
+    (void)state;
+    static const fk_handler teller = { .on_added = remember, .on_removed = tell_the_app };
+
+    SERVE({ .handler = &teller });
+    fk_ctx *doomed = app();
+    int doomed_peer = peer;
+    SERVE(APP);
+    fk_loop_turn(loop, 0);
+    fk_write_bytes(doomed, FK_LIT("dropped"));
+    fk_abort(doomed);
+    TURN_UNTIL(peer_has(4));
+    assert_true(fk_equal(fk_buf_bytes(&received), FK_LIT("gone")));
+    assert_true(read(doomed_peer, &(char){ 0 }, 1) <= 0);
+    close(doomed_peer);
     free_loop();
 }
 
@@ -261,6 +349,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
+        LOOP_TEST(interleaved_writes_reach_their_own_peers_in_order),
+        LOOP_TEST(output_that_an_abort_drops_takes_none_of_another_channel),
         LOOP_TEST(each_crossing_of_a_water_mark_fires_once),
         LOOP_TEST(an_echo_to_a_peer_that_never_reads_stops_reading),
         LOOP_TEST(a_full_duplex_channel_reads_while_unwritable),
