@@ -38,13 +38,12 @@ static void reads_shrink_after_two_small_batches(void **state)
     (void)state;
     fk__receive_size size = { 0 };
 
-    assert_int_equal(guess_after(&size, 100, 1), 2048);
-    assert_int_equal(guess_after(&size, 1500, 1), 2048);
-    assert_int_equal(guess_after(&size, 100, 1), 1024);
-    assert_int_equal(guess_after(&size, 100, 2), 512);
-    assert_int_equal(guess_after(&size, 100, 2), 496);
-    assert_int_equal(guess_after(&size, 100, 200), 112);
-    assert_int_equal(guess_after(&size, 1, 200), 64);
+    assert_int_equal(guess_after(&size, 2048, 1), 32768);
+    assert_int_equal(guess_after(&size, 100, 1), 32768);
+    assert_int_equal(guess_after(&size, 20000, 1), 32768);
+    assert_int_equal(guess_after(&size, 100, 1), 16384);
+    assert_int_equal(guess_after(&size, 100, 2), 8192);
+    assert_int_equal(guess_after(&size, 1, 200), 2048);
     assert_int_equal(guess_after(&size, 1 << 20, 200), 65536);
     free_loop();
 }
