@@ -52,7 +52,6 @@ static void follow_table(fk__shards *shards)
     if (fk__sharing_refresh(shards->sharing) < 0 || open_mailboxes(shards) < 0)
         fk__shards_poll_soon(shards);
     fk__offer_check(shards);
-    fk__copies_check(shards);
     if (!shards->has_all && state_of(&shards->sharing->peers.self) == FK__SHARDS_CALLING)
         fk__shards_take(shards);
 }
@@ -72,6 +71,7 @@ static void exchange(void *arg)
     if (table_has_changed(shards)) {
         shards->changes = FK__LOAD(shards->config.table->changes);
         shards->has_all = false;
+        fk__copies_check(shards);
         follow_table(shards);
         fk__followers_check(shards);
     }
@@ -91,6 +91,12 @@ static void poll_table(void *shards)
 {
     follow_table(shards);
     fk__shards_schedule(shards);
+}
+
+static void check_copies(void *shards)
+{
+    fk__copies_check(shards);
+    poll_table(shards);
 }
 
 /* If it was this worker that stood still, the replies may be there. */
@@ -265,7 +271,7 @@ static int create(fk__shards **out, fk_loop *loop, const fk__shard_config *confi
         .wakeup = { .ready = on_wakeup, .arg = shards },
         .exchange = { .run = exchange, .arg = shards },
         .next_turn = { .run = schedule, .arg = shards },
-        .check_copies = { .run = poll_table, .arg = shards },
+        .check_copies = { .run = check_copies, .arg = shards },
         .poll = { .run = poll_table, .arg = shards },
     };
     TAILQ_INIT(&shards->waiting);
