@@ -178,8 +178,9 @@ $(filter-out %/echo %/hello %/kv %/reverse-proxy %/ws-echo,$(EXAMPLES)): private
 
 $(EXAMPLES): $(BUILD)/%: $(BUILD)/obj/docs/%.o $(REDIS) $(CORE)
 	mkdir -p $(@D)
-	$(LINK) $^ $(LIBS) -o $@
+	$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(LIBS) -o $@
 
+$(BUILD)/examples/kv: $(call objects,$(wildcard docs/examples/kv/*.c))
 $(BUILD)/examples/notes: private LIBS += $(call libs_of,jansson)
 
 # What protoc-c generates for grpc-greeter is not held to this project's warnings or linters.

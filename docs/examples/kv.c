@@ -1,12 +1,13 @@
 /*
  * A memcached server whose data outlives reloads, upgrades and changes in the number of workers.
- * This file turns the text protocol into calls, and kv-store.h has the shards that answer them.
+ * This file turns the text protocol into calls, and kv/store.c has the shards that answer them.
  *
  *   build/examples/kv --memory 1G
  *   printf 'set greeting 0 60 5\r\nhello\r\nget greeting\r\nquit\r\n' | nc 127.0.0.1 11211
  */
-#include "kv-store.h"
+#include "kv/cache.h"
 
+#include <fyke/migration.h>
 #include <fyke/server.h>
 #include <fyke/worker.h>
 
@@ -19,6 +20,7 @@
 
 #define BAD_FORMAT "CLIENT_ERROR bad command line format\r\n"
 #define BAD_EXPTIME "CLIENT_ERROR invalid exptime argument\r\n"
+#define BAD_DELTA "CLIENT_ERROR invalid numeric delta argument\r\n"
 
 /* An exptime above 30 days is a Unix time. */
 enum { MAX_RELATIVE_TIME = 30 * 24 * 60 * 60, MAX_INPUT = 2 * MAX_VALUE, MAX_ARGUMENTS = 6 };
@@ -35,10 +37,44 @@ struct client {
     int error;               /* the last so far, of a command that makes several calls */
 };
 
+/* The commands that kv answers itself follow those of the shards. */
+enum { VERBOSITY = RESET_STATS + 1, SAY_VERSION, QUIT, COMMANDS };
+
+/*
+ * A letter stands for each argument: the key, flags, exptime, length, a number, a zero, which old
+ * clients send with delete, or any word. "noreply" may follow them.
+ */
+static const struct syntax {
+    const char *name, *arguments;
+    size_t required;
+    const char *error; /* for a bad argument after the key */
+} commands[COMMANDS] = {
+    [GET] = { .name = "get" },
+    [GETS] = { .name = "gets" },
+    [GAT] = { .name = "gat" },
+    [GATS] = { .name = "gats" },
+    [SET] = { "set", "kfel", 4, BAD_FORMAT },
+    [ADD] = { "add", "kfel", 4, BAD_FORMAT },
+    [REPLACE] = { "replace", "kfel", 4, BAD_FORMAT },
+    [APPEND] = { "append", "kfel", 4, BAD_FORMAT },
+    [PREPEND] = { "prepend", "kfel", 4, BAD_FORMAT },
+    [CAS] = { "cas", "kfeln", 5, BAD_FORMAT },
+    [INCR] = { "incr", "kn", 2, BAD_DELTA },
+    [DECR] = { "decr", "kn", 2, BAD_DELTA },
+    [TOUCH] = { "touch", "ke", 2, BAD_EXPTIME },
+    [DELETE] = { "delete", "k0", 1, BAD_FORMAT },
+    [FLUSH_ALL] = { "flush_all", "e", 0, BAD_EXPTIME },
+    [STATS] = { "stats", "w", 0, NULL },
+    [VERBOSITY] = { "verbosity", "w", 0, NULL },
+    [SAY_VERSION] = { "version", "", 0, NULL },
+    [QUIT] = { "quit", "", 0, NULL },
+};
+
 struct command {
     struct request request;
-    fk_bytes arguments[MAX_ARGUMENTS + 1];
+    fk_bytes words[MAX_ARGUMENTS + 1];
     size_t count;
+    uint64_t len; /* of the value */
     bool noreply;
 };
 
@@ -71,12 +107,12 @@ static void on_value(fk_ctx *ctx, const fk_reply *reply)
     struct client *client = fk_state(ctx);
     bool is_last_key = reply->tag;
 
-    if (reply->result) {
+    if (reply->result)
         client->error = reply->result;
-    } else if (reply->head.len > 0) {
+    if (reply->head.len > 0)
         fk_write_bytes(ctx, reply->head);
+    if (reply->body.len > 0)
         fk_write_bytes(ctx, reply->body);
-    }
     if (is_last_key) {
         say(ctx, false, client->error ? error_line(client->error) : "END\r\n");
         client->error = 0;
@@ -110,7 +146,7 @@ static void on_each_shard(fk_ctx *ctx, const fk_reply *reply)
         client->error = FK_CALL_LOST; /* since other shards may have run it */
     for (size_t i = 0; is_stats && i < COUNTERS && i < reply->head.len / sizeof(uint64_t); i++)
         client->sums[i] += ((const uint64_t *)reply->head.ptr)[i];
-    if (reply->shard < fk_shard_count(fk_loop_of(ctx)) - 1)
+    if (reply->shard < SHARDS - 1)
         return;
 
     if (client->error)
@@ -130,19 +166,17 @@ static fk_bytes head_of(const struct request *request)
     return fk_view(request, offsetof(struct request, key) + request->key_len);
 }
 
+/* One hash chooses the shard, as fk_shard_of() would, and the place in the shard's table. */
 static void call(fk_ctx *ctx, struct request *request, fk_bytes key, fk_bytes value,
                  fk_on_reply on_reply, uint64_t tag)
 {
+    uint64_t hash = fk_shard_hash(fk_loop_of(ctx), key);
+
+    request->hash = (uint32_t)hash;
     request->key_len = (uint8_t)key.len;
     memcpy(request->key, key.ptr, key.len);
-    fk_call(ctx, fk_shard_of(fk_loop_of(ctx), key), (fk_payload){ head_of(request), value },
-            on_reply, tag);
-}
-
-static void call_all(fk_ctx *ctx, const struct command *command)
-{
-    fk_call_all(ctx, (fk_payload){ .head = head_of(&command->request) }, on_each_shard,
-                command->request.op == STATS ? STATS_TAG : command->noreply);
+    fk_call(ctx, (unsigned)(hash >> 32) % SHARDS, (fk_payload){ head_of(request), value }, on_reply,
+            tag);
 }
 
 /* Parsing. */
@@ -186,6 +220,53 @@ static bool parse_exptime(fk_ctx *ctx, fk_bytes word, fk_time *expires)
     return true;
 }
 
+static bool parse_argument(fk_ctx *ctx, struct command *command, char letter, fk_bytes word)
+{
+    uint64_t flags;
+
+    switch (letter) {
+    case 'k':
+        return word.len <= MAX_KEY;
+    case 'f':
+        if (!parse_number(word, UINT32_MAX, &flags))
+            return false;
+        command->request.flags = (uint32_t)flags;
+        return true;
+    case 'e':
+        return parse_exptime(ctx, word, &command->request.expires);
+    case 'l':
+        return parse_number(word, INT32_MAX, &command->len);
+    case 'n':
+        return parse_number(word, UINT64_MAX, &command->request.number);
+    default:
+        return letter == 'w' || is(word, "0");
+    }
+}
+
+/* Returns false, having answered, if `line` does not have the command's arguments. */
+static bool parse(fk_ctx *ctx, struct command *command, fk_bytes line)
+{
+    const struct syntax *syntax = &commands[command->request.op];
+    size_t count = 0;
+
+    while (line.len > 0 && count <= MAX_ARGUMENTS)
+        command->words[count++] = take_word(&line);
+    command->noreply =
+        count > (command->request.op <= DELETE) && is(command->words[count - 1], "noreply");
+    command->count = count - command->noreply;
+    if (command->count < syntax->required || command->count > strlen(syntax->arguments)) {
+        say(ctx, false, "ERROR\r\n");
+        return false;
+    }
+    for (size_t i = 0; i < command->count; i++) {
+        if (!parse_argument(ctx, command, syntax->arguments[i], command->words[i])) {
+            say(ctx, command->noreply, syntax->arguments[i] == 'k' ? BAD_FORMAT : syntax->error);
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Commands. */
 
 /* Returns false, having answered, if `line` does not hold keys. It is left at the first of them. */
@@ -223,120 +304,65 @@ static size_t retrieve_next(fk_ctx *ctx, fk_bytes in)
 /* Returns how much of `data` is the value, or -1 if not all of it has come. */
 static ssize_t run_storage(fk_ctx *ctx, struct command *command, fk_bytes data)
 {
-    struct request *request = &command->request;
-    const fk_bytes *words = command->arguments;
-    uint64_t flags, len;
+    fk_bytes key = command->words[0];
+    size_t len = command->len;
 
-    if (words[0].len > MAX_KEY || !parse_number(words[1], UINT32_MAX, &flags) ||
-        !parse_exptime(ctx, words[2], &request->expires) ||
-        !parse_number(words[3], INT32_MAX, &len) ||
-        (request->op == CAS && !parse_number(words[4], UINT64_MAX, &request->number))) {
-        say(ctx, command->noreply, BAD_FORMAT);
-        return 0;
-    }
     if (len > MAX_VALUE) {
         ((struct client *)fk_state(ctx))->to_discard = len + 2;
-        if (request->op == SET) /* the old value is stale */
-            call(ctx, &(struct request){ .op = DELETE }, words[0], FK_LIT(""), on_line, true);
+        if (command->request.op == SET) /* the old value is stale */
+            call(ctx, &(struct request){ .op = DELETE }, key, FK_LIT(""), on_line, true);
         say(ctx, command->noreply, "SERVER_ERROR object too large for cache\r\n");
         return 0;
     }
     if (data.len < len + 2) {
-        make_room(fk_loop_of(ctx), 2 * data.len); /* for the input buffer to double */
+        cache_make_room(fk_loop_of(ctx), 2 * data.len); /* for the input buffer to double */
         return -1;
     }
-
-    request->flags = (uint32_t)flags;
     if (is(fk_slice(data, len, 2), "\r\n"))
-        call(ctx, request, words[0], fk_slice(data, 0, len + 2), on_line, command->noreply);
+        call(ctx, &command->request, key, fk_slice(data, 0, len), on_line, command->noreply);
     else
         say(ctx, command->noreply, "CLIENT_ERROR bad data chunk\r\n");
     return (ssize_t)len + 2;
 }
 
-/* For INCR, DECR, TOUCH and DELETE. Old clients send a time of 0 with the last. */
-static void run_change(fk_ctx *ctx, struct command *command)
+static void run_without_key(fk_ctx *ctx, struct command *command)
 {
     struct request *request = &command->request;
-    fk_bytes key = command->arguments[0], argument = command->arguments[1];
-
-    if (key.len > MAX_KEY || (request->op == DELETE && command->count > 1 && !is(argument, "0")))
-        say(ctx, command->noreply, BAD_FORMAT);
-    else if (request->op == TOUCH && !parse_exptime(ctx, argument, &request->expires))
-        say(ctx, command->noreply, BAD_EXPTIME);
-    else if ((request->op == INCR || request->op == DECR) &&
-             !parse_number(argument, UINT64_MAX, &request->number))
-        say(ctx, command->noreply, "CLIENT_ERROR invalid numeric delta argument\r\n");
-    else
-        call(ctx, request, key, FK_LIT(""), on_line, command->noreply);
-}
-
-static void run_flush(fk_ctx *ctx, struct command *command)
-{
-    fk_time *when = &command->request.expires;
-
-    if (command->count > 0 && !parse_exptime(ctx, command->arguments[0], when)) {
-        say(ctx, command->noreply, BAD_EXPTIME);
-        return;
-    }
-    command->request.op = FLUSH_ALL;
-    *when = *when == FK_NEVER ? 0 : *when; /* here 0 means at once */
-    call_all(ctx, command);
-}
-
-/* The commands that have no key. */
-static void run_other(fk_ctx *ctx, fk_bytes name, struct command *command)
-{
     bool is_bare = command->count == 0 && !command->noreply;
 
-    if (is(name, "flush_all") && command->count <= 1) {
-        run_flush(ctx, command);
-    } else if (is(name, "stats") && (is_bare || is(command->arguments[0], "reset"))) {
-        command->request.op = is_bare ? STATS : RESET_STATS;
-        call_all(ctx, command);
-    } else if (is(name, "verbosity") && !is_bare && command->count <= 1) {
+    if (request->op == STATS && is(command->words[0], "reset"))
+        request->op = RESET_STATS;
+    if (request->expires == FK_NEVER) /* to flush_all, 0 means at once */
+        request->expires = 0;
+
+    if (request->op == FLUSH_ALL || request->op == RESET_STATS || (request->op == STATS && is_bare))
+        fk_call_all(ctx, (fk_payload){ .head = head_of(request) }, on_each_shard,
+                    request->op == STATS ? STATS_TAG : command->noreply);
+    else if (request->op == VERBOSITY && !is_bare)
         say(ctx, command->noreply, "OK\r\n");
-    } else if (is(name, "version") && is_bare) {
+    else if (request->op == SAY_VERSION && is_bare)
         say(ctx, false, "VERSION " VERSION "\r\n");
-    } else if (is(name, "quit") && is_bare) {
+    else if (request->op == QUIT && is_bare)
         fk_close(ctx);
-    } else {
+    else
         say(ctx, false, "ERROR\r\n");
-    }
 }
 
-/* The commands that have a key, with how many arguments each takes, apart from "noreply". */
-static const struct {
-    const char *name;
-    size_t min, max;
-} syntax[] = {
-    [GET] = { "get", 0, 0 },         [GETS] = { "gets", 0, 0 },     [GAT] = { "gat", 0, 0 },
-    [GATS] = { "gats", 0, 0 },       [SET] = { "set", 4, 4 },       [ADD] = { "add", 4, 4 },
-    [REPLACE] = { "replace", 4, 4 }, [APPEND] = { "append", 4, 4 }, [PREPEND] = { "prepend", 4, 4 },
-    [CAS] = { "cas", 5, 5 },         [INCR] = { "incr", 2, 2 },     [DECR] = { "decr", 2, 2 },
-    [TOUCH] = { "touch", 2, 2 },     [DELETE] = { "delete", 1, 2 },
-};
-
-/* Returns as run_storage() does. */
-static ssize_t run(fk_ctx *ctx, enum op op, fk_bytes name, fk_bytes line, fk_bytes data)
+/* For any command but a retrieval. Returns as run_storage() does. */
+static ssize_t run(fk_ctx *ctx, uint8_t op, fk_bytes line, fk_bytes data)
 {
-    struct command command = { .request.op = (uint8_t)op };
-    bool has_key = op <= DELETE;
+    struct command command = { .request.op = op };
 
-    while (line.len > 0 && command.count <= MAX_ARGUMENTS)
-        command.arguments[command.count++] = take_word(&line);
-    command.noreply =
-        command.count > (has_key ? 1 : 0) && is(command.arguments[command.count - 1], "noreply");
-    command.count -= command.noreply;
-
-    if (!has_key)
-        run_other(ctx, name, &command);
-    else if (command.count == 0 || command.count < syntax[op].min || command.count > syntax[op].max)
+    if (op == COMMANDS)
         say(ctx, false, "ERROR\r\n");
-    else if (is_storage(op))
+    else if (!parse(ctx, &command, line))
+        return 0;
+    else if (op <= CAS)
         return run_storage(ctx, &command, data);
+    else if (op <= DELETE)
+        call(ctx, &command.request, command.words[0], FK_LIT(""), on_line, command.noreply);
     else
-        run_change(ctx, &command);
+        run_without_key(ctx, &command);
     return 0;
 }
 
@@ -360,12 +386,12 @@ static ssize_t client_decode(fk_ctx *ctx, fk_bytes in)
     size_t line_size = line.len + 1;
     line = without_cr(line);
     fk_bytes name = take_word(&line);
-    enum op op = GET;
-    while (op <= DELETE && !is(name, syntax[op].name))
+    uint8_t op = GET;
+    while (op < COMMANDS && !(commands[op].name && is(name, commands[op].name)))
         op++;
 
-    if (!is_retrieval(op)) {
-        ssize_t used = run(ctx, op, name, line, data);
+    if (op > GATS) {
+        ssize_t used = run(ctx, op, line, data);
         return used < 0 ? 0 : (ssize_t)line_size + used;
     }
     if (begin_retrieval(ctx, op, &line))
