@@ -351,7 +351,7 @@ static void run_without_key(fk_ctx *ctx, struct command *command)
 /* For any command but a retrieval. Returns as run_storage() does. */
 static ssize_t run(fk_ctx *ctx, uint8_t op, fk_bytes line, fk_bytes data)
 {
-    struct command command = { .request.op = op };
+    struct command command = { .request.op = op, .words = { FK_LIT_INIT("") } };
 
     if (op == COMMANDS)
         say(ctx, false, "ERROR\r\n");

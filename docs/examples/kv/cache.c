@@ -174,16 +174,19 @@ static void evict(fk_loop *loop)
     cache_remove(oldest);
 }
 
-static bool move_item(struct item *item, struct items *aside)
+/* Moves the items of a list as copy_item() would. Returns false at the first that finds no room. */
+static bool move_all(const struct items *list, struct items *aside)
 {
-    struct item *copy =
-        copy_item(item, fk_slice(item->text, 0, item->line_len), value_of(item), aside);
-    if (!copy)
-        return false;
-
-    slot_of(item->cache, item->hash, item)->item = copy;
-    TAILQ_INSERT_AFTER(&by_use, item, copy, by_use);
-    free_item(item);
+    for (struct item *item = LIST_FIRST(list), *next; item; item = next) {
+        struct item *copy =
+            copy_item(item, fk_slice(item->text, 0, item->line_len), value_of(item), aside);
+        if (!copy)
+            return false;
+        next = LIST_NEXT(item, in_region);
+        slot_of(item->cache, item->hash, item)->item = copy;
+        TAILQ_INSERT_AFTER(&by_use, item, copy, by_use);
+        free_item(item);
+    }
     return true;
 }
 
@@ -203,14 +206,12 @@ static bool compact(fk_loop *loop, size_t size)
         struct items *region = &regions[next_region++ % REGIONS];
         if (LIST_EMPTY(region))
             continue;
-        while (!LIST_EMPTY(region) && move_item(LIST_FIRST(region), &aside))
-            continue;
+        move_all(region, &aside);
         emptied++;
         block = fk_alloc(size);
     }
-    while (!LIST_EMPTY(&aside))
-        if (!move_item(LIST_FIRST(&aside), NULL))
-            evict(loop);
+    while (!move_all(&aside, NULL))
+        evict(loop);
     fk_free(block);
     return block != NULL;
 }
