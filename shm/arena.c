@@ -4,6 +4,8 @@
  */
 #include "shm/arena.h"
 
+#include "shm/poison.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -83,13 +85,19 @@ static int measure(int fd, size_t *size)
 /*
  * The mapping is left out of forks, or a child would keep a dead owner's memory allocated. It is
  * left out of core dumps, which would allocate the file's holes.
+ *
+ * valgrind does not know MADV_DONTFORK. Its leak check reads all writable memory, and in a child it
+ * would fault on each word of the missing mapping. So under valgrind a fork keeps a writable one.
  */
 static int map(int fd, size_t size, int protection, void **out)
 {
     void *start = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
     if (start == MAP_FAILED)
         return -errno;
-    if (madvise(start, size, MADV_DONTFORK) < 0 || madvise(start, size, MADV_DONTDUMP) < 0) {
+
+    bool is_inherited = protection & PROT_WRITE && fk__under_memcheck();
+    if ((!is_inherited && madvise(start, size, MADV_DONTFORK) < 0) ||
+        madvise(start, size, MADV_DONTDUMP) < 0) {
         int err = -errno;
         munmap(start, size);
         return err;
@@ -126,6 +134,17 @@ size_t fk__arena_size(const fk__arena_header *header)
     return file_size(header->budget);
 }
 
+/*
+ * Core dumps and valgrind's leak check may read committed chunks, but no holes: reading a hole
+ * allocates it. If the kernel refuses, only those two are affected.
+ */
+static void set_inspectable(char *start, size_t size, bool inspectable)
+{
+    madvise(start, size, inspectable ? MADV_DODUMP : MADV_DONTDUMP);
+    if (fk__under_memcheck())
+        mprotect(start, size, inspectable ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
 int fk__arena_open(fk__arena *arena, int fd)
 {
     size_t size = 0;
@@ -143,6 +162,7 @@ int fk__arena_open(fk__arena *arena, int fd)
         .body = (char *)start + FK__HEADER_SPAN,
         .chunks = (size - FK__HEADER_SPAN) / FK__CHUNK_SIZE,
     };
+    set_inspectable(arena->body, size - FK__HEADER_SPAN, false);
     return 0;
 }
 
@@ -159,7 +179,10 @@ static int commit(const fk__arena *arena, size_t offset, size_t size)
 
 int fk__arena_commit(fk__arena *arena, size_t index)
 {
-    return commit(arena, FK__HEADER_SPAN + index * FK__CHUNK_SIZE, FK__CHUNK_SIZE);
+    int err = commit(arena, FK__HEADER_SPAN + index * FK__CHUNK_SIZE, FK__CHUNK_SIZE);
+    if (!err)
+        set_inspectable(fk__arena_chunk(arena, index), FK__CHUNK_SIZE, true);
+    return err;
 }
 
 int fk__arena_commit_header(const fk__arena *arena, size_t offset, size_t size)
@@ -169,5 +192,8 @@ int fk__arena_commit_header(const fk__arena *arena, size_t offset, size_t size)
 
 int fk__arena_decommit(fk__arena *arena, size_t index)
 {
-    return madvise(fk__arena_chunk(arena, index), FK__CHUNK_SIZE, MADV_REMOVE) < 0 ? -errno : 0;
+    if (madvise(fk__arena_chunk(arena, index), FK__CHUNK_SIZE, MADV_REMOVE) < 0)
+        return -errno;
+    set_inspectable(fk__arena_chunk(arena, index), FK__CHUNK_SIZE, false);
+    return 0;
 }

@@ -23,7 +23,7 @@ typedef struct {
     _Atomic uint64_t connections_closed;    /* tells the master the load */
 } fk__arena_header;
 
-/* The owner's mapping, which neither a fork nor a core dump includes. */
+/* The owner's mapping. A fork does not inherit it, and a core dump has its committed chunks. */
 typedef struct {
     int fd;
     fk__arena_header *header;

@@ -1,6 +1,13 @@
-/* Tells AddressSanitizer which bytes nobody may touch. In other builds this compiles to nothing. */
+/*
+ * Memory checkers: finding out whether one runs this process, and telling AddressSanitizer which
+ * bytes nobody may touch. The macros compile to nothing unless the library itself is sanitized.
+ */
 #ifndef SHM_POISON_H
 #define SHM_POISON_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
 #if defined(__SANITIZE_ADDRESS__)
 #define FK__POISONING 1
@@ -21,5 +28,21 @@
 #define FK__UNPOISON(start, size) ((void)(start), (void)(size))
 #define FK__IS_POISONED(address) ((void)(address), 0)
 #endif
+
+/* NULL unless the program has AddressSanitizer's runtime. */
+void fk__asan_init(void) __asm__("__asan_init") __attribute__((weak));
+
+static inline bool fk__under_asan(void)
+{
+    return fk__asan_init != NULL;
+}
+
+/* valgrind's other tools do not count: a profile should show the program as it really runs. */
+static inline bool fk__under_memcheck(void)
+{
+    const char *preloaded = secure_getenv("LD_PRELOAD");
+
+    return preloaded && strstr(preloaded, "/vgpreload_memcheck");
+}
 
 #endif

@@ -2,8 +2,14 @@
  * Reference-counted blocks, which hold all buffers and fk_alloc()'s memory. During a turn they come
  * from the loop's pool, and otherwise from the heap. The pool is the fast path; the heap, the leak
  * detector and borrowed blocks share the slow one.
+ *
+ * Under a memory checker every block is on the heap, where the checker has its red zones, its
+ * quarantine and the stacks for its reports. A block still reserves its place in the pool, so the
+ * budget holds as usual, and its bytes can be copied there when they are exported.
  */
 #include "lib/buffer/block.h"
+
+#include "shm/poison.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -13,7 +19,25 @@
 /* A view may pin a block up to this many times its own length. */
 enum { MAX_PINNED_RATIO = 4 };
 
-/* `fast_pool` is `pool`, but NULL while tracing. One test then covers the heap and the detector. */
+/* Under a memory checker, this is in front of each block. */
+struct reservation {
+    alignas(fk_block) fk__pool *pool; /* or NULL, if the block would be on the heap anyway */
+    fk_block *place;
+};
+
+static const size_t MAX_CAPACITY = PTRDIFF_MAX - sizeof(fk_block) - sizeof(struct reservation);
+
+bool fk__checking, fk__lending_copies;
+
+/* It runs before the program's own constructors, which may allocate. */
+__attribute__((constructor(101))) static void detect_checker(void)
+{
+    fk__checking = fk__under_asan() || fk__under_memcheck();
+    fk__lending_copies = fk__checking && !FK__POISONING;
+}
+
+/* `fast_pool` is `pool`, but NULL while tracing or checking. One test then covers all slow cases.
+ */
 static _Thread_local struct {
     fk__pool *pool, *fast_pool;
     bool must_copy;
@@ -24,7 +48,7 @@ fk__pool *fk__block_use_pool(fk__pool *pool)
     fk__pool *previous = allocator.pool;
 
     allocator.pool = pool;
-    allocator.fast_pool = fk__tracing ? NULL : pool;
+    allocator.fast_pool = fk__tracing || fk__checking ? NULL : pool;
     return previous;
 }
 
@@ -50,12 +74,57 @@ static void deallocate(fk__pool *pool, fk_block *block)
     if (pool)
         fk__pool_free(pool, block, sizeof *block + block->capacity);
     else
-        free(block);
+        free(block); // NOLINT(clang-analyzer-unix.Malloc): fk__checking never changes
 }
 
-__attribute__((noinline)) static fk_block *allocate_slow(size_t size, const void *caller)
+static struct reservation *reservation_of(fk_block *block)
 {
-    fk_block *block = allocate(allocator.pool, size);
+    return (struct reservation *)block - 1;
+}
+
+/* Whether the caller may use all of a block's capacity, or only as much as it asked for. */
+enum extent { WHOLE_CAPACITY, AS_ASKED };
+
+static fk_block *allocate_checked(fk__pool *pool, size_t size, enum extent extent)
+{
+    fk_block *place = pool ? allocate(pool, size) : NULL;
+    if (pool && !place)
+        return NULL;
+
+    size_t capacity = place ? place->capacity : size - sizeof *place;
+    struct reservation *reservation =
+        malloc(sizeof *reservation + (extent == AS_ASKED ? size : sizeof *place + capacity));
+    if (!reservation) {
+        deallocate(pool, place);
+        return NULL;
+    }
+
+    fk_block *block = (fk_block *)(reservation + 1);
+    *reservation = (struct reservation){ pool, place };
+    *block = (fk_block){ .capacity = capacity, .refs = 1 };
+    return block;
+}
+
+static fk_block *allocate_any(fk__pool *pool, size_t size, enum extent extent)
+{
+    return fk__checking ? allocate_checked(pool, size, extent) : allocate(pool, size);
+}
+
+static void deallocate_any(fk__pool *pool, fk_block *block)
+{
+    if (fk__checking) {
+        struct reservation *reservation = reservation_of(block);
+        deallocate(reservation->pool, reservation->place);
+        free(reservation); // NOLINT(clang-analyzer-unix.Malloc): fk__checking never changes
+    } else {
+        deallocate(pool, block);
+    }
+}
+
+__attribute__((noinline)) static fk_block *allocate_slow(size_t size, enum extent extent,
+                                                         const void *caller)
+{
+    fk_block *block = allocate_any(allocator.pool, size, extent);
     if (!block || !fk__tracing)
         return block;
 
@@ -63,18 +132,23 @@ __attribute__((noinline)) static fk_block *allocate_slow(size_t size, const void
     block->trace = fk__trace_new(allocator.pool, size - sizeof *block, caller);
     if (block->trace)
         return block;
-    deallocate(allocator.pool, block);
+    deallocate_any(allocator.pool, block);
     return NULL;
 }
 
-fk_block *fk__block_new(size_t capacity)
+static inline fk_block *new_block(size_t capacity, enum extent extent)
 {
-    if (capacity > PTRDIFF_MAX - sizeof(fk_block))
+    if (capacity > MAX_CAPACITY)
         return NULL;
 
     size_t size = sizeof(fk_block) + capacity;
     return allocator.fast_pool ? allocate(allocator.fast_pool, size)
-                               : allocate_slow(size, __builtin_return_address(0));
+                               : allocate_slow(size, extent, __builtin_return_address(0));
+}
+
+fk_block *fk__block_new(size_t capacity)
+{
+    return new_block(capacity, WHOLE_CAPACITY);
 }
 
 /* A borrowed block lies inside an ordinary one, after this header. */
@@ -102,9 +176,10 @@ static max_align_t secret_mark;
 
 fk_block *fk__block_new_secret(size_t capacity)
 {
-    fk_block *block =
-        capacity > PTRDIFF_MAX - sizeof *block ? NULL : allocate(NULL, sizeof *block + capacity);
+    if (capacity > MAX_CAPACITY)
+        return NULL;
 
+    fk_block *block = allocate_any(NULL, sizeof *block + capacity, WHOLE_CAPACITY);
     if (block)
         block->trace = (fk__trace *)&secret_mark;
     return block;
@@ -126,7 +201,7 @@ __attribute__((noinline)) static void deallocate_slow(fk_block *block)
         header->release(block->data);
         block = fk__block_of(header);
     }
-    deallocate(block->trace ? fk__trace_free(block->trace) : block->pool, block);
+    deallocate_any(block->trace ? fk__trace_free(block->trace) : block->pool, block);
 }
 
 void fk__block_release(fk_block *block)
@@ -146,6 +221,19 @@ bool fk__block_is_worth_sharing(fk_bytes bytes)
            bytes.len >= bytes.owner->capacity / MAX_PINNED_RATIO;
 }
 
+const char *fk__block_publish(fk_bytes bytes)
+{
+    fk_block *block = bytes.owner;
+    if (!fk__checking || !block || block->trace == (fk__trace *)&borrowed_mark)
+        return bytes.ptr;
+
+    fk_block *place = reservation_of(block)->place;
+    size_t offset = (uintptr_t)bytes.ptr - (uintptr_t)block->data;
+    if (!place || offset >= block->capacity) /* then they may be in their place already */
+        return bytes.ptr;
+    return memcpy(place->data + offset, bytes.ptr, bytes.len);
+}
+
 int fk_keep(fk_bytes *out, fk_bytes lent)
 {
     *out = (fk_bytes){ .ptr = "" };
@@ -157,7 +245,7 @@ int fk_keep(fk_bytes *out, fk_bytes lent)
         return 0;
     }
 
-    fk_block *copy = fk__block_new(lent.len);
+    fk_block *copy = new_block(lent.len, AS_ASKED);
     if (!copy)
         return -ENOMEM;
     *out = (fk_bytes){ memcpy(copy->data, lent.ptr, lent.len), lent.len, copy };
@@ -175,7 +263,7 @@ void fk_drop(fk_bytes *kept)
 
 void *fk_alloc(size_t size)
 {
-    fk_block *block = fk__block_new(size);
+    fk_block *block = new_block(size, AS_ASKED);
 
     return block ? block->data : NULL;
 }

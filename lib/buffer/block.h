@@ -10,12 +10,22 @@
 #include <stdalign.h>
 
 struct fk_block {
-    fk__pool *pool;   /* NULL for the heap, and for a traced block, whose record has the pool */
+    fk__pool *pool;   /* NULL for the heap, and for a block that is traced or checked */
     fk__trace *trace; /* NULL unless the leak detector is on */
     size_t capacity;
     size_t refs;
     alignas(16) char data[];
 };
+
+/* Whether AddressSanitizer or valgrind's memcheck runs this process. It never changes. */
+extern bool fk__checking;
+
+/*
+ * Whether handlers are lent copies, which are freed when the call returns. A checker then reports
+ * any later use, even of bytes that were on the stack or in a buffer that lives on. A sanitized
+ * library needs no copies, since AddressSanitizer then watches its stack.
+ */
+extern bool fk__lending_copies;
 
 /* Sets where this thread's new blocks come from, NULL being the heap, and returns the old value. */
 fk__pool *fk__block_use_pool(fk__pool *pool);
@@ -43,6 +53,12 @@ fk_block *fk__block_borrow(size_t len, size_t state_size, void (*release)(void *
 
 /* Whether holding these bytes by a reference is better than by a copy. */
 bool fk__block_is_worth_sharing(fk_bytes bytes);
+
+/*
+ * Where other processes can read these bytes, if their block is from a pool. That is `bytes.ptr`,
+ * except under a memory checker: then this copies them to the block's place in the arena.
+ */
+const char *fk__block_publish(fk_bytes bytes);
 
 /* The block whose `data` this is. */
 static inline fk_block *fk__block_of(void *data)

@@ -5,6 +5,7 @@
  */
 #include "lib/pipeline/decoder.h"
 
+#include "lib/buffer/block.h"
 #include "lib/pipeline/event.h"
 
 #include <fyke/migration.h>
@@ -157,6 +158,20 @@ static void note_progress(fk_ctx *ctx, struct decoder *decoder, size_t offered, 
     decoder->progress_us = now_us(ctx) & TIME_MASK;
 }
 
+/* Frees the frames that were lent from this buffer, so that a memory checker sees any later use. */
+__attribute__((cold)) static void free_consumed(fk_buf *held)
+{
+    fk_buf rest = { 0 };
+
+    if (!held->block || held->failed || held->start == held->block->data)
+        return;
+    fk_buf_put(&rest, fk_buf_bytes(held));
+    if (rest.failed)
+        return;
+    fk_buf_clear(held);
+    *held = rest;
+}
+
 /* The slow end of feed(): decodes the `late` input too, and stores what is left. */
 __attribute__((noinline)) static void finish_feed(fk_ctx *ctx, struct decoder *decoder,
                                                   fk_buf *held, fk_buf *late)
@@ -168,6 +183,8 @@ __attribute__((noinline)) static void finish_feed(fk_ctx *ctx, struct decoder *d
         fk_buf_clear(&more);
     }
     decoder->decoding = false;
+    if (fk__lending_copies)
+        free_consumed(held);
 
     bool lost = held->failed || late->failed;
     if (lost)

@@ -198,7 +198,7 @@ static int keep_in_arena(fk_loop *loop, fk_bytes *out, fk_bytes bytes)
         return fk_keep(out, bytes);
 
     const fk__arena_header *arena = fk__pool_arena(pool)->header;
-    if ((uintptr_t)bytes.ptr - (uintptr_t)arena >= fk__arena_size(arena))
+    if ((uintptr_t)fk__block_publish(bytes) - (uintptr_t)arena >= fk__arena_size(arena))
         bytes.owner = NULL;
 
     fk__pool *outer = fk__block_use_pool(pool); /* between turns, a copy would be on the heap */
@@ -215,7 +215,7 @@ int fk_export(fk_loop *loop, fk_bytes bytes, fk_export_id *out)
     if (err)
         return err;
 
-    err = fk__export_add(&sharing->exports, kept.ptr, kept.len, kept.owner, out);
+    err = fk__export_add(&sharing->exports, fk__block_publish(kept), kept.len, kept.owner, out);
     if (err)
         fk_drop(&kept);
     else if (!fk__peers_are_current(&sharing->peers)) /* map the peers, to see their requests */
