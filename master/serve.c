@@ -11,6 +11,7 @@
 #include "master/control/commands.h"
 #include "master/endpoints.h"
 #include "master/master.h"
+#include "master/process/crash.h"
 #include "master/process/logging.h"
 #include "master/process/pid_file.h"
 #include "master/process/signals.h"
@@ -25,6 +26,7 @@
 #include <bsd/stdlib.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static int log_failure(const char *action, int err)
@@ -135,15 +137,22 @@ static void hold_tls_files(fk_master *master)
     fk_master_hold_file(master, &tls->client_ca);
 }
 
+/* The ticket keys stay out of core dumps, since they open the sessions of every worker. */
+static int load_tls(fk_master *master, fk_server *server)
+{
+    void *keyring;
+    if (fk_master_shared_region(master, "TLS tickets", sizeof(fk_tls_keyring), &keyring) < 0)
+        return -EIO;
+    madvise(keyring, sizeof(fk_tls_keyring), MADV_DONTDUMP);
+    return fk__server_tls_load(&master->settings.tls, keyring, server);
+}
+
 static int resolve_endpoints(fk_master *master, fk_server server)
 {
-    void *keyring = NULL;
     if (log_failure("start the master", fk__settings_apply_proxies(&master->settings, &server)))
         return -ENOMEM;
     hold_tls_files(master);
-    if (fk_master_has_tls(master) &&
-        (fk_master_shared_region(master, "TLS tickets", sizeof(fk_tls_keyring), &keyring) < 0 ||
-         fk__server_tls_load(&master->settings.tls, keyring, &server) < 0))
+    if (fk_master_has_tls(master) && load_tls(master, &server) < 0)
         return -EIO;
 
     return fk__endpoints_resolve(&master->endpoints, &server, &master->settings,
@@ -204,6 +213,7 @@ static int start_logging(fk_master *master)
 static int serve_or_try(fk_master *master, fk__arguments arguments)
 {
     const fk__settings *settings = &master->settings;
+    fk__crash_report_install();
     fk__descriptors_prepare();
     if (start_logging(master) < 0 ||
         (master->start == FK__START_FRESH && fk__activation_record(&master->reload_state) < 0))

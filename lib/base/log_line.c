@@ -81,15 +81,29 @@ static void put_field(struct line *line, fk_log_field field)
         put_escaped(line, field.text, quoted);
 }
 
+/* Unlike gmtime_r(), this takes no lock, so a signal handler can log. Years start in March here. */
+static void format_utc(char *out, size_t size, time_t time)
+{
+    long days = (long)(time / 86400) + 719468; /* since 1 March of the year 0 */
+    long second = (long)(time % 86400), of_era = days % 146097;
+    long year = (of_era - of_era / 1460 + of_era / 36524 - of_era / 146096) / 365;
+    long day = of_era - (365 * year + year / 4 - year / 100);
+    long month = (5 * day + 2) / 153;
+
+    snprintf(out, size, "%04d-%02d-%02dT%02d:%02d:%02d",
+             (int)(days / 146097 * 400 + year + month / 10), (int)((month + 2) % 12 + 1),
+             (int)(day - (153 * month + 2) / 5 + 1), (int)(second / 3600), (int)(second / 60 % 60),
+             (int)(second % 60));
+}
+
 static void put_prefix(struct line *line, fk_log_level level)
 {
     static const char *const names[] = { "error", "warn", "info", "debug" };
-    char seconds[32];
+    char seconds[40];
     struct timespec now;
-    struct tm utc;
 
     clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    format_utc(seconds, sizeof seconds, now.tv_sec);
     line->len = (size_t)snprintf(
         line->text, PIECE_SIZE,
         line->is_json ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"pid\":%d,\"message\":\""

@@ -1,8 +1,9 @@
-/* Turns a code address into something that a person can read in the log. */
+/* Turns code addresses into something that a person can read. A signal handler may use these. */
 #ifndef LIB_BASE_SYMBOLIZE_H
 #define LIB_BASE_SYMBOLIZE_H
 
 #include <limits.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* What addr2line takes: a program or library, and an address in that file. */
@@ -13,7 +14,10 @@ typedef struct {
 
 void fk__code_locate(fk__code_location *out, uintptr_t address);
 
-/* Logs the function, source file and line as an error. Slow: it runs addr2line. */
-void fk__code_log(uintptr_t address);
+/*
+ * Logs the function, source file and line of each return address, as errors. The addresses are as
+ * backtrace() stores them, and end with NULL or at `count`. Slow: it runs addr2line.
+ */
+void fk__code_log_stack(void *const *frames, size_t count);
 
 #endif

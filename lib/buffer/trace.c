@@ -107,8 +107,7 @@ static void report_site(fk__trace *first, const fk__pool *pool)
     }
     fk_log(FK_LOG_ERROR, "leak: %zu bytes in %zu block%s, allocated by", bytes, blocks,
            blocks == 1 ? "" : "s");
-    for (size_t i = 0; i < MAX_FRAMES && first->frames[i]; i++)
-        fk__code_log((uintptr_t)first->frames[i] - 1); /* the call, not what follows it */
+    fk__code_log_stack(first->frames, MAX_FRAMES);
 }
 
 void fk__trace_report(const fk__pool *pool)

@@ -102,6 +102,9 @@ static void take_next_job(struct thread *thread)
 
 static void *work(void *thread)
 {
+    fk__signal_stack signal_stack;
+
+    fk__thread_use_signal_stack(&signal_stack);
     for (fk_job *job; (job = wait_for_job(thread));) {
         job->work(job->arg);
         take_next_job(thread);

@@ -88,4 +88,15 @@ int fk__loop_new_manual(fk_loop **out);
 /* Moves that clock forward, and runs turns until nothing more is due. */
 void fk__loop_advance(fk_loop *loop, fk_time time);
 
+/* The signals that a thread's own instructions raise. The library's threads block all others. */
+#define FK__FAULT_SIGNALS SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP
+
+/* Where a signal handler can run after the thread's own stack has overflowed. */
+typedef struct {
+    char bytes[64 << 10];
+} fk__signal_stack;
+
+/* Does nothing if this thread has one. `stack` must last as long as the thread. */
+void fk__thread_use_signal_stack(fk__signal_stack *stack);
+
 #endif

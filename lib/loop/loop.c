@@ -293,7 +293,9 @@ static void finish(fk_loop *loop)
 static void *run_own_thread(void *arg)
 {
     fk_loop *loop = arg;
+    fk__signal_stack signal_stack;
 
+    fk__thread_use_signal_stack(&signal_stack);
     own_loop = loop;
     while (loop->state != FK__LOOP_TERMINATED)
         fk_loop_run(loop);

@@ -19,7 +19,7 @@ static _Thread_local struct {
     fk_time limit;
     fk_time began;         /* when the current callback began */
     fk_time charged_until; /* time up to here is in `margin` */
-    const char *running;
+    fk__stall_call running;
     fk_time margin;
     char suspect[MAX_NAME]; /* a copy, as a handler may be gone before its callback ends */
 } stall __attribute__((tls_model("initial-exec")));
@@ -32,11 +32,22 @@ static fk_time coarse_now(void)
     return FK_SECONDS(now.tv_sec) + now.tv_nsec;
 }
 
+bool fk__stall_running(const char **name, unsigned *event)
+{
+    uintptr_t address = (uintptr_t)(stall.running / FK__STALL_EVENTS * sizeof *name);
+
+    *name = address ? *(const char *const *)address : NULL; // NOLINT(performance-no-int-to-ptr)
+    *event = stall.running % FK__STALL_EVENTS;
+    return address != 0;
+}
+
 __attribute__((cold, noinline)) static void charge_elapsed(fk_time now)
 {
-    const char *name = stall.running ? stall.running : "";
+    const char *name;
     fk_time elapsed = now - stall.charged_until;
 
+    if (!fk__stall_running(&name, &(unsigned){ 0 }) || !name)
+        name = "";
     stall.charged_until = now;
     stall.margin += strncmp(name, stall.suspect, MAX_NAME - 1) == 0 ? elapsed : -elapsed;
     if (stall.margin < 0) {
@@ -55,14 +66,14 @@ __attribute__((cold, noinline)) static void charge_elapsed(fk_time now)
 #define LINK_INLINE inline
 #endif
 
-LINK_INLINE const char *fk__stall_set_handler(const char *name)
+LINK_INLINE fk__stall_call fk__stall_set_handler(fk__stall_call call)
 {
-    const char *before = stall.running;
+    fk__stall_call before = stall.running;
     fk_time now = coarse_now();
 
     if (now != stall.charged_until)
         charge_elapsed(now);
-    stall.running = name;
+    stall.running = call;
     return before;
 }
 

@@ -123,7 +123,7 @@ void fk__submit_queue_collect(fk_loop *loop);
 void fk__submit_queue_shut_down(fk_loop *loop);
 void fk__submit_queue_close(fk_loop *loop);
 
-/* task.c: starts a thread with all signals blocked, since loops handle them. 0 or -errno. */
+/* task.c: starts a thread that blocks all signals but faults. Returns 0 or -errno. */
 int fk__thread_spawn(pthread_t *out, void *(*run)(void *arg), void *arg);
 
 /* timer.c */

@@ -70,12 +70,23 @@ bool fk__tasks_run_one(fk_task *list)
     return true;
 }
 
+void fk__thread_use_signal_stack(fk__signal_stack *stack)
+{
+    stack_t current;
+
+    if (sigaltstack(NULL, &current) == 0 && current.ss_flags & SS_DISABLE)
+        sigaltstack(&(stack_t){ .ss_sp = stack->bytes, .ss_size = sizeof stack->bytes }, NULL);
+}
+
 int fk__thread_spawn(pthread_t *out, void *(*run)(void *arg), void *arg)
 {
     sigset_t all;
     sigset_t before;
 
+    /* A fault whose signal is blocked kills the process without a report. */
     sigfillset(&all);
+    for (const int *number = (const int[]){ FK__FAULT_SIGNALS, 0 }; *number; number++)
+        sigdelset(&all, *number);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int err = -pthread_create(out, NULL, run, arg);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

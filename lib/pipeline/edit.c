@@ -4,7 +4,6 @@
  */
 #include "lib/pipeline/edit.h"
 
-#include "lib/loop/stall.h"
 #include "lib/pipeline/config.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/event.h"
@@ -201,7 +200,7 @@ int fk__context_start(fk_ctx *ctx)
     if (!ctx->handler->on_added)
         return 0;
 
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
+    fk__stall_call outer = fk__event_begin(ctx, FK__ADDED);
     ctx->running = true;
     int err = ctx->handler->on_added(ctx, ctx->cfg);
     ctx->running = false;

@@ -4,7 +4,7 @@
  */
 #include "lib/pipeline/event.h"
 
-#include "lib/loop/stall.h"
+#include "lib/buffer/block.h"
 
 #include <fyke/log.h>
 
@@ -28,6 +28,19 @@ unsigned fk__event_mask(const fk_handler *handler)
            bit_if(handler->on_error, FK__ERROR) | bit_if(handler->on_inactive, FK__INACTIVE) |
            bit_if(handler->on_write, FK__WRITE) | bit_if(handler->on_flush, FK__FLUSH) |
            bit_if(handler->on_close, FK__CLOSE) | bit_if(handler->on_deadline, FK__DEADLINE);
+}
+
+const char *fk__event_name(unsigned kind)
+{
+    static const char *const names[] = {
+        "active",   "read",   "read_complete", "input_end", "event", "writability",
+        "drain",    "error",  "inactive",      "write",     "flush", "close",
+        "deadline", "resume", "removed",       "added",     "save",  "restore",
+    };
+    static_assert(sizeof names / sizeof *names == FK__RESTORE + 1, "each kind has a name");
+    static_assert((int)FK__RESTORE < FK__STALL_EVENTS, "the stall detector can note each kind");
+
+    return kind <= FK__RESTORE ? names[kind] : "?";
 }
 
 ALWAYS_INLINE void call(fk_ctx *ctx, const fk__event *event)
@@ -68,7 +81,7 @@ void fk__event_finish_removal(fk_ctx *ctx)
     if (!ctx->has_interceptor && !ctx->handler->on_removed)
         return;
 
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
+    fk__stall_call outer = fk__event_begin(ctx, FK__REMOVED);
     (ctx->has_interceptor ? *fk__interceptor_of(ctx)
                           : fk__event_call)(ctx, &(fk__event){ .kind = FK__REMOVED });
     fk__stall_set_handler(outer);
@@ -79,7 +92,7 @@ ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
     bool was_running = ctx->running;
     /* The time of a transport, or of an untimed handler, is charged to whoever called it. */
     bool timed = !ctx->handler->untimed && ctx != fk__head_of(ctx);
-    const char *outer = timed ? fk__stall_set_handler(ctx->handler->name) : NULL;
+    fk__stall_call outer = timed ? fk__event_begin(ctx, event.kind) : 0;
 
     ctx->running = true;
     if (ctx->has_interceptor)
@@ -151,6 +164,26 @@ ALWAYS_INLINE void pass_outward(fk_ctx *from, fk__event event)
         deliver(ctx, event);
 }
 
+/* See fk__lending_copies. A message that cannot be kept is passed as it is. */
+__attribute__((cold, noinline)) static void pass_copy(fk_ctx *from, fk__event_kind kind, fk_msg msg)
+{
+    fk_msg copy;
+    bool was_sharing = fk__block_allow_sharing(false);
+    int err = fk_msg_keep(&copy, msg);
+
+    fk__block_allow_sharing(was_sharing);
+    fk__event_pass(from, &(fk__event){ .kind = kind, .msg = err ? msg : copy });
+    fk_msg_drop(&copy);
+}
+
+ALWAYS_INLINE void lend_inward(fk_ctx *from, fk__event_kind kind, fk_msg msg)
+{
+    if (fk__lending_copies)
+        pass_copy(from, kind, msg);
+    else
+        pass_inward(from, (fk__event){ .kind = kind, .msg = msg });
+}
+
 void fk_fire_active(fk_ctx *ctx)
 {
     pass_inward(ctx, (fk__event){ .kind = FK__ACTIVE });
@@ -158,7 +191,7 @@ void fk_fire_active(fk_ctx *ctx)
 
 void fk_fire_read(fk_ctx *ctx, fk_msg msg)
 {
-    pass_inward(ctx, (fk__event){ .kind = FK__READ, .msg = msg });
+    lend_inward(ctx, FK__READ, msg);
 }
 
 void fk_fire_read_complete(fk_ctx *ctx)
@@ -173,7 +206,7 @@ void fk_fire_input_end(fk_ctx *ctx)
 
 void fk_fire_event(fk_ctx *ctx, fk_msg event)
 {
-    pass_inward(ctx, (fk__event){ .kind = FK__EVENT, .msg = event });
+    lend_inward(ctx, FK__EVENT, event);
 }
 
 void fk_fire_writability(fk_ctx *ctx, bool writable)

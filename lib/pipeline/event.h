@@ -2,6 +2,7 @@
 #ifndef LIB_PIPELINE_EVENT_H
 #define LIB_PIPELINE_EVENT_H
 
+#include "lib/loop/stall.h"
 #include "lib/pipeline/channel.h"
 
 typedef enum {
@@ -21,6 +22,18 @@ typedef enum {
     FK__RESUME, /* a pause has ended; only interceptors take it */
     FK__REMOVED,
 } fk__event_kind;
+
+/* A handler's other calls, which do not pass along a pipeline. */
+enum { FK__ADDED = FK__REMOVED + 1, FK__SAVE, FK__RESTORE };
+
+/* Notes the call for the stall detector and for crash reports. See fk__stall_set_handler(). */
+static inline fk__stall_call fk__event_begin(const fk_ctx *ctx, unsigned kind)
+{
+    return fk__stall_set_handler(fk__stall_call_of(&ctx->handler->name, kind));
+}
+
+/* The name of a kind or of one of those calls: that of the handler's function, without "on_". */
+const char *fk__event_name(unsigned kind);
 
 struct fk__event {
     fk__event_kind kind;

@@ -24,7 +24,6 @@
  */
 #include "lib/pipeline/migration.h"
 
-#include "lib/loop/stall.h"
 #include "lib/pipeline/decoder.h"
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
@@ -80,7 +79,7 @@ static int save_field(fk_ctx *ctx, int (*save)(fk_ctx *, fk_buf *), fk_buf *stat
     return err;
 }
 
-static void finish_call(fk_ctx *ctx, const char *outer)
+static void finish_call(fk_ctx *ctx, fk__stall_call outer)
 {
     ctx->running = false;
     fk__stall_set_handler(outer);
@@ -90,7 +89,7 @@ static void finish_call(fk_ctx *ctx, const char *outer)
 
 int fk__handler_save(fk_ctx *ctx, fk_buf *state)
 {
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
+    fk__stall_call outer = fk__event_begin(ctx, FK__SAVE);
 
     ctx->running = true;
     int err = ctx->handler->on_save(ctx, state);
@@ -100,7 +99,7 @@ int fk__handler_save(fk_ctx *ctx, fk_buf *state)
 
 int fk__handler_restore(fk_ctx *ctx, fk_bytes state)
 {
-    const char *outer = fk__stall_set_handler(ctx->handler->name);
+    fk__stall_call outer = fk__event_begin(ctx, FK__RESTORE);
 
     ctx->running = true;
     int err = ctx->handler->on_restore(ctx, state);

@@ -16,6 +16,9 @@
 /* From the end of a drain to the end of the process. */
 #define EXIT_GRACE (FK__WORKER_STOP_TIMEOUT + FK_SECONDS(2))
 
+/* From SIGABRT to SIGKILL: time for a stuck worker to log its backtrace and dump core. */
+#define ABORT_GRACE FK_SECONDS(5)
+
 static void expect_exit(fk__worker_process *worker, fk_time deadline)
 {
     worker->draining = true;
@@ -80,6 +83,22 @@ static fk_time heartbeat_interval(const fk__worker_process *worker)
     return MAX(FK_MS(1), MIN(worker->watchdog_timeout / 4, FK_SECONDS(1)));
 }
 
+static void abort_stuck(fk__worker_process *worker, const char *reason)
+{
+    if (worker->kill_reason)
+        return;
+    worker->kill_reason = reason;
+    worker->available = false;
+    kill(worker->pid, SIGABRT);
+    kill(worker->pid, SIGCONT); /* in case it got SIGSTOP */
+    fk_timer_start(worker->loop, &worker->abort_deadline, ABORT_GRACE);
+}
+
+static void end_overdue_abort(void *worker)
+{
+    kill(((const fk__worker_process *)worker)->pid, SIGKILL);
+}
+
 /* It counts intervals, not elapsed time, so resuming a suspended server kills no worker. */
 static void check_heartbeat(void *arg)
 {
@@ -87,13 +106,13 @@ static void check_heartbeat(void *arg)
     if (worker->ping_pending)
         worker->silence += heartbeat_interval(worker);
     if (worker->silence >= worker->watchdog_timeout)
-        fk__worker_process_kill(worker, "it was stuck for longer than --watchdog-timeout");
+        abort_stuck(worker, "it was stuck for longer than --watchdog-timeout");
     send_ping(worker);
 }
 
 static void end_overdue_drain(void *worker)
 {
-    fk__worker_process_kill(worker, "it did not exit after --drain-timeout");
+    abort_stuck(worker, "it did not exit after --drain-timeout");
 }
 
 static fk__worker_process *allocate(fk_loop *loop)
@@ -106,6 +125,7 @@ static fk__worker_process *allocate(fk_loop *loop)
             .arena_fd = -1,
             .watchdog = { .run = check_heartbeat, .arg = worker },
             .drain_deadline = { .run = end_overdue_drain, .arg = worker },
+            .abort_deadline = { .run = end_overdue_abort, .arg = worker },
             .ping_pending = true,
         };
     return worker;
@@ -211,6 +231,7 @@ void fk__worker_process_mark_reaped(fk__worker_process *worker)
     worker->available = false;
     fk_timer_cancel(worker->loop, &worker->watchdog);
     fk_timer_cancel(worker->loop, &worker->drain_deadline);
+    fk_timer_cancel(worker->loop, &worker->abort_deadline);
     fk_watch_set(worker->loop, &worker->control, 0);
     if (worker->control.fd >= 0)
         close(worker->control.fd);
@@ -294,9 +315,10 @@ void fk__worker_process_retire(fk__worker_process *worker, const fk__worker_conf
 
 void fk__worker_process_kill(fk__worker_process *worker, const char *reason)
 {
-    if (worker->state == FK__PROCESS_REAPED || worker->kill_reason)
+    if (worker->state == FK__PROCESS_REAPED)
         return;
-    worker->kill_reason = reason;
+    if (!worker->kill_reason)
+        worker->kill_reason = reason;
     worker->available = false;
     kill(worker->pid, SIGKILL);
 }

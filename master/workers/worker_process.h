@@ -43,7 +43,7 @@ typedef struct fk__worker_process {
     bool draining;   /* it was told to finish; it may still get connections until it is EXITING */
     fk_time exit_by; /* if it is draining: when it is killed */
 
-    fk_timer watchdog, drain_deadline;
+    fk_timer watchdog, drain_deadline, abort_deadline;
     fk_time watchdog_timeout;
     bool ping_pending;       /* it has yet to answer the last ping */
     fk_time silence;         /* how long that ping has gone unanswered */

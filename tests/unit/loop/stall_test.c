@@ -74,7 +74,7 @@ static void call_handler(const char *name, void (*function)(void *arg))
     char copy[16];
 
     snprintf(copy, sizeof copy, "%s", name);
-    const char *outer = fk__stall_set_handler(copy);
+    fk__stall_call outer = fk__stall_set_handler(fk__stall_call_of(&(const char *){ copy }, 0));
     function(&(int){ 0 });
     fk__stall_set_handler(outer);
     explicit_bzero(copy, sizeof copy);
