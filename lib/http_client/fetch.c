@@ -1,5 +1,5 @@
 /* fk_http_fetch(): a streamed call whose response is gathered, within a size and a time. */
-#include "lib/http_client/client.h"
+#include "lib/http_client/state.h"
 
 #include <errno.h>
 

@@ -1,6 +1,9 @@
-/* The state of an HTTP client. client.c runs its calls, and fetch.c gathers whole responses. */
-#ifndef LIB_HTTP_CLIENT_CLIENT_H
-#define LIB_HTTP_CLIENT_CLIENT_H
+/*
+ * The state of an HTTP client. pool.c has its connections, call.c runs its calls, and fetch.c
+ * gathers whole responses.
+ */
+#ifndef LIB_HTTP_CLIENT_STATE_H
+#define LIB_HTTP_CLIENT_STATE_H
 
 #include "lib/http_client/url.h"
 
@@ -33,6 +36,13 @@ struct fk_http_client {
     size_t next_server, server_count;
     struct http_server servers[];
 };
+
+/* call.c */
+
+void fk__http_calls_init(fk_http_client *client);
+
+/* Ends every call with -ECANCELED. */
+void fk__http_calls_cancel(fk_http_client *client);
 
 /* Sets what fk_http_client_problem() says. With no `cause`, that is the error's own text. */
 void fk__http_set_problem(const fk_http_call *call, int err, const char *cause);
