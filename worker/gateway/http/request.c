@@ -1,4 +1,9 @@
-/* Picks a request's endpoint and reads its headers. url.c and json.c parse the commands. */
+/*
+ * Picks a request's endpoint and reads its headers. url.c and json.c parse the commands.
+ *
+ * fk_router() does not fit: nearly every path is a command, whose keys may be ".." or hold a NUL,
+ * and the few endpoints ignore case.
+ */
 #include "worker/gateway/http/request.h"
 
 #include "worker/gateway/http/json.h"

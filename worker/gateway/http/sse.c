@@ -1,4 +1,9 @@
-/* Implements a stream's sink as a text/event-stream. No name or payload can forge an event. */
+/*
+ * Implements a stream's sink as a text/event-stream. No name or payload can forge an event.
+ *
+ * It uses the functions of fyke/sse.h, and not the stage. That would encode a message again for
+ * each subscriber, and connections could not move between programs with and without it.
+ */
 #include "worker/gateway/http/sse.h"
 
 #include "worker/gateway/core/stats.h"
