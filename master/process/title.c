@@ -16,13 +16,17 @@ static size_t program_length;
  * A title overwrites the strings of the arguments and the environment. They are moved to the heap
  * before main() runs, so the program never holds a pointer to the originals.
  */
-__attribute__((constructor(101))) static void move_strings(int argc, char **argv)
+static void move_strings(int argc, char **argv)
 {
     title = argv[0];
     program_length = strlcpy(program, title, sizeof program);
     setproctitle_init(argc, argv, environ);
     argv[0] = program;
 }
+
+/* Not the attribute `constructor`: gcc's link merges those into one that passes no arguments on. */
+static void (*constructor)(int, char **)
+    __attribute__((used, section(".init_array.00101"))) = move_strings;
 
 const char *fk__title_program(void)
 {
