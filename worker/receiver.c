@@ -33,6 +33,13 @@
 /* Descriptors left free for what handlers open, and for the memfds of a batch of saved states. */
 enum { MIN_SPARE = FK__HANDOFF_BATCH, MAX_SPARE = 48, SPARE_SHARE = 16 };
 
+/*
+ * When a connection arrives alone, the next ones probably will too. For this many turns the worker
+ * then reads just one, and checks only that its socket and memfd fit, which costs less than a
+ * batch.
+ */
+enum { SINGLE_TURNS = FK__HANDOFF_BATCH - 1 };
+
 /* What a connection that has moved may need from the pool, mostly for a request's body. */
 enum { RESTORED_MEMORY = 4 << 20 };
 
@@ -63,13 +70,15 @@ static size_t room(const fk__receiver *receiver)
         return 0;
     fk__accepted_make_room(receiver->loop, 0);
     size_t in_memory = howmany(fk_loop_spare_memory(receiver->loop), RESTORED_MEMORY);
-    size_t in_descriptors = room_in_descriptors();
+    size_t in_descriptors =
+        receiver->single_turns > 0 ? fk__free_descriptors(2) / 2 : room_in_descriptors();
     return MIN(in_memory, in_descriptors);
 }
 
 static void wait_for_room(fk__receiver *receiver)
 {
     receiver->full = true;
+    receiver->single_turns = 0;
     fk_watch_set(receiver->loop, &receiver->queue, 0);
     fk_timer_start(receiver->loop, &receiver->retry, RETRY_INTERVAL);
 }
@@ -214,6 +223,10 @@ static void receive_batch(void *arg, unsigned events)
 
     fk__handoff batch[FK__HANDOFF_BATCH];
     int count = fk__handoff_receive(receiver->queue.fd, batch, capacity);
+    if (receiver->single_turns > 0)
+        receiver->single_turns--;
+    else if (count == 1 && capacity >= FK__HANDOFF_BATCH)
+        receiver->single_turns = SINGLE_TURNS;
     if (count == -EPIPE)
         fk__receiver_stop(receiver);
     else if (count < 0 && count != -EAGAIN && count != -EINTR)

@@ -18,6 +18,7 @@ typedef struct {
     bool full;                 /* short of descriptors or memory, and so not reading the queue */
     uint64_t received, closed; /* connections, since the start */
     fk_time last_received;
+    unsigned single_turns; /* how many more turns read one connection each */
 
     fk__handoff waiting[FK__HANDOFF_BATCH]; /* received, but their envelopes could not be opened */
     size_t waiting_count;
