@@ -1,4 +1,5 @@
 /* Shards among several workers' loops in one process, whose turns the test deals out. */
+#include "lib/buffer/block.h"
 #include "lib/shard/state.h"
 #include "master/workers/placement.h"
 #include "tests/unit/shard/counter.h"
@@ -336,7 +337,7 @@ static void a_long_reply_is_read_in_its_owners_arena_under_one_pin(void **state)
     const fk__peer *owner =
         fk__peers_find(&fk__sharing_of(slots[0]->loop)->peers, slots[1]->arena->number);
     assert_int_equal(received.ptr - (const char *)owner->shared_header,
-                     stored.ptr - (const char *)fk__loop_arena(slots[1]->loop));
+                     fk__block_publish(stored) - (const char *)fk__loop_arena(slots[1]->loop));
     assert_int_equal(owner->pins, 1);
     fk_drop(&again);
     fk_drop(&stored);
