@@ -21,15 +21,14 @@ static _Thread_local struct {
     fk_time charged_until; /* time up to here is in `margin` */
     fk__stall_call running;
     fk_time margin;
-    char suspect[MAX_NAME]; /* a copy, as a handler may be gone before its callback ends */
+    struct timespec reading; /* on the stack, it would cost every caller a stack protector */
+    char suspect[MAX_NAME];  /* a copy, as a handler may be gone before its callback ends */
 } stall __attribute__((tls_model("initial-exec")));
 
 static fk_time coarse_now(void)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return FK_SECONDS(now.tv_sec) + now.tv_nsec;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &stall.reading);
+    return FK_SECONDS(stall.reading.tv_sec) + stall.reading.tv_nsec;
 }
 
 bool fk__stall_running(const char **name, unsigned *event)

@@ -14,24 +14,20 @@
 
 enum { MALLOC_OVERHEAD = 16 };
 
-static fk_ctx context_for(fk__channel *channel, const fk_handler *handler, const void *cfg,
-                          unsigned mask)
+/* In place: copying a context whose small fields have just been stored stalls the CPU. */
+static void init_fields(fk_ctx *ctx, fk__channel *channel, const fk_handler *handler,
+                        const void *cfg, unsigned mask)
 {
-    return (fk_ctx){
-        .channel = channel,
-        .handler = handler,
-        .cfg = cfg,
-        .deadline = FK_NEVER,
-        .generation = fk__loop_new_generation(channel->loop),
-        .mask = (uint16_t)mask,
-    };
+    *ctx = (fk_ctx){ .channel = channel, .handler = handler, .cfg = cfg, .deadline = FK_NEVER };
+    ctx->generation = fk__loop_new_generation(channel->loop);
+    ctx->mask = (uint16_t)mask;
 }
 
 void fk__context_init_head(fk__channel *channel, const fk_transport *transport, const void *cfg)
 {
     fk_ctx *head = &channel->head;
 
-    *head = context_for(channel, &transport->handler, cfg, fk__event_mask(&transport->handler));
+    init_fields(head, channel, &transport->handler, cfg, fk__event_mask(&transport->handler));
     head->prev = head->next = head;
 }
 
@@ -70,7 +66,7 @@ static inline void init_context(fk_ctx *ctx, fk_ctx *prev, fk_stage stage, bool 
 {
     size_t size = size_without_name(stage.handler);
 
-    *ctx = context_for(prev->channel, stage.handler, stage.cfg, mask);
+    init_fields(ctx, prev->channel, stage.handler, stage.cfg, mask);
     if (size > sizeof *ctx)
         memset(fk__state(ctx), 0, size - FK__STATE_OFFSET);
     if (!ctx->channel->is_proxy)

@@ -87,6 +87,20 @@ void fk__event_finish_removal(fk_ctx *ctx)
     fk__stall_set_handler(outer);
 }
 
+/* A decoder's interceptor would only pass the other kinds on to the handler. */
+ALWAYS_INLINE bool is_intercepted(const fk_ctx *ctx, fk__event_kind kind)
+{
+    return ctx->has_interceptor && (kind == FK__READ || kind == FK__INPUT_END ||
+                                    kind == FK__RESUME || !ctx->handler->on_decode);
+}
+
+/* Out of line, so that other calls put no event on the stack, and need no stack protector. */
+__attribute__((noinline)) static void call_interceptor(fk_ctx *ctx, fk__event_kind kind, int value,
+                                                       fk_msg msg)
+{
+    (*fk__interceptor_of(ctx))(ctx, &(fk__event){ kind, value, msg });
+}
+
 ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
 {
     bool was_running = ctx->running;
@@ -95,8 +109,8 @@ ALWAYS_INLINE void deliver(fk_ctx *ctx, fk__event event)
     fk__stall_call outer = timed ? fk__event_begin(ctx, event.kind) : 0;
 
     ctx->running = true;
-    if (ctx->has_interceptor)
-        (*fk__interceptor_of(ctx))(ctx, &event);
+    if (is_intercepted(ctx, event.kind))
+        call_interceptor(ctx, event.kind, event.value, event.msg);
     else
         call(ctx, &event);
     ctx->running = was_running;
