@@ -5,6 +5,7 @@
 #include <fyke/offload.h>
 #include <fyke/server.h>
 
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,14 +43,14 @@ BUG give_up(void)
     abort();
 }
 
-/* malloc() or free() then aborts, and cannot be called again. */
+/* free() finds the next chunk's size spoilt, and aborts with a heap that cannot be used again. */
 BUG damage_heap(void)
 {
-    size_t *volatile memory = malloc(100 << 10);
+    char *volatile memory = malloc(100 << 10);
 
-    memset(memory, 0xff, (100 << 10) + hundred);
-    remembered = malloc(110 << 10);
+    *(volatile size_t *)(memory + malloc_usable_size(memory)) = 0;
     free(memory);
+    sink = 0;
 }
 
 BUG spin(void)
