@@ -9,6 +9,8 @@
 #include <fyke/tls.h>
 
 #include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <sys/param.h>
 
 enum { RECORD = 16384, RECORD_OVERHEAD = 22 };
@@ -30,6 +32,12 @@ typedef struct {
     side client, server;
     fk_tls_peer peer;
 } pair;
+
+/* OpenSSL's releases word an alert differently. */
+static inline const char *alert_text(int alert)
+{
+    return ERR_reason_error_string(ERR_PACK(ERR_LIB_SSL, 0, SSL_AD_REASON_OFFSET + alert));
+}
 
 static inline void note_read(fk_ctx *ctx, fk_msg msg)
 {

@@ -56,7 +56,7 @@ static void client_checks_the_host(void **state)
 
         if (cases[i].problem) {
             assert_refused(&ends->client, -EKEYREJECTED, cases[i].problem);
-            assert_refused(&ends->server, -ECONNABORTED, "sslv3 alert bad certificate");
+            assert_refused(&ends->server, -ECONNABORTED, alert_text(SSL_AD_BAD_CERTIFICATE));
         } else if (cases[i].server_name) {
             assert_string_equal(session_of(&ends->server).server_name, cases[i].server_name);
         } else {

@@ -91,7 +91,7 @@ static void damaged_record_is_never_read(void **state)
 
     assert_has_read(&ends->server, FK_LIT(""));
     assert_int_equal(ends->server.error, -ECONNABORTED);
-    assert_string_equal(ends->client.problem, "sslv3 alert bad record mac");
+    assert_string_equal(ends->client.problem, alert_text(SSL_AD_BAD_RECORD_MAC));
 }
 
 static void damaged_hello_never_starts_a_session(void **state)
@@ -101,7 +101,7 @@ static void damaged_hello_never_starts_a_session(void **state)
 
     for (int round = 0; round < 80; round++) {
         enum { HEADER = 5 };
-        char damaged[1024];
+        char damaged[4096]; /* a post-quantum key share takes over 1 KiB */
         fk_bytes hello = output_of(&ends->client);
         assert_in_range(hello.len, HEADER + 1, sizeof damaged);
         memcpy(damaged, hello.ptr, hello.len);

@@ -253,7 +253,7 @@ static bool survives(pair *ends, fk_tls_options options)
     converse(ends);
     assert_int_equal(err, -EKEYREJECTED);
     assert_true(has_ended(&ends->server));
-    assert_string_equal(ends->client.problem, "sslv3 alert bad certificate");
+    assert_string_equal(ends->client.problem, alert_text(SSL_AD_BAD_CERTIFICATE));
     free_both(ends);
     return false;
 }
