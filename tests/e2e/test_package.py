@@ -87,8 +87,9 @@ def test_make_run_in_a_fresh_clone(tmp_path, launch, environment):
     """The clone has what is committed."""
     source = ["--upload-pack", "git -c safe.directory='*' upload-pack", ROOT.as_uri()]
     run("git", "clone", "--quiet", "--depth", 1, *source, tmp_path)
-    for name in ["MAKEFLAGS", "MAKELEVEL", "MFLAGS", "BUILD", "CFLAGS"]:
+    for name in ["MAKEFLAGS", "MAKELEVEL", "MFLAGS", "BUILD"]:
         environment.pop(name, None)
+    environment["CFLAGS"] = "-O0"  # `make test` tries the default flags, which take a minute
     run("make", "AUTO_INSTALL=no", "build/fyke", cwd=tmp_path, env=environment)
 
     make = launch(shutil.which("make"), "AUTO_INSTALL=no", "run", "ARGS=--listen 0", cwd=tmp_path)
