@@ -29,6 +29,7 @@ PYTHON  ?= /usr/bin/python3
 
 # With CC and AR, these describe another machine. RUNNER is put before a program that was built.
 PKG_CONFIG ?= pkg-config
+NM         ?= nm
 OBJCOPY    ?= objcopy
 RUNNER     ?=
 
@@ -227,7 +228,7 @@ $(BUILD)/%.so.$(VERSION): lib/exports.map $(BUILD)/sources
 
 # The internal names that the optional libraries need and do not define.
 $(BUILD)/private.map: $(call pic_objects,$(OPTIONAL_SOURCES))
-	nm --portability $^ | awk '/^fk__/ { if ($$2 == "U") needed[$$1]; else defined[$$1] } \
+	$(NM) --portability $^ | awk '/^fk__/ { if ($$2 == "U") needed[$$1]; else defined[$$1] } \
 	    END { print "FYKE_PRIVATE_$(VERSION) { global:"; \
 	          for (name in needed) if (!(name in defined)) print name ";"; print "};" }' > $@
 
