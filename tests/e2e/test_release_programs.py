@@ -187,7 +187,7 @@ def wait_for_exit(pids, meanwhile=lambda: None):
     wait_until(lambda: meanwhile() or not any(map(is_running, pids)), "the old workers to exit")
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_private", [False, True], ids=["own Redis", "private Redis"])
 def test_the_gateway_upgrades_by_the_steps_of_the_changelog(
     released, installation, serve, launch, redis, tmp_path, is_private
@@ -228,18 +228,18 @@ def test_the_gateway_upgrades_by_the_steps_of_the_changelog(
     assert not server.complaints
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_a_setting_that_the_new_gateway_refuses_leaves_the_old_one_serving(
     released, installation, serve, redis
 ):
     settings = ["--token", TOKEN, "--workers", 2, "--redis", redis.url]
-    server = serve(installation.put(released / "fyke"), *settings, env={"FYKE_WOKERS": "2"})
+    server = serve(installation.put(released / "fyke"), *settings, "--allow", "CONFGI GET")
     old = server.wait_for_workers(2)
     with Incrementers(server, 8) as load:
         installation.put(BUILD / "fyke")
         assert server.reload().startswith("failed")
         load.wait_for_everyone()
-    assert "FYKE_WOKERS" in server.log
+    assert "CONFGI" in server.log
     assert server.workers == old
 
 
@@ -248,7 +248,7 @@ def new_examples(request, rebuilt):
     return (rebuilt if request.param == "rebuilt" else BUILD) / "examples"
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_hello_keeps_its_connections_and_can_go_back(released, new_examples, installation, serve):
     server = serve(installation.put(released / "examples/hello"), "--workers", 2)
     idle, unfinished = server.http(), server.http()
@@ -271,24 +271,25 @@ def test_hello_keeps_its_connections_and_can_go_back(released, new_examples, ins
         assert server.http().request("GET", "/").body == b"Hello, World!"
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_a_request_over_tls_is_answered_by_the_old_worker(released, installation, serve, tmp_path):
-    identity = make_identity(tmp_path, "server")
+    authority = make_identity(tmp_path, "authority")
+    identity = make_identity(tmp_path, "server", authority)
     server = serve(installation.put(released / "examples/hello"), "--workers", 1, *identity.options)
     old = server.wait_for_workers(1)
     request = format_request("POST", "/", b"whole")
-    with HttpsConnection(server.address, trusting(identity)) as connection:
+    with HttpsConnection(server.address, trusting(authority)) as connection:
         connection.send(request[:-2])
         installation.put(BUILD / "examples/hello")
         assert server.reload() == "finished"
         connection.send(request[-2:])
         assert connection.response().body == b"whole"
     wait_for_exit(old)
-    with HttpsConnection(server.address, trusting(identity)) as connection:
+    with HttpsConnection(server.address, trusting(authority)) as connection:
         assert connection.request("GET", "/").status == 200
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_every_guest_of_chat_hears_every_line(released, new_examples, installation, serve):
     server = serve(installation.put(released / "examples/chat"), "--workers", 3)
     old = server.wait_for_workers(3)
@@ -308,7 +309,7 @@ def test_every_guest_of_chat_hears_every_line(released, new_examples, installati
     assert not server.complaints
 
 
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_a_websocket_stays_open(released, new_examples, installation, serve):
     server = serve(installation.put(released / "examples/ws-echo"), "--workers", 1)
     old = server.wait_for_workers(1)
