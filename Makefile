@@ -52,7 +52,7 @@ includes_of = $(patsubst -I%,-isystem %, \
 libs_of     = $(strip $(shell $(PKG_CONFIG) --libs $(1)))
 
 # Each is computed once, by the first recipe that uses it: by then `packages` has installed them.
-DEPENDENCIES := hiredis libssl libcrypto inih libbsd zlib libnghttp2 libsodium
+DEPENDENCIES := hiredis libssl libcrypto inih libbsd zlib libnghttp2 libsodium liburing
 INCLUDES        = $(eval INCLUDES := $(call includes_of,$(DEPENDENCIES)))$(INCLUDES)
 DEPENDENCY_LIBS = $(eval DEPENDENCY_LIBS := $(call libs_of,$(DEPENDENCIES)))$(DEPENDENCY_LIBS)
 LIBS            = -Wl,--as-needed $(DEPENDENCY_LIBS)

@@ -4,6 +4,7 @@
  */
 #include "lib/buffer/block.h"
 #include "lib/buffer/trace.h"
+#include "lib/loop/sender.h"
 #include "lib/loop/state.h"
 
 #include <fyke/log.h>
@@ -327,6 +328,7 @@ static void release(fk_loop *loop)
     fk_executor_free(loop->resolver);
     fk__signals_close(loop);
     fk__submit_queue_close(loop);
+    fk__sender_close(loop);
     fk__poller_close(&loop->poller);
     free(loop->registry.by_slot);
     free(loop->registry.free_slots);
@@ -375,6 +377,7 @@ int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd)
 
     fk_loop *loop = *out;
     loop->pool = pool;
+    fk__sender_open(loop);
     loop->trim = (fk_timer){ .run = trim_pool, .arg = pool };
     fk_timer_start_fixed_delay(loop, &loop->trim, FK_SECONDS(1), FK_SECONDS(1));
     return 0;

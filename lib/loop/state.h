@@ -84,6 +84,7 @@ struct fk_loop {
 
     struct fk__submit_queue submitted;
     struct fk__registry registry;
+    struct io_uring *ring; /* or NULL: see sender.h */
     struct fk__poller poller;
 };
 

@@ -10,7 +10,7 @@
 #include <fyke/handler.h>
 #include <fyke/loop.h>
 
-enum { FK__CORK_ENTRIES = 512, FK__CORK_SIZE = 64 * 1024, FK__MAX_CORKED = 8192 };
+enum { FK__CORK_ENTRIES = 512, FK__CORK_SIZE = 128 * 1024, FK__MAX_CORKED = 8192 };
 
 typedef struct {
     fk_ctx *head; /* NULL once the entry is removed */

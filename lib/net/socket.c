@@ -14,6 +14,7 @@
 #include "lib/net/socket.h"
 
 #include "lib/buffer/block.h"
+#include "lib/loop/sender.h"
 #include "lib/net/cork.h"
 #include "lib/net/receive_size.h"
 #include "lib/net/write_queue.h"
@@ -232,29 +233,7 @@ __attribute__((noinline)) static void queue_write(fk_ctx *head, fk_msg msg)
     check_high_water(head);
 }
 
-static void send_output(fk_ctx *head);
-
-static void discard_corked(const fk_ctx *head, struct socket *socket)
-{
-    if (!socket->corked)
-        return;
-    fk__cork_take(cork_of(head), &socket->corked);
-    socket->output = OUTPUT_FAILED;
-}
-
-static void send_all_corked(void *arg)
-{
-    fk__cork *cork = arg;
-
-    for (uint32_t i = 0; i < cork->count; i++) {
-        fk_ctx *head = cork->entries[i].head;
-        if (!head)
-            continue;
-        send_output(head);
-        discard_corked(head, socket_of(head)); /* the channel has ended */
-    }
-    cork->count = cork->len = 0;
-}
+static void send_all_corked(void *arg);
 
 static bool cork_bytes(fk_ctx *head, struct socket *socket, fk_bytes bytes)
 {
@@ -322,36 +301,22 @@ static void end_output(fk_ctx *head, struct socket *socket)
     }
 }
 
-/* Queues what the kernel does not take. Stores how many bytes went, and returns 0 or -errno. */
-static int send_corked(const fk_ctx *head, struct socket *socket, int flags, uint64_t *sent)
+/* MSG_MORE holds the last bytes for the shutdown, so that the FIN needs no packet of its own. */
+static int send_flags(const struct socket *socket)
 {
-    fk_bytes bytes = fk__cork_take(cork_of(head), &socket->corked);
-    ssize_t taken = send(socket->watch.fd, bytes.ptr, bytes.len, flags);
-
-    if (taken < 0 && errno != EAGAIN && errno != EINTR)
-        return -errno;
-    *sent = taken > 0 ? (uint64_t)taken : 0;
-    return queue_bytes(socket, fk_skip(bytes, *sent));
+    return MSG_NOSIGNAL | (socket->output != OUTPUT_OPEN ? MSG_MORE : 0);
 }
 
-static void send_output(fk_ctx *head)
+static bool can_send(const fk_ctx *head)
+{
+    return socket_of(head)->watch.fd >= 0 && !fk_channel_has_ended(head);
+}
+
+static void after_sending(fk_ctx *head, uint64_t sent, int err)
 {
     struct socket *socket = socket_of(head);
-    if (socket->watch.fd < 0 || fk_channel_has_ended(head))
-        return;
-
-    /* MSG_MORE holds the last bytes for the shutdown, so that the FIN needs no packet of its own.
-     */
-    bool is_last = socket->output != OUTPUT_OPEN;
-    int flags = MSG_NOSIGNAL | (is_last ? MSG_MORE : 0);
-    uint64_t sent = 0;
-    int err = 0;
-    if (socket->corked)
-        err = send_corked(head, socket, flags, &sent);
-    else if (socket->queue)
-        err = fk__write_queue_send(&socket->queue, socket->watch.fd, flags, head, &sent);
-
     const fk__listener_config *listener = fk__socket_listener_config(head);
+
     if (listener && listener->sent)
         fk_counter_add(listener->sent, sent);
     if (err) {
@@ -361,10 +326,82 @@ static void send_output(fk_ctx *head)
     }
     if (socket->queue || socket->blocked)
         set_blocked(head, socket, socket->queue);
-    if (is_last && !socket->queue)
+    if (socket->output != OUTPUT_OPEN && !socket->queue)
         end_output(head, socket);
     if (can_be_writable_again(head))
         fk_channel_wake(head);
+}
+
+static fk__send take_corked(fk__cork *cork, struct socket *socket)
+{
+    return (fk__send){ .fd = socket->watch.fd,
+                       .flags = send_flags(socket),
+                       .bytes = fk__cork_take(cork, &socket->corked) };
+}
+
+/* Queues what the kernel did not take. */
+static void after_corked(fk_ctx *head, const fk__send *send)
+{
+    size_t sent = send->result > 0 ? (size_t)send->result : 0;
+    bool has_failed = send->result < 0 && send->result != -EAGAIN && send->result != -EINTR;
+
+    after_sending(head, sent,
+                  has_failed ? (int)send->result
+                             : queue_bytes(socket_of(head), fk_skip(send->bytes, sent)));
+}
+
+/* For a channel that has ended. */
+static void discard_corked(const fk_ctx *head, struct socket *socket)
+{
+    if (!socket->corked)
+        return;
+    fk__cork_take(cork_of(head), &socket->corked);
+    socket->output = OUTPUT_FAILED;
+}
+
+static void send_all_corked(void *arg)
+{
+    fk__cork *cork = arg;
+
+    for (uint32_t next = 0; next < cork->count;) {
+        fk_ctx *heads[FK__MAX_SENDS];
+        fk__send sends[FK__MAX_SENDS];
+        size_t count = 0;
+
+        while (next < cork->count && count < FK__MAX_SENDS) {
+            fk_ctx *head = cork->entries[next++].head;
+            if (head && can_send(head)) {
+                heads[count] = head;
+                sends[count++] = take_corked(cork, socket_of(head));
+            } else if (head) {
+                discard_corked(head, socket_of(head));
+            }
+        }
+        if (count > 0)
+            fk__loop_send(fk_loop_of(heads[0]), sends, count);
+        for (size_t i = 0; i < count; i++)
+            after_corked(heads[i], &sends[i]);
+    }
+    cork->count = cork->len = 0;
+}
+
+static void send_output(fk_ctx *head)
+{
+    struct socket *socket = socket_of(head);
+    if (!can_send(head))
+        return;
+
+    if (socket->corked) {
+        fk__send send = take_corked(cork_of(head), socket);
+        fk__loop_send(fk_loop_of(head), &send, 1);
+        after_corked(head, &send);
+        return;
+    }
+    uint64_t sent = 0;
+    int err = socket->queue ? fk__write_queue_send(&socket->queue, socket->watch.fd,
+                                                   send_flags(socket), head, &sent)
+                            : 0;
+    after_sending(head, sent, err);
 }
 
 static void on_flush(fk_ctx *head)

@@ -373,6 +373,7 @@ static bool is_exempt(const char *name, const char *value)
 {
     static const char *const patterns[][2] = {
         { "FYKE__*", "*" },
+        { "FYKE_IO_URING", "[01]" },
         { "FYKE_TRACE_LEAKS", "*" },
         /* Kubernetes, for a service whose name starts as the prefix does */
         { "*_SERVICE_HOST", "*" },

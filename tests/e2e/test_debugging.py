@@ -124,7 +124,7 @@ def test_a_stuck_worker_that_blocks_the_abort_is_killed(serve):
 
 def sanitized(name, folder):
     """A test program that is built with AddressSanitizer, and linked to the ordinary library."""
-    libraries = "-Wl,--as-needed -lssl -lcrypto -linih -lbsd -lz -lnghttp2 -lsodium"
+    libraries = "-Wl,--as-needed -lssl -lcrypto -linih -lbsd -lz -lnghttp2 -lsodium -luring"
     subprocess.run([*shlex.split(os.environ.get("CC", "cc")), "-g", "-fsanitize=address",
                     "-fno-lto", "-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT}/lib/include",
                     ROOT / f"{name}.c", BUILD / "libfyke.a", *libraries.split(),

@@ -72,7 +72,7 @@ def test_the_optional_libraries_serve(prefix, finding, serve, tmp_path):
 
 
 def test_a_loop_that_is_linked_statically_needs_neither_tls_nor_a_file_parser(prefix, tmp_path):
-    flags = [f"-I{prefix}/include", prefix / "lib/libfyke.a", "-pthread", "-lbsd"]
+    flags = [f"-I{prefix}/include", prefix / "lib/libfyke.a", "-pthread", "-lbsd", "-luring"]
     run(*CC, EXAMPLES / "rpc-client.c", *flags, "-o", tmp_path / "client")
     assert loaded_by(tmp_path / "client") & {*OPTIONAL, "ssl", "crypto", "inih"} == set()
 

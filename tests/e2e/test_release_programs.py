@@ -29,7 +29,7 @@ RELEASE = "b6becf4"
 CC = [*shlex.split(os.environ.get("CC", "cc")), "-Wall", "-Wextra", "-Werror"]
 CC += ["-Wno-unused", "-Wno-unused-parameter", "-Wno-missing-field-initializers"]
 CC += [f"-I{ROOT}/lib/include"]
-DEPENDENCIES = "hiredis libssl libcrypto inih libbsd zlib libnghttp2 libsodium".split()
+DEPENDENCIES = "hiredis libssl libcrypto inih libbsd zlib libnghttp2 libsodium liburing".split()
 
 # What the manual's fragments leave to the reader.
 CONTEXT = """

@@ -1,4 +1,5 @@
 /* Writing a socket: order, water marks, limits, write futures and closing. */
+#include "lib/loop/sender.h"
 #include "lib/net/cork.h"
 #include "tests/unit/net/fixture.h"
 
@@ -80,6 +81,48 @@ static void interleaved_writes_reach_their_own_peers_in_order(void **state)
     free_loop();
     for (size_t i = 0; i < COUNT - 1; i++)
         close(clients[i].peer);
+}
+
+static void each_send_of_a_batch_has_its_own_result(void **state)
+{
+    (void)state;
+    enum { SMALL, FULL, TOO_LARGE, GONE, COUNT };
+    fk__send sends[COUNT];
+    int ends[COUNT][2];
+
+    for (size_t i = 0; i < COUNT; i++) { /* they block, which the sends must not */
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends[i]), 0);
+        sends[i] = (fk__send){ .fd = ends[i][0], .bytes = pattern(0, i == TOO_LARGE ? LARGE : 5) };
+    }
+    while (send(ends[FULL][0], "x", 1, MSG_DONTWAIT) == 1)
+        continue;
+    shutdown(ends[GONE][1], SHUT_RD);
+
+    fk__loop_send(loop, sends, COUNT);
+    assert_int_equal(sends[SMALL].result, 5);
+    assert_int_equal(sends[FULL].result, -EAGAIN);
+    assert_in_range(sends[TOO_LARGE].result, 1, LARGE - 1);
+    assert_int_equal(sends[GONE].result, -EPIPE);
+
+    /* The kernel has let go of the socket, so the peer sees a close at once. */
+    close(ends[SMALL][0]);
+    assert_int_equal(recv(ends[SMALL][1], (char[6]){ 0 }, 6, MSG_DONTWAIT), 5);
+    assert_int_equal(recv(ends[SMALL][1], (char[6]){ 0 }, 6, MSG_DONTWAIT), 0);
+    for (size_t i = 0; i < COUNT; i++) {
+        close(ends[i][1]);
+        if (i != SMALL)
+            close(ends[i][0]);
+    }
+    free_loop();
+}
+
+static int open_loop_without_a_ring(void **state)
+{
+    int err = open_loop(state);
+
+    if (!err)
+        fk__sender_close(loop);
+    return err;
 }
 
 static void tell_the_app(fk_ctx *ctx)
@@ -350,6 +393,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
         LOOP_TEST(interleaved_writes_reach_their_own_peers_in_order),
+        cmocka_unit_test_setup(interleaved_writes_reach_their_own_peers_in_order,
+                               open_loop_without_a_ring),
+        LOOP_TEST(each_send_of_a_batch_has_its_own_result),
+        cmocka_unit_test_setup(each_send_of_a_batch_has_its_own_result, open_loop_without_a_ring),
         LOOP_TEST(output_that_an_abort_drops_takes_none_of_another_channel),
         LOOP_TEST(each_crossing_of_a_water_mark_fires_once),
         LOOP_TEST(an_echo_to_a_peer_that_never_reads_stops_reading),
