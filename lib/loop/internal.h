@@ -42,6 +42,9 @@ void fk__timer_run_by(fk_loop *loop, fk_timer *timer, fk_time deadline);
  */
 int fk__loop_run_lookup(fk_loop *loop, fk_job *job);
 
+/* Where lib/net keeps its buffer for small writes. The loop frees it. */
+struct fk__cork **fk__loop_cork(fk_loop *loop);
+
 /* How many executor jobs are unfinished. */
 size_t fk__loop_jobs(const fk_loop *loop);
 

@@ -330,6 +330,7 @@ static void release(fk_loop *loop)
     fk__submit_queue_close(loop);
     fk__sender_close(loop);
     fk__poller_close(&loop->poller);
+    free(loop->cork);
     free(loop->registry.by_slot);
     free(loop->registry.free_slots);
     free(loop);
@@ -495,6 +496,11 @@ void fk_loop_free(fk_loop *loop)
 fk__configs *fk__loop_configs(fk_loop *loop)
 {
     return &loop->configs;
+}
+
+struct fk__cork **fk__loop_cork(fk_loop *loop)
+{
+    return &loop->cork;
 }
 
 size_t *fk__loop_heap_charge(fk_loop *loop)

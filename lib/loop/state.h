@@ -71,6 +71,7 @@ struct fk_loop {
     fk__loop_extension *extension;
     const fk__poll_hook *poll_hook;
     fk__configs configs;
+    struct fk__cork *cork;
     struct fk__local *locals;
     fk_executor *executor, *resolver; /* each is made when first needed */
     size_t jobs, holds;

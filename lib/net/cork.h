@@ -10,6 +10,8 @@
 #include <fyke/handler.h>
 #include <fyke/loop.h>
 
+#include <sys/param.h>
+
 enum { FK__CORK_ENTRIES = 512, FK__CORK_SIZE = 128 * 1024, FK__MAX_CORKED = 8192 };
 
 typedef struct {
@@ -17,9 +19,10 @@ typedef struct {
     uint32_t start, len;
 } fk__cork_entry;
 
-typedef struct {
+typedef struct fk__cork {
     fk_task task; /* sends what is left at the end of the turn */
     uint32_t count, len;
+    uint32_t room; /* how much the newest entry may grow */
     fk__cork_entry entries[FK__CORK_ENTRIES];
     char bytes[FK__CORK_SIZE];
 } fk__cork;
@@ -36,25 +39,30 @@ static inline fk_bytes fk__cork_peek(const fk__cork *cork, uint16_t number)
     return fk_view(cork->bytes + cork->entries[number - 1].start, cork->entries[number - 1].len);
 }
 
-/* Adds to the entry `*number`, or makes one. Returns false if it cannot, or would pass `max`. */
-static inline bool fk__cork_add(fk__cork *cork, uint16_t *number, fk_ctx *head, fk_bytes bytes,
-                                size_t max)
+/* Makes an entry that may grow to `max` bytes. Returns its number, or 0 if the cork is full. */
+static inline uint16_t fk__cork_open(fk__cork *cork, fk_ctx *head, size_t max)
 {
-    size_t held = *number ? fk__cork_peek(cork, *number).len : 0;
+    if (!fk__cork_has_room(cork))
+        return 0;
+    cork->entries[cork->count] = (fk__cork_entry){ .head = head, .start = cork->len };
+    cork->room = (uint32_t)MIN(max, FK__MAX_CORKED);
+    return (uint16_t)++cork->count;
+}
 
-    if ((*number ? *number != cork->count : cork->count == FK__CORK_ENTRIES) ||
-        held + bytes.len > max || bytes.len > sizeof cork->bytes - cork->len)
-        return false;
-    if (!*number) {
-        cork->entries[cork->count] = (fk__cork_entry){ .head = head, .start = cork->len };
-        *number = (uint16_t)++cork->count;
-    }
+static inline bool fk__cork_can_add(const fk__cork *cork, uint16_t number, size_t len)
+{
+    return number == cork->count && len <= cork->room;
+}
 
+/* Adds to the newest entry. */
+static inline void fk__cork_add(fk__cork *cork, fk_bytes bytes)
+{
     char *end = cork->bytes + cork->len;
-    cork->entries[*number - 1].len += (uint32_t)bytes.len;
+
+    cork->entries[cork->count - 1].len += (uint32_t)bytes.len;
     cork->len += (uint32_t)bytes.len;
+    cork->room -= (uint32_t)bytes.len;
     memcpy(end, bytes.ptr, bytes.len);
-    return true;
 }
 
 /* Removes the entry. Its bytes stay valid until the next fk__cork_add(). */
@@ -63,8 +71,10 @@ static inline fk_bytes fk__cork_take(fk__cork *cork, uint16_t *number)
     fk_bytes bytes = fk__cork_peek(cork, *number);
 
     cork->entries[*number - 1].head = NULL;
-    if (*number == cork->count)
+    if (*number == cork->count) {
         cork->len = cork->entries[--cork->count].start;
+        cork->room = 0;
+    }
     *number = 0;
     return bytes;
 }

@@ -103,12 +103,10 @@ const fk__listener_config *fk__socket_listener_config(const fk_ctx *head)
     return (const void *)((const char *)head->cfg - offsetof(fk__listener_config, options));
 }
 
-/* NULL if there is no memory for it. */
+/* NULL until the loop's first write. */
 static fk__cork *cork_of(const fk_ctx *head)
 {
-    static const fk_type type = { .name = "cork", .size = sizeof(fk__cork) };
-
-    return fk_loop_local(fk_loop_of(head), &type);
+    return *fk__loop_cork(fk_loop_of(head));
 }
 
 /* Then a client is read 4 KiB at a time, and any output that it leaves unread pauses it. */
@@ -215,7 +213,7 @@ static bool drop_late_write(fk_ctx *head, struct socket *socket, fk_msg msg)
     return socket->write_dropped;
 }
 
-__attribute__((noinline)) static void queue_write(fk_ctx *head, fk_msg msg)
+static void queue_write(fk_ctx *head, fk_msg msg)
 {
     struct socket *socket = socket_of(head);
     if (drop_late_write(head, socket, msg))
@@ -235,27 +233,45 @@ __attribute__((noinline)) static void queue_write(fk_ctx *head, fk_msg msg)
 
 static void send_all_corked(void *arg);
 
-static bool cork_bytes(fk_ctx *head, struct socket *socket, fk_bytes bytes)
+/* Gives the socket an entry in the cork, if it has no other output and `len` bytes would fit. */
+static bool open_corked(fk_ctx *head, struct socket *socket, size_t len)
 {
-    if (socket->queue || socket->blocked || socket->output != OUTPUT_OPEN || socket->watch.fd < 0)
+    size_t max = MIN(fk__socket_high_water(options_of(head)), max_queued_of(head));
+    if (socket->corked || socket->queue || socket->blocked || socket->output != OUTPUT_OPEN ||
+        socket->watch.fd < 0 || len == 0 || len > MIN(max, FK__MAX_CORKED))
         return false;
 
-    fk__cork *cork = cork_of(head);
-    size_t max = MIN(fk__socket_high_water(options_of(head)), max_queued_of(head));
-    if (!cork)
+    fk__cork **cork = fk__loop_cork(fk_loop_of(head));
+    if (!*cork && (*cork = calloc(1, sizeof **cork)))
+        (*cork)->task = (fk_task){ .run = send_all_corked, .arg = *cork };
+    if (!*cork)
         return false;
-    cork->task.run = send_all_corked;
-    cork->task.arg = cork;
-    fk_task_queue_tail(fk_loop_of(head), &cork->task);
-    return fk__cork_add(cork, &socket->corked, head, bytes, MIN(max, FK__MAX_CORKED));
+    fk_task_queue_tail(fk_loop_of(head), &(*cork)->task);
+    socket->corked = fk__cork_open(*cork, head, max);
+    return socket->corked;
+}
+
+__attribute__((noinline)) static void cork_or_queue(fk_ctx *head, fk_msg msg)
+{
+    const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+
+    if (bytes && open_corked(head, socket_of(head), bytes->len))
+        fk__cork_add(cork_of(head), *bytes);
+    else
+        queue_write(head, msg);
 }
 
 static void on_write(fk_ctx *head, fk_msg msg)
 {
     const fk_bytes *bytes = FK_AS(fk_bytes, msg);
+    uint16_t corked = socket_of(head)->corked;
 
-    if (fk_is_open(head) && !(bytes && bytes->len > 0 && cork_bytes(head, socket_of(head), *bytes)))
-        queue_write(head, msg);
+    if (!fk_is_open(head))
+        return;
+    if (bytes && bytes->len > 0 && corked && fk__cork_can_add(cork_of(head), corked, bytes->len))
+        fk__cork_add(cork_of(head), *bytes);
+    else
+        cork_or_queue(head, msg);
 }
 
 static size_t held_output(fk_ctx *head)
