@@ -36,6 +36,12 @@ RUNNER     ?=
 # gcc's SLP vectorizer loads two fields that were just stored one by one, which stalls the CPU.
 SPEED := -O3 -fno-plt -fno-tree-slp-vectorize
 
+# On x86, gcc causes the same stall by copying structs 16 bytes at a time, and it zeroes them with
+# `rep stos`, which is slow to start. These flags stop both.
+ifneq ($(if $(findstring clang,$(CC)),,$(filter x86_64-%,$(shell $(CC) -dumpmachine))),)
+SPEED += -mtune-ctrl=^sse_unaligned_load_optimal -mstringop-strategy=libcall
+endif
+
 # The objects hold machine code too, for what is linked without LTO. Only gcc can do that.
 LTO       := $(if $(findstring clang,$(CC)),,-flto=auto -ffat-lto-objects)
 HARDENING := -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection

@@ -31,8 +31,7 @@ enum {
     SAVE_HEADROOM = 4096,
 };
 
-/* The text that this thread's handlers are reading. If they send it on, it needs no second check.
- */
+/* The text that this thread's handlers are reading. Sending it on needs no second check. */
 static _Thread_local const fk_bytes *valid_text __attribute__((tls_model("initial-exec")));
 
 static inline bool is_valid(const fk_ws_message *message)
