@@ -128,7 +128,7 @@ def test_windows_that_stay_shut_hold_back_commands(server, redis, window):
         other.send(headers(GET, number))
         other.outcome(number)
     calls = re.search(rb"cmdstat_get:calls=(\d+)", redis.call("INFO", "commandstats"))
-    assert int(calls[1]) < 64
+    assert int(calls[1]) < 72  # the 8 MiB that may wait are 33 replies, and 32 may be in flight
 
 
 @WINDOWS
