@@ -6,6 +6,8 @@
 
 #include <sys/stat.h>
 
+enum { WEB_ETAG_SIZE = sizeof "\"0123456789abcdef-01234567-0123456789abcdef\"" };
+
 /* A regular file, counted by its users and the cache. */
 struct web_file {
     int fd; /* or -1 if the file is small, and so is in `content` */
@@ -19,7 +21,7 @@ struct web_file {
     /* The rest is the cache's. */
     unsigned references;
     struct web_file *next;
-    char etag[sizeof "\"0123456789abcdef-01234567-0123456789abcdef\""];
+    char etag[WEB_ETAG_SIZE];
     fk_bytes root, path;
     char text[];
 };

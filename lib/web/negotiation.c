@@ -90,8 +90,7 @@ bool fk__web_list_has(struct web_list list, const char *word)
     return false;
 }
 
-/* Reads "q=0.5" in thousandths. What is malformed is 0, since any client can do without a coding.
- */
+/* Reads "q=0.5" in thousandths. A malformed weight is 0: any client can do without a coding. */
 static int parse_weight(fk_bytes text)
 {
     if (text.len == 0)

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 
 enum { MAX_HEADERS = 8, BOUNDARY_SIZE = 17, CONTENT_RANGE_SIZE = 72 };
+enum { SIBLING_ETAG_SIZE = WEB_ETAG_SIZE + sizeof "-gzip" };
 
 /* The siblings of a file, in the order of preference. */
 static const struct {
@@ -134,8 +135,7 @@ static void redirect_to_folder(struct answer *answer)
 
 /* Precompressed siblings. */
 
-/* One that is older than its file was made from an earlier version. Some tools keep only seconds.
- */
+/* One that is older than its file is out of date. Some tools keep only the time's seconds. */
 static struct web_file *open_sibling(const struct answer *answer, struct web_file *file,
                                      fk_buf *path, size_t index)
 {
@@ -178,6 +178,13 @@ static struct web_file *choose_sibling(const struct answer *answer, struct web_f
         *coding = siblings[i].coding;
     }
     return best;
+}
+
+/* Compressors copy the file's time, so two siblings of one size differ only in their coding. */
+static fk_bytes format_sibling_etag(char out[SIBLING_ETAG_SIZE], fk_bytes etag, const char *coding)
+{
+    snprintf(out, SIBLING_ETAG_SIZE, "%.*s-%s\"", (int)etag.len - 1, etag.ptr, coding);
+    return fk_text(out);
 }
 
 /* Bodies. */
@@ -273,24 +280,27 @@ static void send_file(struct answer *answer, const struct web_file *file, const 
                                              "the file is not the version that was asked for" };
     const char *cache_control = answer->options->cache_control;
     uint64_t size = (uint64_t)file->status.st_size;
-    int status = fk__web_check_preconditions(answer->request, &file->validators);
+    struct web_validators validators = file->validators;
     struct web_ranges ranges;
     char range[CONTENT_RANGE_SIZE];
+    char etag[SIBLING_ETAG_SIZE];
 
+    if (coding)
+        validators.etag = format_sibling_etag(etag, validators.etag, coding);
+    int status = fk__web_check_preconditions(answer->request, &validators);
     if (status == 412) {
         refuse(answer, &changed);
         return;
     }
     const fk_http_problem *problem =
-        status == 304 ? NULL
-                      : fk__web_select_ranges(&ranges, answer->request, &file->validators, size);
+        status == 304 ? NULL : fk__web_select_ranges(&ranges, answer->request, &validators, size);
     if (problem) {
         snprintf(range, sizeof range, "bytes */%" PRIu64, size);
         add_header(answer, "Content-Range", fk_text(range));
         refuse(answer, problem);
         return;
     }
-    add_header(answer, "ETag", file->validators.etag);
+    add_header(answer, "ETag", validators.etag);
     add_header(answer, "Cache-Control",
                cache_control ? fk_text(cache_control) : FK_LIT("no-cache"));
     if (status == 304) {

@@ -238,7 +238,21 @@ def test_precompressed_siblings(root, get):
         response = get("/a.txt", {"Accept-Encoding": accepted})
         assert (response.headers.get("content-encoding"), response.body) == (coding, body)
         assert response.headers["content-type"] == "text/plain; charset=utf-8"
-    assert get("/a.txt", GZIP).headers["etag"] != get("/a.txt").headers["etag"]
+
+
+def test_siblings_of_one_size_and_time_have_tags_of_their_own(root, get):
+    for name in ("b.txt", "b.txt.gz", "b.txt.br"):
+        (root / name).write_text(name[-2:])
+        os.utime(root / name, (TIME, TIME))
+    tags = {
+        coding: get("/b.txt", {"Accept-Encoding": coding}).headers["etag"]
+        for coding in ("identity", "gzip", "br")
+    }
+    for coding, tag in tags.items():
+        is_held = coding == "gzip"
+        assert get("/b.txt", {**GZIP, "If-None-Match": tag}).status == (304 if is_held else 200)
+        resumed = get("/b.txt", {**GZIP, "If-Range": tag, "Range": "bytes=1-"})
+        assert resumed.body == (b"z" if is_held else b"gz")
 
 
 def test_changes_show_and_the_cache_lets_go(server, root, get):
