@@ -83,6 +83,16 @@ static int move(size_t capacity)
     return err;
 }
 
+static void save_and_stay(void)
+{
+    fk_buf state = { 0 };
+
+    fk__attachments_use(&(fk__attachments){ .capacity = 1 });
+    assert_int_equal(fk_channel_save(fk_pipeline_end(app()), stages, &state), 0);
+    fk__attachments_use(NULL);
+    fk_buf_clear(&state);
+}
+
 static void write_region(size_t offset, size_t len)
 {
     fk_bytes bytes = pattern(0, offset + len);
@@ -180,6 +190,35 @@ static void an_outbound_channel_moves_with_its_output_and_its_half_close(void **
     free_loop();
 }
 
+/* Writes this small wait in the loop's cork. A move that fails has saved them too. */
+static void small_writes_of_a_pair_go_once_whether_or_not_it_moves(void **state)
+{
+    (void)state;
+    serve_leader();
+    open_outbound(outbound_stages);
+    const int peers[] = { peer, far };
+    const fk_bytes expected[] = { FK_LIT("abcabcabc"), FK_LIT("xyzxyzxyz") };
+
+    for (int round = 0; round < 3; round++) {
+        fk_write_bytes(fk_ref_get(outbound), FK_LIT("xy"));
+        fk_write_bytes(app(), FK_LIT("ab"));
+        if (round == 0)
+            save_and_stay();
+        for (int moves = 0; moves < round; moves++)
+            assert_int_equal(move(1), 0);
+        fk_write_bytes(app(), FK_LIT("c"));
+        fk_write_bytes(fk_ref_get(outbound), FK_LIT("z"));
+        fk_loop_turn(loop, 0);
+    }
+    for (size_t i = 0; i < 2; i++) {
+        char bytes[32];
+        assert_int_equal(read(peers[i], bytes, sizeof bytes), expected[i].len);
+        assert_memory_equal(bytes, expected[i].ptr, expected[i].len);
+    }
+    close(far);
+    free_loop();
+}
+
 static void a_channel_that_is_gone_is_restored_as_none(void **state)
 {
     (void)state;
@@ -263,6 +302,7 @@ int main(void)
         LOOP_TEST(the_write_timeout_ends_with_the_output_that_moved),
         LOOP_TEST(an_offloaded_handler_stays_while_it_holds_a_descriptor),
         LOOP_TEST(an_outbound_channel_moves_with_its_output_and_its_half_close),
+        LOOP_TEST(small_writes_of_a_pair_go_once_whether_or_not_it_moves),
         LOOP_TEST(a_channel_that_is_gone_is_restored_as_none),
         LOOP_TEST(a_pair_stays_if_either_side_must),
         cmocka_unit_test(a_descriptor_is_restored_only_once),
