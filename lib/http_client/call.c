@@ -64,8 +64,9 @@ struct fk_http_call {
     bool is_idempotent;
     bool is_retry; /* it has been sent before, so it may have run */
     bool is_paused;
-    bool is_incomplete; /* there was no memory to keep a chunk */
-    bool has_moved;     /* so `server` is its own, and the connection is not pooled */
+    bool awaits_continue; /* it has Expect, so its body may wait for the server's 100 */
+    bool is_incomplete;   /* there was no memory to keep a chunk */
+    bool has_moved;       /* so `server` is its own, and the connection is not pooled */
     bool request_ended;
     bool tunnel_input_ended;
 };
@@ -363,6 +364,7 @@ int fk_http_call_start(fk_http_call **out, fk_http_client *client, const fk_http
     call->id = request->id;
     call->is_idempotent = is_idempotent(request->method);
     call->request_ended = !request->body_follows;
+    call->awaits_continue = request->body_follows && fk_http_find_header(request, FK_LIT("expect"));
 
     if (has_room(client) && TAILQ_EMPTY(&client->waiting)) {
         activate(call);
@@ -400,6 +402,7 @@ void fk_http_call_write(fk_http_call *call, const fk_http_chunk *chunk)
     if (call->request_ended || call->state >= CALL_ENDING)
         return;
     call->request_ended = chunk->last;
+    call->awaits_continue = false;
     call->kept_size += chunk->data.len + (chunk->file ? chunk->file->len : 0);
 
     if (call->state == CALL_TUNNEL) {
@@ -523,6 +526,8 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
         call->state = CALL_TUNNEL;
         call->request_ended = false;
     }
+    if (response && (response->status == 100 || response->status >= 200))
+        call->awaits_continue = false;
     drop_kept(call);
     restart_timeout(call);
     deliver(call, msg);
@@ -574,6 +579,12 @@ static void on_error(fk_ctx *ctx, int err)
     fail_connection(fk_state(ctx), err, cause);
 }
 
+static bool waits_for_server(const fk_http_call *call)
+{
+    return call->state == CALL_SENT && !call->is_paused &&
+           (call->request_ended || call->awaits_continue);
+}
+
 /* While output is queued, the socket's write timeout applies instead. */
 static void on_deadline(fk_ctx *ctx)
 {
@@ -584,7 +595,7 @@ static void on_deadline(fk_ctx *ctx)
         fk__http_pool_close_idle(connection);
     else if (call->state == CALL_CONNECTING)
         fail_connection(connection, -ETIMEDOUT, "the TLS handshake took too long");
-    else if (call->state == CALL_TUNNEL || call->is_paused || !call->request_ended)
+    else if (!waits_for_server(call))
         return;
     else if (fk_queued_output(ctx) > 0)
         restart_timeout(call);

@@ -11,11 +11,14 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
+#include <sys/param.h>
 
 enum {
     PROXY_STATE_VERSION = 1, /* increment when the saved fields change, or those of a call do */
     MAX_FIELDS = 128,        /* above what the codecs read */
-    ADDED_FIELDS = 5,
+    ADDED_FIELDS = 6,
+    MAX_FORWARDS = 255,
 };
 
 /* What the client has been sent for the current request. The values are part of the saved state. */
@@ -119,6 +122,20 @@ static void copy_end_to_end(struct fields *out, const fk_http_header *fields, si
     }
 }
 
+/* Any fields past MAX_FIELDS are dropped, as a recipient may do with trailers. */
+static void filter_trailers(struct fields *space, const fk_http_header **trailers, size_t *count)
+{
+    if (*count == 0)
+        return;
+    copy_end_to_end(space, *trailers, MIN(*count, MAX_FIELDS));
+
+    /* Some servers merge trailers with the head, where the proxy vouches for these two. */
+    remove_fields(space, FK_LIT("x-forwarded-for"));
+    remove_fields(space, FK_LIT("x-forwarded-proto"));
+    *trailers = space->items;
+    *count = space->count;
+}
+
 /* A Unix socket has no IP address, and the word for that is RFC 7239's. */
 static void identify_peer(const fk_ctx *ctx, struct proxy *proxy)
 {
@@ -176,6 +193,25 @@ static fk_bytes via_for(unsigned version)
     if (version == 20)
         return FK_LIT("2 fyke");
     return version == 10 ? FK_LIT("1.0 fyke") : FK_LIT("1.1 fyke");
+}
+
+/* How many more hops an OPTIONS or a TRACE may take, or -1 for no limit (RFC 9110, 7.6.2). */
+static int max_forwards_of(const fk_http_request *request)
+{
+    if (!fk_equal(request->method, FK_LIT("OPTIONS")) &&
+        !fk_equal(request->method, FK_LIT("TRACE")))
+        return -1;
+    const fk_bytes *digits = fk_http_find_header(request, FK_LIT("max-forwards"));
+    if (!digits || digits->len == 0)
+        return -1;
+
+    int hops = 0;
+    for (size_t i = 0; i < digits->len; i++) {
+        if (digits->ptr[i] < '0' || digits->ptr[i] > '9')
+            return -1;
+        hops = MIN(10 * hops + digits->ptr[i] - '0', MAX_FORWARDS + 1);
+    }
+    return hops;
 }
 
 /* Back-pressure. Call these after anything that changes what the other side can take. */
@@ -259,8 +295,11 @@ static void on_chunk(void *arg, const fk_http_chunk *chunk)
     struct proxy *proxy = fk_state(ctx);
 
     if (proxy->progress != SWITCHED) {
+        fk_http_chunk passed = *chunk;
+        struct fields trailers;
+        filter_trailers(&trailers, &passed.trailers, &passed.trailer_count);
         proxy->progress = chunk->last ? SENT_ALL : SENT_HEAD;
-        fk_write(ctx, FK_MSG(fk_http_chunk, chunk));
+        fk_write(ctx, FK_MSG(fk_http_chunk, &passed));
     } else if (chunk->last) {
         fk_end_output(ctx);
     } else {
@@ -322,16 +361,22 @@ static const fk_http_call_handler call_handler = {
 
 /* From the client to the upstream. */
 
-/* After an upgrade to h2c, the client could send the upstream requests that the proxy never sees.
- */
-static int start_call(fk_ctx *ctx, struct proxy *proxy, fk_http_request request)
+/* An upgrade to h2c is not passed on: the proxy would never see the requests that follow it. */
+static int start_call(fk_ctx *ctx, struct proxy *proxy, fk_http_request request, int max_forwards)
 {
     const fk_bytes *upgrade =
         request.may_switch ? fk_http_find_header(&request, FK_LIT("upgrade")) : NULL;
-    struct fields fields;
+    struct fields fields, trailers;
     fk_buf space = { 0 };
+    char hops[sizeof "-2147483648"];
 
     copy_end_to_end(&fields, request.headers, request.header_count);
+    filter_trailers(&trailers, &request.trailers, &request.trailer_count);
+    if (max_forwards > 0) {
+        snprintf(hops, sizeof hops, "%d", max_forwards - 1);
+        remove_fields(&fields, FK_LIT("max-forwards"));
+        add_field(&fields, FK_LIT("Max-Forwards"), fk_text(hops));
+    }
     add_forwarded_for(proxy, &fields, &space);
     add_forwarded_proto(proxy, &fields);
     add_field(&fields, FK_LIT("Via"), via_for(request.version));
@@ -350,10 +395,24 @@ static int start_call(fk_ctx *ctx, struct proxy *proxy, fk_http_request request)
     return err;
 }
 
+/* The proxy does not reflect a TRACE, which could show a script the client's cookies. */
+static void answer_as_last_hop(fk_ctx *ctx, const fk_http_request *request)
+{
+    if (fk_equal(request->method, FK_LIT("OPTIONS")))
+        fk_http_respond(ctx, &(fk_http_response){ .id = request->id, .status = 204 });
+    else
+        fk_http_respond_error(ctx, request->id, 501, "the proxy does not answer TRACE");
+}
+
 static void read_request(fk_ctx *ctx, struct proxy *proxy, const fk_http_request *request)
 {
     if (proxy->call) { /* a stage before this one has not heeded the pause */
         fk_http_respond_error(ctx, request->id, 503, "the proxy is busy with an earlier request");
+        return;
+    }
+    int max_forwards = max_forwards_of(request);
+    if (max_forwards == 0) {
+        answer_as_last_hop(ctx, request);
         return;
     }
     if (!*proxy->peer)
@@ -363,19 +422,23 @@ static void read_request(fk_ctx *ctx, struct proxy *proxy, const fk_http_request
     proxy->is_head = fk_equal(request->method, FK_LIT("HEAD"));
     proxy->request_ended = !request->body_follows;
 
-    int err = request->header_count > MAX_FIELDS ? -EINVAL : start_call(ctx, proxy, *request);
+    int err = request->header_count > MAX_FIELDS ? -EINVAL
+                                                 : start_call(ctx, proxy, *request, max_forwards);
     if (err)
         answer_error(ctx, request->id, err);
     else if (request->body_follows)
         fk_http_withhold_continue(ctx, request->id); /* that is for the upstream to say */
 }
 
-static void write_to_call(struct proxy *proxy, const fk_http_chunk *chunk)
+static void write_to_call(struct proxy *proxy, fk_http_chunk chunk)
 {
-    if (!proxy->call || chunk->id != proxy->id)
+    struct fields trailers;
+
+    if (!proxy->call || chunk.id != proxy->id)
         return;
-    proxy->request_ended = chunk->last;
-    fk_http_call_write(proxy->call, chunk);
+    filter_trailers(&trailers, &chunk.trailers, &chunk.trailer_count);
+    proxy->request_ended = chunk.last;
+    fk_http_call_write(proxy->call, &chunk);
 }
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
@@ -385,9 +448,9 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
     if (FK_AS(fk_http_request, msg))
         read_request(ctx, proxy, msg.body);
     else if (FK_AS(fk_http_chunk, msg))
-        write_to_call(proxy, msg.body);
+        write_to_call(proxy, *FK_AS(fk_http_chunk, msg));
     else if (FK_AS(fk_bytes, msg) && proxy->progress == SWITCHED)
-        write_to_call(proxy, &(fk_http_chunk){ .id = proxy->id, .data = *FK_AS(fk_bytes, msg) });
+        write_to_call(proxy, (fk_http_chunk){ .id = proxy->id, .data = *FK_AS(fk_bytes, msg) });
     else
         fk_fire_read(ctx, msg);
     update_channel_pause(ctx);
@@ -413,7 +476,7 @@ static void on_input_end(fk_ctx *ctx)
     struct proxy *proxy = fk_state(ctx);
 
     if (proxy->progress == SWITCHED && proxy->call)
-        write_to_call(proxy, &(fk_http_chunk){ .id = proxy->id, .data = FK_LIT(""), .last = true });
+        write_to_call(proxy, (fk_http_chunk){ .id = proxy->id, .data = FK_LIT(""), .last = true });
     else
         fk_fire_input_end(ctx);
 }
