@@ -205,7 +205,9 @@ def test_the_least_recently_used_are_evicted_whatever_the_sizes(serve):
     assert server.complaints == []
 
 
+@pytest.mark.plain
 def test_a_large_value_costs_only_about_its_size_in_scattered_small_ones(serve):
+    """Under a memory checker items are on the heap, so kv cannot find neighbours by address."""
     server = serve("examples/kv", "--workers", 1, "--memory", "48M")
     client, generator = Client(server.connect()), random.Random(1)
     keys = [f"k{number}" for number in range(20_000)]
@@ -224,6 +226,10 @@ def test_a_large_value_costs_only_about_its_size_in_scattered_small_ones(serve):
     assert client.stats()["evictions"] > 0 and client.stats()["bytes"] > 0.8 * before
     assert client.get(*large) == large
     assert client.get(*keys[-3000:]) == values(keys[-3000:])
+
+    for number in range(7):  # by now compaction meets large values too
+        client.set({f"later{number}": bytes(MAX_VALUE)})
+        assert client.stats()["bytes"] > 0.6 * before
 
 
 def test_a_get_that_a_shard_does_not_answer_is_an_error_and_not_a_miss(server, client, cleanup):

@@ -210,10 +210,13 @@ static bool compact(fk_loop *loop, size_t size)
         emptied++;
         block = fk_alloc(size);
     }
+    /* A large item may fit in no gap. It then gets the block's place, and other regions are tried.
+     */
+    bool has_room = move_all(&aside, NULL) && block;
+    fk_free(block);
     while (!move_all(&aside, NULL))
         evict(loop);
-    fk_free(block);
-    return block != NULL;
+    return has_room;
 }
 
 /* Slots are on the heap, where they do not hinder compaction, so they are counted here. */
