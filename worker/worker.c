@@ -12,6 +12,7 @@
 #include "lib/base/log_sink.h"
 #include "lib/ipc/control.h"
 #include "lib/loop/internal.h"
+#include "lib/loop/sender.h"
 #include "lib/metrics/registry.h"
 #include "lib/metrics/standard.h"
 #include "lib/net/socket.h"
@@ -436,6 +437,7 @@ int fk__worker_run(const fk__worker_config *config, fk__worker_fds fds, int slot
         return EXIT_FAILURE;
     }
 
+    fk__sender_open(worker.loop);
     run_in_turn(&worker, call_on_start);
     if (worker.error == 0) {
         worker.error = serve(&worker, fds.queue);

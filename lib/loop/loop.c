@@ -378,7 +378,6 @@ int fk__loop_new_in(fk_loop **out, const fk_loop_options *options, int arena_fd)
 
     fk_loop *loop = *out;
     loop->pool = pool;
-    fk__sender_open(loop);
     loop->trim = (fk_timer){ .run = trim_pool, .arg = pool };
     fk_timer_start_fixed_delay(loop, &loop->trim, FK_SECONDS(1), FK_SECONDS(1));
     return 0;

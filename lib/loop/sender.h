@@ -18,7 +18,13 @@ typedef struct {
 /* As send() on each socket, without blocking or SIGPIPE. All are over when it returns. */
 void fk__loop_send(fk_loop *loop, fk__send *sends, size_t count);
 
-/* A loop that gets no ring, as under Docker's default seccomp profile, makes a call for each. */
+/*
+ * Gives the loop a ring, if the kernel allows. Without one it makes a call for each socket.
+ *
+ * Only a worker's loop has a ring. The master's would stay mapped in its workers, which may run as
+ * a less trusted user. And soon after a ring is closed, the kernel interrupts its thread as a
+ * signal would, so a program that goes on after fk_loop_free() would get a stray EINTR.
+ */
 void fk__sender_open(fk_loop *loop);
 void fk__sender_close(fk_loop *loop);
 

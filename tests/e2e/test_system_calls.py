@@ -174,3 +174,19 @@ def test_a_control_message_that_cannot_be_sent_gets_no_worker_killed(serve, plan
     wait_until(lambda: plan.strikes()[0] >= 2, "a heartbeat to be tried again")
     plan.clear()
     assert owner(connection) == owner(server.http()) == worker
+
+
+def rings_mapped_by(pid):
+    """Each ring has one mapping of its requests, at this offset."""
+    with open(f"/proc/{pid}/maps") as maps:
+        return sum("io_uring" in line and line.split()[2] == "10000000" for line in maps)
+
+
+def test_a_worker_has_a_ring_that_it_shares_with_nobody(serve):
+    """With the master's ring, a worker could have calls made as the master's user."""
+    server = serve("examples/hello", "--workers", 1)
+    assert server.http().request("GET", "/").status == 200
+    rings = [rings_mapped_by(pid) for pid in (server.pid, *server.workers)]
+    if rings == [0, 0]:
+        pytest.skip("the kernel gives no ring")
+    assert rings == [0, 1]

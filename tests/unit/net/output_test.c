@@ -116,12 +116,12 @@ static void each_send_of_a_batch_has_its_own_result(void **state)
     free_loop();
 }
 
-static int open_loop_without_a_ring(void **state)
+static int open_loop_with_a_ring(void **state)
 {
     int err = open_loop(state);
 
     if (!err)
-        fk__sender_close(loop);
+        fk__sender_open(loop);
     return err;
 }
 
@@ -394,9 +394,9 @@ int main(void)
         LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
         LOOP_TEST(interleaved_writes_reach_their_own_peers_in_order),
         cmocka_unit_test_setup(interleaved_writes_reach_their_own_peers_in_order,
-                               open_loop_without_a_ring),
+                               open_loop_with_a_ring),
         LOOP_TEST(each_send_of_a_batch_has_its_own_result),
-        cmocka_unit_test_setup(each_send_of_a_batch_has_its_own_result, open_loop_without_a_ring),
+        cmocka_unit_test_setup(each_send_of_a_batch_has_its_own_result, open_loop_with_a_ring),
         LOOP_TEST(output_that_an_abort_drops_takes_none_of_another_channel),
         LOOP_TEST(each_crossing_of_a_water_mark_fires_once),
         LOOP_TEST(an_echo_to_a_peer_that_never_reads_stops_reading),
