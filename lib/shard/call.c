@@ -300,7 +300,7 @@ static int offer(fk_shard *shard, fk__shard_peer *taker, fk_bytes request)
     fk_buf state = { 0 };
 
     fk__offer_check(shards);
-    if (shards->offer.shard)
+    if (shards->offer.shard || fk__topics_prepare_shard_move(shards->sharing) < 0)
         return -EAGAIN;
     memcpy(&versions, request.ptr, MIN(request.len, sizeof versions));
 

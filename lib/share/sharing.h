@@ -53,6 +53,13 @@ void fk__sharing_remove_dead_peers(fk__sharing *sharing);
 /* Wakes this loop's reader and all peers, to look at the rings and at requests to withdraw. */
 void fk__sharing_wake_all(fk__sharing *sharing);
 
+/*
+ * A shard's messages from its next worker must not overtake one that waits for room in this ring.
+ * Returns 0, or -EAGAIN while one waits. fk_loop_publish() is then refused until the next try, so
+ * that a busy shard cannot put its move off for ever.
+ */
+int fk__topics_prepare_shard_move(fk__sharing *sharing);
+
 /* Like fk_pin(), from a listed peer, which may be dead or this worker itself. */
 int fk__pin_bytes(fk__sharing *sharing, fk__peer *owner, uint64_t id, fk_bytes *out);
 

@@ -12,7 +12,7 @@
 
 enum { STATE_VERSION = 1 };
 
-/* A channel that cannot move until its messages are in the ring is paused for this long. */
+/* A channel or shard that cannot move until its messages are in the ring pauses for this long. */
 #define MOVE_PAUSE FK_MS(100)
 
 /* One for each loop that uses topics. */
@@ -22,6 +22,8 @@ struct topics {
     fk__reader reader;
     LIST_HEAD(, stage) paused;
     fk_task resume;
+    uint64_t loop_published; /* the publisher's count after the last fk_loop_publish() */
+    fk_time loop_resumes;    /* until then, that is refused so that a shard can move */
 };
 
 struct stage {
@@ -250,9 +252,23 @@ int fk_loop_publish(fk_loop *loop, fk_bytes topic, fk_bytes bytes)
     struct topics *topics = topics_of(loop);
     if (!topics)
         return -ENOMEM;
-    return topics->publisher.waiting
-               ? -EAGAIN
-               : fk__publisher_add(&topics->publisher, (fk_topic_message){ topic, bytes });
+    if (topics->publisher.waiting || fk_loop_now(loop) < topics->loop_resumes)
+        return -EAGAIN;
+
+    int err = fk__publisher_add(&topics->publisher, (fk_topic_message){ topic, bytes });
+    topics->loop_published = topics->publisher.count;
+    return err;
+}
+
+int fk__topics_prepare_shard_move(fk__sharing *sharing)
+{
+    struct topics *topics = (struct topics *)sharing->topics;
+    if (!topics)
+        return 0;
+
+    bool is_waiting = topics->loop_published > fk__ring_head(&sharing->peers.self);
+    topics->loop_resumes = is_waiting ? fk_loop_now(sharing->loop) + MOVE_PAUSE : 0;
+    return is_waiting ? -EAGAIN : 0;
 }
 
 int fk_subscribe(fk_subscription **out, fk_loop *loop, fk_bytes topic,

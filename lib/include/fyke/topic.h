@@ -2,9 +2,9 @@
  * Topics: named groups of channels that span all the workers of a server, or else one loop.
  *
  * A member gets every message that is published to its topic after it has joined, its own too, once
- * and never during the call. Messages from one channel, or from one loop, keep their order. A large
- * one is in memory once, whatever the number of members and workers. Memberships end with the
- * channel, or move with it to another worker.
+ * and never during the call. Messages from one channel, shard or loop keep their order. A large one
+ * is in memory once, whatever the number of members and workers. Memberships end with the channel,
+ * or move with it to another worker.
  *
  * A member that reads too slowly fails with -ENOBUFS, at its socket's `max_queued` or once it has
  * more queued than its worker has memory to spare. One that may have missed messages, as when its

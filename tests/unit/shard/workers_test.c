@@ -410,6 +410,51 @@ static void replies_and_topic_messages_are_read_from_a_dead_worker(void **state)
     fk_unsubscribe(subscription);
 }
 
+static bool publish_next(fk_loop *loop, uint64_t *count)
+{
+    uint64_t next = *count + 1;
+    int err = fk_loop_publish(loop, FK_LIT("t"), fk_view(&next, sizeof next));
+
+    assert_true(err == 0 || err == -EAGAIN);
+    *count += !err;
+    return !err;
+}
+
+/* The subscriber is stalled, so it may have gaps. */
+static void check_order(void *last, const fk_topic_message *message)
+{
+    uint64_t number;
+
+    if (!message)
+        return;
+    memcpy(&number, message->bytes.ptr, sizeof number);
+    assert_true(number > *(uint64_t *)last);
+    *(uint64_t *)last = number;
+}
+
+static void a_shards_messages_keep_their_order_when_it_leaves_a_full_ring(void **state)
+{
+    (void)state;
+    unsigned shard = shard_in_slot(1);
+    fk_subscription *subscription;
+    uint64_t count = 0, last = 0;
+
+    assert_int_equal(fk_subscribe(&subscription, new_worker(), FK_LIT("t"), check_order, &last), 0);
+    fk__peer_publisher_update(&server.peer_table);
+    turn_all();
+    fk__placement_spread(&placement, 1);
+    publish();
+    while (!fk_shard_is_local(slots[0]->loop, shard)) {
+        while (fk_shard_is_local(slots[1]->loop, shard) && publish_next(slots[1]->loop, &count))
+            continue;
+        for (size_t slot = 0; slot < SLOTS; slot++)
+            fk_loop_turn(slots[slot]->loop, 0);
+    }
+    assert_true(publish_next(slots[0]->loop, &count));
+    TURN_ALL_UNTIL(last == count && in_use(slots[1]->loop) == 0);
+    fk_unsubscribe(subscription);
+}
+
 static void slots_get_even_shares_and_a_new_one_takes_only_its_own(void **state)
 {
     (void)state;
@@ -462,6 +507,7 @@ int main(void)
         TEST(a_stopped_worker_holds_up_a_bounded_number_of_calls_and_no_others),
         TEST(at_a_stop_no_worker_waits_for_calls_to_one_that_has_ended),
         TEST(replies_and_topic_messages_are_read_from_a_dead_worker),
+        TEST(a_shards_messages_keep_their_order_when_it_leaves_a_full_ring),
         cmocka_unit_test(slots_get_even_shares_and_a_new_one_takes_only_its_own),
         cmocka_unit_test(the_default_count_covers_the_first_workers_and_lasts_through_a_reload),
     };
