@@ -28,6 +28,7 @@
 #include "lib/pipeline/edit.h"
 #include "lib/pipeline/event.h"
 
+#include <fyke/log.h>
 #include <fyke/migration.h>
 #include <fyke/offload.h>
 
@@ -213,16 +214,30 @@ static bool read_records(fk_saved *saved, struct records *records)
     return fk_restored_all(saved) && records->count > 0;
 }
 
+/* Names the handler, since the caller learns only that the state does not fit. */
+static int refuse(const struct record *record, const char *cause)
+{
+    fk_log(FK_LOG_WARN, "handler \"%.*s\" %s", (int)record->name.len, record->name.ptr, cause);
+    return -EPROTO;
+}
+
 static int restore_handler(fk_ctx *ctx, struct record *record)
 {
     const fk_handler *handler = ctx->handler;
 
     record->owner = ctx;
-    if (!handler->on_save || (!handler->on_restore && record->state.len))
-        return -EPROTO;
+    if (!handler->on_save)
+        return refuse(record, "has no on_save");
+    if (!handler->on_restore && record->state.len)
+        return refuse(record, "saved a state, but has no on_restore");
     if (fk__saving_handler(ctx)->on_deadline)
         fk_set_deadline(ctx, record->time_left);
-    return handler->on_restore ? fk__handler_restore(ctx, record->state) : 0;
+
+    int err = handler->on_restore ? fk__handler_restore(ctx, record->state) : 0;
+    if (err == -EPROTO)
+        return refuse(record,
+                      "cannot read its saved state; a new format needs a new state_version");
+    return err;
 }
 
 /*

@@ -35,7 +35,8 @@ static int check_takeover(const fk__placement *placement, const struct saved_sha
     else if (!fk__common_version(running->versions, placement->versions) &&
              !placement->versions.may_start_empty)
         fk_log(FK_LOG_ERROR,
-               "the shards' state has version %u, and this program knows only %u to %u",
+               "the shards' state has version %u, and this program knows only %u to %u, by its "
+               "oldest_state_version and state_version",
                running->versions.newest, placement->versions.oldest, placement->versions.newest);
     else
         return 0;

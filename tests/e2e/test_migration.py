@@ -174,6 +174,7 @@ def test_a_state_that_cannot_be_restored_costs_the_connection_but_not_its_output
     assert connection.response().body == PAYLOAD
     assert connection.at_end()
     migrating.wait_for_log("saved state does not fit")
+    assert 'handler "migrating" cannot read its saved state' in migrating.log
 
 
 def test_a_hold_keeps_the_old_worker(migrating):
