@@ -127,7 +127,10 @@ COMPARISONS = {
     ),
     "hello": Comparison(
         "HTTP hello, 256 connections", "µs", "request",
-        under(loads.hello(connections=256), HTTP_SERVERS),
+        under(
+            loads.hello(connections=256),
+            {**HTTP_SERVERS, "fyke without io_uring": servers.HELLO_WITHOUT_RING},
+        ),
     ),
     "pipelined": Comparison(
         "HTTP hello, 256 connections, pipelined 16 deep", "µs", "request",
@@ -262,7 +265,11 @@ COMPARISONS = {
         for name, program in STREAM_SERVERS.items()
         for count in (500, 5_000)
     }, most_rounds=11),
-    "shards": Comparison("Growth with workers or threads: memcaslap", "µs", "request", {
+    "shards": Comparison("Growth with shards: HTTP hello on two workers", "µs", "request", {
+        f"{count:,} shards": Cpu(servers.sharded_hello(count), loads.hello(connections=256))
+        for count in (256, 2_560)
+    }, most_rounds=11),
+    "kv-workers": Comparison("Growth with workers or threads: memcaslap", "µs", "request", {
         f"{name}, {count}": Memcaslap(program(count, 1024), connections=200, keys=0)
         for name, program in {"kv": servers.kv, "memcached": servers.memcached}.items()
         for count in (2, 20)

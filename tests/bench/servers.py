@@ -90,6 +90,10 @@ def sharing(workers: int) -> Program:
     return fyke(BUILD / "tests/e2e/programs/sharing", workers=workers)
 
 
+def sharded_hello(shards: int) -> Program:
+    return fyke("env", f"SHARDS={shards}", PROGRAMS / "sharded_hello", workers=2)
+
+
 def kv(workers: int, mebibytes: int) -> Program:
     return fyke(BUILD / "examples/kv", "--memory", f"{mebibytes}M", workers=workers)
 
@@ -103,6 +107,7 @@ ECHO = fyke(BUILD / "examples/echo")
 ECHO_UNPOOLED = fyke(PROGRAMS / "echo_unpooled")
 WS_ECHO = fyke(BUILD / "examples/ws-echo")
 HELLO = fyke(BUILD / "examples/hello")
+HELLO_WITHOUT_RING = fyke("env", "FYKE_IO_URING=0", BUILD / "examples/hello")
 HELLO_TLS = fyke_with_tls(BUILD / "examples/hello")
 FILES = fyke(BUILD / "examples/files", "--root", "$folder")
 FILE_TLS = fyke_with_tls(PROGRAMS / "send_file")
