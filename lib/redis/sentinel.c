@@ -33,8 +33,7 @@
 /* A lost Sentinel's last answer counts until no client has reached the primary for so long. */
 #define DOUBT_TIME FK_SECONDS(1)
 
-/* A Sentinel that is not in the URL is dropped when it is down and none has listed it for so long.
- */
+/* For a Sentinel that is not in the URL, gives no answer, and is not listed by the others. */
 #define FORGET_TIME FK_SECONDS(60)
 
 #define MIN_PROMOTION_WAIT FK_SECONDS(1)
@@ -538,16 +537,23 @@ static void remove_sentinel(struct sentinel_group *group, size_t index)
 
 /* The group and its clients. */
 
+/* While no Sentinel answers, none is forgotten: those in the URL may be gone for good. */
+static bool has_left(const struct sentinel *sentinel)
+{
+    return sentinel->state != SENTINEL_ANSWERS &&
+           now(sentinel->group) - sentinel->listed_at > FORGET_TIME &&
+           any_is(sentinel->group, SENTINEL_ANSWERS);
+}
+
 static void poll_sentinels(void *arg)
 {
     struct sentinel_group *group = arg;
 
     for (size_t i = group->count; i-- > 0;) {
-        struct sentinel *sentinel = group->sentinels[i];
-        if (sentinel->state == SENTINEL_FAILS && now(group) - sentinel->listed_at > FORGET_TIME)
+        if (has_left(group->sentinels[i]))
             remove_sentinel(group, i);
         else
-            ask(sentinel);
+            ask(group->sentinels[i]);
     }
     group->polled_at = now(group);
     review(group);

@@ -1,0 +1,230 @@
+/* Which Sentinels a client asks, and for how long. test_gateway_sentinel.py has real ones. */
+#include "tests/unit/redis/fixture.h"
+
+#include <fyke/listener.h>
+#include <fyke/socket.h>
+
+enum { MAX_SENTINELS = 32, SERVER_COUNT = MAX_SENTINELS + 1 };
+
+/* A mock that is both a Sentinel and a primary. It answers GET with its number, and BLPOP never. */
+static struct server {
+    char address[FK_ADDRESS_TEXT_SIZE];
+    const char *refusal; /* if set, its reply to SENTINEL */
+    int connections;
+} servers[SERVER_COUNT];
+
+/* What the Sentinels agree on: the primary's number, and that the first so many are Sentinels. */
+static int primary, listed;
+
+static fk_loop *servers_loop;
+static int failovers;
+
+static struct server *server_of(fk_ctx *ctx)
+{
+    return (struct server *)fk_config(ctx);
+}
+
+static fk_bytes port_of(int number)
+{
+    return fk_text(strchr(servers[number].address, ':') + 1);
+}
+
+static void put_answer(fk_buf *out, fk_bytes question)
+{
+    fk_bytes host = FK_LIT("127.0.0.1");
+
+    if (fk_equal(question, FK_LIT("GET-MASTER-ADDR-BY-NAME"))) {
+        fk_resp_put_command(out, (fk_bytes[]){ host, port_of(primary) }, 2);
+        return;
+    }
+    if (fk_equal(question, FK_LIT("MASTER"))) { /* each failover raises the primary's number */
+        fk_buf_printf(out, "*2\r\n+config-epoch\r\n+%d\r\n", primary);
+        return;
+    }
+    int count = fk_equal(question, FK_LIT("SENTINELS")) ? listed : 0;
+    fk_buf_printf(out, "*%d\r\n", count);
+    for (int i = 0; i < count; i++)
+        fk_resp_put_command(out, (fk_bytes[]){ FK_LIT("ip"), host, FK_LIT("port"), port_of(i) }, 4);
+}
+
+static void answer(fk_ctx *ctx, fk_msg msg)
+{
+    const struct server *server = server_of(ctx);
+    fk_buf out = { 0 };
+
+    for (fk_bytes in = *FK_AS(fk_bytes, msg); in.len;) {
+        fk_bytes command = fk_resp_next_value(&in);
+        fk_resp_next(&command);
+        fk_bytes name = fk_resp_next(&command).text;
+
+        if (fk_equal(name, FK_LIT("SENTINEL")) && server->refusal)
+            fk_buf_put(&out, fk_text(server->refusal));
+        else if (fk_equal(name, FK_LIT("SENTINEL")))
+            put_answer(&out, fk_resp_next(&command).text);
+        else if (fk_equal(name, FK_LIT("HELLO")))
+            fk_resp_put_command(&out, (fk_bytes[]){ FK_LIT("role"), FK_LIT("master") }, 2);
+        else if (fk_equal(name, FK_LIT("GET")))
+            fk_buf_printf(&out, ":%d\r\n", (int)(server - servers));
+        else if (!fk_equal(name, FK_LIT("BLPOP")))
+            fk_buf_put(&out, FK_LIT("+PONG\r\n"));
+    }
+    fk_write_bytes(ctx, fk_buf_bytes(&out));
+    fk_buf_clear(&out);
+}
+
+static void on_active(fk_ctx *ctx)
+{
+    server_of(ctx)->connections++;
+}
+
+static void on_inactive(fk_ctx *ctx)
+{
+    server_of(ctx)->connections--;
+}
+
+static void count_failover(void *arg)
+{
+    (void)arg;
+    failovers++;
+}
+
+/* The clock stands still meanwhile. */
+static void exchange(void)
+{
+    for (int i = 0; i < 10; i++) {
+        fk_loop_turn(the.loop, 0);
+        fk_loop_turn(servers_loop, 0);
+    }
+}
+
+static void pass(fk_time time)
+{
+    for (; time > 0; time -= FK_MS(100)) {
+        fk__loop_advance(the.loop, FK_MS(100));
+        exchange();
+    }
+}
+
+#define PASS_UNTIL(condition) TURN_UNTIL((pass(FK_MS(100)), (condition)))
+
+/* The URL has only the first server. The second is the other Sentinel, and the third is primary. */
+static int start(void **state)
+{
+    static const fk_handler mock = { .on_active = on_active,
+                                     .on_inactive = on_inactive,
+                                     .on_read = answer };
+    char url[2 * FK_ADDRESS_TEXT_SIZE];
+
+    assert_int_equal(fk_loop_new(&servers_loop, NULL), 0);
+    assert_int_equal(set_up(state), 0);
+    for (struct server *server = servers; server < servers + SERVER_COUNT; server++) {
+        fk_listener listener = { .address = "127.0.0.1:0",
+                                 .pipeline = FK_PIPELINE({ .handler = &mock, .cfg = server }) };
+        fk_address address;
+        fk_ref ref;
+
+        *server = (struct server){ 0 };
+        assert_int_equal(fk_listen(servers_loop, &listener, &ref), 0);
+        assert_int_equal(fk_local_address(fk_ref_get(ref), &address), 0);
+        fk_address_format(&address, server->address);
+    }
+    primary = listed = 2;
+    failovers = 0;
+
+    the.loop->now = fk_clock_now();
+    the.loop->manual_clock = true;
+    snprintf(url, sizeof url, "redis+sentinel://%s/main", servers[0].address);
+    fk_redis_options options = { .url = url,
+                                 .on_link = count_link_changes,
+                                 .on_failover = count_failover };
+    assert_int_equal(fk_redis_open(&the.redis, the.loop, &options), 0);
+    PASS_UNTIL(the.ups == 1 && servers[1].connections == 2);
+    pass(FK_SECONDS(1));
+    return 0;
+}
+
+static int stop(void **state)
+{
+    (void)state;
+    int err = tear_down();
+    fk_loop_free(servers_loop);
+    return err;
+}
+
+static void no_more_than_32_are_asked(void **state)
+{
+    (void)state;
+    listed = MAX_SENTINELS + 1;
+    PASS_UNTIL(servers[MAX_SENTINELS - 1].connections == 2);
+    pass(FK_SECONDS(2));
+    assert_int_equal(servers[MAX_SENTINELS].connections, 0);
+}
+
+static void one_that_has_left_is_forgotten_after_a_minute(void **state)
+{
+    static const char *const refusals[] = { "-ERR broken\r\n", "*-1\r\n" };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof refusals / sizeof *refusals; i++) {
+        listed = 2;
+        PASS_UNTIL(servers[1].connections == 2);
+        listed = 1;
+        servers[1].refusal = refusals[i];
+        pass(FK_SECONDS(58));
+        assert_int_equal(servers[1].connections, 2);
+        pass(FK_SECONDS(4));
+        TURN_UNTIL((exchange(), servers[1].connections == 0));
+    }
+}
+
+static void none_is_forgotten_while_all_are_down(void **state)
+{
+    (void)state;
+    servers[0].refusal = servers[1].refusal = "-ERR broken\r\n";
+    pass(FK_SECONDS(70));
+    servers[1].refusal = NULL;
+    primary = 3;
+    PASS_UNTIL(the.ups == 2);
+    call("GET k");
+    PASS_UNTIL(the.recorded == 1);
+    expect_reply(":3\r\n");
+}
+
+static void an_old_primary_has_500_ms_to_answer(void **state)
+{
+    (void)state;
+    call("BLPOP k 0");
+    primary = 3;
+    PASS_UNTIL(failovers == 1);
+    call("GET k");
+    pass(FK_MS(400));
+    assert_int_equal(the.recorded, 0);
+    pass(FK_MS(100));
+    assert_true(the.recorded > 0);
+    PASS_UNTIL(the.recorded == 2);
+    expect_failure(-ECONNRESET);
+    expect_reply(":3\r\n");
+}
+
+static void an_open_client_lets_the_loop_shut_down(void **state)
+{
+    (void)state;
+    fk_loop_shutdown(the.loop, FK_MS(150), PATIENCE);
+    pass(FK_SECONDS(2));
+    assert_int_equal(the.loop->registry.count, 0);
+    assert_true(fk_loop_now(the.loop) - the.loop->last_task >= FK_SECONDS(1));
+}
+
+#define SENTINEL_TEST(test) cmocka_unit_test_setup_teardown(test, start, stop)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SENTINEL_TEST(no_more_than_32_are_asked),
+        SENTINEL_TEST(one_that_has_left_is_forgotten_after_a_minute),
+        SENTINEL_TEST(none_is_forgotten_while_all_are_down),
+        SENTINEL_TEST(an_old_primary_has_500_ms_to_answer),
+        SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
