@@ -694,6 +694,18 @@ static void reopen(void *arg)
         fk_log(FK_LOG_ERROR, "cannot serve a UDP socket: %s", strerror(-err));
 }
 
+static bool set_option(int fd, int level, int name, int value)
+{
+    return value == 0 || setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+static bool set_buffer_sizes(int fd, const fk_socket_options *options, int default_receive_buffer)
+{
+    return set_option(fd, SOL_SOCKET, SO_SNDBUF, options->send_buffer) &&
+           set_option(fd, SOL_SOCKET, SO_RCVBUF,
+                      options->receive_buffer ? options->receive_buffer : default_receive_buffer);
+}
+
 /* The option that has the kernel say which address each datagram came to. */
 static bool has_packet_info(int fd, int family)
 {
@@ -785,6 +797,9 @@ int fk__udp_listen(fk_loop *loop, const fk_address *address, const fk_listener *
 
 int fk__udp_serve(fk__udp **out, fk_loop *loop, int fd, const fk__listener_config *listener)
 {
+    /* The socket may be older than these options, or than a change of net.core.rmem_max. */
+    set_buffer_sizes(fd, &listener->options, DEFAULT_RECEIVE_BUFFER);
+
     *out = NULL;
     int err = new_udp(out, loop, fd, WORKER, *listener);
     if (err)
@@ -815,11 +830,6 @@ void fk__udp_free(fk__udp *udp)
 
 /* Sockets. */
 
-static bool set_option(int fd, int level, int name, int value)
-{
-    return value == 0 || setsockopt(fd, level, name, &value, sizeof value) == 0;
-}
-
 static int close_with_errno(int fd)
 {
     int err = -errno;
@@ -836,18 +846,13 @@ int fk__udp_open(int family, const fk_socket_options *options)
     int fd = socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    return set_option(fd, SOL_SOCKET, SO_SNDBUF, options->send_buffer) &&
-                   set_option(fd, SOL_SOCKET, SO_RCVBUF, options->receive_buffer)
-               ? fd
-               : close_with_errno(fd);
+    return set_buffer_sizes(fd, options, 0) ? fd : close_with_errno(fd);
 }
 
 /* SO_REUSEADDR is left off: on UDP it would let any other program take the port's datagrams. */
 int fk__udp_bind(const fk_address *address, const fk_socket_options *options, bool shared)
 {
-    fk_socket_options wanted = *options;
-    wanted.receive_buffer = wanted.receive_buffer ? wanted.receive_buffer : DEFAULT_RECEIVE_BUFFER;
-    int fd = fk__udp_open(address->any.sa_family, &wanted);
+    int fd = fk__udp_open(address->any.sa_family, options);
     if (fd < 0)
         return fd;
 
@@ -856,7 +861,8 @@ int fk__udp_bind(const fk_address *address, const fk_socket_options *options, bo
                       ? set_option(fd, IPPROTO_IP, IP_PKTINFO, is_wildcard)
                       : set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, is_wildcard) &&
                             set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
-    return is_set && set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared) &&
+    return is_set && set_buffer_sizes(fd, options, DEFAULT_RECEIVE_BUFFER) &&
+                   set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared) &&
                    bind(fd, &address->any, address->len) == 0
                ? fd
                : close_with_errno(fd);

@@ -304,10 +304,17 @@ fk_time fk__udp_sockets_run(fk__udp_sockets *udp, fk__worker_list *workers, int 
         due = now + POLL_INTERVAL;
         if (waited < IN_FLIGHT_TIME)
             continue;
-        if (waited >= timeout || is_empty(record))
+        if (is_empty(record)) {
             finish_close(udp, record);
-        else if (socket->slot >= slot_count)
+        } else if (waited >= timeout) {
+            fk_log(FK_LOG_WARN,
+                   "dropping the datagrams that worker %d has not read within "
+                   "--drain-timeout",
+                   socket->slot);
+            finish_close(udp, record);
+        } else if (socket->slot >= slot_count) {
             ensure_reader(socket, workers);
+        }
     }
     return due;
 }

@@ -330,6 +330,18 @@ def test_scaling_down_serves_a_removed_slots_queue(serve, dial, tmp_path, listen
     server.wait_for_workers(1)
 
 
+def test_a_queue_that_is_not_read_is_dropped_after_the_drain_timeout(serve, dial):
+    server = serve(DATAGRAMS, "--workers", 2, "--drain-timeout", "100ms", listen=ANY_PORT)
+    client, _ = client_of_slot(dial, server.address, 1)
+    client.send(b"pause")
+    send_numbers(client, 100)
+    server.signal(signal.SIGTTOU)
+    server.wait_for_log("dropping the datagrams that worker 1 has not read")
+    assert ask(client)[1] == 0
+    server.wait_for_workers(1)
+    assert sockets_on(server.address) == 1
+
+
 def test_a_leaving_worker_can_answer_late_and_a_stop_serves_the_queue(serve, dial):
     server = serve(DATAGRAMS, "--workers", 1, listen=ANY_PORT)
     client = dial(server.address)

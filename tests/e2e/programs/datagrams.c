@@ -3,6 +3,7 @@
  * process id and the datagram. Some datagrams are commands:
  *   fail    fails the channel, and gets no answer
  *   huge    is answered with more than a datagram holds
+ *   pause   pauses the channel for good
  *   hold    is answered only when the worker leaves
  * A worker does not start while the file --broken names its slot, except in a trial.
  */
@@ -33,6 +34,8 @@ static void on_read(fk_ctx *ctx, fk_msg msg)
         fk_fail(ctx, -EPROTO);
     else if (fk_equal(request->bytes, FK_LIT("huge")))
         fk_datagram_reply(ctx, request, fk_view(huge, sizeof huge));
+    else if (fk_equal(request->bytes, FK_LIT("pause")))
+        fk_pause(ctx);
     else if (fk_equal(request->bytes, FK_LIT("hold")))
         fk_msg_keep(fk_state(ctx), msg);
     else

@@ -1,6 +1,5 @@
+#include "lib/net/udp.h"
 #include "tests/unit/net/fixture.h"
-
-#include <fyke/udp.h>
 
 #include <poll.h>
 #include <sys/syscall.h>
@@ -368,6 +367,62 @@ static void a_port_has_one_listener(void **state)
     free_loop();
 }
 
+static void the_queue_holds_4_mib_by_default(void **state)
+{
+    (void)state;
+    start_client(NULL);
+    kernel_is_full = true;
+    for (int i = 0; i < 4100; i++)
+        fk_write_bytes(app(), pattern(0, 1000));
+    TURN_UNTIL(last_error);
+    assert_int_equal(last_error, -ENOBUFS);
+    assert_in_range(fk_queued_output(app()), 4 << 20, (4 << 20) + 1100);
+    free_loop();
+}
+
+static void ipv6_carries_65527_bytes(void **state)
+{
+    (void)state;
+    listen_with("udp:[::1]:0", (fk_socket_options){ 0 }, (fk_stage)ECHO);
+    connect_peer("[::1]");
+    peer_sends("x");
+    assert_peer_gets("x");
+
+    fk_datagram_reply(app(), last_read(), pattern(0, 65528));
+    fk_datagram_reply(app(), last_read(), pattern(0, 65527));
+    TURN_UNTIL(last_error && is_readable(peer));
+    assert_int_equal(last_error, -EMSGSIZE);
+    assert_int_equal(recv(peer, NULL, 0, MSG_TRUNC), 65527);
+    free_loop();
+}
+
+static int receive_buffer_of(int fd)
+{
+    int size;
+
+    assert_int_equal(getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &(socklen_t){ sizeof size }), 0);
+    return size;
+}
+
+static void a_worker_resizes_the_buffer_of_a_socket_that_it_inherits(void **state)
+{
+    fk__listener_config config = { .pipeline = FK_PIPELINE(ECHO) };
+    fk_address address;
+    fk__udp *udp;
+
+    (void)state;
+    assert_int_equal(fk_address_parse(&address, "127.0.0.1:0"), 0);
+    int inherited = fk__udp_bind(&address, &(fk_socket_options){ .receive_buffer = 8192 }, false);
+    peer = fk__udp_bind(&address, &config.options, false);
+    assert_true(receive_buffer_of(inherited) < receive_buffer_of(peer));
+
+    assert_int_equal(fk__udp_serve(&udp, loop, inherited, &config), 0);
+    assert_int_equal(receive_buffer_of(inherited), receive_buffer_of(peer));
+    fk__udp_drain(udp);
+    free_loop();
+    fk__udp_free(udp);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -383,6 +438,9 @@ int main(void)
         UDP_TEST(a_client_outlasts_a_closed_port),
         UDP_TEST(a_client_looks_a_name_up),
         UDP_TEST(a_port_has_one_listener),
+        UDP_TEST(the_queue_holds_4_mib_by_default),
+        UDP_TEST(ipv6_carries_65527_bytes),
+        UDP_TEST(a_worker_resizes_the_buffer_of_a_socket_that_it_inherits),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
