@@ -202,11 +202,22 @@ static bool report_loss(FILE *redis)
     return false;
 }
 
+/* A read with a timeout fails with EINTR once the process has been stopped, as by Ctrl-Z. */
+static bool read_line(FILE *redis, char *line, int size)
+{
+    while (!fgets(line, size, redis)) {
+        if (feof(redis) || errno != EINTR)
+            return false;
+        clearerr(redis);
+    }
+    return true;
+}
+
 /* Reads up to the snapshot's header: "$LENGTH" or "$EOF:MARK". */
 static bool read_header(FILE *redis, char *line, int size)
 {
     do {
-        if (!fgets(line, size, redis))
+        if (!read_line(redis, line, size))
             return report_loss(redis);
         if (*line == '-') {
             warnx("Redis gives no snapshot: %.*s", (int)strcspn(line + 1, "\r\n"), line + 1);
@@ -228,7 +239,8 @@ static bool receive_snapshot(FILE *redis, const char *shown)
     off_t size = has_mark ? INT64_MAX : strtoll(header + 1, NULL, 10);
 
     for (off_t done = 0; done < size;) {
-        ssize_t len = read(fileno(redis), chunk, (size_t)MIN(size - done, CHUNK_SIZE));
+        ssize_t len =
+            TEMP_FAILURE_RETRY(read(fileno(redis), chunk, (size_t)MIN(size - done, CHUNK_SIZE)));
         if (len <= 0) {
             errno = len < 0 ? errno : 0;
             return report_loss(redis);
@@ -249,7 +261,7 @@ static bool request_snapshot(FILE *redis)
     char reply[256];
 
     if (dprintf(fileno(redis), "REPLCONF capa eof rdb-only 1\r\n") < 0 ||
-        !fgets(reply, sizeof reply, redis) || dprintf(fileno(redis), "SYNC\r\n") < 0)
+        !read_line(redis, reply, sizeof reply) || dprintf(fileno(redis), "SYNC\r\n") < 0)
         return report_loss(redis);
     return true;
 }

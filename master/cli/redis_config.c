@@ -219,18 +219,18 @@ struct scratch {
     char path[32];
     int folder;
     struct redis_run run;
-    FILE *replies; /* its socket */
+    fk_time deadline; /* for its start */
+    FILE *replies;    /* its socket */
 };
 
 /* Returns the socket once Redis listens, or -errno. */
 static int await_socket(const struct scratch *scratch)
 {
-    fk_time deadline = fk_clock_now() + FK_SECONDS(SCRATCH_TIMEOUT_SECONDS);
     struct timeval timeout = { .tv_sec = SCRATCH_TIMEOUT_SECONDS };
     int fd;
 
     while ((fd = redis_connect(scratch->folder, 0)) < 0) {
-        if (redis_run_has_ended(&scratch->run) || fk_clock_now() > deadline)
+        if (redis_run_has_ended(&scratch->run) || fk_clock_now() > scratch->deadline)
             return fd;
         poll(NULL, 0, SCRATCH_POLL_MS);
     }
@@ -424,7 +424,10 @@ static int ask_scratch(struct scratch *scratch, const struct settings *history,
         fclose(scratch->replies);
     kill(scratch->run.pid, SIGKILL);
     char *output = redis_run_finish(&scratch->run, &(int){ 0 });
-    if (!has_started)
+    if (!has_started && fk_clock_now() >= scratch->deadline)
+        fk_log(FK_LOG_ERROR, "with the [redis] section, %s does not start within %d seconds",
+               scratch->run.program, SCRATCH_TIMEOUT_SECONDS);
+    else if (!has_started)
         log_refusal(scratch->run.program, output);
     free(output);
     return err;
@@ -441,7 +444,8 @@ static int try_section(fk_master *master, const struct settings *history,
     struct scratch scratch = { .run = { .program = program,
                                         .argv = (const char *const[]){ program, "-", NULL },
                                         .folder = scratch.path,
-                                        .owner = CURRENT_USER } };
+                                        .owner = CURRENT_USER },
+                               .deadline = fk_clock_now() + FK_SECONDS(SCRATCH_TIMEOUT_SECONDS) };
     fk_master_user(master, &scratch.run.owner.uid, &scratch.run.owner.gid);
     int err = make_folder(&scratch);
     if (err)

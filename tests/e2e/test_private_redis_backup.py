@@ -16,6 +16,7 @@ from support.accounts import IS_ROOT
 from support.commands import Commands, outcome_of
 from support.gateway import BusyClient, GatewayClient, json_of
 from support.private_redis import call, call_directly, contents, redis_of, serve_folder
+from support.processes import state, suspend
 from support.waiting import DEADLINE
 
 LOST = "Redis closed the connection; no backup was made"
@@ -135,6 +136,34 @@ def test_failed_backup_leaves_the_earlier_one(start, fyke, data, rdb, tmp_path, 
         os.kill(redis_of(server), signal.SIGKILL)
         assert outcome_of(backup)[::2] == (1, f"fyke: {LOST}\n")
     assert rdb.read_bytes() == before and not list(tmp_path.glob(".fyke*"))
+
+
+def test_backup_goes_on_after_it_was_suspended(start, fyke, tmp_path):
+    redis = redis_of(start())
+    suspend(redis)
+    try:
+        backup = fyke.start("backup", "backup.rdb")
+        wait_until(lambda: list(tmp_path.glob(".fyke*")) and state(backup.pid) == "S", "its read")
+        suspend(backup.pid)
+        backup.send_signal(signal.SIGCONT)
+        wait_until(lambda: state(backup.pid) in "SZ", "it to go on")
+    finally:
+        os.kill(redis, signal.SIGCONT)
+    assert outcome_of(backup).status == 0
+    assert (tmp_path / "backup.rdb").stat().st_size > 0
+
+
+@pytest.mark.soak
+def test_backup_from_a_frozen_redis_fails_after_a_minute(start, fyke, tmp_path):
+    redis = redis_of(start())
+    suspend(redis)
+    try:
+        backup = fyke.start("backup", "backup.rdb")
+        error = backup.communicate(timeout=90)[1]
+    finally:
+        os.kill(redis, signal.SIGCONT)
+    assert backup.returncode == 1 and "Redis does not answer" in error
+    assert not [*tmp_path.glob("backup.rdb"), *tmp_path.glob(".fyke*")]
 
 
 def test_backup_of_another_redis_is_refused(gateway, fyke, tmp_path):

@@ -200,6 +200,25 @@ def test_check_names_each_bad_setting_and_no_secret(environment, configure, data
     assert not data.exists()
 
 
+def test_a_value_has_60000_bytes(start, configure, environment, data):
+    start(f"masterauth = {'x' * 60_000}")
+    assert call_directly(data, "CONFIG", "GET", "masterauth")[1] == b"x" * 60_000
+    config = configure(f"masterauth = {'x' * 60_001}")
+    outcome = Commands("fyke", environment)("check", "--config", config)
+    assert outcome.status == 2 and "more than 60,000 bytes" in outcome.err
+
+
+@pytest.mark.soak
+def test_a_section_with_which_redis_hangs_is_refused(configure, environment, tmp_path):
+    module = tmp_path / "hanging.so"
+    source = "#include <unistd.h>\nint RedisModule_OnLoad(void) { return sleep(600); }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", module], input=source, text=True)
+    check = Commands("fyke", environment).start(
+        "check", "--config", configure(f"loadmodule = {module}")
+    )
+    assert "within 20 seconds" in check.communicate(timeout=60)[1] and check.returncode == 2
+
+
 @pytest.mark.skipif(not IS_ROOT, reason="--user needs root")
 def test_settings_apply_to_a_redis_of_another_user(start, configure, setting):
     server = start("hz = 20", env={"FYKE_USER": "nobody"})
