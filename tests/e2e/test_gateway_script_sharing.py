@@ -38,6 +38,15 @@ def test_scripts_loaded_through_one_gateway_run_through_another(start_gateway, r
     assert redis.call("KEYS", "*") == [b"n"]
 
 
+def test_one_request_looks_up_32_hashes(start_gateway, redis):
+    first, second = (GatewayClient(start_gateway(redis.url)) for _ in range(2))
+    hashes = [first.call("SCRIPT", "LOAD", f"{SCRIPT} + {number}") for number in range(33)]
+    batch = [["EVALSHA", each, 1, "n"] for each in hashes]
+    *results, last = json_of(second.post("/pipeline", batch))
+    assert all("result" in each for each in results) and "NOSCRIPT" in last["error"]
+    assert all("result" in each for each in json_of(second.post("/pipeline", batch)))
+
+
 def test_loaded_script_outlasts_the_gateway_but_not_a_flush(start_gateway, redis):
     gateway = start_gateway(redis.url)
     GatewayClient(gateway).call("SCRIPT", "LOAD", SCRIPT)

@@ -67,6 +67,22 @@ def test_large_value_on_a_slow_link_holds_nobody_up(start_gateway, redis, proxy_
     wait_until(lambda: redis.statistic("connected_clients") == 2, "the first link to close")
 
 
+@pytest.mark.soak
+def test_eight_links_at_most_are_left_to_large_values(start_gateway, redis, proxy_to):
+    proxy = proxy_to(redis, rate=MEBIBYTE)
+    gateway = start_gateway(proxy.url, "--redis-timeout", "10m", "--memory", "1G")
+    redis.call("SETRANGE", "large", 16 * MEBIBYTE, "x")
+    for links in range(1, 10):
+        wait_until(lambda: proxy.connections == links, "another link")
+        client = GatewayClient(gateway)
+        client.connection.send(client.format("GET", "/get/large"))
+    goal = proxy.carried + 9 * MEBIBYTE // 2
+    wait_until(lambda: proxy.carried > goal, "half a second's worth on each link")
+    assert proxy.connections == 9
+    redis.stop()
+    proxy.rate = None
+
+
 def test_commands_of_one_client_keep_their_order_across_links(start_gateway, redis, proxy_to):
     proxy = proxy_to(redis, rate=16 * MEBIBYTE)
     client = GatewayClient(start_gateway(proxy.url, "--memory", "1G"))

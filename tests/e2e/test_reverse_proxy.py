@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 
@@ -339,6 +340,37 @@ def test_only_a_safe_request_is_sent_again_and_only_once(proxy, upstream, die):
     assert (request.line, again._body(request.headers)) == ("PUT /x HTTP/1.1", b"body")
     again.send(OK)
     assert client.response().body == b"ok"
+
+
+@pytest.mark.parametrize("size, status", [(60_000, 200), (66_000, 502)])
+def test_only_64_kib_of_a_streamed_body_is_kept_for_a_retry(proxy, upstream, size, status):
+    client = proxy.http()
+    far = warm_up(client, upstream)
+    client.send(format_request("PUT", "/x", None, IN_CHUNKS) + chunk(bytes(size)) + chunk(b""))
+    assert far._body(far.next_request().headers) == bytes(size)
+    far.close()
+    if status == 200:
+        again = upstream.accept()
+        assert again._body(again.next_request().headers) == bytes(size)
+        again.send(OK)
+    assert client.response().status == status and not upstream.has_caller()
+
+
+@pytest.mark.soak
+def test_a_dead_upstream_is_tried_again_after_10_seconds(start_proxy, upstream):
+    dead = f"127.0.0.1:{free_port()}"
+    proxy = start_proxy(dead, "--upstream", upstream.address)
+    client, began = proxy.http(), time.monotonic()
+    far = warm_up(client, upstream)
+
+    def was_tried_again():
+        client.send(format_request("GET", "/"))
+        far.next_request()
+        far.send(OK)
+        return client.response().body == b"ok" and len(proxy.complaints) > 1
+
+    wait_until(was_tried_again, "another attempt")
+    assert time.monotonic() - began >= 10
 
 
 def test_upstreams_take_turns_and_a_dead_one_is_passed_over(start_proxy, upstream):

@@ -392,6 +392,22 @@ def test_a_taker_that_is_stopped_in_a_move_delays_only_that_shard(start):
     cluster.server.wait_for_log("reload finished")
 
 
+@pytest.mark.soak
+def test_a_restore_that_takes_5_seconds_is_cancelled_and_tried_again(start):
+    cluster = start(timeout="1s")
+    client = cluster.client(follow=0)
+    client.ask("add 4")
+    cluster.configure(fault="restore-stop", faulty_shard=4, faulty_time=2)
+    cluster.server.signal(signal.SIGHUP)
+    (taker,) = wait_until(lambda: [pid for pid in cluster.server.workers if state(pid) == "T"],
+                          "the stop")
+    wait_until(lambda: isinstance(client.ask("get 4"), Shard), "the shard to be served again")
+    assert client.ask("add 4").total == 2
+    os.kill(taker, signal.SIGCONT)
+    cluster.server.wait_for_log("reload finished")
+    assert client.ask("get 4")[:3] == (4, 2, taker)
+
+
 def test_a_stopped_worker_delays_only_calls_to_its_shards_until_their_deadline(start):
     cluster = start(timeout="1s")
     client, other = cluster.client(follow=0), cluster.client(follow=0)

@@ -3,14 +3,16 @@
 import json
 import random
 import re
+import resource
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import DEADLINE, wait_until
+from support import DEADLINE, format_request, wait_until
 from support.browser import another_site, chromium
+from support.processes import limited
 
 MiB = 1024 * 1024
 
@@ -22,8 +24,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def start(serve, folder):
-    def start(*arguments, workers=1):
-        return serve("tests/e2e/programs/web", "--workers", workers, "--folder", folder, *arguments)
+    def start(*arguments, workers=1, **options):
+        words = ["--workers", workers, "--folder", folder, *arguments]
+        return serve("tests/e2e/programs/web", *words, **options)
 
     return start
 
@@ -117,6 +120,24 @@ def test_an_upload_comes_through_a_reload(start, folder, tmp_path):
     assert (folder / "kept-first").read_bytes() == first.read_bytes()
     assert (folder / "kept-second").read_bytes() == content
     assert server.complaints == []
+
+
+@pytest.mark.parametrize("files, moves", [(2, True), (3, False)])
+def test_an_upload_moves_with_two_files_for_512_descriptors(start, folder, files, moves):
+    server = start(preexec_fn=limited(resource.RLIMIT_NOFILE, 512))
+    (old,) = server.workers
+    part = b'--B\r\nContent-Disposition: form-data; name=f; filename="%d"\r\n\r\nx\r\n'
+    body = b"".join(part % number for number in range(files)) + b"--B--"
+    headers = {"Content-Type": "multipart/form-data; boundary=B"}
+    request, client = format_request("POST", "/upload", body, headers), server.http()
+    idle = server.http()
+    client.send(request[:-5])
+    wait_until(lambda: len(open_uploads(old, folder)) == files, "the last file to begin")
+    assert server.reload() == "finished"
+    wait_until(lambda: json.loads(idle.request("GET", "/query").body)["worker"] != old, "a move")
+    wait_until(lambda: not moves or old not in server.workers, "the old worker to go")
+    client.send(request[-5:])
+    assert (json.loads(client.response().body)["worker"] != old) == moves
 
 
 def test_event_streams_span_workers_and_a_reload_and_end_with_the_server(start):

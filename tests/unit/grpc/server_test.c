@@ -57,7 +57,7 @@ static const fk_grpc_method methods[] = {
     { .name = "/t/Unary", .handler = &unary },
     { .name = NULL },
 };
-static const fk_grpc_options options = { .methods = methods, .max_message = LIMIT };
+static fk_grpc_options options = { .methods = methods, .max_message = LIMIT };
 static fk_stage stages[2];
 
 static fk_embedded *start(const char *method, const char *timeout)
@@ -261,6 +261,23 @@ static void a_kept_status_owns_its_text(void **state)
     fk_msg_drop(&msg);
 }
 
+static void a_message_has_4_mib_by_default(void **state)
+{
+    char prefix[5] = { 0 };
+    fk_http_chunk chunk = { .data = fk_view(prefix, sizeof prefix) };
+
+    (void)state;
+    options.max_message = 0;
+    for (unsigned excess = 0; excess <= 1; excess++) {
+        fk_embedded *channel = start("/t/Unary", NULL);
+        fk_store_be(prefix + 1, 4, (4U << 20) + excess);
+        fk_embedded_feed_msg(channel, FK_MSG(fk_http_chunk, &chunk));
+        assert_int_equal(collect(channel), excess ? FK_GRPC_RESOURCE_EXHAUSTED : NO_STATUS);
+        stop(channel);
+    }
+    options.max_message = LIMIT;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -270,6 +287,7 @@ int main(void)
         cmocka_unit_test(a_malformed_timeout_starts_no_handler),
         cmocka_unit_test(a_close_or_a_lack_of_memory_still_gives_a_status),
         cmocka_unit_test(a_kept_status_owns_its_text),
+        cmocka_unit_test(a_message_has_4_mib_by_default),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -180,6 +180,20 @@ static void invalid_headers_are_left_out(void **state)
     assert_refused(400, "Host is missing");
 }
 
+static void field_is_seen_in_a_line_of_up_to_1_kib(void **state)
+{
+    char line[1100];
+
+    (void)state;
+    for (int size = 1024; size <= 1025; size++) {
+        snprintf(line, sizeof line, "Origin:%*s\r\n\r\n", size - (int)strlen("Origin:\r"), "o");
+        connect_echoing(false);
+        feed("GET /" LONG " HTTP/1.1\r\n");
+        feed(line);
+        assert_seen(414, size == 1024 ? "o" : "none");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +206,7 @@ int main(void)
         HTTP_TEST(field_is_seen_when_a_close_interrupts_the_body),
         HTTP_TEST(invalid_interim_response_does_not_disturb_the_body),
         HTTP_TEST(invalid_headers_are_left_out),
+        HTTP_TEST(field_is_seen_in_a_line_of_up_to_1_kib),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -412,6 +412,32 @@ static void nothing_that_a_client_sends_changes_its_address(void **state)
     }
 }
 
+static void a_drain_waits_a_second_for_the_header(void **state)
+{
+    fk_embedded *channel = open_channel();
+
+    (void)state;
+    fk_fire_drain(fk_embedded_head(channel));
+    fk_embedded_advance(channel, FK_MS(999));
+    assert_non_null(fk_embedded_head(channel));
+    capture_log();
+    fk_embedded_advance(channel, FK_MS(1));
+    captured_log();
+    assert_null(fk_embedded_head(channel));
+    fk_embedded_free(channel);
+}
+
+/* A NOOP fills what the addresses leave, and one byte of data follows. */
+static void a_header_of_version_2_may_be_as_long_as_its_field_can_say(void **state)
+{
+    static char input[16 + 0xffff + 1] = V2 "\x21\x11\xff\xff" IPV4_BLOCK "\x04\xff\xf0";
+
+    (void)state;
+    input[sizeof input - 1] = 'x';
+    assert_true(play(fk_view(input, sizeof input), 1000));
+    assert_string_equal(seen, "<192.0.2.1:1234>x.");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -426,6 +452,8 @@ int main(void)
         cmocka_unit_test(a_network_has_exactly_its_addresses),
         cmocka_unit_test(the_client_is_the_last_entry_that_is_not_trusted),
         cmocka_unit_test(nothing_that_a_client_sends_changes_its_address),
+        cmocka_unit_test(a_drain_waits_a_second_for_the_header),
+        cmocka_unit_test(a_header_of_version_2_may_be_as_long_as_its_field_can_say),
     };
 
     return cmocka_run_group_tests(tests, trust_some, NULL);

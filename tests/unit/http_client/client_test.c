@@ -380,6 +380,45 @@ static void urls_give_an_address_a_host_and_a_prefix(void **state)
     fk_buf_clear(&space);
 }
 
+static void a_client_has_64_urls_and_a_host_255_bytes(void **state)
+{
+    const char *urls[65];
+    char url[300];
+
+    (void)state;
+    for (size_t i = 0; i < 65; i++)
+        urls[i] = "http://127.0.0.1:1";
+    fk_http_client_options options = { .urls = { .items = urls, .count = 65 } };
+    assert_int_equal(fk_http_client_open(&client, loop, &options), -EINVAL);
+    options.urls.count = 64;
+    assert_int_equal(fk_http_client_open(&client, loop, &options), 0);
+    stop();
+
+    snprintf(url, sizeof url, "http://x%0254d", 0);
+    assert_null(fk_http_check_url(url));
+    snprintf(url, sizeof url, "http://x%0255d", 0);
+    assert_non_null(fk_http_check_url(url));
+}
+
+/* The listener has no handler that would answer the TLS handshake. */
+static void connecting_has_a_timeout_of_its_own(void **state)
+{
+    const fk_listener silent = { .address = "127.0.0.1:0", .pipeline = FK_PIPELINE(APP) };
+    char url[200];
+
+    (void)state;
+    finished = 0;
+    assert_int_equal(fk_listen(loop, &silent, &listener), 0);
+    snprintf(url, sizeof url, "https://%s", address_of(listener));
+    fk_http_client_options options = { .url = url,
+                                       .timeout = FK_NEVER,
+                                       .connect_timeout = FK_MS(20) };
+    assert_int_equal(fk_http_client_open(&client, loop, &options), 0);
+    fetch(note_outcome, "/", "");
+    expect(1, "ETIMEDOUT ");
+    stop();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -393,6 +432,8 @@ int main(void)
         cmocka_unit_test(a_paused_call_keeps_its_place_and_a_waiting_one_times_out),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(urls_give_an_address_a_host_and_a_prefix),
+        LOOP_TEST(a_client_has_64_urls_and_a_host_255_bytes),
+        LOOP_TEST(connecting_has_a_timeout_of_its_own),
     };
     return cmocka_run_group_tests(tests, make_certificates, remove_certificates);
 }

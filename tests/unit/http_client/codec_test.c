@@ -5,6 +5,7 @@
 #include <fyke/http_client_codec.h>
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #define FIELDS(...)                                                                                \
@@ -265,6 +266,33 @@ static void too_many_fields_or_trailers_are_refused(void **state)
     }
 }
 
+static void each_part_of_a_response_may_reach_its_limit(void **state)
+{
+    static const struct {
+        const char *before, *after;
+        int room, err; /* the longest run of zeros between those, and the error for one more */
+    } cases[] = {
+        { "HTTP/1.1 200 ", "\r\n\r\n", 1024, -EPROTO },
+        { "HTTP/1.1 200 OK\r\nA:", "\r\n\r\n", 32768 - 4, -EMSGSIZE },
+        { "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", "1\r\n", 1023, -EMSGSIZE },
+        { "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nA:", "\r\n\r\n", 32768 - 2,
+          -EMSGSIZE },
+    };
+    static char text[33000];
+
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        for (int excess = 0; excess <= 1; excess++) {
+            snprintf(text, sizeof text, "%s%0*d%s", cases[i].before, cases[i].room + excess, 0,
+                     cases[i].after);
+            reopen();
+            WRITE(fk_http_request, .id = 1);
+            fk_embedded_feed(channel, fk_text(text));
+            assert_int_equal(fk_embedded_next_error(channel), excess ? cases[i].err : 0);
+        }
+    }
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -277,6 +305,7 @@ int main(void)
         TEST(responses_read_the_same_in_any_pieces_and_across_moves),
         TEST(a_response_that_ends_early_is_an_error),
         TEST(too_many_fields_or_trailers_are_refused),
+        TEST(each_part_of_a_response_may_reach_its_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

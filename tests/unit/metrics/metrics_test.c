@@ -3,6 +3,7 @@
 
 #include "lib/metrics/snapshot.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,12 @@ static fk_metric latency = { .name = "latency",
                              .bounds = fk_latency_bounds,
                              .bound_count = FK_LATENCY_BOUND_COUNT };
 static fk_metric family = { .name = "family_total", .labels = { "number" } };
+static uint64_t bounds[FK_METRIC_MAX_BOUNDS + 1];
+static fk_metric widest = { .name = "widest",
+                            .kind = FK_HISTOGRAM,
+                            .labels = { "a", "b", "c", "d" },
+                            .bounds = bounds,
+                            .bound_count = 256 };
 static fk__metrics_segment *segment;
 static fk__counters *blocks[1 + WORKERS];
 
@@ -26,6 +33,11 @@ static int start_server(void **state)
     assert_int_equal(fk__metrics_segment_map(fd, &segment), 0);
     assert_int_equal(fk_metrics_register(&latency, 1), 0);
     assert_int_equal(fk_metrics_register(&family, 1), 0);
+    for (size_t i = 0; i < widest.bound_count; i++)
+        bounds[i] = i;
+    assert_int_equal(fk_metrics_register(&widest, 1), -EINVAL);
+    widest.bound_count = 255;
+    assert_int_equal(fk_metrics_register(&widest, 1), 0);
     assert_int_equal(fk__metrics_assign_cells(segment, "test", "1"), 0);
     for (size_t i = 0; i <= WORKERS; i++) {
         assert_int_equal(fk__metrics_segment_alloc_counters(segment, fd, &blocks[i]), 0);
@@ -98,13 +110,22 @@ static void workers_that_add_the_same_series_at_once_get_one_each(void **state)
     free(snapshot);
 }
 
-static void without_room_a_new_series_counts_nothing_and_the_old_go_on(void **state)
+static void label_values_have_1000_bytes(void **state)
 {
-    char long_value[2000] = { 0 };
+    char values[4][252] = { 0 };
+    const char *const pointers[] = { values[0], values[1], values[2], values[3] };
 
     (void)state;
-    memset(long_value, 'x', sizeof long_value - 1);
-    assert_null(fk_metric_series(&family, (const char *[]){ long_value })->cells_);
+    for (size_t i = 0; i < 4; i++)
+        memset(values[i], 'x', 250);
+    assert_non_null(fk_metric_series(&widest, pointers)->cells_);
+    values[3][250] = 'x';
+    assert_null(fk_metric_series(&widest, pointers)->cells_);
+}
+
+static void without_room_a_new_series_counts_nothing_and_the_old_go_on(void **state)
+{
+    (void)state;
     segment->series.lines_used = FK__SERIES_LINES - 2;
     assert_null(series_of(-1)->cells_);
     assert_non_null(series_of(1)->cells_);
@@ -132,6 +153,7 @@ int main(void)
         cmocka_unit_test(latency_bounds_are_within_fifteen_percent),
         cmocka_unit_test(a_value_goes_to_the_first_bucket_that_is_high_enough),
         cmocka_unit_test(workers_that_add_the_same_series_at_once_get_one_each),
+        cmocka_unit_test(label_values_have_1000_bytes),
         cmocka_unit_test(without_room_a_new_series_counts_nothing_and_the_old_go_on),
         cmocka_unit_test(a_damaged_table_neither_crashes_nor_hangs_a_reader),
     };

@@ -122,6 +122,10 @@ static void bad_url_is_refused_with_its_cause(void **state)
     assert_refused(text, "path");
     snprintf(text, sizeof text, "redis://x%0300d", 0);
     assert_refused(text, "host");
+    snprintf(text, sizeof text, "redis://x%0249d,x%0249d,x%0249d,x%0249d", 0, 0, 0, 0);
+    assert_null(fk__redis_url_parse(&url, text));
+    snprintf(text, sizeof text, "redis://x%0249d,x%0249d,x%0249d,x%0250d", 0, 0, 0, 0);
+    assert_refused(text, "1023 bytes");
     snprintf(text, sizeof text, "redis://%04088d", 0);
     assert_refused(text, "4095");
 }

@@ -446,6 +446,36 @@ static void a_subscription_needs_no_channel_and_can_end_itself(void **state)
     assert_string_equal(text, "ab");
 }
 
+static void set_a_fifth_timer(fk_shard *shard, fk_payload request)
+{
+    (void)request;
+    fk_shard_set_timer(shard, 4, 0);
+}
+
+static void call_for_a_fifth_timer(void *arg)
+{
+    (void)arg;
+    counters.on_call = set_a_fifth_timer;
+    exchange("0", "0=1 ");
+}
+
+static void there_are_4096_shards_at_most_with_4_timers_each(void **state)
+{
+    fk_shard_handler many = counter_handler;
+    fk_loop *other;
+
+    (void)state;
+    assert_aborts(call_for_a_fifth_timer, NULL, "FK_SHARD_TIMERS");
+    assert_int_equal(fk_embedded_loop_new(&other), 0);
+    many.count = 4097;
+    capture_log();
+    assert_int_equal(fk_shards_start(other, &many), -EINVAL);
+    assert_contains(captured_log(), "at most 4096 shards");
+    many.count = 4096;
+    assert_int_equal(fk_shards_start(other, &many), 0);
+    fk_loop_free(other);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -468,6 +498,7 @@ int main(void)
         TEST(the_hash_is_siphash_2_4),
         TEST(a_subscription_needs_no_channel_and_can_end_itself),
         cmocka_unit_test(any_allocation_may_fail),
+        TEST(there_are_4096_shards_at_most_with_4_timers_each),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

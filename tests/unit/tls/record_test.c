@@ -534,7 +534,7 @@ static void tickets_are_for_clients_which_skip_them(void **state)
     move(two);
     feed(two, HANDSHAKE, FK_LIT("bc" KEY_UPDATE "\0"));
     assert_int_equal(records(two)->in.sequence, 0);
-    feed(two, HANDSHAKE, FK_LIT("\4\xff\xff\xff"));
+    feed(two, HANDSHAKE, FK_LIT("\4\2\x10\1")); /* 132 KiB and one byte */
     assert_refused(two, SSL_AD_DECODE_ERROR);
 }
 

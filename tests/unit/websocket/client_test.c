@@ -132,6 +132,27 @@ static void early_writes_push_back_and_have_a_limit(void **state)
     assert_fails_with(-ENOBUFS, "too much");
 }
 
+static void a_url_has_8_kib_and_a_pipeline_32_stages(void **state)
+{
+    static const fk_handler idle = { .on_error = on_error };
+    char url[8192 + 2];
+    fk_stage stages[33 + 1] = { 0 };
+
+    (void)state;
+    for (int excess = 0; excess <= 1; excess++) {
+        snprintf(url, sizeof url, "%s?%0*d", rig.url, 8192 + excess - (int)strlen(rig.url) - 1, 0);
+        assert_int_equal(
+            fk_ws_connect(rig.loop, &(fk_ws_client_options){ .url = url }, stages, NULL),
+            excess ? -EINVAL : 0);
+        for (int i = 0; i < 32 + excess; i++)
+            stages[i].handler = &idle;
+        assert_int_equal(
+            fk_ws_connect(rig.loop, &(fk_ws_client_options){ .url = rig.url }, stages, NULL),
+            excess ? -EINVAL : 0);
+        memset(stages, 0, sizeof stages);
+    }
+}
+
 #define CLIENT_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -140,6 +161,7 @@ int main(void)
         CLIENT_TEST(bad_options_make_no_channel),
         CLIENT_TEST(a_subprotocol_cannot_add_a_header),
         CLIENT_TEST(early_writes_push_back_and_have_a_limit),
+        CLIENT_TEST(a_url_has_8_kib_and_a_pipeline_32_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
