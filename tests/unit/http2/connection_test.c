@@ -234,9 +234,8 @@ static void send_twice_in_one_read(unsigned flags, fk_bytes block, const char *b
     fk_buf_clear(&frames);
 }
 
-#define STATIC_GET                                                                                 \
-    "\x82\x86\x84\x01\x01h" /* with :authority, which it does not add to the table                 \
-                             */
+/* A GET with :authority, which it does not add to the table. */
+#define STATIC_GET "\x82\x86\x84\x01\x01h"
 
 static void a_repeated_block_has_its_own_stream_and_body(void **state)
 {
@@ -305,6 +304,62 @@ static void a_repeated_block_waits_for_a_pause_and_heeds_the_limit(void **state)
 static void move(void)
 {
     assert_int_equal(fk_embedded_move(rig.channel, NULL), 0);
+}
+
+/* It uses and adds entries, of which some are bad. The table never has fewer than four. */
+static void make_random_block(uint64_t *seed, fk_buf *block)
+{
+    fk_buf_clear(block);
+    if (random_below(seed, 8) == 0) /* a size of 160 or 4096 */
+        fk_buf_put(block, random_below(seed, 2) ? FK_LIT("\x3f\x81\x01") : FK_LIT("\x3f\xe1\x1f"));
+    fk_buf_put(block, FK_LIT(STATIC_GET));
+    for (size_t count = random_below(seed, 4); count > 0; count--) {
+        if (random_below(seed, 3) > 0)
+            fk_buf_printf(block, "%c", (int)(0xbe + random_below(seed, 4)));
+        else
+            fk_buf_printf(block, "\x40\x01%c\x01%c", "abcdefgX"[random_below(seed, 8)],
+                          "1234567\r"[random_below(seed, 8)]);
+    }
+}
+
+/* Appends what the application and the client get. After a move, nothing is known to be valid. */
+static void run_random_blocks(uint64_t seed, bool in_one_read, fk_buf *outcome)
+{
+    fk_buf frames = { 0 }, block = { 0 };
+
+    connect_plainly(NULL);
+    rig.gathered = in_one_read ? &frames : NULL;
+    fk_buf_put(&block, FK_LIT(STATIC_GET "\x40\x01x\x01y"));
+    for (uint32_t id = 1; id < 80; id += 2) {
+        if (id > 8 && random_below(&seed, 2))
+            make_random_block(&seed, &block);
+        send_frame(HTTP2_HEADERS, HTTP2_END_HEADERS | END, id, fk_buf_bytes(&block));
+        if (!in_one_read)
+            move();
+    }
+    rig.gathered = NULL;
+    if (in_one_read)
+        feed(fk_buf_bytes(&frames));
+    assert_false(is_closed());
+    fk_buf_put(outcome, fk_text(take_output()));
+    fk_buf_put(outcome, fk_text(take(&rig.input)));
+    fk_buf_put(outcome, fk_view("", 1));
+    fk_buf_clear(&frames);
+    fk_buf_clear(&block);
+}
+
+static void blocks_mean_the_same_together_as_decoded_afresh(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 30; seed++) {
+        fk_buf together = { 0 }, afresh = { 0 };
+
+        run_random_blocks(seed, true, &together);
+        run_random_blocks(seed, false, &afresh);
+        assert_string_equal(together.start, afresh.start);
+        fk_buf_clear(&together);
+        fk_buf_clear(&afresh);
+    }
 }
 
 static void a_skipped_id_is_told_from_a_reset_one_after_a_move(void **state)
@@ -469,6 +524,7 @@ int main(void)
         HTTP2_TEST(a_block_that_adds_to_the_table_does_so_each_time),
         HTTP2_TEST(a_bad_entry_of_the_table_is_refused_each_time),
         HTTP2_TEST(a_repeated_block_waits_for_a_pause_and_heeds_the_limit),
+        HTTP2_TEST(blocks_mean_the_same_together_as_decoded_afresh),
         HTTP2_TEST(a_skipped_id_is_told_from_a_reset_one_after_a_move),
         HTTP2_TEST(a_deferred_stream_delays_the_move_until_it_is_answered),
         HTTP2_TEST(splits_and_moves_at_any_byte_change_no_response),
