@@ -11,6 +11,7 @@
 #include "lib/pipeline/channel.h"
 
 #include <fyke/file.h>
+#include <fyke/log.h>
 #include <fyke/socket.h>
 #include <fyke/transport.h>
 
@@ -204,10 +205,22 @@ void fk__tls_send_alert(fk_ctx *ctx, struct tls_connection *conn, uint8_t alert)
     fk__tls_send_records(ctx, &record);
 }
 
+/* Without close_notify, since the output is cut short. */
+__attribute__((cold)) static void fail_for_spent_key(fk_ctx *ctx, struct tls_connection *conn)
+{
+    conn->problem = "TLS 1.2 has sent as much as one AES-GCM key can protect";
+    fk_log(FK_LOG_WARN, "closing a connection: %s", conn->problem);
+    fk_fail(ctx, -EKEYEXPIRED);
+}
+
 /* A channel that has left for another worker is not open. */
 static void encrypt(fk_ctx *ctx, struct tls_connection *conn, fk_bytes plain, fk_buf *records)
 {
-    if (fk_is_open(ctx))
+    if (!fk_is_open(ctx))
+        return;
+    if (tls_key_is_spent(&conn->records))
+        fail_for_spent_key(ctx, conn);
+    else
         fk__tls_seal_data(&conn->records, plain, records);
 }
 

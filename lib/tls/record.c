@@ -17,6 +17,7 @@
 
 enum {
     SEQUENCE_SIZE = 8,
+    AES_BLOCK = 16,
     MESSAGE_LENGTH_MASK = 0xffffff,
     MAX_IGNORED_MESSAGE = 132 * 1024, /* the largest ticket or hello that the formats allow */
     SMALL_RECORD = 1024,              /* copying this much is cheaper than another call of EVP */
@@ -115,9 +116,11 @@ static void seal(struct tls_records *records, char type, fk_bytes content, fk_bu
 
     struct protection protection;
     next_protection(&protection, suite, &records->out, header);
-    if (explicit_size)
+    if (explicit_size) {
         memcpy(header + TLS_HEADER_SIZE, protection.input.nonce + TLS_NONCE_SIZE - SEQUENCE_SIZE,
                SEQUENCE_SIZE);
+        records->out.blocks += howmany(content.len + TLS_TAG_SIZE, AES_BLOCK);
+    }
 
     char *text = header + TLS_HEADER_SIZE + explicit_size;
     fk_bytes trailer = fk_view(&type, suite->is_tls13);
@@ -277,7 +280,8 @@ static struct tls_opened begin_message(struct tls_records *records)
     if (is_tls13 && type == SSL3_MT_KEY_UPDATE)
         return length == 1 ? nothing : malformed;
     if (is_tls13 && !is_server && type == SSL3_MT_NEWSESSION_TICKET)
-        return length > 0 && length <= MAX_IGNORED_MESSAGE ? nothing : malformed;
+        return length > 0 && length <= MAX_IGNORED_MESSAGE ? count_idle_record(records, nothing)
+                                                           : malformed;
     if (!is_tls13 && !is_server && type == SSL3_MT_HELLO_REQUEST)
         return length == 0 ? count_idle_record(records, renegotiation) : malformed;
     if (!is_tls13 && is_server && type == SSL3_MT_CLIENT_HELLO)

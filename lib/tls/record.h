@@ -15,17 +15,27 @@ enum {
     TLS_HEADER_SIZE = SSL3_RT_HEADER_LENGTH,
     TLS_RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH,
     TLS_MAX_SEALED = TLS_HEADER_SIZE + 8 + TLS_RECORD_SIZE + TLS_TAG_SIZE, /* TLS 1.2 with GCM */
-    TLS_MAX_IDLE_RECORDS = 32, /* empty records, warnings and key updates, with no data between */
+    TLS_MAX_IDLE_RECORDS = 32, /* empty records, warnings, tickets and key updates in a row */
 };
 
 /* TLS 1.3 replaces a key after this many records. AES-GCM's limit is 2^24.5 (RFC 8446, 5.5). */
 #define TLS_RECORDS_PER_KEY (UINT64_C(1) << 24)
 
+/*
+ * TLS 1.2 has the same limit (RFC 9325, 4.4), but no way to replace a key, so the connection ends.
+ * The limit is for full records, and it is their AES blocks that matter. Counting those lets small
+ * records go on for far longer. This many are 360 GiB.
+ */
+#define TLS_BLOCKS_PER_KEY (UINT64_C(360) << 26)
+
 /* One direction's keys. A record's nonce is `iv` XOR `sequence`. */
 struct __attribute__((packed, aligned(4))) tls_traffic {
     uint64_t sequence; /* of the next record */
     unsigned char key[TLS_MAX_KEY], iv[TLS_NONCE_SIZE];
-    unsigned char secret[TLS_MAX_SECRET]; /* TLS 1.3 derives the next keys from it */
+    union __attribute__((packed)) {           /* it is saved as bytes, whichever it is */
+        unsigned char secret[TLS_MAX_SECRET]; /* TLS 1.3 derives the next keys from it */
+        uint64_t blocks;                      /* that TLS 1.2 has encrypted with AES-GCM */
+    };
 };
 
 /* What must be sent before more data. It only rises, until that KeyUpdate has been sent. */
@@ -75,6 +85,12 @@ size_t fk__tls_record_size(const struct tls_records *records, const char header[
 
 /* Opens a record of that size into `plain`, which has room for as much. */
 struct tls_opened fk__tls_open_record(struct tls_records *records, fk_bytes record, char *plain);
+
+/* Whether no more data may be sealed. Only TLS 1.2 with AES-GCM has explicit nonces. */
+static inline bool tls_key_is_spent(const struct tls_records *records)
+{
+    return records->suite->explicit_nonce_size && records->out.blocks >= TLS_BLOCKS_PER_KEY;
+}
 
 /*
  * These append records to `out`, or mark it as failed. `plain` has 1 to `max_plain` bytes. After

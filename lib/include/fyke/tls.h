@@ -6,6 +6,7 @@
  * is on_input_end. These errors close the channel, and fk_tls_problem() says more:
  *   -ECONNRESET    the input ended without close_notify, so it may have been cut short
  *   -ETIMEDOUT     the handshake took too long
+ *   -EKEYEXPIRED   TLS 1.2 has sent 360 GiB with AES-GCM, which is all that one key can protect
  *   -ECONNABORTED  on a server: the client was refused, or broke the protocol
  *   -ENOMEM        on a server: memory is short, and the client stalled or found no room
  *   -EKEYREJECTED  on a client: the server's certificate does not verify

@@ -351,6 +351,7 @@ static void records_without_data_are_bounded(void **state)
 {
     duo *two = *state;
 
+    assert_talks(two, noise(10)); /* a client has had tickets */
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < TLS_MAX_IDLE_RECORDS; i += 2) {
             feed(two, DATA, FK_LIT(""));
@@ -538,6 +539,18 @@ static void tickets_are_for_clients_which_skip_them(void **state)
     assert_refused(two, SSL_AD_DECODE_ERROR);
 }
 
+static void tickets_without_data_are_bounded(void **state)
+{
+    duo *two = *state;
+
+    assert_talks(two, noise(10));
+    for (int i = 0; i < TLS_MAX_IDLE_RECORDS; i += 2)
+        feed(two, HANDSHAKE, FK_LIT(TICKET TICKET));
+    move(two);
+    feed(two, HANDSHAKE, FK_LIT(TICKET));
+    assert_refused(two, SSL_AD_UNEXPECTED_MESSAGE);
+}
+
 /* TLS 1.2. */
 
 static void renegotiation_is_refused_with_a_warning(void **state)
@@ -590,6 +603,23 @@ static void explicit_nonces_continue_from_that_of_finished(void **state)
     }
 }
 
+/* Each record takes a block for every 16 bytes begun, and one for its tag. */
+static void connection_ends_at_the_limit_of_aes_gcm(void **state)
+{
+    duo *two = *state;
+
+    assert_int_equal(records(two)->out.blocks, 0);
+    records(two)->out.blocks = TLS_BLOCKS_PER_KEY - 1025 - 3 - 1;
+    assert_fyke_can_send(two, noise(RECORD));
+    assert_fyke_can_send(two, noise(17));
+    assert_fyke_can_send(two, noise(1));
+    move(two);
+    fk_write_bytes(app(&two->fyke), FK_LIT("x"));
+    assert_int_equal(output_of(&two->fyke).len, 0);
+    assert_int_equal(two->fyke.error, -EKEYEXPIRED);
+    assert_true(has_ended(&two->fyke));
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 static int run_for_current_suite(void)
@@ -619,16 +649,22 @@ static int run_for_current_suite(void)
         TEST(key_update_may_be_split_but_not_malformed),
         TEST(tickets_are_for_clients_which_skip_them),
     };
+    const struct CMUnitTest tls13_client[] = { TEST(tickets_without_data_are_bounded) };
     const struct CMUnitTest tls12[] = {
         TEST(renegotiation_is_refused_with_a_warning),
         TEST(sequence_numbers_never_wrap),
     };
-    const struct CMUnitTest tls12_gcm[] = { TEST(explicit_nonces_continue_from_that_of_finished) };
+    const struct CMUnitTest tls12_gcm[] = {
+        TEST(explicit_nonces_continue_from_that_of_finished),
+        TEST(connection_ends_at_the_limit_of_aes_gcm),
+    };
 
     print_message("%s, on a %s\n", current.suite->name, current.is_server ? "server" : "client");
     int failed = cmocka_run_group_tests(both, NULL, NULL);
     if (current.is_server)
         failed += cmocka_run_group_tests(server, NULL, NULL);
+    else if (current.suite->is_tls13)
+        failed += cmocka_run_group_tests(tls13_client, NULL, NULL);
     if (current.suite->explicit_nonce_size)
         failed += cmocka_run_group_tests(tls12_gcm, NULL, NULL);
     return failed + (current.suite->is_tls13 ? cmocka_run_group_tests(tls13, NULL, NULL)
