@@ -189,6 +189,8 @@ void fk__shard_stop(fk_shard *shard)
 {
     if (shard->phase == FK__SHARD_ABSENT)
         return;
+    if (shard->phase == FK__SHARD_SERVING) /* on_stop may act on the state, as its last holder */
+        outdate_copy(shard);
 
     bool outer = enter(shard);
     if (shard->handler->on_stop)

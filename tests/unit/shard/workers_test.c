@@ -252,6 +252,19 @@ static void a_copy_goes_on_after_its_takers_death_unless_a_timer_has_run(void **
         assert_int_equal(owner_has_died[shard], shard == 2);
 }
 
+static void a_copy_does_not_go_on_after_its_shard_has_ended(void **state)
+{
+    (void)state;
+    fk__placement_spread(&placement, 1);
+    TURN_ALL_UNTIL(has_settled());
+    fk__worker_process *taker = upgrade_slot(0);
+    TURN_ALL_UNTIL(has_settled());
+
+    fk__shards_stop(taker->loop);
+    assert_int_equal(fk__placement_release(&placement, taker), SHARDS);
+    end_worker(taker);
+}
+
 static void a_worker_that_retires_frees_its_copies_one_in_each_turn(void **state)
 {
     (void)state;
@@ -501,6 +514,7 @@ int main(void)
         cmocka_unit_test(every_call_runs_once_and_in_order_through_any_moves),
         cmocka_unit_test(kills_cost_only_the_state_that_the_dead_worker_owned),
         TEST(a_copy_goes_on_after_its_takers_death_unless_a_timer_has_run),
+        TEST(a_copy_does_not_go_on_after_its_shard_has_ended),
         TEST(a_worker_that_retires_frees_its_copies_one_in_each_turn),
         TEST(a_turns_calls_are_one_batch_and_wake_only_a_sleeper),
         TEST(a_long_reply_is_read_in_its_owners_arena_under_one_pin),
