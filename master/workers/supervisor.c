@@ -7,7 +7,6 @@
 #include "master/workers/dispatch.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -182,7 +181,7 @@ static void retire_displaced(const fk__supervisor *supervisor)
 static void displace(fk__worker_process *worker)
 {
     worker->outdated = true;
-    kill(worker->pid, SIGCONT);
+    fk__worker_process_continue(worker);
 }
 
 static void set_budgets(fk__supervisor *supervisor, size_t budget)

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* From the end of a drain to the end of the process. */
@@ -272,13 +273,25 @@ void fk__worker_process_set_budget(const fk__worker_process *worker, size_t byte
         (fk__control){ .type = FK__CONTROL_BUDGET, .workers = workers, .count = bytes });
 }
 
+/*
+ * SIGCONT discards a pending SIGSTOP. A tool that is attaching to a running worker, as
+ * LeakSanitizer does at its exit, would then wait for that stop for ever.
+ */
+void fk__worker_process_continue(const fk__worker_process *worker)
+{
+    siginfo_t stop = { 0 };
+
+    if (waitid(P_PID, (id_t)worker->pid, &stop, WSTOPPED | WNOHANG | WNOWAIT) == 0 && stop.si_pid)
+        kill(worker->pid, SIGCONT);
+}
+
 static void request_exit(fk__worker_process *worker, fk__control_type type, fk_time timeout)
 {
     if (worker->draining || worker->state == FK__PROCESS_REAPED)
         return;
     fk__control_send(worker->control.fd, (fk__control){ .type = type, .timeout = timeout });
     expect_exit(worker, exit_time(worker, timeout));
-    kill(worker->pid, SIGCONT); /* in case it got SIGSTOP, or it could not drain */
+    fk__worker_process_continue(worker); /* or it could not drain */
 }
 
 void fk__worker_process_refuse_extensions(const fk__worker_process *worker)

@@ -90,6 +90,9 @@ void fk__worker_process_retire(fk__worker_process *worker, const fk__worker_conf
 /* If the worker has retired, downloads extend its drain no more. */
 void fk__worker_process_refuse_extensions(const fk__worker_process *worker);
 
+/* Sends SIGCONT if the worker is stopped. */
+void fk__worker_process_continue(const fk__worker_process *worker);
+
 /* `reason` completes "was killed because", and is not copied. */
 void fk__worker_process_kill(fk__worker_process *worker, const char *reason);
 
