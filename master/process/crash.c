@@ -4,7 +4,7 @@
  * those that the stall detector has noted, so this costs nothing until a crash.
  *
  * All of it runs in a signal handler, in a process whose heap and stack may be damaged. So it
- * allocates nothing, waits for no lock that a thread may hold, and survives faults of its own.
+ * allocates nothing, and survives faults of its own. Its only lock is the log's, which expires.
  */
 #include "master/process/crash.h"
 

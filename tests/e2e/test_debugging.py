@@ -19,6 +19,7 @@ from support import BUILD, ROOT
 from support.processes import limited
 from support.server import LISTENING, Server
 from support.sharing import SHARING, on_each_worker
+from support.tls import connect_tls, make_identity, trusting
 
 BUGGY = "tests/e2e/programs/buggy"
 NO_CORE = limited(resource.RLIMIT_CORE, 0)
@@ -122,6 +123,21 @@ def test_a_stuck_worker_that_blocks_the_abort_is_killed(serve):
     assert report_of(server, "deaf", "was killed because it was stuck") == []
 
 
+def test_a_worker_that_is_not_stopped_gets_no_sigcont(serve):
+    """It would hang a tool that is attaching. Here it is blocked, so it would stay pending."""
+    server = serve(BUGGY, "--workers", 1, "--watchdog-timeout", 0,
+                   preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT}))
+    stream = server.connect()
+    pid = ask(stream, "")
+    stream.sendall(b"spin\n")  # so that it outlasts its retirement
+    server.signal(signal.SIGHUP)
+    server.wait_for_log("makes way")
+    assert ask(server.connect(), "") != pid
+    status = Path(f"/proc/{pid}/status").read_text()
+    os.kill(pid, signal.SIGKILL)
+    assert not int(re.search(r"ShdPnd:\s*(\w+)", status)[1], 16) & 1 << signal.SIGCONT - 1
+
+
 def sanitized(name, folder):
     """A test program that is built with AddressSanitizer, and linked to the ordinary library."""
     libraries = "-Wl,--as-needed -lssl -lcrypto -linih -lbsd -lz -lnghttp2 -lsodium -luring"
@@ -186,22 +202,57 @@ def test_valgrind_reports_each_misuse_and_a_leak(start):
     assert re.search(r"definitely lost.*\n(.*\n){1,6}.*: leak ", server.log)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("with_arena", [True, False])
-def test_a_core_dump_has_the_buffers_and_no_holes(start, tmp_path, with_arena):
+@pytest.fixture
+def start_dumping(start):
     if "/" in (pattern := Path("/proc/sys/kernel/core_pattern").read_text()) or "|" in pattern:
         pytest.skip("this machine puts core dumps elsewhere")
-    server = start(BUILD / BUGGY, "--memory", "4G",
-                   preexec_fn=limited(resource.RLIMIT_CORE, 256 << 20))
+    return lambda *options: start(BUILD / BUGGY, *options,
+                                  preexec_fn=limited(resource.RLIMIT_CORE, 256 << 20))
+
+
+def core_in(folder):
+    [core] = set(folder.iterdir()) - {folder / "stdout", folder / "stderr"}
+    return core
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("with_arena", [True, False])
+def test_a_core_dump_has_the_buffers_and_no_holes(start_dumping, tmp_path, with_arena):
+    server = start_dumping("--memory", "4G")
     pid = ask(server.connect(), "store a needle")
     if not with_arena:
         Path(f"/proc/{pid}/coredump_filter").write_text("0x31")
     report_of(server, "null", "was killed by signal 11")
 
-    [core] = set(tmp_path.iterdir()) - {tmp_path / "stdout", tmp_path / "stderr"}
+    core = core_in(tmp_path)
     assert core.stat().st_size < 100 << 20
     assert (b"eldeen a erots" in core.read_bytes()) == with_arena
     gdb = [shutil.which("gdb"), "-batch", "-ex", "backtrace 1", "-ex", "print remembered"]
     output = subprocess.check_output([*gdb, BUILD / BUGGY, core], text=True)
     assert re.search(r"#0 .*write_nowhere", output)
     assert ("eldeen a erots" in output) == with_arena
+
+
+@pytest.mark.thorough
+def test_a_core_dump_has_no_ticket_key(start_dumping, tmp_path, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    authority = make_identity(folder, "authority")
+    identity = make_identity(folder, "server", authority)
+    server, context = start_dumping(*identity.options), trusting(authority)
+    assert server.reload() == "finished"  # a new master maps the keys again
+    server.wait_for_workers(1)
+    first = connect_tls(server.address, context)
+    pid = ask(first, "")
+    resumed = connect_tls(server.address, context, first.session)
+    assert ask(resumed, "") == pid and resumed.session_reused
+
+    # An fk_tls_keyring has the hour and three keys, each with a public name and two secrets.
+    files = Path(f"/proc/{server.pid}/fd").iterdir()
+    [store] = [file.read_bytes() for file in files
+               if "fyke-region" in os.readlink(file) and file.stat().st_size == 256]
+    secrets = [store[key + 16 + at:][:32] for key in (8, 88, 168) for at in (0, 32)]
+    resumed.sendall(b"null\n")
+    server.wait_for_log(rf"\(pid {pid}\) was killed by signal 11")
+    dump = core_in(tmp_path).read_bytes()
+    assert str(identity.key).encode() in dump
+    assert [secret in dump for secret in secrets] == [False] * 6

@@ -174,6 +174,7 @@ def test_a_download_that_cannot_move_and_stands_still_is_cut(start):
     stream = begin(server.connect(), b"stay\nbytes\n")
     replace_workers(server)
     server.wait_for_log("the drain timed out")
+    assert "aborted" not in server.log and "was killed" not in server.log
     with pytest.raises(ConnectionResetError):
         read(stream, len(DATA) - 1)
 
