@@ -286,7 +286,8 @@ def test_the_map_shows_each_chunks_use(server, admin):
 
         return admin.wait_for_worker(fits, f"{full_chunks} full chunks")["pool"]
 
-    pid = say(stream := server.connect(), f"hold {11 * MIB}")
+    pid = say(stream := server.connect(), "hold 2000")  # its block stays cached in the first chunk
+    say(stream, f"hold {11 * MIB}")
     pool = pool_with(3)
     assert 0 < pool["tiles"][0] < 50 and pool["tile_bytes"] == 4 * MIB
     assert 12 * MIB <= pool["used_bytes"] < pool["committed_bytes"] == 16 * MIB

@@ -74,7 +74,7 @@ def run(*command, **options):
 
 def without_make(**variables):
     """The environment, without what `make test` has put there."""
-    names = "MAKEFLAGS", "MAKELEVEL", "MFLAGS", "BUILD", "CFLAGS", "PYTEST_ADDOPTS"
+    names = "MAKEFLAGS", "MAKELEVEL", "MFLAGS", "BUILD", "CFLAGS", "WERROR", "PYTEST_ADDOPTS"
     return {**{name: os.environ[name] for name in os.environ.keys() - names}, **variables}
 
 
