@@ -118,6 +118,7 @@ def shared_memory_of(pid):
                 yield memory.read(end - start)
 
 
+@pytest.mark.plain  # under a sanitizer, buffers are on the heap
 def test_keys_of_a_moved_connection_are_in_no_shared_memory(serve, tmp_path, identity, authority):
     options = ["--workers", 2, "--memory", "32M"]
     server = serve("examples/echo", *identity.options, *options)
