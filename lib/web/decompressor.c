@@ -138,8 +138,8 @@ static int inflate_block(struct body *body)
 {
     struct position *position = &body->position;
     z_stream *zlib = &body->zlib;
-    const Bytef *in = (const Bytef *)fk_buf_bytes(&body->in).ptr + body->read,
-                *out = zlib->next_out;
+    const Bytef *in = (const Bytef *)fk_skip(fk_buf_bytes(&body->in), body->read).ptr;
+    const Bytef *out = zlib->next_out;
 
     zlib->next_in = in;
     int result = inflate(zlib, Z_BLOCK);

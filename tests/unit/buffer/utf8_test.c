@@ -78,9 +78,9 @@ static void a_long_text_is_judged_as_its_characters_are(void **state)
          number++) {
         size_t at = 4 + number % 23;
         memset(text, 'a', sizeof text);
-        memcpy(text, "\xf0\x9f\x98\x80", 4);
+        memcpy(text, (uint8_t[]){ 0xf0, 0x9f, 0x98, 0x80 }, 4);
         if (at >= 6)
-            memcpy(text + at - 2, "\xc3\xa9", 2);
+            memcpy(text + at - 2, (uint8_t[]){ 0xc3, 0xa9 }, 2);
         for (size_t i = 0, rest = number; i < 4; i++, rest /= sizeof edges)
             text[at + i] = (char)edges[rest % sizeof edges];
 

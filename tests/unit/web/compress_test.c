@@ -484,7 +484,8 @@ static void a_streamed_body_moves_at_any_point(void **state)
         size_t members = round % 2 ? 1 : 2;
         fk_bytes member = packed(HALF, members == 2 ? GZIP_WBITS : MAX_WBITS);
         memcpy(mempcpy(body, member.ptr, member.len), member.ptr, member.len);
-        body[2 * member.len - 5] ^= round == ROUNDS - 1;
+        if (round == ROUNDS - 1)
+            body[2 * member.len - 5] ^= 1;
 
         begin_stream(members == 2 ? "gzip" : "deflate");
         for (size_t at = 0, len; at < members * member.len && !written[1].is_whole; at += len) {
