@@ -65,6 +65,7 @@ static SSL_CTX *new_tls(void)
         !SSL_CTX_set_ciphersuites(tls, "TLS_AES_128_GCM_SHA256") ||
         !SSL_CTX_set1_groups_list(tls, "X25519"))
         errx(1, "cannot set TLS up");
+    SSL_CTX_set_read_ahead(tls, 1); /* or a record takes two reads, and the load lags the server */
     return tls;
 }
 
@@ -151,7 +152,7 @@ static void begin_exchange(struct connection *connection)
 }
 
 /* Returns whether the exchange is over. */
-static bool receive(struct connection *connection)
+static bool receive_once(struct connection *connection)
 {
     static char in[1 << 18];
     ssize_t len = connection->ssl ? SSL_read(connection->ssl, in, sizeof in)
@@ -176,6 +177,15 @@ static bool receive(struct connection *connection)
     if (connection->responses > job.depth)
         errx(1, "there are more responses than requests");
     return connection->responses == job.depth && !job.reconnects;
+}
+
+/* epoll does not report the records that OpenSSL has read ahead. */
+static bool receive(struct connection *connection)
+{
+    while (!receive_once(connection))
+        if (!connection->ssl || !SSL_has_pending(connection->ssl))
+            return false;
+    return true;
 }
 
 /* Serves the exchanges that are under way, and follows each with another until `stop`. */
