@@ -29,7 +29,7 @@ def config(tmp_path):
 
 @pytest.fixture
 def start(start_gateway, redis, config):
-    """Its workers have their tables of commands when it returns."""
+    """Its workers are connected to Redis when it returns."""
 
     def start(*arguments, workers=1):
         gateway = start_gateway(redis.url, *ADMIN, "--config", config, *arguments, workers=workers)
@@ -121,6 +121,7 @@ def test_what_a_limit_or_an_outage_refuses_counts_as_failed(start, redis, config
     config.write_text(SHOP_SECTION + "rate = 2/s\nstreams = 0\n")
     gateway = start("--access-log")
     event_source = {"Accept": "text/event-stream"}
+    GatewayClient(gateway).call("PING")  # waits for the table that names commands; refusals do not
     shop = GatewayClient(gateway, SHOP)
     assert shop.post("/multi-exec", [["GET", "a"], ["DEL", "a"], ["GET", "a"]]).status == 413
     assert shop.get("/psubscribe/news*", event_source).status == 200
@@ -128,12 +129,12 @@ def test_what_a_limit_or_an_outage_refuses_counts_as_failed(start, redis, config
     assert GatewayClient(gateway).get("/subscribe/news", event_source).status == 200
 
     assert commands(gateway, "shop") == {"get": (0, 2), "del": (0, 1), "psubscribe": (0, 1)}
-    assert commands(gateway) == {"subscribe": (0, 1)}
+    assert commands(gateway) == {"ping": (1, 0), "subscribe": (0, 1)}
     metrics = Admin(gateway).status()["metrics"]
-    by_token = {"default": {"503": 1}, "shop": {"413": 1, "429": 1}}
+    by_token = {"default": {"200": 1, "503": 1}, "shop": {"413": 1, "429": 1}}
     assert metrics["fyke_gateway_responses_total"] == by_token
     counted = {code for code, count in metrics["fyke_gateway_requests_total"].items() if count}
-    assert counted == {"413", "429", "503"}
+    assert counted == {"200", "413", "429", "503"}
     gateway.wait_for_log("status=200 .* token=default refused=503")
 
 
