@@ -87,9 +87,12 @@ static void close_registered(fk_loop *loop, bool at_once)
     }
 }
 
+/* An offloaded decoder asks from its own thread, while a turn may be setting `now`. */
 fk_time fk_loop_now(const fk_loop *loop)
 {
-    return fk__loop_running_thread(loop) ? loop->now : fk__loop_clock(loop);
+    bool is_in_turn = fk__loop_running_thread(loop) == __builtin_thread_pointer();
+
+    return is_in_turn ? loop->now : fk__loop_clock(loop);
 }
 
 static fk_time poll_timeout(const fk_loop *loop, fk_time timeout)
