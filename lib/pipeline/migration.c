@@ -19,6 +19,8 @@
  *   3. Handlers that no record names had been removed, and are removed again. What remains must
  *      match the records one to one and in order, or the restore fails.
  *
+ * Each handler then gets on_restored, and may make new edits.
+ *
  * Saving changes nothing, since the move may yet fail: the old channel goes on until
  * fk_channel_leave().
  */
@@ -98,12 +100,14 @@ int fk__handler_save(fk_ctx *ctx, fk_buf *state)
     return err;
 }
 
-int fk__handler_restore(fk_ctx *ctx, fk_bytes state)
+int fk__handler_restore(fk_ctx *ctx, int (*restore)(fk_ctx *, fk_bytes), fk_bytes state)
 {
-    fk__stall_call outer = fk__event_begin(ctx, FK__RESTORE);
+    if (!restore || fk__is_removed(ctx))
+        return 0;
 
+    fk__stall_call outer = fk__event_begin(ctx, FK__RESTORE);
     ctx->running = true;
-    int err = ctx->handler->on_restore(ctx, state);
+    int err = restore(ctx, state);
     finish_call(ctx, outer);
     return err;
 }
@@ -221,6 +225,16 @@ static int refuse(const struct record *record, const char *cause)
     return -EPROTO;
 }
 
+static int give_state(const struct record *record, int (*restore)(fk_ctx *, fk_bytes))
+{
+    int err = fk__handler_restore(record->owner, restore, record->state);
+
+    if (err == -EPROTO)
+        return refuse(record,
+                      "cannot read its saved state; a new format needs a new state_version");
+    return err;
+}
+
 static int restore_handler(fk_ctx *ctx, struct record *record)
 {
     const fk_handler *handler = ctx->handler;
@@ -232,12 +246,7 @@ static int restore_handler(fk_ctx *ctx, struct record *record)
         return refuse(record, "saved a state, but has no on_restore");
     if (fk__saving_handler(ctx)->on_deadline)
         fk_set_deadline(ctx, record->time_left);
-
-    int err = handler->on_restore ? fk__handler_restore(ctx, record->state) : 0;
-    if (err == -EPROTO)
-        return refuse(record,
-                      "cannot read its saved state; a new format needs a new state_version");
-    return err;
+    return give_state(record, handler->on_restore);
 }
 
 /*
@@ -322,6 +331,8 @@ static int restore(fk__channel *channel, const fk_stage *stages, fk_bytes state)
         err = same_stages ? restore_handlers(channel, &records) : -EPROTO;
     if (!err)
         err = match_pipeline(channel, &records);
+    for (size_t i = records.count; i-- > 0 && !err;)
+        err = give_state(&records.items[i], records.items[i].owner->handler->on_restored);
 
     const fk__children *children = FK_ATTRIBUTE(fk__children, &channel->head);
     if (!err && children && children->restore)

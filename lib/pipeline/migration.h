@@ -10,9 +10,11 @@ enum { FK__CHANNEL_STATE_VERSION = 1 };
 /* Pauses or resumes the channel as the state says. It does nothing once the state is final. */
 void fk__channel_set_move_state(fk_ctx *head, fk__move_state state);
 
-/* These call on_save and on_restore, which the handler must have. */
+/* Calls on_save, which the handler must have. */
 int fk__handler_save(fk_ctx *ctx, fk_buf *state);
-int fk__handler_restore(fk_ctx *ctx, fk_bytes state);
+
+/* Calls on_restore or on_restored, unless that is NULL or the handler has been removed. */
+int fk__handler_restore(fk_ctx *ctx, int (*restore)(fk_ctx *, fk_bytes), fk_bytes state);
 
 /* Appends fk_channel_save() as a field, for a channel that moves with another. */
 int fk__channel_save_field(fk_ctx *head, fk_buf *state);

@@ -222,10 +222,12 @@ static int restore_handler(struct proxy *proxy)
     ctx->deadline = DEADLINE_UNCHANGED;
 
     int err = saved.failed || (saved.rest.len && !ctx->handler->on_restore) ? -EPROTO : 0;
-    if (!err && ctx->handler->on_restore)
-        err = fk__handler_restore(ctx, saved.rest);
+    if (!err)
+        err = fk__handler_restore(ctx, ctx->handler->on_restore, saved.rest);
     if (!err && input.len && !fk__is_removed(ctx))
         err = fk__decoder_restore(ctx, input);
+    if (!err)
+        err = fk__handler_restore(ctx, ctx->handler->on_restored, saved.rest);
     proxy->unrestored = err != 0;
     if (!err)
         fk__channel_resume_later(&proxy->channel);

@@ -109,7 +109,13 @@ typedef struct fk_handler {
      */
     const struct fk_handler *(*later_handler)(const void *cfg, size_t index);
 
-    uint64_t reserved_[8];
+    /*
+     * Follows on_restore, with the same state and result, once every handler has had its own. Here
+     * it can write through the handlers that it has just added, or add one that is new.
+     */
+    int (*on_restored)(fk_ctx *ctx, fk_bytes state);
+
+    uint64_t reserved_[7];
 } fk_handler;
 
 /*

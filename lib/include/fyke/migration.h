@@ -10,6 +10,7 @@
  *   - A handler that had added others adds them in its on_restore, and they get their states next.
  *     If it replaces itself with one of the same name, that one gets the same state.
  *   - A handler for which nothing was saved had been removed, and is removed again at the end.
+ *   - Then each handler gets on_restored. What it adds there stays, and starts without a state.
  *
  * A channel stays and gets on_drain if the new program has other stages for its listener, or does
  * not read a handler's state_version. If the result of a move is not the pipeline that was saved,

@@ -268,6 +268,63 @@ static void a_state_that_is_cut_short_reads_as_failed(void **state)
     fk_buf_clear(&buf);
 }
 
+/* It stands before the counter, and brings a handler that the saved pipeline lacks. */
+static int newcomer_restored(fk_ctx *ctx, fk_bytes state)
+{
+    assert_true(fk_equal(state, FK_LIT("saved")));
+    assert_int_equal(*(uint64_t *)fk_state(fk_pipeline_find(ctx, "counter")), 1);
+    fk_write_bytes(ctx, FK_LIT("!"));
+    return fk_pipeline_add_last(ctx, (fk_stage){ .handler = &bystander, .name = "new" });
+}
+
+static int newcomer_save(fk_ctx *ctx, fk_buf *state)
+{
+    (void)ctx;
+    fk_buf_put(state, FK_LIT("saved"));
+    return 0;
+}
+
+static int ignore_state(fk_ctx *ctx, fk_bytes state)
+{
+    (void)ctx, (void)state;
+    return 0;
+}
+
+static int refuse_state(fk_ctx *ctx, fk_bytes state)
+{
+    (void)ctx, (void)state;
+    return -EIO;
+}
+
+static void on_restored_sees_every_state_and_what_it_adds_stays(void **state)
+{
+    (void)state;
+    static const fk_handler newcomer = { .on_save = newcomer_save,
+                                         .on_restore = ignore_state,
+                                         .on_restored = newcomer_restored };
+    open_with(
+        FK_PIPELINE(fk_line_decoder(NULL), { .handler = &newcomer }, { .handler = &counter }));
+    assert_answer("a\nb", "hi1");
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    assert_non_null(fk_pipeline_find(fk_embedded_head(channel), "new"));
+    assert_answer("\n", "!2");
+}
+
+static void a_failure_in_on_restored_closes_the_channel(void **state)
+{
+    (void)state;
+    static const fk_handler refuser = { .on_save = fk_save_nothing, .on_restored = refuse_state };
+    open_with(FK_PIPELINE({ .handler = &refuser }));
+    assert_int_equal(fk_embedded_move(channel, NULL), -EIO);
+    assert_null(fk_embedded_head(channel));
+
+    open_with(FK_PIPELINE(FK_OFFLOAD(NULL, .handler = &refuser)));
+    assert_answer("", "");
+    assert_int_equal(fk_embedded_move(channel, NULL), 0);
+    assert_int_equal(fk_embedded_next_error(channel), -EIO);
+    assert_null(fk_embedded_head(channel));
+}
+
 static int close_channel(void **state)
 {
     (void)state;
@@ -285,6 +342,8 @@ int main(void)
         cmocka_unit_test(an_offloaded_decoder_keeps_its_input),
         cmocka_unit_test(edits_are_made_again_in_on_restore),
         cmocka_unit_test(a_handler_that_was_removed_is_removed_again),
+        cmocka_unit_test(on_restored_sees_every_state_and_what_it_adds_stays),
+        cmocka_unit_test(a_failure_in_on_restored_closes_the_channel),
         cmocka_unit_test(what_does_not_fit_is_closed),
         cmocka_unit_test(any_allocation_can_fail),
         cmocka_unit_test(a_state_that_is_cut_short_reads_as_failed),
