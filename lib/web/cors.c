@@ -4,15 +4,18 @@
  */
 #include <fyke/cors.h>
 
+#include <fyke/json.h>
 #include <fyke/migration.h>
 
 #include <errno.h>
 
-enum { CORS_STATE_VERSION = 1, HEADERS_ON_STACK = 32 };
+enum { CORS_STATE_VERSION = 1, MAX_OWN_HEADERS = 7, HEADERS_ON_STACK = 32 };
 
 /* The headers. */
 
-const char *fk_cors_match(const fk_cors_options *options, fk_bytes origin)
+/* The entry of `origins` that allows this origin. It is "" if none does, and NULL if CORS is off.
+ */
+static const char *match_origin(const fk_cors_options *options, fk_bytes origin)
 {
     const char *otherwise = options->origins.count ? "" : NULL;
 
@@ -26,13 +29,23 @@ const char *fk_cors_match(const fk_cors_options *options, fk_bytes origin)
     return otherwise;
 }
 
-const char *fk_cors_match_request(const fk_cors_options *options, const fk_http_request *request)
+static bool is_allowed(const char *match)
+{
+    return match && match[0];
+}
+
+bool fk_cors_allows(const fk_cors_options *options, fk_bytes origin)
+{
+    return is_allowed(match_origin(options, origin));
+}
+
+static const char *match_request(const fk_cors_options *options, const fk_http_request *request)
 {
     if (options->origins.count == 0)
         return NULL;
 
     const fk_bytes *origin = fk_http_find_header(request, FK_LIT("origin"));
-    return origin ? fk_cors_match(options, *origin) : "";
+    return origin ? match_origin(options, *origin) : "";
 }
 
 static size_t put_origin(fk_http_header *out, const fk_cors_options *options, const char *match)
@@ -44,15 +57,15 @@ static size_t put_origin(fk_http_header *out, const fk_cors_options *options, co
     return 2;
 }
 
-size_t fk_cors_put_headers(fk_http_header *out, const fk_cors_options *options, const char *match)
+static size_t put_headers(fk_http_header *out, const fk_cors_options *options, const char *match)
 {
     size_t count = 0;
 
     if (match)
         out[count++] = (fk_http_header){ FK_LIT("Vary"), FK_LIT("Origin") };
-    if (fk_cors_is_allowed(match))
+    if (is_allowed(match))
         count += put_origin(out + count, options, match);
-    if (fk_cors_is_allowed(match) && options->expose)
+    if (is_allowed(match) && options->expose)
         out[count++] =
             (fk_http_header){ FK_LIT("Access-Control-Expose-Headers"), fk_text(options->expose) };
     return count;
@@ -73,8 +86,8 @@ static const fk_bytes *asked_method(const fk_http_request *request)
     return fk_http_find_header(request, FK_LIT("access-control-request-method"));
 }
 
-size_t fk_cors_put_preflight(fk_http_header *out, const fk_cors_options *options, const char *match,
-                             const fk_http_request *request)
+static size_t put_preflight(fk_http_header *out, const fk_cors_options *options, const char *match,
+                            const fk_http_request *request)
 {
     size_t count = put_origin(out, options, match);
 
@@ -120,7 +133,7 @@ static struct allowed *find_allowed(const fk_buf *list, uint32_t id)
 /* False without memory. A request is seen twice if its head comes first. */
 static bool remember(fk_buf *list, uint32_t id, const char *match)
 {
-    if (!fk_cors_is_allowed(match) || find_allowed(list, id))
+    if (!is_allowed(match) || find_allowed(list, id))
         return true;
     fk_buf_put(list, fk_view(&(struct allowed){ id, match }, sizeof(struct allowed)));
 
@@ -129,7 +142,7 @@ static bool remember(fk_buf *list, uint32_t id, const char *match)
     return has_memory;
 }
 
-/* Returns the request's match, as fk_cors_match() would. */
+/* Returns the request's match, as match_origin() would. */
 static const char *forget(fk_buf *list, uint32_t id)
 {
     struct allowed *found = find_allowed(list, id);
@@ -144,26 +157,36 @@ static const char *forget(fk_buf *list, uint32_t id)
     return match;
 }
 
+/* A browser keeps the answer for Max-Age all the same, but no cache on the way may. */
 static void answer_preflight(fk_ctx *ctx, const fk_http_request *request, const char *match)
 {
-    fk_http_header headers[FK_CORS_MAX_HEADERS];
+    const fk_cors_options *options = fk_config(ctx);
+    fk_http_header headers[MAX_OWN_HEADERS] = { { FK_LIT("Cache-Control"), FK_LIT("no-store") } };
+    fk_http_response response = { .id = request->id, .status = 204, .headers = headers };
+    fk_buf body = { 0 };
 
     forget(fk_state(ctx), request->id); /* if it has a body, its head came first */
-    if (!fk_cors_is_allowed(match)) {
-        fk_http_respond_error(ctx, request->id, 403, "this origin is not allowed");
-        return;
+    if (is_allowed(match)) {
+        response.header_count = 1 + put_preflight(headers + 1, options, match, request);
+    } else {
+        fk_buf_put(&body, FK_LIT("{\"error\":"));
+        fk_json_put_string(
+            &body, fk_text(options->refusal ? options->refusal : "this origin is not allowed"));
+        fk_buf_put(&body, FK_LIT("}"));
+        response.status = 403;
+        response.header_count = 1 + put_headers(headers + 1, options, match);
+        response.content_type = "application/json";
+        response.body = body.failed ? FK_LIT("{}") : fk_buf_bytes(&body);
     }
-    size_t count = fk_cors_put_preflight(headers, fk_config(ctx), match, request);
-    fk_http_respond(
-        ctx, &(fk_http_response){
-                 .id = request->id, .status = 204, .headers = headers, .header_count = count });
+    fk_http_respond(ctx, &response);
+    fk_buf_clear(&body);
 }
 
 /* Returns whether the message goes on to the next stage. */
 static bool admit(fk_ctx *ctx, fk_msg msg)
 {
     const fk_http_request *request = FK_AS(fk_http_request, msg);
-    const char *match = request ? fk_cors_match_request(fk_config(ctx), request) : NULL;
+    const char *match = request ? match_request(fk_config(ctx), request) : NULL;
 
     if (!match)
         return true;
@@ -201,7 +224,7 @@ static bool has_own_policy(const fk_http_response *response)
 static void send_with_headers(fk_ctx *ctx, fk_http_response response, const char *match)
 {
     fk_http_header few[HEADERS_ON_STACK];
-    size_t count = response.header_count, room = count + FK_CORS_MAX_HEADERS;
+    size_t count = response.header_count, room = count + MAX_OWN_HEADERS;
     fk_http_header *headers = room <= HEADERS_ON_STACK ? few : fk_alloc(room * sizeof *headers);
 
     if (!headers) {
@@ -211,7 +234,7 @@ static void send_with_headers(fk_ctx *ctx, fk_http_response response, const char
     for (size_t i = 0; i < count; i++)
         headers[i] = response.headers[i];
     response.headers = headers;
-    response.header_count += fk_cors_put_headers(headers + count, fk_config(ctx), match);
+    response.header_count += put_headers(headers + count, fk_config(ctx), match);
     fk_http_respond(ctx, &response);
     if (headers != few)
         fk_free(headers);
@@ -260,7 +283,7 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
 
     while (saved.rest.len > 0 && !saved.failed) {
         uint32_t id = (uint32_t)fk_restore_number(&saved);
-        if (!remember(fk_state(ctx), id, fk_cors_match(fk_config(ctx), fk_restore_bytes(&saved))))
+        if (!remember(fk_state(ctx), id, match_origin(fk_config(ctx), fk_restore_bytes(&saved))))
             return -ENOMEM;
     }
     return saved.failed ? -EPROTO : 0;
@@ -278,6 +301,7 @@ static void copy_options(fk_copier *copier, void *config)
     options->methods = fk_copy_text(copier, options->methods);
     options->headers = fk_copy_text(copier, options->headers);
     options->expose = fk_copy_text(copier, options->expose);
+    options->refusal = fk_copy_text(copier, options->refusal);
 }
 
 static const fk_handler handler = {
@@ -300,6 +324,15 @@ fk_stage fk_cors(const fk_cors_options *options)
     return (fk_stage){ .handler = &handler, .cfg = options };
 }
 
+int fk_cors_admit(fk_ctx *ctx, uint32_t id, fk_bytes origin)
+{
+    fk_ctx *stage = fk_pipeline_find(ctx, handler.name);
+
+    if (!stage)
+        return -ENOENT;
+    return remember(fk_state(stage), id, match_origin(fk_config(stage), origin)) ? 0 : -ENOMEM;
+}
+
 const char *const fk_cors_error_fields[] = { "origin", NULL };
 
 size_t fk_cors_error_headers(fk_ctx *ctx, const fk_http_request *request, int status,
@@ -312,6 +345,5 @@ size_t fk_cors_error_headers(fk_ctx *ctx, const fk_http_request *request, int st
 
     const fk_cors_options *options = fk_config(stage);
     const struct allowed *known = find_allowed(fk_state(stage), request->id);
-    return fk_cors_put_headers(out, options,
-                               known ? known->match : fk_cors_match_request(options, request));
+    return put_headers(out, options, known ? known->match : match_request(options, request));
 }

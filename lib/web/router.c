@@ -81,7 +81,7 @@ static const fk_http_problem *finish_params(struct match *match)
     return problem;
 }
 
-static const fk_http_problem *find(struct match *match, const struct route_table *table,
+static const fk_http_problem *find(struct match *match, const fk_route_table *table,
                                    const fk_http_request *request)
 {
     const fk_http_problem *problem = NULL;
@@ -118,7 +118,7 @@ static void send_problem(fk_ctx *ctx, const fk_http_request *request,
                                               .close = request->body_follows });
 }
 
-static void put_allowed(fk_buf *out, const struct route_table *table, struct match *match)
+static void put_allowed(fk_buf *out, const fk_route_table *table, struct match *match)
 {
     bool has_options = false;
 
@@ -446,7 +446,7 @@ static const fk_handler handler = {
 
 fk_stage fk_router(const fk_route *routes)
 {
-    return (fk_stage){ .handler = &handler, .cfg = routes ? fk__route_table_get(routes) : NULL };
+    return (fk_stage){ .handler = &handler, .cfg = routes ? fk_route_table_of(routes) : NULL };
 }
 
 /* What a route's function calls. */

@@ -106,19 +106,20 @@ const fk_type fk_sse_event_type = { "fk_sse_event", sizeof(fk_sse_event), keep_e
 enum sse_state {
     SSE_UNUSED,
     SSE_OPEN,
-    SSE_ENDED, /* the channel is closing */
+    SSE_ENDED,
 };
 
 struct stream {
-    enum sse_state state;
     uint32_t id;
+    uint8_t state; /* enum sse_state, in a byte since idle streams are many */
     bool is_draining;
 };
 
-/* What fk_sse_start() writes to the stage. */
+/* What fk_sse_start() and fk_sse_adopt() write to the stage. */
 typedef struct {
     uint32_t id;
-    bool is_head;
+    bool is_head_request;
+    bool is_adopted;
 } sse_start;
 
 static const fk_type sse_start_type = { .name = "the start of an event stream",
@@ -172,16 +173,28 @@ static void on_close(fk_ctx *ctx)
 static void start(fk_ctx *ctx, struct stream *stream, const sse_start *request)
 {
     if (stream->state != SSE_UNUSED) {
-        fk_http_respond_error(ctx, request->id, 409, "the connection already has an event stream");
+        if (!request->is_adopted)
+            fk_http_respond_error(ctx, request->id, 409,
+                                  "the connection already has an event stream");
         return;
     }
     stream->state = SSE_OPEN;
     stream->id = request->id;
-    fk_sse_respond(ctx, request->id, NULL, 0);
-    if (request->is_head || stream->is_draining || fk_peer_has_hung_up(ctx))
+    if (!request->is_adopted)
+        fk_sse_respond(ctx, request->id, NULL, 0);
+    if (request->is_head_request || stream->is_draining || fk_peer_has_hung_up(ctx))
         on_close(ctx);
     else
         schedule_heartbeat(ctx);
+}
+
+static void pass_on(fk_ctx *ctx, struct stream *stream, fk_msg msg)
+{
+    const fk_http_chunk *chunk = FK_AS(fk_http_chunk, msg);
+
+    if (chunk && chunk->last && stream->state == SSE_OPEN && chunk->id == stream->id)
+        stream->state = SSE_ENDED;
+    fk_write(ctx, msg);
 }
 
 /* Bytes are another protocol's, such as WebSocket's, on a channel that has no stream. */
@@ -196,11 +209,10 @@ static void on_write(fk_ctx *ctx, fk_msg msg)
     else if (msg.type == &fk_bytes_type && stream->state != SSE_UNUSED)
         send_event(ctx, stream, &(fk_sse_event){ .data = *FK_AS(fk_bytes, msg) });
     else
-        fk_write(ctx, msg);
+        pass_on(ctx, stream, msg);
 }
 
-/* It is flushed at once, or thousands of heartbeats could each hold a buffer until the turn ends.
- */
+/* Flush at once, or thousands of heartbeats could each hold a buffer until the turn ends. */
 static void on_deadline(fk_ctx *ctx)
 {
     const struct stream *stream = fk_state(ctx);
@@ -249,7 +261,7 @@ static int on_restore(fk_ctx *ctx, fk_bytes state)
     stream->id = (uint32_t)fk_restore_number(&saved);
     if (!fk_restored_all(&saved) || number > SSE_ENDED)
         return -EPROTO;
-    stream->state = (enum sse_state)number;
+    stream->state = (uint8_t)number;
     return 0;
 }
 
@@ -274,7 +286,14 @@ fk_stage fk_sse(const fk_sse_options *options)
 
 void fk_sse_start(fk_ctx *ctx, const fk_http_request *request)
 {
-    sse_start start = { request->id, fk_equal(request->method, FK_LIT("HEAD")) };
+    sse_start start = { request->id, .is_head_request = fk_equal(request->method, FK_LIT("HEAD")) };
+
+    fk_write(ctx, FK_MSG(sse_start, &start));
+}
+
+void fk_sse_adopt(fk_ctx *ctx, uint32_t id)
+{
+    sse_start start = { id, .is_adopted = true };
 
     fk_write(ctx, FK_MSG(sse_start, &start));
 }

@@ -72,10 +72,18 @@ static const struct route_entry *search(const struct route_node *node, fk_bytes 
     return found;
 }
 
-const struct route_entry *fk__route_table_find(const struct route_table *table, fk_bytes method,
+const struct route_entry *fk__route_table_find(const fk_route_table *table, fk_bytes method,
                                                fk_bytes path, fk_bytes *params)
 {
     return search(table->root, path, &method, params);
+}
+
+const fk_route *fk_route_find(const fk_route_table *table, fk_bytes method, fk_bytes path)
+{
+    fk_bytes params[FK_ROUTE_MAX_PARAMS];
+    const struct route_entry *entry = search(table->root, path, &method, params);
+
+    return entry ? &entry->route : NULL;
 }
 
 /* Guessing. It reads whole words, since a call of memcmp() or memchr() would cost more. */
@@ -172,8 +180,8 @@ static const fk_route *if_plain(const struct route_entry *entry)
                                                                                      : NULL;
 }
 
-const fk_route *fk__route_table_guess(const struct route_table *table,
-                                      const fk_http_request *request, fk_bytes *params)
+const fk_route *fk__route_table_guess(const fk_route_table *table, const fk_http_request *request,
+                                      fk_bytes *params)
 {
     const struct route_node *node =
         follow(table->root, request->path.ptr, request->path.len, params);
@@ -315,7 +323,7 @@ static struct route_node *build(struct route_set set, size_t start, size_t depth
     return node;
 }
 
-static void add_method(struct route_table *table, fk_bytes method)
+static void add_method(fk_route_table *table, fk_bytes method)
 {
     for (size_t i = 0; i < table->method_count; i++)
         if (fk_equal(table->methods[i], method))
@@ -325,15 +333,15 @@ static void add_method(struct route_table *table, fk_bytes method)
 }
 
 /* The table, its lists and its texts are one allocation. */
-static struct route_table *new_table(const fk_route *routes, size_t count)
+static fk_route_table *new_table(const fk_route *routes, size_t count)
 {
     enum { ROW = sizeof(struct route_entry) + sizeof(fk_route) + 2 * sizeof(fk_bytes) };
-    size_t size = sizeof(struct route_table) + count * ROW;
+    size_t size = sizeof(fk_route_table) + count * ROW;
 
     for (size_t i = 0; i < count; i++)
         size += 2 * (strlen(routes[i].pattern) + 1);
 
-    struct route_table *table = calloc(1, size);
+    fk_route_table *table = calloc(1, size);
     if (!table)
         return NULL;
     table->count = count;
@@ -356,9 +364,9 @@ static struct route_table *new_table(const fk_route *routes, size_t count)
     return table;
 }
 
-static struct route_table *compile(const fk_route *routes, size_t count)
+static fk_route_table *compile(const fk_route *routes, size_t count)
 {
-    struct route_table *table = new_table(routes, count);
+    fk_route_table *table = new_table(routes, count);
     bool failed = false;
 
     if (!table)
@@ -378,7 +386,7 @@ static struct route_table *compile(const fk_route *routes, size_t count)
 
 /* Sharing. */
 
-static bool is_table_of(const struct route_table *table, const fk_route *routes, size_t count)
+static bool is_table_of(const fk_route_table *table, const fk_route *routes, size_t count)
 {
     for (size_t i = 0; i < count && table->count == count; i++) {
         const fk_route *a = &table->given[i], *b = &routes[i];
@@ -390,10 +398,10 @@ static bool is_table_of(const struct route_table *table, const fk_route *routes,
     return table->count == count;
 }
 
-const struct route_table *fk__route_table_get(const fk_route *routes)
+const fk_route_table *fk_route_table_of(const fk_route *routes)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct route_table *tables;
+    static fk_route_table *tables;
     size_t count = 0;
 
     while (routes[count].pattern)
@@ -401,7 +409,7 @@ const struct route_table *fk__route_table_get(const fk_route *routes)
     assert(count > 0 && "a router has a route");
 
     pthread_mutex_lock(&lock);
-    struct route_table *table = tables;
+    fk_route_table *table = tables;
     while (table && !is_table_of(table, routes, count))
         table = table->next;
     if (!table && (table = compile(routes, count))) {

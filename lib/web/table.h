@@ -35,8 +35,8 @@ struct route_node {
     struct route_node *children[]; /* by the next byte, from `first_byte` on; may be NULL */
 };
 
-struct route_table {
-    struct route_table *next;
+struct fk_route_table {
+    fk_route_table *next;
     struct route_node *root;
     struct route_entry *entries; /* ordered by key and method */
     size_t count;
@@ -45,12 +45,9 @@ struct route_table {
     size_t method_count;
 };
 
-/* The table for these routes, which is never freed. NULL without memory. */
-const struct route_table *fk__route_table_get(const fk_route *routes);
-
 /* The route for a path whose escapes are decoded, or NULL. It stores views of the path in `params`.
  */
-const struct route_entry *fk__route_table_find(const struct route_table *table, fk_bytes method,
+const struct route_entry *fk__route_table_find(const fk_route_table *table, fk_bytes method,
                                                fk_bytes path, fk_bytes *params);
 
 /*
@@ -58,7 +55,7 @@ const struct route_entry *fk__route_table_find(const struct route_table *table, 
  * NULL at a "*", an escape, a parameter that starts with a dot, or a route that needs more than
  * a call of its function.
  */
-const fk_route *fk__route_table_guess(const struct route_table *table,
-                                      const fk_http_request *request, fk_bytes *params);
+const fk_route *fk__route_table_guess(const fk_route_table *table, const fk_http_request *request,
+                                      fk_bytes *params);
 
 #endif

@@ -7,6 +7,7 @@ from support.redis import is_supported
 
 READER = "the-read-only-token"
 PAGE = "https://app.example"
+PREFLIGHT = {"Access-Control-Request-Method": "POST"}
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_allow_lifts_one_refusal(start_gateway, redis):
 def test_page_from_an_allowed_origin_may_ask_and_read(start_gateway, redis):
     gateway = start_gateway(redis.url, "--cors", "https://other.example", "--cors", PAGE)
     asked = {"Origin": PAGE, "Access-Control-Request-Headers": "authorization,upstash-encoding"}
-    preflight = gateway.http().request("OPTIONS", "/pipeline", None, asked)
+    preflight = gateway.http().request("OPTIONS", "/pipeline", None, {**PREFLIGHT, **asked})
     assert preflight.status == 204
     assert preflight.headers["access-control-allow-origin"] == PAGE
     assert preflight.headers["access-control-allow-headers"] == "authorization,upstash-encoding"
@@ -67,11 +68,19 @@ def test_page_from_an_allowed_origin_may_ask_and_read(start_gateway, redis):
 def test_page_from_another_origin_gets_no_leave(start_gateway, redis):
     client = GatewayClient(start_gateway(redis.url, "--cors", PAGE))
     for origin in (PAGE + ".evil.example", "null", "http://app.example"):
-        preflight = client.request("OPTIONS", "/", None, {"Origin": origin})
+        preflight = client.request("OPTIONS", "/", None, {**PREFLIGHT, "Origin": origin})
         response = client.get("/ping", {"Origin": origin})
         assert "--cors" in error_of(preflight, 403)
         assert result_of(response) == "PONG"
         assert "access-control-allow-origin" not in {**preflight.headers, **response.headers}
+
+
+def test_options_that_is_no_preflight_gets_the_methods(start_gateway, redis):
+    client = start_gateway(redis.url, "--cors", PAGE).http()
+    response = client.request("OPTIONS", "/set/k/v", None, {"Origin": PAGE})
+    assert (response.status, response.headers["allow"]) == (204, "GET, HEAD, POST, PUT, OPTIONS")
+    assert response.headers["access-control-allow-origin"] == PAGE
+    assert redis.call("EXISTS", "k") == 0
 
 
 def test_star_admits_any_origin(start_gateway, redis):

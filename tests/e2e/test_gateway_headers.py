@@ -50,8 +50,11 @@ def test_no_answer_may_be_stored(start_gateway, redis):
 def test_every_answer_under_cors_varies_and_is_readable_by_the_page(start_gateway, redis, origin):
     gateway = start_gateway(redis.url, "--max-body", "1k", "--cors", PAGE)
     headers = {"Origin": origin} if origin else {}
-    preflight = GatewayClient(gateway).request("OPTIONS", "/", None, headers)
-    for response in [*each_kind_of_answer(gateway, headers), preflight]:
+    options = [
+        GatewayClient(gateway).request("OPTIONS", "/", None, {**headers, **more})
+        for more in ({}, {"Access-Control-Request-Method": "POST"})
+    ]
+    for response in each_kind_of_answer(gateway, headers) + options:
         allowed = response.headers.get("access-control-allow-origin")
         assert allowed == (PAGE if origin == PAGE else None), response.status
         assert response.headers["vary"].split(", ")[0] == "Origin"

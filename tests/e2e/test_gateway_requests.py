@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from support.gateway import TOKEN, GatewayClient, error_of, result_of
+from support.gateway import TOKEN, GatewayClient, error_of, json_of, result_of
 
 ALL_BYTES = bytes(range(256))
 
@@ -253,3 +253,13 @@ def test_overlong_headers_get_431(client):
 def test_malformed_http_gets_a_json_error(client):
     (response,) = client.together(b"*1\r\n$4\r\nPING\r\n\r\n")
     error_of(response, 400)
+
+
+def test_endpoints_are_in_any_case_and_only_whole_names_are_endpoints(client):
+    for target in ("/PIPELINE", "/Pipeline/", "/Multi-Exec", "/multi-exec/"):
+        assert json_of(client.post(target, [["ECHO", "a"]])) == [{"result": "a"}]
+    for target in ("/SUBSCRIBE/a/long/name/of/a/channel", "/PSubscribe?channel=a"):
+        assert client.request("HEAD", target).headers["content-type"] == "text/event-stream"
+    for target in ("/pipelines", "/pipeline/a", "/multi-exec/a-long-way-on", "/subscribers"):
+        assert "unknown command" in error_of(client.get(target), 400)
+    assert result_of(client.get("/echo/..")) == ".."

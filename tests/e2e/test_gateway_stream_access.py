@@ -130,6 +130,34 @@ def test_stream_ends_when_its_origin_is_removed(configured, redis, before):
     assert no_page.next() == "message,c,x"
 
 
+def test_connection_follows_reloads_that_turn_cors_on_and_off(configured, redis):
+    client, page = GatewayClient(configured("")), {"Origin": PAGE}
+    assert "vary" not in client.get("/ping", page).headers
+
+    for text in (f"cors = {PAGE}\n", f"cors = {PAGE}\ncompress = on\n", "cors = *\n", ""):
+        configured(text)
+        allowed = PAGE if PAGE in text else "*" if text else None
+        assert client.get("/ping", page).headers.get("access-control-allow-origin") == allowed
+
+        client.connection.send(client.format("GET", "/blpop/list/0", None, page))
+        wait_until(lambda: b"blocked_clients:1" in redis.call("INFO", "clients"), "the BLPOP")
+        configured(text)
+        redis.call("RPUSH", "list", "item")
+        response = client.connection.response()
+        assert json_of(response) == {"result": ["list", "item"]}
+        assert response.headers.get("access-control-allow-origin") == allowed
+
+
+@pytest.mark.soak
+def test_stream_has_a_heartbeat_before_and_after_a_reload(configured):
+    gateway = configured("")
+    stream = from_page(gateway, PAGE)
+    stream.socket.settimeout(60)
+    assert stream.chunk() == b":\n\n"
+    configured("")
+    assert stream.chunk() == b":\n\n"
+
+
 @pytest.mark.parametrize("origin", [{}, {"Origin": PAGE}, {"Origin": "https://other.example"}])
 def test_stream_is_never_stored_and_varies_by_origin(configured, origin):
     client = GatewayClient(configured(f"cors = {PAGE}\n"))

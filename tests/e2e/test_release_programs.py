@@ -193,7 +193,8 @@ def wait_for_exit(pids, meanwhile=lambda: None):
 def test_the_gateway_upgrades_by_the_steps_of_the_changelog(
     released, installation, serve, launch, redis, tmp_path, is_private
 ):
-    settings = ["--token", TOKEN, "--workers", 2]
+    page = "https://page.example"
+    settings = ["--token", TOKEN, "--workers", 2, "--cors", page]
     settings += ["--data-dir", tmp_path / "data"] if is_private else ["--redis", redis.url]
     server = serve(installation.put(released / "fyke"), "serve", *settings)
     old = server.wait_for_workers(2)
@@ -201,7 +202,7 @@ def test_the_gateway_upgrades_by_the_steps_of_the_changelog(
 
     client, blocked, unfinished = (GatewayClient(server) for _ in range(3))
     stream = subscribed(server, "news")
-    blocked.connection.send(blocked.format("GET", "/blpop/list/0"))
+    blocked.connection.send(blocked.format("GET", "/blpop/list/0", None, {"Origin": page}))
     request = unfinished.format("POST", "/", b'["ECHO", "whole"]')
     unfinished.connection.send(request[:-5])
 
@@ -218,13 +219,16 @@ def test_the_gateway_upgrades_by_the_steps_of_the_changelog(
     unfinished.connection.send(request[-5:])
     assert result_of(unfinished.connection.response()) == "whole"
     client.call("RPUSH", "list", "item")
-    assert result_of(blocked.connection.response()) == ["list", "item"]
+    popped = blocked.connection.response()
+    assert result_of(popped) == ["list", "item"]
+    assert popped.headers["access-control-allow-origin"] == page
     assert stream.next().startswith("error,news,")
     wait_until(lambda: client.call("PUBLISH", "news", "later"), "the stream's subscription")
     assert stream.next() == "message,news,later"
 
     assert server.reload() == "finished"
-    assert client.call("PING") == "PONG"
+    assert client.get("/ping", {"Origin": page}).headers["access-control-allow-origin"] == page
+    assert client.call("PUBLISH", "news", "again") and stream.next() == "message,news,again"
     assert not is_private or redis_of(server) == private_redis
     assert not server.complaints
 

@@ -19,7 +19,8 @@ typedef struct {
     const char *headers;    /* that they may send; any */
     const char *expose;     /* the response's headers that they may read, besides the usual ones */
     bool credentials;       /* they may send cookies, unless it was "*" that allowed them */
-    uint64_t reserved_[4];
+    const char *refusal;    /* the error's text for a preflight from any other origin */
+    uint64_t reserved_[3];
 } fk_cors_options;
 
 /*
@@ -33,30 +34,14 @@ size_t fk_cors_error_headers(fk_ctx *ctx, const fk_http_request *request, int st
                              fk_http_header *out);
 extern const char *const fk_cors_error_fields[];
 
-/* The rest is what the stage is made of, for a handler that adds the headers by itself. */
+/* Whether the options allow this origin. */
+bool fk_cors_allows(const fk_cors_options *options, fk_bytes origin);
 
 /*
- * The entry of `origins` that allows this origin, or the request's. The result is "" if none does,
- * and NULL if CORS is off.
+ * Tells the stage of a request that came before it was added, so that the response gets the headers
+ * too. Returns 0, -ENOENT if the pipeline has no such stage, or -ENOMEM.
  */
-const char *fk_cors_match(const fk_cors_options *options, fk_bytes origin);
-const char *fk_cors_match_request(const fk_cors_options *options, const fk_http_request *request);
-
-/* Whether that result is an entry. */
-static inline bool fk_cors_is_allowed(const char *match)
-{
-    return match && match[0];
-}
-
-enum { FK_CORS_MAX_HEADERS = 6 };
-
-/*
- * Each stores headers and returns how many: those of any response after such a match, and those of
- * the 204 for a preflight request that is allowed.
- */
-size_t fk_cors_put_headers(fk_http_header *out, const fk_cors_options *options, const char *match);
-size_t fk_cors_put_preflight(fk_http_header *out, const fk_cors_options *options, const char *match,
-                             const fk_http_request *request);
+int fk_cors_admit(fk_ctx *ctx, uint32_t id, fk_bytes origin);
 
 #ifdef __cplusplus
 }

@@ -93,6 +93,16 @@ fk_bytes fk_route_cookie(const fk_route_request *request, const char *name);
 void fk_route_redirect(fk_ctx *ctx, const fk_route_request *request, const char *location,
                        const fk_cookie *cookie);
 
+/* The rest is the stage's table, for a handler that must read paths in its own way. */
+
+typedef struct fk_route_table fk_route_table;
+
+/* Copies and compiles the routes, as fk_router() does. NULL without memory. */
+const fk_route_table *fk_route_table_of(const fk_route *routes);
+
+/* The table's copy of the route that matches, or NULL. The path is neither decoded nor checked. */
+const fk_route *fk_route_find(const fk_route_table *table, fk_bytes method, fk_bytes path);
+
 #ifdef __cplusplus
 }
 #endif

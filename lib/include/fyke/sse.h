@@ -44,11 +44,18 @@ static inline void fk_sse_send(fk_ctx *ctx, const fk_sse_event *event)
     fk_write(ctx, FK_MSG(fk_sse_event, event));
 }
 
-/* The rest is for a handler that writes the chunks by itself. */
+/*
+ * The rest is for a handler that writes the head or the chunks by itself, as one does that encodes
+ * an event once for many streams. The stage passes a fk_http_chunk on as it is. That does not put
+ * the heartbeat off, and the last one ends the stream without closing the channel.
+ */
 
 /* Writes the head of a stream, with up to FK_SSE_MAX_HEADERS more headers. */
 enum { FK_SSE_MAX_HEADERS = 8 };
 void fk_sse_respond(fk_ctx *ctx, uint32_t id, const fk_http_header *headers, size_t count);
+
+/* Has the stage hold that response open, as fk_sse_start() would. It does nothing a second time. */
+void fk_sse_adopt(fk_ctx *ctx, uint32_t id);
 
 /* Appends text to an event's "data: " line, and starts another such line at each line break. */
 void fk_sse_put_data(fk_buf *out, fk_bytes text);

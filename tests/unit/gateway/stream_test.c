@@ -32,13 +32,6 @@ static bool on_notice(struct sink *sink, struct session *session, const char *ki
     return true;
 }
 
-static void on_heartbeat(struct sink *sink, struct session *session)
-{
-    (void)sink;
-    assert_non_null(session);
-    record("heartbeat ");
-}
-
 static void on_end(struct sink *sink, struct session *session, fk_bytes name,
                    const struct error *error)
 {
@@ -56,8 +49,7 @@ static size_t get_size(const struct sink *sink)
     return sizeof *sink;
 }
 
-static const struct sink_ops ops = { get_size,     on_open, on_message, on_notice,
-                                     on_heartbeat, on_end,  on_save };
+static const struct sink_ops ops = { get_size, on_open, on_message, on_notice, on_end, on_save };
 static struct sink sink = { &ops };
 
 /* `names` are separated by spaces. */
@@ -157,14 +149,19 @@ static void a_refusal_from_redis_ends_it_and_resumes_the_session(void **state)
     assert_false(client.is_paused);
 }
 
-static void it_has_a_heartbeat(void **state)
+static void a_link_that_stays_down_is_reported_every_15_seconds(void **state)
 {
     (void)state;
-    open_news();
-    pass(FK_SECONDS(14));
+    struct peer *peer = open_news();
+    pass(FK_SECONDS(16));
     expect_output("");
-    pass(FK_SECONDS(17));
-    expect_output("heartbeat heartbeat ");
+    disconnect(peer);
+    pass(FK_SECONDS(13));
+    expect_output("");
+    for (int i = 0; i < 2; i++) {
+        pass(FK_SECONDS(15));
+        expect_output("error(news: a server is unreachable; messages may be missed) ");
+    }
 }
 
 static void a_lost_link_is_reported_as_a_gap(void **state)
@@ -325,7 +322,7 @@ int main(void)
         SESSION_TEST(it_opens_after_the_clients_earlier_commands),
         SESSION_TEST(a_closed_channel_is_refused_without_asking_redis),
         SESSION_TEST(a_refusal_from_redis_ends_it_and_resumes_the_session),
-        SESSION_TEST(it_has_a_heartbeat),
+        SESSION_TEST(a_link_that_stays_down_is_reported_every_15_seconds),
         SESSION_TEST(a_lost_link_is_reported_as_a_gap),
         SESSION_TEST(a_client_that_falls_behind_is_cut_off),
         SESSION_TEST(a_message_that_finds_no_memory_ends_it),

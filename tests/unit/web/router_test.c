@@ -381,6 +381,20 @@ static void no_shortage_of_memory_leaks(void **state)
     fail_each_allocation(serve_without_memory, NULL);
 }
 
+static void a_table_can_be_searched_without_the_stage(void **state)
+{
+    (void)state;
+    const fk_route_table *table =
+        fk_route_table_of(FK_ROUTES({ .pattern = "GET /a/*" }, { .pattern = "/a/b" }));
+
+    assert_string_equal(fk_route_find(table, FK_LIT("PUT"), FK_LIT("/a/b"))->pattern, "/a/b");
+    assert_string_equal(fk_route_find(table, FK_LIT("HEAD"), FK_LIT("/a/%62"))->pattern,
+                        "GET /a/*");
+    assert_string_equal(fk_route_find(table, FK_LIT("GET"), FK_LIT("/a/../%"))->pattern,
+                        "GET /a/*");
+    assert_null(fk_route_find(table, FK_LIT("PUT"), FK_LIT("/a/c")));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -402,6 +416,7 @@ int main(void)
                                         connect_router, disconnect),
         cmocka_unit_test_setup_teardown(a_function_is_never_given_half_a_body, connect_router,
                                         disconnect),
+        cmocka_unit_test(a_table_can_be_searched_without_the_stage),
         cmocka_unit_test_setup_teardown(equal_tables_are_compiled_once, connect_router, disconnect),
         cmocka_unit_test_setup_teardown(a_bad_table_names_its_fault, connect_router, disconnect),
         cmocka_unit_test_setup_teardown(random_tables_agree_with_a_linear_search, connect_router,

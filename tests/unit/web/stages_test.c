@@ -5,6 +5,8 @@
 #include <fyke/router.h>
 #include <fyke/sse.h>
 
+#include <errno.h>
+
 #define FROM(origin) "Origin: " origin "\r\n"
 #define ALLOWS(origin) "Access-Control-Allow-Origin: " origin "\r\n"
 #define PREFLIGHT "Access-Control-Request-Method: PUT\r\nAccess-Control-Request-Headers: x-a\r\n"
@@ -72,14 +74,17 @@ static void a_preflight_is_answered_by_the_stage(void **state)
 {
     (void)state;
     connect_with((fk_cors_options){ .origins = { origins, 1 } });
-    assert_contains(
-        ask_with("OPTIONS /now", FROM("https://a") PREFLIGHT, ""),
-        "204 No Content\r\n" ALLOWS("https://a") "Access-Control-Allow-Methods: PUT\r\n"
-                                                 "Access-Control-Allow-Headers: x-a\r\n");
+    assert_contains(ask_with("OPTIONS /now", FROM("https://a") PREFLIGHT, ""),
+                    "204 No Content\r\nCache-Control: no-store\r\n" ALLOWS(
+                        "https://a") "Access-Control-Allow-Methods: PUT\r\n"
+                                     "Access-Control-Allow-Headers: x-a\r\n");
     assert_refused(ask_with("OPTIONS /now", FROM("https://b") PREFLIGHT, ""), 403, "origin");
     assert_int_equal(status_of(ask_with("OPTIONS /now", FROM("https://a"), "")), 200);
 
-    connect_with((fk_cors_options){ { origins, 1 }, .methods = "GET", .headers = "x-b" });
+    connect_with((fk_cors_options){
+        { origins, 1 }, .methods = "GET", .headers = "x-b", .refusal = "say \"please\"" });
+    assert_refused(ask_with("OPTIONS /now", FROM("https://b") PREFLIGHT, ""), 403,
+                   "say \\\"please\\\"");
     assert_contains(ask_with("OPTIONS /now", FROM("https://a") PREFLIGHT, ""),
                     "Methods: GET\r\nAccess-Control-Allow-Headers: x-b\r\n");
 }
@@ -130,6 +135,23 @@ static void late_responses_get_their_own_origins_after_a_move(void **state)
     fk_http_header own = { FK_LIT("Access-Control-Allow-Origin"), FK_LIT("x") };
     assert_contains(respond((fk_http_response){ .id = 4, .headers = &own, .header_count = 1 }),
                     "OK\r\n" ALLOWS("x") "Date");
+}
+
+static void a_stage_that_comes_late_can_be_told_of_a_request(void **state)
+{
+    (void)state;
+    connect_with((fk_cors_options){ .origins = { origins, 1 } });
+    fk_ctx *head = fk_embedded_head(channel);
+    fk_pipeline_remove(head, "cors");
+    ask_with("GET /later", FROM("https://a"), "");
+    ask_with("GET /later", FROM("https://b"), "");
+    assert_int_equal(fk_cors_admit(head, 1, FK_LIT("https://a")), -ENOENT);
+
+    assert_int_equal(fk_pipeline_add_after(head, "http", fk_cors(&cors)), 0);
+    assert_int_equal(fk_cors_admit(head, 1, FK_LIT("https://a")), 0);
+    assert_int_equal(fk_cors_admit(head, 2, FK_LIT("https://b")), 0);
+    assert_contains(respond((fk_http_response){ .id = 1 }), ALLOWS("https://a"));
+    assert_null(strstr(respond((fk_http_response){ .id = 2 }), "Allow-Origin"));
 }
 
 static void open_stream(void)
@@ -185,6 +207,32 @@ static void a_stream_moves_and_beats_while_it_is_silent(void **state)
     assert_string_equal(output(), "3\r\n:\n\n\r\n");
 }
 
+static void an_adopted_stream_beats_between_chunks_until_the_last(void **state)
+{
+    fk_http_chunk chunk = { .id = 1, .data = FK_LIT("data: a\n\n") };
+
+    (void)state;
+    connect_with((fk_cors_options){ 0 });
+    ask("GET /later");
+    fk_ctx *end = fk_pipeline_end(fk_embedded_head(channel));
+    fk_sse_respond(end, 1, NULL, 0);
+    assert_int_equal(status_of(output()), 200);
+    for (int i = 0; i < 2; i++) {
+        fk_sse_adopt(end, 1);
+        fk_embedded_advance(channel, FK_SECONDS(7));
+        assert_string_equal(send(FK_MSG(fk_http_chunk, &chunk)), "data: a\n\n\r\n");
+    }
+    fk_embedded_advance(channel, FK_SECONDS(1));
+    assert_string_equal(output(), "3\r\n:\n\n\r\n");
+
+    chunk.last = true;
+    assert_contains(send(FK_MSG(fk_http_chunk, &chunk)), "0\r\n\r\n");
+    fk_fire_drain(fk_pipeline_find(end, "cors"));
+    fk_embedded_advance(channel, FK_SECONDS(15));
+    assert_string_equal(output(), "");
+    assert_int_equal(status_of(ask("GET /now")), 200);
+}
+
 static void hang_up(fk_ctx *ctx)
 {
     fk_fire_event(ctx, FK_MSG(fk_hangup, &(fk_hangup){ 0 }));
@@ -228,8 +276,11 @@ int main(void)
         cmocka_unit_test_teardown(a_listed_origin_wins_over_a_star_before_it, disconnect),
         cmocka_unit_test_teardown(a_preflight_with_a_body_is_not_remembered, disconnect),
         cmocka_unit_test_teardown(late_responses_get_their_own_origins_after_a_move, disconnect),
+        cmocka_unit_test_teardown(a_stage_that_comes_late_can_be_told_of_a_request, disconnect),
         cmocka_unit_test_teardown(no_text_forges_an_event, disconnect),
         cmocka_unit_test_teardown(a_stream_moves_and_beats_while_it_is_silent, disconnect),
+        cmocka_unit_test_teardown(an_adopted_stream_beats_between_chunks_until_the_last,
+                                  disconnect),
         cmocka_unit_test_teardown(a_stream_ends_whole_and_takes_its_channel_along, disconnect),
         cmocka_unit_test_teardown(a_channel_has_one_stream, disconnect),
     };

@@ -20,6 +20,12 @@ void session_wake(struct session *session)
         request_wake(session->current);
 }
 
+void session_wake_now(struct session *session)
+{
+    if (session->current)
+        session->current->wake.run(session->current->wake.arg);
+}
+
 /* A reply comes to the worker that sent the command, so nothing may be in flight. */
 int session_save(struct session *session, fk_buf *state)
 {

@@ -48,7 +48,6 @@ struct session {
     const struct session_ops *ops;
     bool hung_up;  /* the client will send no more, and may have left */
     bool draining; /* the worker is leaving, and the session will not move */
-    bool moved_in; /* the front end's own, kept here because an idle session must stay small */
 
     bool paused;
     uint32_t in_flight; /* its commands on the shared link */
@@ -61,6 +60,9 @@ struct session {
 
 /* Has the current request look at the session again, later in this turn. */
 void session_wake(struct session *session);
+
+/* The same at once, for a stream: its last event must come before the front end closes. */
+void session_wake_now(struct session *session);
 
 /*
  * As a handler's on_save. It appends nothing if no request is under way. If `state` is NULL, it

@@ -28,7 +28,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define HEARTBEAT_INTERVAL FK_SECONDS(15)
+/* How often a client is reminded of a link that stays down. */
+#define REPORT_INTERVAL FK_SECONDS(15)
 
 /* OPENING -> LIVE, and either -> ENDED. A restored stream starts as LIVE. */
 enum stream_state {
@@ -54,7 +55,7 @@ struct stream {
     struct request request;
     struct sink *sink;
     struct input *inputs; /* the first has every name; the others are for a cluster's masters */
-    fk_time next_heartbeat;
+    fk_time next_report;
     enum stream_state state;
     bool by_pattern;
     bool wants_keyspace;
@@ -157,12 +158,12 @@ static void report_outages(const struct stream *stream)
                                    "a server is unreachable; messages may be missed");
 }
 
-static void schedule_heartbeat(struct stream *stream)
+static void schedule_report(struct stream *stream)
 {
     struct session *session = stream->request.session;
 
-    stream->next_heartbeat = fk_loop_now(request_loop(&stream->request)) + HEARTBEAT_INTERVAL;
-    session->ops->wake_after(session, HEARTBEAT_INTERVAL);
+    stream->next_report = fk_loop_now(request_loop(&stream->request)) + REPORT_INTERVAL;
+    session->ops->wake_after(session, REPORT_INTERVAL);
 }
 
 /* The client's earlier commands come first. A master that is down does not hold the stream up. */
@@ -179,7 +180,7 @@ static void open_if_ready(struct stream *stream)
 
     stream->state = STREAM_LIVE;
     stats_count_stream(stream->request.principal, stream->by_pattern, false);
-    schedule_heartbeat(stream);
+    schedule_report(stream);
     stream->sink->ops->open(stream->sink, stream->request.session);
     for (uint32_t i = 0; i < first->count; i++) {
         char count[sizeof "4294967295"];
@@ -416,9 +417,8 @@ static void on_wake(void *arg)
     } else if (stream->state == STREAM_OPENING) {
         open_if_ready(stream);
     } else if (stream->state == STREAM_LIVE &&
-               fk_loop_now(request_loop(&stream->request)) >= stream->next_heartbeat) {
-        schedule_heartbeat(stream);
-        stream->sink->ops->heartbeat(stream->sink, stream->request.session);
+               fk_loop_now(request_loop(&stream->request)) >= stream->next_report) {
+        schedule_report(stream);
         report_outages(stream);
     }
 }
@@ -594,7 +594,7 @@ bool stream_restore(struct session *session, struct saved_stream saved, const st
         return false;
     }
     stream->state = STREAM_LIVE;
-    schedule_heartbeat(stream);
+    schedule_report(stream);
     claim_ticket(stream->inputs, fk_restore_bytes(&saved.rest));
 
     while (is_same_redis && stream->wants_keyspace && saved.rest.rest.len && !saved.rest.failed) {

@@ -32,9 +32,6 @@ struct sink_ops {
     bool (*control_event)(struct sink *, struct session *, const char *kind, fk_bytes name,
                           const char *text);
 
-    /* Shows the client, and any proxy, that the stream is alive. */
-    void (*heartbeat)(struct sink *, struct session *);
-
     /* Ends the stream with an error about `name`. Before `open`, that refuses the request. */
     void (*end)(struct sink *, struct session *, fk_bytes name, const struct error *);
 

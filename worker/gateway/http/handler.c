@@ -14,6 +14,7 @@
 #include <fyke/log.h>
 #include <fyke/metrics.h>
 #include <fyke/socket.h>
+#include <fyke/sse.h>
 
 #include <errno.h>
 #include <stdio.h>
@@ -106,12 +107,13 @@ __attribute__((noinline)) static void log_commands(const struct http_response *r
     fk_http_log_field(ctx, response->id, "command", text);
 }
 
-static bool start_job(struct session *session, const struct principal *principal,
-                      const fk_http_request *request, struct http_response *response,
+static bool start_job(struct session *session, const fk_http_request *request,
+                      const struct endpoint *endpoint, struct http_response *response,
                       struct error *error)
 {
+    const struct principal *principal = response->principal;
     struct batch batch = { 0 };
-    bool is_valid = request_read_batch(request, &batch, response, error);
+    bool is_valid = request_read_batch(request, endpoint, &batch, response, error);
 
     if (is_valid && fk_log_get_options().access)
         log_commands(response, &batch);
@@ -123,22 +125,29 @@ static bool start_job(struct session *session, const struct principal *principal
     return false;
 }
 
+static fk_bytes allowed_origin(const struct http_gateway *gateway, const fk_http_request *request)
+{
+    const fk_bytes *origin = fk_http_find_header(request, FK_LIT("origin"));
+
+    return origin && fk_cors_allows(&gateway->cors, *origin) ? *origin : FK_LIT("");
+}
+
 /* With `body_follows` only the head is here, so an unauthenticated body takes no memory. */
 static void serve(fk_ctx *ctx, const fk_http_request *request)
 {
     const struct http_gateway *gateway = fk_config(ctx);
     struct http_session *session = fk_state(ctx);
-    struct http_response response =
-        response_for(session->client, request->id, fk_cors_match_request(&gateway->cors, request));
-    const struct principal *principal = request_check_head(gateway->core, request, &response);
+    const struct endpoint *endpoint = request_find_endpoint(request);
+    struct http_response response = response_for(session->client, request->id);
+    bool by_pattern = endpoint->kind == ENDPOINT_PSUBSCRIBE;
     struct error error;
 
-    if (!principal || request->body_follows)
+    if (!request_check_head(gateway->core, request, endpoint, &response) || request->body_follows)
         return;
     response_note_client(&response, ctx, request);
-    if (request_is_subscription(request))
-        sse_start(&session->base, principal, request, &response);
-    else if (!start_job(&session->base, principal, request, &response, &error))
+    if (endpoint->kind == ENDPOINT_SUBSCRIBE || by_pattern)
+        sse_start(&session->base, request, by_pattern, allowed_origin(gateway, request), &response);
+    else if (!start_job(&session->base, request, endpoint, &response, &error))
         response_send_error(&response, &error);
 }
 
@@ -146,13 +155,13 @@ static void serve(fk_ctx *ctx, const fk_http_request *request)
 static int restore(const struct http_gateway *gateway, struct http_session *session, fk_bytes bytes)
 {
     fk_saved state = { .rest = bytes };
-    struct http_response response =
-        response_for(session ? session->client : (fk_ref){ 0 }, 0, NULL);
+    struct http_response response = response_for(session ? session->client : (fk_ref){ 0 }, 0);
     struct saved_header header = response_restore(&response, &state);
     const struct principal *principal = gateway_find_principal(gateway->core, header.token);
 
     response.principal = principal;
-    response.origin = fk_cors_match(&gateway->cors, header.origin);
+    if (session && header.kind == SAVED_JOB_V1) /* no CORS stage has seen its request */
+        fk_cors_admit(fk_ref_get(session->client), response.id, header.origin);
     if (header.kind == SAVED_JOB || header.kind == SAVED_JOB_V2 || header.kind == SAVED_JOB_V1) {
         struct saved_job job = { .principal = principal,
                                  .redis_name = header.redis_name,
@@ -162,7 +171,8 @@ static int restore(const struct http_gateway *gateway, struct http_session *sess
                                  .rest = state };
         job_restore(session ? &session->base : NULL, job, &response.base);
     } else if (session && (header.kind == SAVED_STREAM || header.kind == SAVED_STREAM_V1)) {
-        sse_restore(&session->base, principal, &response, header, state);
+        sse_restore(&session->base, &response, header,
+                    fk_cors_allows(&gateway->cors, header.origin), state);
     } else {
         fk_buf_clear(&response.body);
         return -EPROTO;
@@ -185,16 +195,37 @@ static bool compresses_nothing(fk_bytes type)
 }
 
 /*
- * The compressor is not one of the listener's stages, so it costs nothing while it is off, and
- * connections move through a reload that turns it on or off. Like the socket, it has no limit.
+ * The pipeline is: codec, compressor, CORS, event stream, this handler. The three in the middle are
+ * not among the listener's stages. So each costs nothing while it is not needed, and connections
+ * move through a reload that turns one on or off.
  */
+
+/* Like the socket, it has no limit on its output. */
 static int add_compressor(fk_ctx *ctx, const struct http_gateway *gateway)
 {
     static const fk_http_compressor_options on = { .max_queued = SIZE_MAX };
     static const fk_http_compressor_options off = { .max_queued = SIZE_MAX,
                                                     .compresses = compresses_nothing };
 
+    if (fk_pipeline_find(ctx, "compressor"))
+        return 0;
     return fk_pipeline_add_after(ctx, "http", fk_http_compressor(gateway->compress ? &on : &off));
+}
+
+static int add_cors(fk_ctx *ctx, const struct http_gateway *gateway)
+{
+    const char *next = fk_pipeline_find(ctx, "sse") ? "sse" : "gateway";
+
+    if (fk_pipeline_find(ctx, "cors"))
+        return 0;
+    return fk_pipeline_add_before(ctx, next, fk_cors(&gateway->cors));
+}
+
+static int add_configured_stages(fk_ctx *ctx, const struct http_gateway *gateway)
+{
+    int err = gateway->compress ? add_compressor(ctx, gateway) : 0;
+
+    return !err && gateway->cors.origins.count ? add_cors(ctx, gateway) : err;
 }
 
 static int on_added(fk_ctx *ctx, const void *cfg)
@@ -208,8 +239,8 @@ static int on_added(fk_ctx *ctx, const void *cfg)
     fk_ctx *connection = fk_connection_context(ctx);
     int err =
         connection == ctx ? 0 : group_join(fk_state(connection), &session->base, fk_loop_of(ctx));
-    if (!err && gateway->compress)
-        err = add_compressor(ctx, gateway);
+    if (!err)
+        err = add_configured_stages(ctx, gateway);
     if (err && session->base.member)
         group_leave(&session->base);
     return err;
@@ -224,21 +255,18 @@ static void on_removed(fk_ctx *ctx)
     session_close(session, fk_has_moved(ctx));
 }
 
-/* A move keeps only the handlers that were saved, so on_restore is too early for this. */
-__attribute__((noinline)) static void add_missing_compressor(fk_ctx *ctx,
-                                                             struct http_session *session)
-{
-    session->base.moved_in =
-        !fk_pipeline_find(ctx, "compressor") && add_compressor(ctx, fk_config(ctx)) < 0;
-}
-
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
-    struct http_session *session = fk_state(ctx);
-
-    if (session->base.moved_in) /* perhaps from before --compress was on */
-        add_missing_compressor(ctx, session);
     serve(ctx, FK_AS(fk_http_request, msg));
+}
+
+/* The stage of an event stream closes as soon as this handler has heard of a hang-up or a drain. */
+static void wake_to_end(fk_ctx *ctx)
+{
+    if (fk_pipeline_find(ctx, "sse"))
+        session_wake_now(fk_state(ctx));
+    else
+        session_wake(fk_state(ctx));
 }
 
 static void on_event(fk_ctx *ctx, fk_msg event)
@@ -250,7 +278,7 @@ static void on_event(fk_ctx *ctx, fk_msg event)
         serve(ctx, head);
     } else if (FK_AS(fk_hangup, event)) {
         session->hung_up = true;
-        session_wake(session);
+        wake_to_end(ctx);
     }
 }
 
@@ -269,7 +297,7 @@ static void on_drain(fk_ctx *ctx)
     struct session *session = fk_state(ctx);
 
     session->draining = true;
-    session_wake(session);
+    wake_to_end(ctx);
 }
 
 static void on_deadline(fk_ctx *ctx)
@@ -284,24 +312,25 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
     return session->member ? group_save(session, state) : session_save(session, state);
 }
 
-/*
- * With --compress off, a connection may still bring a compressed response from before the reload.
- * So a compressor is added, and goes again if no state was saved for it. It must be restored before
- * this handler writes, so this one replaces itself, which gives it the same state afterwards.
- */
+/* The connection may bring any of the stages, whatever the settings. The others go again. */
 static int on_restore(fk_ctx *ctx, fk_bytes state)
+{
+    (void)state;
+    int err = add_compressor(ctx, fk_config(ctx));
+
+    if (!err)
+        err = add_cors(ctx, fk_config(ctx));
+    return err ? err : fk_pipeline_add_before(ctx, "gateway", fk_sse(NULL));
+}
+
+static int on_restored(fk_ctx *ctx, fk_bytes state)
 {
     const struct http_gateway *gateway = fk_config(ctx);
     struct http_session *session = fk_state(ctx);
+    int err = add_configured_stages(ctx, gateway);
 
-    if (!fk_pipeline_find(ctx, "compressor")) {
-        fk_stage self = { .handler = &gateway_handler, .cfg = gateway };
-        int err = add_compressor(ctx, gateway);
-        return err ? err : fk_pipeline_replace(ctx, gateway_handler.name, self);
-    }
     session->base.hung_up = fk_peer_has_hung_up(ctx);
-    session->base.moved_in = gateway->compress;
-    return state.len ? restore(gateway, session, state) : 0;
+    return !err && state.len ? restore(gateway, session, state) : err;
 }
 
 const fk_handler gateway_handler = {
@@ -316,6 +345,7 @@ const fk_handler gateway_handler = {
     .on_deadline = on_deadline,
     .on_save = on_save,
     .on_restore = on_restore,
+    .on_restored = on_restored,
     .state_version = SAVED_VERSION,
     .oldest_state_version = 1,
 };
@@ -329,7 +359,7 @@ enum { STATUS_COUNT = sizeof statuses / sizeof *statuses };
 
 static fk_metric responses[STATUS_COUNT];
 
-/* The gateway, for the callbacks below: the codec gives them no argument. */
+/* The gateway, for log_target(): the codec gives it no argument. */
 static const struct http_gateway *configured;
 
 static void count_response(int status)
@@ -350,16 +380,14 @@ static void count_response(int status)
  */
 static fk_bytes log_target(const fk_http_request *request)
 {
-    static const char *const endpoints[] = { "/",          "/pipeline",   "/multi-exec",
-                                             "/subscribe", "/psubscribe", "/healthz" };
+    const char *name = request_find_endpoint(request)->name;
     struct frame frame = { .count = 1 };
     fk_bytes rest = request->path;
 
+    if (name)
+        return fk_text(name);
     fk_split(&rest, '/', &frame.name);
     fk_split(&rest, '/', &frame.name);
-    for (size_t i = 0; i < sizeof endpoints / sizeof *endpoints; i++)
-        if (fk_equal_nocase(frame.name, fk_text(endpoints[i] + 1)))
-            return fk_text(endpoints[i]);
     for (size_t i = 0; i < configured->core->principal_count; i++) {
         struct command_table *table = configured->core->principals[i].backend->table;
         const struct command *command = table ? command_table_find(table, &frame) : NULL;
@@ -373,16 +401,22 @@ static fk_bytes log_target(const fk_http_request *request)
 static size_t put_error_headers(fk_ctx *codec, const fk_http_request *request, int status,
                                 fk_http_header *out)
 {
-    (void)codec;
-    (void)status;
     out[0] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
-    return 1 + response_put_cors(out + 1, fk_cors_match_request(&configured->cors, request));
+    return 1 + fk_cors_error_headers(codec, request, status, out + 1);
 }
 
 int gateway_configure_http(struct http_gateway *gateway)
 {
     static char labels[STATUS_COUNT][sizeof "-2147483648"];
     fk_http_options *options = &gateway->codec;
+
+    if (!request_init_routes()) {
+        fk_log(FK_LOG_ERROR, "there is no memory for the routes");
+        return -ENOMEM;
+    }
+    gateway->cors.methods = METHODS;
+    gateway->cors.expose = "Upstash-Sync-Token, Retry-After";
+    gateway->cors.refusal = "fyke was not started with --cors for this origin";
 
     configured = gateway;
     options->log_target = log_target;

@@ -1,16 +1,63 @@
-/*
- * Picks a request's endpoint and reads its headers. url.c and json.c parse the commands.
- *
- * fk_router() does not fit: nearly every path is a command, whose keys may be ".." or hold a NUL,
- * and the few endpoints ignore case.
- */
+/* Finds a request's endpoint and reads its headers. url.c and json.c parse the commands. */
 #include "worker/gateway/http/request.h"
 
 #include "worker/gateway/http/json.h"
 #include "worker/gateway/http/url.h"
 
 #include <fyke/log.h>
+#include <fyke/router.h>
 #include <fyke/worker.h>
+
+#include <ctype.h>
+#include <sys/param.h>
+
+/*
+ * The routes. They are searched without the router's stage, which would refuse a key such as "..",
+ * and would read the query before the token has been checked.
+ */
+
+static struct endpoint command = { ENDPOINT_COMMAND, NULL }, root = { ENDPOINT_ROOT, "/" },
+                       pipeline = { ENDPOINT_PIPELINE, "/pipeline" },
+                       transaction = { ENDPOINT_TRANSACTION, "/multi-exec" },
+                       subscribe = { ENDPOINT_SUBSCRIBE, "/subscribe" },
+                       psubscribe = { ENDPOINT_PSUBSCRIBE, "/psubscribe" },
+                       health = { ENDPOINT_HEALTH, "/healthz" };
+
+static const fk_route routes[] = {
+    { "/*", .arg = &command },
+    { "/", .arg = &root },
+    { "/pipeline", .arg = &pipeline },
+    { "/pipeline/", .arg = &pipeline },
+    { "/multi-exec", .arg = &transaction },
+    { "/multi-exec/", .arg = &transaction },
+    { "/subscribe", .arg = &subscribe },
+    { "/subscribe/*", .arg = &subscribe },
+    { "/psubscribe", .arg = &psubscribe },
+    { "/psubscribe/*", .arg = &psubscribe },
+    { "GET /healthz", .arg = &health },
+    { .pattern = NULL },
+};
+
+static const fk_route_table *table;
+
+bool request_init_routes(void)
+{
+    table = fk_route_table_of(routes);
+    return table;
+}
+
+/* Like a command's name, an endpoint's may be in any case. */
+const struct endpoint *request_find_endpoint(const fk_http_request *request)
+{
+    char start[16]; /* longer than any route's text, so the rest can match only a "*" */
+    size_t len = MIN(request->path.len, sizeof start);
+
+    for (size_t i = 0; i < len; i++)
+        start[i] = (char)tolower((unsigned char)request->path.ptr[i]);
+
+    const fk_route *route = fk_route_find(table, request->method, fk_view(start, len));
+    return route ? route->arg : &root;
+}
 
 /* The head. */
 
@@ -19,15 +66,13 @@ static bool is_method(const fk_http_request *request, const char *method)
     return fk_equal(request->method, fk_text(method));
 }
 
-/* Answers a request whose method carries no command. Only a CORS preflight succeeds. */
+/* The CORS stage answers a preflight, so any OPTIONS here only asks for the methods. */
 static void answer_other_method(const fk_http_request *request, struct http_response *response)
 {
-    if (!response->origin || !is_method(request, "OPTIONS"))
-        response_send_status(response, 405, "the method must be GET, HEAD, POST or PUT");
-    else if (!fk_cors_is_allowed(response->origin))
-        response_send_status(response, 403, "fyke was not started with --cors for this origin");
+    if (is_method(request, "OPTIONS") && fk_pipeline_find(fk_ref_get(response->client), "cors"))
+        response_send_options(response);
     else
-        response_send_preflight(response, request);
+        response_send_status(response, 405, "the method must be GET, HEAD, POST or PUT");
 }
 
 static bool find_bearer_token(const fk_http_request *request, fk_bytes *token)
@@ -98,11 +143,12 @@ static bool has_token(const fk_http_request *request)
 }
 
 /* Answers a load balancer's check, or returns false. It needs no token, so it is told no reason. */
-static bool answer_health_check(const fk_http_request *request, struct http_response *response)
+static bool answer_health_check(const fk_http_request *request, const struct endpoint *endpoint,
+                                struct http_response *response)
 {
-    bool asks_health = fk_equal(request->path, FK_LIT("/healthz"));
+    bool asks_health = endpoint == &health;
 
-    if ((!asks_health && request->path.len > 1) || request_has_body(request) || request->body.len ||
+    if ((!asks_health && endpoint != &root) || request_has_body(request) || request->body.len ||
         request->body_follows || (!asks_health && has_token(request)))
         return false;
     if (asks_health && !fk_worker_is_healthy()) {
@@ -137,6 +183,7 @@ static bool check_body_headers(const fk_http_request *request, struct http_respo
 
 const struct principal *request_check_head(const struct gateway *gateway,
                                            const fk_http_request *request,
+                                           const struct endpoint *endpoint,
                                            struct http_response *response)
 {
     struct error error;
@@ -146,7 +193,7 @@ const struct principal *request_check_head(const struct gateway *gateway,
         answer_other_method(request, response);
         return NULL;
     }
-    if (answer_health_check(request, response))
+    if (answer_health_check(request, endpoint, response))
         return NULL;
 
     const struct principal *principal = authenticate(gateway, request, &error);
@@ -183,14 +230,6 @@ static bool read_format(const fk_http_request *request, struct http_response *re
     return true;
 }
 
-/* Whether the path is `name`, with or without a final slash. */
-static bool is_endpoint(fk_bytes path, fk_bytes name)
-{
-    if (path.len == name.len + 1 && path.ptr[name.len] == '/')
-        path.len--;
-    return fk_equal_nocase(path, name);
-}
-
 static bool read_transaction(fk_bytes body, struct batch *batch, struct error *error)
 {
     fk_buf *entries = &batch->entries;
@@ -215,25 +254,25 @@ static bool read_path(const fk_http_request *request, struct batch *batch, struc
     return url_read_command(request, NULL, &batch->entries, error);
 }
 
-bool request_read_batch(const fk_http_request *request, struct batch *batch,
-                        struct http_response *response, struct error *error)
+bool request_read_batch(const fk_http_request *request, const struct endpoint *endpoint,
+                        struct batch *batch, struct http_response *response, struct error *error)
 {
     if (!read_format(request, response, error))
         return false;
 
-    if (is_endpoint(request->path, FK_LIT("/pipeline"))) {
+    if (endpoint == &pipeline) {
         batch->kind = BATCH_PIPELINE;
         response->is_list = true;
         return json_read_batch(request->body, &batch->entries, &batch->count, error);
     }
-    if (is_endpoint(request->path, FK_LIT("/multi-exec"))) {
+    if (endpoint == &transaction) {
         batch->kind = BATCH_TRANSACTION;
         response->is_list = true;
         if (response->format == FORMAT_RESP)
             response->format = FORMAT_JSON;
         return read_transaction(request->body, batch, error);
     }
-    if (request->path.len > 1)
+    if (endpoint != &root)
         return read_path(request, batch, error);
     if (request->body.len == 0)
         return error_set(error, ERROR_INVALID,
@@ -242,20 +281,6 @@ bool request_read_batch(const fk_http_request *request, struct batch *batch,
 }
 
 /* Subscriptions. */
-
-static bool is_under(fk_bytes path, fk_bytes folder)
-{
-    bool ends_there =
-        path.len == folder.len || (path.len > folder.len && path.ptr[folder.len] == '/');
-
-    return ends_there && fk_equal_nocase(fk_slice(path, 0, folder.len), folder);
-}
-
-bool request_is_subscription(const fk_http_request *request)
-{
-    return is_under(request->path, FK_LIT("/subscribe")) ||
-           is_under(request->path, FK_LIT("/psubscribe"));
-}
 
 static bool add_channel(struct channel_list *channels, fk_buf *names, fk_bytes encoded,
                         struct error *error)
@@ -277,7 +302,6 @@ bool request_read_channels(const fk_http_request *request, struct channel_list *
     fk_query_parameter parameter;
 
     fk_split(&name, '/', &(fk_bytes){ 0 });
-    channels->by_pattern = is_under(request->path, FK_LIT("/psubscribe"));
     if (name.len && !add_channel(channels, names, name, error))
         return false;
     while (fk_query_next(&query, &parameter))

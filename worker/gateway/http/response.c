@@ -12,7 +12,7 @@
 #include <bsd/string.h>
 #include <errno.h>
 
-enum { CHUNK_SIZE = 64 * 1024, MAX_HEADERS = 3 + FK_CORS_MAX_HEADERS, SYNC_TOKEN_LEN = 16 };
+enum { CHUNK_SIZE = 64 * 1024, MAX_HEADERS = 3, SYNC_TOKEN_LEN = 16 };
 
 static const uint16_t statuses[] = {
     [ERROR_INVALID] = 400,   [ERROR_UNAUTHENTICATED] = 401, [ERROR_FORBIDDEN] = 403,
@@ -23,33 +23,6 @@ static const uint16_t statuses[] = {
 int response_status_for(const struct error *error)
 {
     return statuses[error->kind];
-}
-
-/*
- * The gateway adds these headers itself. With the stage fk_cors() every request would pass one more
- * handler, and connections could not move between programs with and without it.
- */
-static const fk_cors_options cors = { .methods = "GET, HEAD, POST, PUT",
-                                      .expose = "Upstash-Sync-Token, Retry-After" };
-
-size_t response_put_cors(fk_http_header *out, const char *match)
-{
-    return fk_cors_put_headers(out, &cors, match);
-}
-
-void response_send_preflight(const struct http_response *response, const fk_http_request *request)
-{
-    fk_http_header headers[FK_CORS_MAX_HEADERS + 1];
-    fk_cors_options options = cors;
-
-    if (!fk_http_find_header(request, FK_LIT("access-control-request-headers")))
-        options.headers = "Authorization";
-    size_t count = fk_cors_put_preflight(headers, &options, response->origin, request);
-    headers[count++] = (fk_http_header){ FK_LIT("Cache-Control"), FK_LIT("no-store") };
-    fk_http_respond(fk_ref_get(response->client), &(fk_http_response){ .id = request->id,
-                                                                       .status = 204,
-                                                                       .headers = headers,
-                                                                       .header_count = count });
 }
 
 /* Every request goes to the master, so any token will do. But clients expect it to change. */
@@ -69,7 +42,7 @@ static size_t put_status_header(fk_http_header *out, int status)
     if (status == 401)
         *out = (fk_http_header){ FK_LIT("WWW-Authenticate"), FK_LIT("Bearer") };
     else if (status == 405)
-        *out = (fk_http_header){ FK_LIT("Allow"), FK_LIT("GET, HEAD, POST, PUT") };
+        *out = (fk_http_header){ FK_LIT("Allow"), FK_LIT(METHODS) };
     else if (status == 415)
         *out = (fk_http_header){ FK_LIT("Accept-Encoding"), FK_LIT("identity") };
     else if (status == 429) /* a token's whole rate is back after a second */
@@ -97,8 +70,6 @@ static void send_head(const struct http_response *response, fk_ctx *ctx, bool la
                               new_sync_token(sync_token, fk_loop_now(fk_loop_of(ctx))) };
     if (response->status)
         count += put_status_header(headers + count, response->status);
-    if (response->origin)
-        count += response_put_cors(headers + count, response->origin);
 
     fk_http_response head = {
         .id = response->id,
@@ -282,7 +253,7 @@ static void describe(const struct response *base, struct slow_request *request)
 
 static void save_job(const struct response *base, const struct principal *principal, fk_buf *state)
 {
-    response_save((const struct http_response *)base, SAVED_JOB, principal, state);
+    response_save((const struct http_response *)base, SAVED_JOB, principal, FK_LIT(""), state);
 }
 
 const struct response_ops http_response_ops = {
@@ -309,12 +280,22 @@ void response_send_error(struct http_response *response, const struct error *err
     response_send_status(response, statuses[error->kind], error->text);
 }
 
+void response_send_options(const struct http_response *response)
+{
+    const fk_http_header headers[] = { { FK_LIT("Cache-Control"), FK_LIT("no-store") },
+                                       { FK_LIT("Allow"), FK_LIT(METHODS ", OPTIONS") } };
+
+    fk_http_respond(
+        fk_ref_get(response->client),
+        &(fk_http_response){ response->id, 204, .headers = headers, .header_count = 2 });
+}
+
 void response_save(const struct http_response *response, enum saved_kind kind,
-                   const struct principal *principal, fk_buf *state)
+                   const struct principal *principal, fk_bytes origin, fk_buf *state)
 {
     fk_save_number(state, kind);
     fk_save_bytes(state, principal->token);
-    fk_save_bytes(state, fk_text(response->origin ? response->origin : ""));
+    fk_save_bytes(state, origin);
     fk_save_number(state, response->id);
     fk_save_number(state, response->format);
     fk_save_number(state, response->is_list);

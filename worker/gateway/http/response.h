@@ -5,9 +5,12 @@
 #include "worker/gateway/core/job.h"
 #include "worker/gateway/http/result.h"
 
-#include <fyke/cors.h>
+#include <fyke/http.h>
 
 #include <netinet/in.h>
+
+/* Those that can carry a command. */
+#define METHODS "GET, HEAD, POST, PUT"
 
 /* The state of the gateway's handler on a connection. */
 struct http_session {
@@ -33,7 +36,6 @@ enum response_state {
 struct http_response {
     struct response base;
     fk_ref client;
-    const char *origin; /* from fk_cors_match() */
     uint32_t id;
 
     const struct principal *principal; /* NULL without a valid token */
@@ -51,9 +53,9 @@ struct http_response {
 
 extern const struct response_ops http_response_ops;
 
-static inline struct http_response response_for(fk_ref client, uint32_t id, const char *origin)
+static inline struct http_response response_for(fk_ref client, uint32_t id)
 {
-    return (struct http_response){ { &http_response_ops }, client, origin, .id = id };
+    return (struct http_response){ { &http_response_ops }, client, .id = id };
 }
 
 /* Keeps what `fyke slow` needs of the request in order to name its client. */
@@ -66,11 +68,8 @@ int response_status_for(const struct error *error);
 void response_send_error(struct http_response *response, const struct error *error);
 void response_send_status(struct http_response *response, int status, const char *text);
 
-/* Answers a preflight request from an origin that is allowed. */
-void response_send_preflight(const struct http_response *response, const fk_http_request *request);
-
-/* fk_cors_put_headers(), for any response of the gateway. */
-size_t response_put_cors(fk_http_header *out, const char *match);
+/* Answers an OPTIONS request with the methods. */
+void response_send_options(const struct http_response *response);
 
 /*
  * A request that moves to another worker is saved as a header, which both kinds of request share,
@@ -85,14 +84,14 @@ enum saved_kind { SAVED_JOB_V1 = 1, SAVED_STREAM_V1, SAVED_JOB_V2, SAVED_STREAM,
 struct saved_header {
     uint64_t kind;
     fk_bytes token;
-    fk_bytes origin;     /* may be empty */
+    fk_bytes origin;     /* of the page that has a stream; in version 1, also of a job's */
     fk_bytes redis_name; /* empty in version 1 */
 };
 
 void response_save(const struct http_response *response, enum saved_kind kind,
-                   const struct principal *principal, fk_buf *state);
+                   const struct principal *principal, fk_bytes origin, fk_buf *state);
 
-/* Reads the header, and fills in all of a new response but its client and its origin. */
+/* Reads the header, and fills in all of a new response but its client. */
 struct saved_header response_restore(struct http_response *response, fk_saved *state);
 
 #endif

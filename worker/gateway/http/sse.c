@@ -1,8 +1,8 @@
 /*
  * Implements a stream's sink as a text/event-stream. No name or payload can forge an event.
  *
- * It uses the functions of fyke/sse.h, and not the stage. That would encode a message again for
- * each subscriber, and connections could not move between programs with and without it.
+ * The library's stage holds the stream open and sends its heartbeats. The events are encoded here,
+ * once for all the streams that get them.
  */
 #include "worker/gateway/http/sse.h"
 
@@ -28,7 +28,6 @@ enum { SDK_MAX_LINE = 1024 * 1024, FRAMING_SIZE = sizeof "data: pmessage,,,\n\n"
 
 struct sse {
     struct sink base;
-    const char *origin;                /* from fk_cors_match(), so it may be "*" */
     const struct principal *principal; /* NULL if a reload has taken its token away */
     uint32_t id;
     uint8_t format;
@@ -122,12 +121,30 @@ static void send_chunk(const struct sink *sink, struct session *session, fk_byte
 static void send_head(struct sink *sink, struct session *session)
 {
     struct sse *sse = (struct sse *)sink;
-    fk_http_header cors[FK_CORS_MAX_HEADERS];
 
     sse->is_open = true;
     if (sse->principal)
         stats_count_response(sse->principal, sse_refusal_status ? sse_refusal_status : 200);
-    fk_sse_respond(session_context(session), sse->id, cors, response_put_cors(cors, sse->origin));
+    fk_sse_respond(session_context(session), sse->id, NULL, 0);
+}
+
+/* Only a connection that has a stream pays for the stage. It has one already after most moves. */
+static void hold_open(const struct sse *sse, struct session *session)
+{
+    fk_ctx *ctx = session_context(session);
+    int err =
+        fk_pipeline_find(ctx, "sse") ? 0 : fk_pipeline_add_before(ctx, "gateway", fk_sse(NULL));
+
+    if (err)
+        fk_fail(ctx, err);
+    else
+        fk_sse_adopt(ctx, sse->id);
+}
+
+static void open_stream(struct sink *sink, struct session *session)
+{
+    send_head(sink, session);
+    hold_open((struct sse *)sink, session);
 }
 
 /* The first stream of each format encodes the message, and the others share that buffer. */
@@ -160,15 +177,6 @@ static bool send_control_event(struct sink *sink, struct session *session, const
     return has_memory;
 }
 
-/* Flush at once, or thousands of heartbeats could each hold a buffer until the turn ends. */
-static void send_heartbeat(struct sink *sink, struct session *session)
-{
-    fk_ctx *ctx = session_context(session);
-
-    send_chunk(sink, session, FK_LIT(":\n\n"), false);
-    fk_flush(ctx);
-}
-
 static void send_head_of_refusal(struct sink *sink, struct session *session, int status)
 {
     char text[sizeof "-2147483648"];
@@ -190,7 +198,7 @@ static void end(struct sink *sink, struct session *session, fk_bytes name,
 {
     const struct sse *sse = (struct sse *)sink;
     fk_ctx *ctx = session_context(session);
-    struct http_response response = response_for(fk_ref_of(ctx), sse->id, sse->origin);
+    struct http_response response = response_for(fk_ref_of(ctx), sse->id);
     fk_buf event = { 0 };
 
     if (!sse->is_open && sse->is_event_source &&
@@ -211,18 +219,17 @@ static void end(struct sink *sink, struct session *session, fk_bytes name,
 static void save(const struct sink *sink, const struct principal *principal, fk_buf *state)
 {
     const struct sse *sse = (const struct sse *)sink;
-    struct http_response response = response_for((fk_ref){ 0 }, sse->id, sse->page_origin);
+    struct http_response response = response_for((fk_ref){ 0 }, sse->id);
 
-    response_save(&response, SAVED_STREAM, principal, state);
+    response_save(&response, SAVED_STREAM, principal, fk_text(sse->page_origin), state);
     fk_save_number(state, sse->format);
 }
 
 static const struct sink_ops sse_ops = {
     .size = size_of,
-    .open = send_head,
+    .open = open_stream,
     .message = send_message,
     .control_event = send_control_event,
-    .heartbeat = send_heartbeat,
     .end = end,
     .save = save,
 };
@@ -232,7 +239,6 @@ static const struct sink_ops sse_ops = {
 static void init_sse(struct sse *sse, const struct http_response *response, enum sse_format format)
 {
     *sse = (struct sse){ .base.ops = &sse_ops,
-                         .origin = response->origin,
                          .principal = response->principal,
                          .id = response->id,
                          .format = (uint8_t)format };
@@ -272,13 +278,11 @@ static bool is_event_source(const fk_http_request *request)
            fk_equal_nocase(*accept, FK_LIT("text/event-stream"));
 }
 
-void sse_start(struct session *session, const struct principal *principal,
-               const fk_http_request *request, const struct http_response *response)
+void sse_start(struct session *session, const fk_http_request *request, bool by_pattern,
+               fk_bytes origin, const struct http_response *response)
 {
-    const fk_bytes *origin = fk_cors_is_allowed(response->origin)
-                                 ? fk_http_find_header(request, FK_LIT("origin"))
-                                 : NULL;
-    struct channel_list channels = { 0 };
+    const struct principal *principal = response->principal;
+    struct channel_list channels = { .by_pattern = by_pattern };
     fk_buf names = { 0 };
     struct error error;
     struct sse sse;
@@ -296,7 +300,7 @@ void sse_start(struct session *session, const struct principal *principal,
             send_chunk(&sse.base, session, FK_LIT(""), true);
         }
     } else if (is_valid) {
-        struct sink *sink = new_sink(&sse, origin ? *origin : FK_LIT(""), &error);
+        struct sink *sink = new_sink(&sse, origin, &error);
         ok = sink && stream_start(session, principal, channels, sink, &error);
         fk_free(sink);
     }
@@ -305,9 +309,10 @@ void sse_start(struct session *session, const struct principal *principal,
     fk_buf_clear(&names);
 }
 
-void sse_restore(struct session *session, const struct principal *principal,
-                 const struct http_response *response, struct saved_header header, fk_saved state)
+void sse_restore(struct session *session, const struct http_response *response,
+                 struct saved_header header, bool is_origin_allowed, fk_saved state)
 {
+    const struct principal *principal = response->principal;
     struct sse sse;
 
     /* Version 1 has one more field here, and nothing after the channels: it arrives with a gap. */
@@ -324,12 +329,14 @@ void sse_restore(struct session *session, const struct principal *principal,
 
     if (!principal)
         error_set(&error, ERROR_UNAUTHENTICATED, "the token is no longer valid");
-    else if (header.origin.len && !fk_cors_is_allowed(response->origin))
+    else if (header.origin.len && !is_origin_allowed)
         error_set(&error, ERROR_FORBIDDEN, "the origin is no longer allowed");
     else
         sink = new_sink(&sse, header.origin, &error);
 
     if (!sink || !stream_restore(session, saved, sink, &error))
         end(&sse.base, session, fk_restore_bytes(&channels.names), &error);
+    else if (fk_is_open(session_context(session)))
+        hold_open(&sse, session);
     fk_free(sink);
 }

@@ -4,16 +4,19 @@
 
 #include "worker/gateway/http/response.h"
 
-/* Starts a stream in place of `response`, or answers with an error. */
-void sse_start(struct session *session, const struct principal *principal,
-               const fk_http_request *request, const struct http_response *response);
+/*
+ * Starts a stream in place of `response`, or answers with an error. `origin` is the request's if
+ * --cors allows it, and otherwise empty.
+ */
+void sse_start(struct session *session, const fk_http_request *request, bool by_pattern,
+               fk_bytes origin, const struct http_response *response);
 
 /*
  * Continues a stream from another worker, given what response_restore() read and the rest of the
- * state. It ends with an error event if `principal` is NULL or the settings no longer allow it.
+ * state. It ends with an error event if the settings no longer allow its token or its origin.
  */
-void sse_restore(struct session *session, const struct principal *principal,
-                 const struct http_response *response, struct saved_header header, fk_saved state);
+void sse_restore(struct session *session, const struct http_response *response,
+                 struct saved_header header, bool is_origin_allowed, fk_saved state);
 
 /*
  * An EventSource is refused with a 200, which must not count as a success. While that is written,
