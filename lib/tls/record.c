@@ -197,14 +197,10 @@ static struct tls_opened refuse_type(void)
     return refuse(SSL_AD_UNEXPECTED_MESSAGE, "a record is of an unexpected type");
 }
 
-static struct tls_opened refuse_size(void)
-{
-    return refuse(SSL_AD_RECORD_OVERFLOW, "a record is too large");
-}
-
 /* TLS 1.3 ignores the version, though the tag covers it. Its padding counts towards the size. */
-static inline struct tls_opened check_header(const struct tls_suite *suite, const char *header)
+static inline struct tls_opened check_header(const struct tls_records *records, const char *header)
 {
+    const struct tls_suite *suite = records->suite;
     size_t length = fk_load_be(header + 3, 2);
 
     if (header[0] != SSL3_RT_APPLICATION_DATA &&
@@ -212,8 +208,8 @@ static inline struct tls_opened check_header(const struct tls_suite *suite, cons
         return refuse_type();
     if (!suite->is_tls13 && fk_load_be(header + 1, 2) != TLS1_2_VERSION)
         return refuse(SSL_AD_PROTOCOL_VERSION, "a record has the wrong version");
-    if (length > TLS_RECORD_SIZE + overhead(suite))
-        return refuse_size();
+    if (length > records->max_plain + overhead(suite))
+        return refuse(SSL_AD_RECORD_OVERFLOW, "a record is too large");
     if (length < (size_t)suite->explicit_nonce_size + TLS_TAG_SIZE)
         return refuse(SSL_AD_BAD_RECORD_MAC, "a record is too short for its tag");
     return nothing;
@@ -221,7 +217,7 @@ static inline struct tls_opened check_header(const struct tls_suite *suite, cons
 
 size_t fk__tls_record_size(const struct tls_records *records, const char header[TLS_HEADER_SIZE])
 {
-    bool is_refused = check_header(records->suite, header).problem;
+    bool is_refused = check_header(records, header).problem;
 
     return TLS_HEADER_SIZE + (is_refused ? 0 : fk_load_be(header + 3, 2));
 }
@@ -317,8 +313,6 @@ static struct tls_opened read_messages(struct tls_records *records, fk_bytes res
 
 static struct tls_opened read_content(struct tls_records *records, char type, fk_bytes content)
 {
-    if (content.len > records->max_plain)
-        return refuse_size();
     if (records->message_header_len && records->suite->is_tls13 && type != SSL3_RT_HANDSHAKE)
         return refuse(SSL_AD_UNEXPECTED_MESSAGE, "a record interrupts a handshake message");
     if (type == SSL3_RT_APPLICATION_DATA) {
@@ -337,7 +331,7 @@ static struct tls_opened read_content(struct tls_records *records, char type, fk
 struct tls_opened fk__tls_open_record(struct tls_records *records, fk_bytes record, char *plain)
 {
     const struct tls_suite *suite = records->suite;
-    struct tls_opened refusal = check_header(suite, record.ptr);
+    struct tls_opened refusal = check_header(records, record.ptr);
     if (refusal.problem)
         return refusal;
     if (records->in.sequence == UINT64_MAX)

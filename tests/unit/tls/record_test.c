@@ -414,6 +414,15 @@ static void clients_limit_on_records_is_kept(void **state)
     assert_talks(two, noise(5000));
     feed(two, DATA, noise(513));
     assert_refused(two, SSL_AD_RECORD_OVERFLOW);
+    fk_embedded_feed(two->fyke.channel, FK_LIT("\x17\3\3\4\0")); /* only a header, for 1 KiB */
+    assert_refused(two, SSL_AD_RECORD_OVERFLOW);
+    if (!two->suite->is_tls13)
+        return;
+
+    SSL_set_block_padding(two->ssl, 4096);
+    assert_talks(two, noise(10));
+    feed_padded(two, DATA, FK_LIT("x"), 512);
+    assert_refused(two, SSL_AD_RECORD_OVERFLOW);
 }
 
 /* TLS 1.3. */
