@@ -37,6 +37,7 @@ static void act_on(fk_ctx *ctx, struct tls_connection *conn, struct tls_opened o
     } else if (opened.kind == TLS_BAD_RECORD) {
         fk__tls_fail_with_alert(ctx, opened.alert, opened.problem);
     } else {
+        fk_abort(ctx); /* closing would send the records that the socket holds (RFC 8446, 6) */
         fk__tls_fail(ctx, tls_protocol_error(conn), opened.problem);
     }
 }

@@ -389,6 +389,27 @@ static void alerts_end_the_connection(void **state)
     assert_refused(two, two->suite->is_tls13 ? -1 : SSL_AD_ILLEGAL_PARAMETER);
 }
 
+static void keep_sending(fk_ctx *ctx)
+{
+    (void)ctx;
+}
+
+static void queued_output_is_dropped_only_if_the_alert_is_the_peers(void **state)
+{
+    static const fk_handler full_socket = { .name = "full socket", .on_close = keep_sending };
+    duo *two = *state;
+
+    for (int is_own = 0; is_own <= 1; is_own++) {
+        assert_int_equal(
+            fk_pipeline_add_before(app(&two->fyke), "tls", (fk_stage){ .handler = &full_socket }),
+            0);
+        feed(two, ALERT, is_own ? FK_LIT("malformed") : FK_LIT("\2\x50"));
+        assert_int_equal(two->fyke.error, two->is_server ? -ECONNABORTED : -EPROTO);
+        assert_int_equal(has_ended(&two->fyke), !is_own);
+        reconnect(two);
+    }
+}
+
 static void close_notify_goes_both_ways(void **state)
 {
     duo *two = *state;
@@ -643,6 +664,7 @@ static int run_for_current_suite(void)
         TEST(records_and_messages_of_other_types_are_refused),
         TEST(records_without_data_are_bounded),
         TEST(alerts_end_the_connection),
+        TEST(queued_output_is_dropped_only_if_the_alert_is_the_peers),
         TEST(close_notify_goes_both_ways),
     };
     const struct CMUnitTest server[] = {
