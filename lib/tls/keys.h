@@ -12,7 +12,8 @@ struct tls_handshake {
     fk__bio_buffers bio;
     struct tls_records *records; /* collects the secrets and sequence numbers as they come */
     size_t in_secret_size, out_secret_size;
-    unsigned char finished_nonce[8]; /* see fk__tls_note_flight() */
+    unsigned char finished_nonce[8];   /* see fk__tls_note_flight() */
+    unsigned char ticket_key_name[16]; /* of the ticket that the client has shown */
 };
 
 /* Installs the callbacks that follow the handshakes of this context. */

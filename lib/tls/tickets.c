@@ -6,6 +6,9 @@
  * then publishes the hour. Several may do so at once, and any may be killed midway. The key is then
  * a mix of random words, which is still random. At worst, a ticket issued in that instant does not
  * resume.
+ *
+ * A session keeps its first key however often it is resumed. So it ends with that key, and cannot
+ * go on for ever without a look at the certificates (RFC 8446, 4.6.1).
  */
 #include "lib/tls/tickets.h"
 
@@ -17,6 +20,9 @@
 #define PERIOD FK_SECONDS(60 * 60)
 
 enum { KEYS = 3, KEY_WORDS = 10, IV_SIZE = 16, TICKET_SECONDS = 2 * 60 * 60 };
+
+/* In the server_name extension, the list's length, a type and a length come before the name. */
+enum { NAME_OFFSET = 5 };
 
 /* What OpenSSL's ticket key callback returns. */
 enum { TICKET_UNUSABLE, TICKET_GOOD, TICKET_TO_RENEW };
@@ -94,14 +100,19 @@ static int on_ticket_key(SSL *ssl, unsigned char *key_name, unsigned char *iv,
 {
     const fk_tls *tls = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
     struct ticket_keys *keys = (struct ticket_keys *)tls->keyring;
-    const struct tls_handshake *handshake = SSL_get_app_data(ssl);
+    struct tls_handshake *handshake = SSL_get_app_data(ssl);
     int64_t hour = rotate(keys, fk_loop_now(handshake->loop));
     union key key;
 
     if (issuing) {
-        load_key(&key, keys, hour % KEYS);
+        if (!SSL_session_reused(ssl))
+            load_key(&key, keys, hour % KEYS);
+        else if (!find_key(&key, keys, handshake->ticket_key_name))
+            arc4random_buf(&key, sizeof key); /* it has just expired, but OpenSSL needs one */
         memcpy(key_name, key.name, sizeof key.name);
         arc4random_buf(iv, IV_SIZE);
+    } else {
+        memcpy(handshake->ticket_key_name, key_name, sizeof handshake->ticket_key_name);
     }
     bool usable =
         (issuing || find_key(&key, keys, key_name)) && init_crypto(&key, iv, cipher, mac, issuing);
@@ -113,14 +124,29 @@ static int on_ticket_key(SSL *ssl, unsigned char *key_name, unsigned char *iv,
 }
 
 /*
- * Each resumption brings a new ticket, so without this check a session could outlive the client's
- * certificate.
+ * TLS 1.2 must not resume a session under another name (RFC 6066, 3). OpenSSL does not check that,
+ * and has not parsed the extension yet. It is a list of one name.
  */
+static bool asks_for_same_name(SSL *ssl, const SSL_SESSION *session)
+{
+    const char *name = SSL_SESSION_get0_hostname(session);
+    const unsigned char *list;
+    size_t len;
+
+    if (!SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &list, &len))
+        return !name;
+    return name && len > NAME_OFFSET &&
+           fk_equal(fk_skip(fk_view(list, len), NAME_OFFSET), fk_text(name));
+}
+
+/* Resuming checks no certificate, so without this a session could outlive the client's. */
 static SSL_TICKET_RETURN check_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
                                       size_t key_name_len, SSL_TICKET_STATUS status, void *arg)
 {
-    (void)ssl, (void)key_name, (void)key_name_len, (void)arg;
+    (void)key_name, (void)key_name_len, (void)arg;
     if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    if (SSL_version(ssl) != TLS1_3_VERSION && !asks_for_same_name(ssl, session))
         return SSL_TICKET_RETURN_IGNORE_RENEW;
 
     const X509 *certificate = SSL_SESSION_get0_peer(session);

@@ -11,6 +11,8 @@ typedef struct {
     int version;
     const char *identity; /* a file, or NULL */
     const char *ciphers;  /* for TLS 1.2, or NULL */
+    const char *host;     /* for SNI, or NULL */
+    fk_time delay;        /* between the server's first answer and the client's next message */
     SSL_SESSION *session; /* from the last visit */
     const char *shown;    /* the type of the server's key */
 } visitor;
@@ -32,11 +34,11 @@ static SSL *new_client(const visitor *who)
     SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     SSL_set_connect_state(ssl);
     SSL_set_session(ssl, who->session);
-    SSL_set_tlsext_host_name(ssl, (char[]){ "a.test" });
+    SSL_set_tlsext_host_name(ssl, (char *)who->host);
     return ssl;
 }
 
-static void exchange(SSL *ssl, const side *server)
+static void exchange(SSL *ssl, const side *server, fk_time delay)
 {
     char sent[8192];
 
@@ -48,6 +50,8 @@ static void exchange(SSL *ssl, const side *server)
         fk_embedded_feed(server->channel, fk_view(sent, (size_t)len));
         fk_bytes answer = output_of(server);
         BIO_write(SSL_get_rbio(ssl), answer.ptr, (int)answer.len);
+        fk_embedded_advance(server->channel, delay);
+        delay = 0;
     }
 }
 
@@ -63,11 +67,12 @@ static outcome visit(visitor *who, fk_tls_options options, fk_time uptime)
     assert_int_equal(fk_tls_new_server(&server.tls, &options), 0);
     assert_int_equal(open_side(&server, fk_tls_server(server.tls)), 0);
     fk_embedded_advance(server.channel, uptime);
-    exchange(ssl, &server);
+    exchange(ssl, &server, who->delay);
 
     outcome result = !server.sessions ? REFUSED : session_of(&server).resumed ? RESUMED : FULL;
     if (result != REFUSED) {
-        assert_string_equal(session_of(&server).server_name, "a.test");
+        const char *name = session_of(&server).server_name;
+        assert_string_equal(name ? name : "(none)", who->host ? who->host : "(none)");
         who->shown =
             EVP_PKEY_is_a(X509_get0_pubkey(SSL_get0_peer_certificate(ssl)), "RSA") ? "RSA" : "EC";
     }
@@ -104,13 +109,53 @@ static void ticket_outlives_two_rotations_but_not_three(void **state)
     assert_int_equal(visit(who, PLAIN, 8 * HOUR), FULL);
 }
 
+static void resuming_does_not_prolong_a_session(void **state)
+{
+    visitor *who = *state;
+
+    assert_int_equal(visit(who, PLAIN, 0), FULL);
+    assert_int_equal(visit(who, PLAIN, HOUR), RESUMED);
+    assert_int_equal(visit(who, PLAIN, 2 * HOUR), RESUMED);
+    assert_int_equal(visit(who, PLAIN, 3 * HOUR), FULL);
+
+    who->delay = FK_SECONDS(2); /* the key is overwritten during the handshake */
+    assert_int_equal(visit(who, PLAIN, 6 * HOUR - FK_SECONDS(1)), RESUMED);
+    assert_int_equal(visit(who, PLAIN, 6 * HOUR + FK_SECONDS(1)), FULL);
+}
+
+static bool has_same_ticket(const SSL_SESSION *a, const SSL_SESSION *b)
+{
+    const unsigned char *tickets[2];
+    size_t lens[2];
+
+    SSL_SESSION_get0_ticket(a, &tickets[0], &lens[0]);
+    SSL_SESSION_get0_ticket(b, &tickets[1], &lens[1]);
+    return fk_equal(fk_view(tickets[0], lens[0]), fk_view(tickets[1], lens[1]));
+}
+
 static void only_tls_1_3_renews_its_tickets(void **state)
 {
     visitor *who = *state;
 
     assert_int_equal(visit(who, PLAIN, 0), FULL);
-    assert_int_equal(visit(who, PLAIN, 2 * HOUR), RESUMED);
-    assert_int_equal(visit(who, PLAIN, 4 * HOUR), who->version == TLS1_3_VERSION ? RESUMED : FULL);
+    SSL_SESSION *first = SSL_SESSION_dup(who->session);
+    assert_int_equal(visit(who, PLAIN, 0), RESUMED);
+    assert_int_equal(has_same_ticket(first, who->session), who->version == TLS1_2_VERSION);
+    SSL_SESSION_free(first);
+}
+
+/* visit() checks that the server reports the name in the latest hello. */
+static void only_tls_1_3_resumes_under_another_name(void **state)
+{
+    static const char *const hosts[] = { "b.test", NULL, "a.test" };
+    visitor *who = *state;
+
+    assert_int_equal(visit(who, PLAIN, 0), FULL);
+    for (size_t i = 0; i < sizeof hosts / sizeof *hosts; i++) {
+        who->host = hosts[i];
+        assert_int_equal(visit(who, PLAIN, 0), who->version == TLS1_3_VERSION ? RESUMED : FULL);
+        assert_int_equal(visit(who, PLAIN, 0), RESUMED);
+    }
 }
 
 static void session_resumes_only_under_the_rules_that_admitted_it(void **state)
@@ -210,7 +255,7 @@ static int with_version(void **state, int version)
 {
     static visitor who;
 
-    who = (visitor){ .version = version };
+    who = (visitor){ .version = version, .host = "a.test" };
     shared = (fk_tls_keyring){ 0 };
     *state = &who;
     return 0;
@@ -248,7 +293,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_BOTH(servers_that_share_a_keyring_resume_each_others_sessions),
         IN_BOTH(ticket_outlives_two_rotations_but_not_three),
+        IN_BOTH(resuming_does_not_prolong_a_session),
         IN_BOTH(only_tls_1_3_renews_its_tickets),
+        IN_BOTH(only_tls_1_3_resumes_under_another_name),
         IN_BOTH(session_resumes_only_under_the_rules_that_admitted_it),
         IN_BOTH(session_does_not_outlive_the_client_certificate),
         cmocka_unit_test(rotation_alone_overwrites_every_key_in_three_hours),
