@@ -465,6 +465,13 @@ static void on_connect_failed(void *arg, int err)
     release(redis);
 }
 
+static bool confirm_primary(void *arg)
+{
+    fk_redis *redis = arg;
+
+    return fk__sentinels_confirm(&redis->sentinels);
+}
+
 static const fk__link_events link_events = {
     .on_up = on_up,
     .on_writable = send_soon,
@@ -472,6 +479,7 @@ static const fk__link_events link_events = {
     .on_progress = on_progress,
     .on_lost = on_lost,
     .on_connect_failed = on_connect_failed,
+    .confirm_primary = confirm_primary,
 };
 
 static void leave_former_primary(void *arg)

@@ -284,13 +284,17 @@ static bool passes_step(handshake_step step, fk_resp_item reply)
 }
 
 /* on_deadline() repeats the step. */
-static void wait_for_server(fk_ctx *ctx, fk__link *link, const char *problem)
+static void wait_in_silence(fk_ctx *ctx, fk__link *link, const char *problem)
 {
     fk_set_deadline(ctx, WAITING_POLL);
     link->state = FK__LINK_WAITING;
-    if (awaits_promotion(link))
-        set_problem(link, problem);
-    else
+    set_problem(link, problem);
+}
+
+static void wait_for_server(fk_ctx *ctx, fk__link *link, const char *problem)
+{
+    wait_in_silence(ctx, link, problem);
+    if (!awaits_promotion(link))
         log_outage(link, problem);
 }
 
@@ -299,9 +303,12 @@ __attribute__((noinline)) static void on_handshake_reply(fk_ctx *ctx, connection
 {
     fk_bytes role = self->step == STEP_ROLE ? fk__reply_field(bytes, "role") : FK_LIT("");
     fk_resp_item reply = fk_resp_next(&bytes);
+    bool is_primary = fk_equal(role, FK_LIT("master"));
     char problem[FK__PROBLEM_SIZE];
 
-    if (passes_step(self->step, reply) || fk_equal(role, FK_LIT("master"))) {
+    if (is_primary && !self->link->events->confirm_primary(self->link->arg)) {
+        wait_in_silence(ctx, self->link, "no Sentinel has confirmed the primary yet");
+    } else if (is_primary || passes_step(self->step, reply)) {
         advance_handshake(ctx);
     } else if (role.len) {
         wait_for_server(ctx, self->link, "the server that the Sentinels name is a replica");

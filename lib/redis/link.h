@@ -11,7 +11,7 @@
 
 enum { FK__PROBLEM_SIZE = 256 };
 
-/* Each of these may close and free the link. All but on_up and on_reply may be NULL. */
+/* Each on_ function may close and free the link. All but on_up and on_reply may be NULL. */
 typedef struct {
     void (*on_up)(void *arg);                             /* the handshake has passed */
     void (*on_writable)(void *arg);                       /* there is room for commands again */
@@ -19,6 +19,9 @@ typedef struct {
     void (*on_progress)(void *arg, fk_time since); /* more of a reply has come, but not its end */
     void (*on_lost)(void *arg);                    /* a connection that was up has ended */
     void (*on_connect_failed)(void *arg, int err); /* -ETIMEDOUT if the server was silent */
+
+    /* Needed with a `primary`. It is asked at the end of the handshake, until it says yes. */
+    bool (*confirm_primary)(void *arg);
 } fk__link_events;
 
 /* What the Sentinels say. */

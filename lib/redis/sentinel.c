@@ -1,7 +1,8 @@
 /*
  * Every Sentinel is asked where the primary is: each second, on its events, and ten times a second
- * while no client has reached the primary. A link checks the role itself when it connects. That is
- * Redis's Sentinel client specification, with two additions.
+ * while no client has reached the primary. A link checks the role itself when it connects, and
+ * then needs a fresh answer, since a primary that has been replaced says "master" for seconds more.
+ * That is Redis's Sentinel client specification, with two additions.
  *
  * The specification believes the first Sentinel that answers, which may have missed a failover.
  * Here the answer with the highest configuration epoch wins, as it does among the Sentinels.
@@ -27,8 +28,11 @@
 #define SEARCH_INTERVAL FK_MS(100)
 #define SENTINEL_TIMEOUT FK_SECONDS(1)
 
-/* How long the first answer waits for those of the other Sentinels, which may know better. */
-#define FIRST_ANSWER_WAIT FK_MS(300)
+/* For Sentinels that may know better: than the first answer, or than an old one. */
+#define ANSWER_WAIT FK_MS(300)
+
+/* An answer of up to this age confirms the primary for a new connection. */
+#define FRESH_TIME (2 * SEARCH_INTERVAL)
 
 /* A lost Sentinel's last answer counts until no client has reached the primary for so long. */
 #define DOUBT_TIME FK_SECONDS(1)
@@ -65,6 +69,7 @@ struct sentinel {
     long long epoch;                 /* of that answer; 0 if the user may not ask */
     char selected[FK__ADDRESS_SIZE]; /* the replica that it is promoting, or empty */
     fk_time selected_at;
+    fk_time answered_at;
 };
 
 struct sentinel_group {
@@ -87,6 +92,7 @@ struct sentinel_group {
     size_t count;
     fk_timer poll;
     fk_time polled_at;
+    fk_time hurried_at;
     fk_task review;
 
     fk__primary primary;
@@ -256,8 +262,7 @@ static void review(void *arg)
         group->first_answer_at = now(group);
     group->primary.is_being_promoted = best && is_promoting(best);
 
-    if (best &&
-        (!is_first || has_heard_all || now(group) - group->first_answer_at >= FIRST_ANSWER_WAIT))
+    if (best && (!is_first || has_heard_all || now(group) - group->first_answer_at >= ANSWER_WAIT))
         set_primary(group, answer_of(best));
     else if (!best && is_first && has_heard_all)
         give_up(group);
@@ -297,6 +302,7 @@ static void read_address(struct sentinel *sentinel, fk_bytes reply)
         set_failure(sentinel, item.text);
     } else if (fk__redis_make_address(sentinel->primary, host, fk_resp_next(&reply).text)) {
         sentinel->state = SENTINEL_ANSWERS;
+        sentinel->answered_at = now(sentinel->group);
     } else if (item.kind == FK_RESP_NULL) {
         set_state(sentinel, SENTINEL_LACKS_NAME);
     } else {
@@ -643,6 +649,43 @@ int fk__sentinels_join(fk__sentinel_client *client)
     client->group = group;
     link->primary = &group->primary;
     return 0;
+}
+
+static bool was_just_named(const struct sentinel_group *group, const char *address)
+{
+    for (size_t i = 0; i < group->count; i++)
+        if (now(group) - group->sentinels[i]->answered_at <= FRESH_TIME &&
+            strcmp(answer_of(group->sentinels[i]), address) == 0)
+            return true;
+    return false;
+}
+
+/* If the network has just come back, the links to the Sentinels may back off for seconds more. */
+static void hurry_sentinels(struct sentinel_group *group)
+{
+    poll_soon(group);
+    if (now(group) - group->hurried_at < ANSWER_WAIT)
+        return;
+    group->hurried_at = now(group);
+    for (size_t i = 0; i < group->count; i++)
+        if (group->sentinels[i]->questions.state != FK__LINK_UP)
+            fk__link_restart(&group->sentinels[i]->questions);
+}
+
+bool fk__sentinels_confirm(fk__sentinel_client *client)
+{
+    struct sentinel_group *group = client->group;
+    const fk__link *link = client->link;
+    bool joins_others = link->attempts == 1 && is_reached(group);
+
+    /* Without a first answer, the address is the last resort from the options. */
+    if (joins_others || !group->first_answer_at || was_just_named(group, link->address))
+        return true;
+    if (client->confirming_since < link->attempted_at) {
+        client->confirming_since = now(group);
+        hurry_sentinels(group);
+    }
+    return now(group) - client->confirming_since >= ANSWER_WAIT;
 }
 
 void fk__sentinels_leave(fk__sentinel_client *client)

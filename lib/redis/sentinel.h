@@ -14,10 +14,17 @@ typedef struct fk__sentinel_client {
 
     struct sentinel_group *group;
     LIST_ENTRY(fk__sentinel_client) in_group;
+    fk_time confirming_since;
 } fk__sentinel_client;
 
 /* Call it before the link opens, whose `primary` it sets. Returns 0 or -errno. */
 int fk__sentinels_join(fk__sentinel_client *client);
+
+/*
+ * Whether the server that the link has just connected to may be used: a Sentinel has named it a
+ * moment ago, or none answers in time. If not, the Sentinels are being asked: call it again soon.
+ */
+bool fk__sentinels_confirm(fk__sentinel_client *client);
 
 /* These do nothing for a client that has not joined. */
 void fk__sentinels_leave(fk__sentinel_client *client);

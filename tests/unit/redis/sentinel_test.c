@@ -10,6 +10,7 @@ enum { MAX_SENTINELS = 32, SERVER_COUNT = MAX_SENTINELS + 1 };
 static struct server {
     char address[FK_ADDRESS_TEXT_SIZE];
     const char *refusal; /* if set, its reply to SENTINEL */
+    bool is_cut_off;     /* it hangs up on every command */
     int connections;
 } servers[SERVER_COUNT];
 
@@ -52,6 +53,10 @@ static void answer(fk_ctx *ctx, fk_msg msg)
     const struct server *server = server_of(ctx);
     fk_buf out = { 0 };
 
+    if (server->is_cut_off) {
+        fk_abort(ctx);
+        return;
+    }
     for (fk_bytes in = *FK_AS(fk_bytes, msg); in.len;) {
         fk_bytes command = fk_resp_next_value(&in);
         fk_resp_next(&command);
@@ -106,6 +111,22 @@ static void pass(fk_time time)
 }
 
 #define PASS_UNTIL(condition) TURN_UNTIL((pass(FK_MS(100)), (condition)))
+
+static void cut_off(int count, bool is_cut_off)
+{
+    for (int i = 0; i < count; i++)
+        servers[i].is_cut_off = is_cut_off;
+}
+
+static void expect_primary(int number)
+{
+    char reply[16];
+
+    call("GET k");
+    PASS_UNTIL(the.recorded > the.checked);
+    snprintf(reply, sizeof reply, ":%d\r\n", number);
+    expect_reply(reply);
+}
 
 /* The URL has only the first server. The second is the other Sentinel, and the third is primary. */
 static int start(void **state)
@@ -206,6 +227,33 @@ static void an_old_primary_has_500_ms_to_answer(void **state)
     expect_reply(":3\r\n");
 }
 
+/* The client misses a failover, and the old primary has not been demoted yet. */
+static void a_reconnection_waits_for_the_sentinels(void **state)
+{
+    (void)state;
+    cut_off(SERVER_COUNT, true);
+    call("GET k");
+    pass(FK_SECONDS(5));
+    expect_failure(-ECONNRESET);
+    primary = 3;
+    cut_off(SERVER_COUNT, false);
+    expect_primary(3);
+}
+
+static void a_reconnection_waits_no_longer_than_300_ms(void **state)
+{
+    (void)state;
+    cut_off(2, true);
+    pass(FK_SECONDS(2));
+    fk_redis_reconnect(the.redis);
+    TURN_UNTIL((exchange(), strstr(fk_redis_problem(the.redis), "no Sentinel has confirmed")));
+    pass(FK_MS(200));
+    assert_int_equal(the.ups, 1);
+    pass(FK_MS(100));
+    TURN_UNTIL((exchange(), the.ups == 2));
+    expect_primary(2);
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -224,6 +272,8 @@ int main(void)
         SENTINEL_TEST(one_that_has_left_is_forgotten_after_a_minute),
         SENTINEL_TEST(none_is_forgotten_while_all_are_down),
         SENTINEL_TEST(an_old_primary_has_500_ms_to_answer),
+        SENTINEL_TEST(a_reconnection_waits_for_the_sentinels),
+        SENTINEL_TEST(a_reconnection_waits_no_longer_than_300_ms),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
