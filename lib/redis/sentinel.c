@@ -455,15 +455,12 @@ static void on_connect_failed(void *arg, int err)
     set_failure(sentinel, fk_text(sentinel->questions.problem));
 }
 
-/* The link for events sends nothing, so it would never notice a host that has vanished. */
 static void on_lost(void *arg)
 {
     struct sentinel *sentinel = arg;
 
     sentinel->replies_due = 0;
     set_failure(sentinel, fk_text(sentinel->questions.problem));
-    if (sentinel->events.state == FK__LINK_UP)
-        fk__link_reconnect(&sentinel->events);
 }
 
 /* An event only makes the client ask. If the user may not subscribe, the polls remain. */
@@ -480,23 +477,35 @@ static void subscribe(void *arg)
     send_commands(&sentinel->events, &commands, count);
 }
 
+/* A firewall may drop an idle connection without a word, and the events would be missed. */
+static void ping_events(struct sentinel *sentinel)
+{
+    fk_ctx *connection = fk__link_writable_connection(&sentinel->events);
+
+    if (connection && sentinel->events.replies_due == 0)
+        fk__link_write(&sentinel->events, connection, FK_LIT("*1\r\n$4\r\nPING\r\n"), 1);
+}
+
 static void on_event(void *sentinel, fk_bytes message)
 {
     (void)message;
     ask(sentinel);
 }
 
-/* An event may have come just before. */
-static void on_subscribed(void *sentinel, int err, fk_bytes reply)
+static void on_events_reply(void *arg, int err, fk_bytes reply)
 {
-    (void)err, (void)reply;
-    ask(sentinel);
+    struct sentinel *sentinel = arg;
+
+    if (err)
+        return;
+    if (fk__reply_field(reply, "subscribe").len)
+        ask(sentinel); /* an event may have come just before */
 }
 
 static const fk__link_events question_events = {
     .on_up = ask, .on_reply = on_answer, .on_lost = on_lost, .on_connect_failed = on_connect_failed
 };
-static const fk__link_events event_events = { .on_up = subscribe, .on_reply = on_subscribed };
+static const fk__link_events event_events = { .on_up = subscribe, .on_reply = on_events_reply };
 
 static void open_link(struct sentinel *sentinel, fk__link *link, const char *address)
 {
@@ -556,10 +565,12 @@ static void poll_sentinels(void *arg)
     struct sentinel_group *group = arg;
 
     for (size_t i = group->count; i-- > 0;) {
-        if (has_left(group->sentinels[i]))
+        if (has_left(group->sentinels[i])) {
             remove_sentinel(group, i);
-        else
+        } else {
             ask(group->sentinels[i]);
+            ping_events(group->sentinels[i]);
+        }
     }
     group->polled_at = now(group);
     review(group);

@@ -12,11 +12,13 @@ static struct server {
     const char *refusal; /* if set, its reply to SENTINEL */
     bool is_cut_off;     /* it hangs up on every command */
     int connections;
+    fk_ref subscriber; /* the last one */
 } servers[SERVER_COUNT];
 
 /* What the Sentinels agree on: the primary's number, and that the first so many are Sentinels. */
 static int primary, listed;
 
+static fk_ref dropped; /* a connection that gets no replies */
 static fk_loop *servers_loop;
 static int failovers;
 
@@ -50,9 +52,11 @@ static void put_answer(fk_buf *out, fk_bytes question)
 
 static void answer(fk_ctx *ctx, fk_msg msg)
 {
-    const struct server *server = server_of(ctx);
+    struct server *server = server_of(ctx);
     fk_buf out = { 0 };
 
+    if (ctx == fk_ref_get(dropped))
+        return;
     if (server->is_cut_off) {
         fk_abort(ctx);
         return;
@@ -62,6 +66,8 @@ static void answer(fk_ctx *ctx, fk_msg msg)
         fk_resp_next(&command);
         fk_bytes name = fk_resp_next(&command).text;
 
+        if (fk_equal(name, FK_LIT("SUBSCRIBE")))
+            server->subscriber = fk_ref_of(ctx);
         if (fk_equal(name, FK_LIT("SENTINEL")) && server->refusal)
             fk_buf_put(&out, fk_text(server->refusal));
         else if (fk_equal(name, FK_LIT("SENTINEL")))
@@ -151,6 +157,7 @@ static int start(void **state)
     }
     primary = listed = 2;
     failovers = 0;
+    dropped = (fk_ref){ 0 };
 
     the.loop->now = fk_clock_now();
     the.loop->manual_clock = true;
@@ -254,6 +261,15 @@ static void a_reconnection_waits_no_longer_than_300_ms(void **state)
     expect_primary(2);
 }
 
+static void a_subscription_that_a_firewall_drops_is_renewed(void **state)
+{
+    (void)state;
+    TURN_UNTIL((exchange(), fk_ref_get(servers[1].subscriber)));
+    dropped = servers[1].subscriber;
+    pass(FK_SECONDS(5));
+    TURN_UNTIL((exchange(), !fk_ref_get(dropped) && fk_ref_get(servers[1].subscriber)));
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -274,6 +290,7 @@ int main(void)
         SENTINEL_TEST(an_old_primary_has_500_ms_to_answer),
         SENTINEL_TEST(a_reconnection_waits_for_the_sentinels),
         SENTINEL_TEST(a_reconnection_waits_no_longer_than_300_ms),
+        SENTINEL_TEST(a_subscription_that_a_firewall_drops_is_renewed),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
