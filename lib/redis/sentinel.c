@@ -65,6 +65,7 @@ struct sentinel {
     sentinel_state state;
     char problem[FK__PROBLEM_SIZE];
     char id[ID_SIZE];
+    char events_id[ID_SIZE];         /* another's, if the address is a load balancer's */
     char primary[FK__ADDRESS_SIZE];  /* its last answer, or empty */
     long long epoch;                 /* of that answer; 0 if the user may not ask */
     char selected[FK__ADDRESS_SIZE]; /* the replica that it is promoting, or empty */
@@ -319,12 +320,17 @@ static void read_epoch(struct sentinel *sentinel, fk_bytes reply)
     sentinel->epoch = strtonum(digits, 0, LLONG_MAX, NULL);
 }
 
-static void read_id(struct sentinel *sentinel, fk_bytes reply)
+static void copy_id(char out[ID_SIZE], fk_bytes reply)
 {
     fk_resp_item id = fk_resp_next(&reply);
 
     if (id.kind == FK_RESP_STRING)
-        snprintf(sentinel->id, sizeof sentinel->id, "%.*s", (int)id.text.len, id.text.ptr);
+        snprintf(out, ID_SIZE, "%.*s", (int)id.text.len, id.text.ptr);
+}
+
+static void read_id(struct sentinel *sentinel, fk_bytes reply)
+{
+    copy_id(sentinel->id, reply);
 }
 
 static bool has_flag(fk_bytes instance, const char *name)
@@ -359,14 +365,20 @@ static void read_replicas(struct sentinel *sentinel, fk_bytes reply)
     strlcpy(sentinel->selected, selected, sizeof sentinel->selected);
 }
 
+/* Both links must lead to it, or its events would be missed. */
+static bool has_id(const struct sentinel *sentinel, fk_bytes id)
+{
+    return sentinel->state != SENTINEL_FAILS && id.len && fk_equal(id, fk_text(sentinel->id)) &&
+           (!*sentinel->events_id || fk_equal(id, fk_text(sentinel->events_id)));
+}
+
 /* The URL may have it under another name, which its id reveals. */
 static struct sentinel *find_sentinel(const struct sentinel_group *group, const char *address,
                                       fk_bytes id)
 {
     for (size_t i = 0; i < group->count; i++) {
         struct sentinel *each = group->sentinels[i];
-        if (strcmp(each->questions.address, address) == 0 ||
-            (each->state != SENTINEL_FAILS && id.len && fk_equal(id, fk_text(each->id))))
+        if (strcmp(each->questions.address, address) == 0 || has_id(each, id))
             return each;
     }
     return NULL;
@@ -471,10 +483,11 @@ static void subscribe(void *arg)
     struct sentinel *sentinel = arg;
     fk_buf commands = { 0 };
 
+    fk_resp_put_command(&commands, (fk_bytes[]){ FK_LIT("SENTINEL"), FK_LIT("MYID") }, 2);
     for (size_t i = 0; i < count; i++)
         fk_resp_put_command(&commands, (fk_bytes[]){ FK_LIT("SUBSCRIBE"), fk_text(channels[i]) },
                             2);
-    send_commands(&sentinel->events, &commands, count);
+    send_commands(&sentinel->events, &commands, 1 + count);
 }
 
 /* A firewall may drop an idle connection without a word, and the events would be missed. */
@@ -498,6 +511,7 @@ static void on_events_reply(void *arg, int err, fk_bytes reply)
 
     if (err)
         return;
+    copy_id(sentinel->events_id, reply);
     if (fk__reply_field(reply, "subscribe").len)
         ask(sentinel); /* an event may have come just before */
 }

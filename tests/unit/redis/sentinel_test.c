@@ -11,6 +11,7 @@ static struct server {
     char address[FK_ADDRESS_TEXT_SIZE];
     const char *refusal; /* if set, its reply to SENTINEL */
     bool is_cut_off;     /* it hangs up on every command */
+    bool is_balancer;    /* its connections lead to the first two servers in turn */
     int connections;
     fk_ref subscriber; /* the last one */
 } servers[SERVER_COUNT];
@@ -32,10 +33,14 @@ static fk_bytes port_of(int number)
     return fk_text(strchr(servers[number].address, ':') + 1);
 }
 
-static void put_answer(fk_buf *out, fk_bytes question)
+static void put_answer(fk_buf *out, fk_bytes question, int number)
 {
     fk_bytes host = FK_LIT("127.0.0.1");
 
+    if (fk_equal(question, FK_LIT("MYID"))) { /* a Sentinel's id is its port */
+        fk_buf_printf(out, "$%zu\r\n%s\r\n", port_of(number).len, port_of(number).ptr);
+        return;
+    }
     if (fk_equal(question, FK_LIT("GET-MASTER-ADDR-BY-NAME"))) {
         fk_resp_put_command(out, (fk_bytes[]){ host, port_of(primary) }, 2);
         return;
@@ -47,7 +52,10 @@ static void put_answer(fk_buf *out, fk_bytes question)
     int count = fk_equal(question, FK_LIT("SENTINELS")) ? listed : 0;
     fk_buf_printf(out, "*%d\r\n", count);
     for (int i = 0; i < count; i++)
-        fk_resp_put_command(out, (fk_bytes[]){ FK_LIT("ip"), host, FK_LIT("port"), port_of(i) }, 4);
+        fk_resp_put_command(out,
+                            (fk_bytes[]){ FK_LIT("ip"), host, FK_LIT("port"), port_of(i),
+                                          FK_LIT("runid"), port_of(i) },
+                            6);
 }
 
 static void answer(fk_ctx *ctx, fk_msg msg)
@@ -71,7 +79,7 @@ static void answer(fk_ctx *ctx, fk_msg msg)
         if (fk_equal(name, FK_LIT("SENTINEL")) && server->refusal)
             fk_buf_put(&out, fk_text(server->refusal));
         else if (fk_equal(name, FK_LIT("SENTINEL")))
-            put_answer(&out, fk_resp_next(&command).text);
+            put_answer(&out, fk_resp_next(&command).text, *(int *)fk_state(ctx));
         else if (fk_equal(name, FK_LIT("HELLO")))
             fk_resp_put_command(&out, (fk_bytes[]){ FK_LIT("role"), FK_LIT("master") }, 2);
         else if (fk_equal(name, FK_LIT("GET")))
@@ -85,7 +93,11 @@ static void answer(fk_ctx *ctx, fk_msg msg)
 
 static void on_active(fk_ctx *ctx)
 {
-    server_of(ctx)->connections++;
+    struct server *server = server_of(ctx);
+    int *number = fk_state(ctx);
+
+    *number = server->is_balancer ? server->connections % 2 : (int)(server - servers);
+    server->connections++;
 }
 
 static void on_inactive(fk_ctx *ctx)
@@ -124,6 +136,18 @@ static void cut_off(int count, bool is_cut_off)
         servers[i].is_cut_off = is_cut_off;
 }
 
+/* Replaces the client by one whose URL has these hosts. */
+static void reopen(const char *hosts, fk_redis_options options)
+{
+    char url[256];
+
+    close_client();
+    TURN_UNTIL((exchange(), servers[0].connections + servers[1].connections == 0));
+    snprintf(url, sizeof url, "redis+sentinel://%s/main", hosts);
+    options.url = url;
+    assert_int_equal(fk_redis_open(&the.redis, the.loop, &options), 0);
+}
+
 static void expect_primary(int number)
 {
     char reply[16];
@@ -137,7 +161,8 @@ static void expect_primary(int number)
 /* The URL has only the first server. The second is the other Sentinel, and the third is primary. */
 static int start(void **state)
 {
-    static const fk_handler mock = { .on_active = on_active,
+    static const fk_handler mock = { .state_size = sizeof(int),
+                                     .on_active = on_active,
                                      .on_inactive = on_inactive,
                                      .on_read = answer };
     char url[2 * FK_ADDRESS_TEXT_SIZE];
@@ -270,6 +295,14 @@ static void a_subscription_that_a_firewall_drops_is_renewed(void **state)
     TURN_UNTIL((exchange(), !fk_ref_get(dropped) && fk_ref_get(servers[1].subscriber)));
 }
 
+static void each_one_behind_a_load_balancer_is_subscribed_to(void **state)
+{
+    (void)state;
+    servers[4].is_balancer = true;
+    reopen(servers[4].address, (fk_redis_options){ 0 });
+    PASS_UNTIL(servers[0].connections == 2 && servers[1].connections == 2);
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -291,6 +324,7 @@ int main(void)
         SENTINEL_TEST(a_reconnection_waits_for_the_sentinels),
         SENTINEL_TEST(a_reconnection_waits_no_longer_than_300_ms),
         SENTINEL_TEST(a_subscription_that_a_firewall_drops_is_renewed),
+        SENTINEL_TEST(each_one_behind_a_load_balancer_is_subscribed_to),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
