@@ -126,15 +126,18 @@ static bool is_reached(const struct sentinel_group *group)
     return false;
 }
 
-/* A promotion that takes too long is not waited for: a Sentinel may try for minutes. */
+/*
+ * A promotion that takes too long is not waited for: a Sentinel may try for minutes. If the replica
+ * has worked as the primary, it has confirmed writes, so the wait starts anew when it is lost.
+ */
 static bool is_promoting(const struct sentinel *sentinel)
 {
     const struct sentinel_group *group = sentinel->group;
-    bool has_worked =
-        !group->unreached_since && strcmp(sentinel->selected, group->primary.address) == 0;
+    fk_time since = sentinel->selected_at;
 
-    return *sentinel->selected &&
-           (has_worked || now(group) - sentinel->selected_at < group->promotion_wait);
+    if (strcmp(sentinel->selected, group->primary.address) == 0)
+        since = group->unreached_since ? MAX(since, group->unreached_since) : now(group);
+    return *sentinel->selected && now(group) - since < group->promotion_wait;
 }
 
 static const char *answer_of(const struct sentinel *sentinel)
@@ -618,7 +621,7 @@ static int new_group(struct sentinel_group **out, fk_loop *loop, const fk_redis_
     group->given_tls = options->tls;
     group->poll = (fk_timer){ .run = poll_sentinels, .arg = group };
     group->review = (fk_task){ .run = review, .arg = group };
-    group->promotion_wait = MAX(options->timeout / 2, MIN_PROMOTION_WAIT);
+    group->promotion_wait = FK_NEVER;
     strlcpy(group->url_text, options->url, sizeof group->url_text);
     strlcpy(group->tls_name, or_empty(options->tls_name), sizeof group->tls_name);
     strlcpy(group->client_name, or_empty(options->client_name), sizeof group->client_name);
@@ -671,6 +674,8 @@ int fk__sentinels_join(fk__sentinel_client *client)
         pthread_mutex_unlock(&groups_lock);
     }
     LIST_INSERT_HEAD(&group->clients, client, in_group);
+    group->promotion_wait =
+        MAX(MIN(group->promotion_wait, link->options->timeout / 2), MIN_PROMOTION_WAIT);
     client->group = group;
     link->primary = &group->primary;
     return 0;

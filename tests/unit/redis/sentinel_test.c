@@ -18,6 +18,7 @@ static struct server {
 
 /* What the Sentinels agree on: the primary's number, and that the first so many are Sentinels. */
 static int primary, listed;
+static int selected; /* the number of the replica that they are promoting, or 0 */
 
 static fk_ref dropped; /* a connection that gets no replies */
 static fk_loop *servers_loop;
@@ -47,6 +48,12 @@ static void put_answer(fk_buf *out, fk_bytes question, int number)
     }
     if (fk_equal(question, FK_LIT("MASTER"))) { /* each failover raises the primary's number */
         fk_buf_printf(out, "*2\r\n+config-epoch\r\n+%d\r\n", primary);
+        return;
+    }
+    if (fk_equal(question, FK_LIT("REPLICAS")) && selected) {
+        fk_buf_printf(out,
+                      "*1\r\n*6\r\n+flags\r\n+slave,promoted\r\n+ip\r\n+%s\r\n+port\r\n+%s\r\n",
+                      host.ptr, port_of(selected).ptr);
         return;
     }
     int count = fk_equal(question, FK_LIT("SENTINELS")) ? listed : 0;
@@ -181,7 +188,7 @@ static int start(void **state)
         fk_address_format(&address, server->address);
     }
     primary = listed = 2;
-    failovers = 0;
+    failovers = selected = 0;
     dropped = (fk_ref){ 0 };
 
     the.loop->now = fk_clock_now();
@@ -303,6 +310,42 @@ static void each_one_behind_a_load_balancer_is_subscribed_to(void **state)
     PASS_UNTIL(servers[0].connections == 2 && servers[1].connections == 2);
 }
 
+/* A Sentinel in TILT mode takes 30 s to announce a promotion. */
+static void a_promoted_replica_is_kept_through_a_lost_connection(void **state)
+{
+    (void)state;
+    selected = 3;
+    PASS_UNTIL(the.ups == 2);
+    pass(FK_SECONDS(5));
+    servers[3].is_cut_off = true;
+    call("GET k");
+    pass(FK_MS(500));
+    expect_failure(-ECONNRESET);
+    servers[3].is_cut_off = false;
+    expect_primary(3);
+}
+
+static void the_shortest_timeout_limits_the_wait_for_a_promotion(void **state)
+{
+    char url[256];
+    fk_redis *patient;
+
+    (void)state;
+    snprintf(url, sizeof url, "redis+sentinel://%s/main", servers[1].address);
+    fk_redis_options options = { .url = url, .timeout = FK_NEVER };
+    assert_int_equal(fk_redis_open(&patient, the.loop, &options), 0);
+    close_client();
+    options = (fk_redis_options){ .url = url, .on_failover = count_failover };
+    assert_int_equal(fk_redis_open(&the.redis, the.loop, &options), 0);
+    expect_primary(2);
+
+    servers[3].is_cut_off = true;
+    selected = 3;
+    PASS_UNTIL(failovers == 1);
+    expect_primary(2);
+    fk_redis_close(patient);
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -325,6 +368,8 @@ int main(void)
         SENTINEL_TEST(a_reconnection_waits_no_longer_than_300_ms),
         SENTINEL_TEST(a_subscription_that_a_firewall_drops_is_renewed),
         SENTINEL_TEST(each_one_behind_a_load_balancer_is_subscribed_to),
+        SENTINEL_TEST(a_promoted_replica_is_kept_through_a_lost_connection),
+        SENTINEL_TEST(the_shortest_timeout_limits_the_wait_for_a_promotion),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
