@@ -49,7 +49,8 @@ typedef enum {
     SENTINEL_UNKNOWN,
     SENTINEL_ANSWERS,
     SENTINEL_LACKS_NAME,
-    SENTINEL_FAILS, /* it is unreachable, or refuses the question */
+    SENTINEL_REFUSES, /* the client, or the question */
+    SENTINEL_UNREACHABLE,
 } sentinel_state;
 
 /* It has two links, since one that has subscribed can ask nothing. */
@@ -212,12 +213,9 @@ static void set_primary(struct sentinel_group *group, const char *address)
 /* A Sentinel that refuses the client tells more about the cause than one that is down. */
 static const struct sentinel *find_telling_failure(const struct sentinel_group *group)
 {
-    for (size_t i = 0; i < group->count; i++) {
-        const char *problem = group->sentinels[i]->problem;
-        if (strcmp(problem, strerror(ECONNREFUSED)) != 0 &&
-            strcmp(problem, strerror(ETIMEDOUT)) != 0)
+    for (size_t i = 0; i < group->count; i++)
+        if (group->sentinels[i]->state == SENTINEL_REFUSES)
             return group->sentinels[i];
-    }
     return group->sentinels[0];
 }
 
@@ -226,13 +224,14 @@ static void give_up(struct sentinel_group *group)
 {
     fk__primary *primary = &group->primary;
     const struct sentinel *failed = find_telling_failure(group);
+    bool any_failed = any_is(group, SENTINEL_REFUSES) || any_is(group, SENTINEL_UNREACHABLE);
     bool is_news = !*primary->problem;
 
-    if (any_is(group, SENTINEL_LACKS_NAME))
+    if (any_failed && *group->last_primary)
+        set_primary(group, group->last_primary);
+    else if (any_is(group, SENTINEL_LACKS_NAME))
         snprintf(primary->problem, sizeof primary->problem,
                  "the Sentinels know no master named '%s'", group->url.master_name);
-    else if (*group->last_primary)
-        set_primary(group, group->last_primary);
     else
         snprintf(primary->problem, sizeof primary->problem,
                  "no Sentinel can be asked; at %.80s: %.130s", failed->questions.address,
@@ -270,8 +269,7 @@ static void review(void *arg)
         set_primary(group, answer_of(best));
     else if (!best && is_first && has_heard_all)
         give_up(group);
-    else if (!best && is_first && now(group) - group->opened_at >= SENTINEL_TIMEOUT &&
-             !any_is(group, SENTINEL_LACKS_NAME))
+    else if (!best && is_first && now(group) - group->opened_at >= SENTINEL_TIMEOUT)
         set_primary(group, group->last_primary); /* silent Sentinels take longer to fail */
 }
 
@@ -287,14 +285,14 @@ static void set_state(struct sentinel *sentinel, sentinel_state state)
     fk_task_queue(sentinel->group->loop, &sentinel->group->review);
 }
 
-static void set_failure(struct sentinel *sentinel, fk_bytes problem)
+static void set_failure(struct sentinel *sentinel, sentinel_state state, fk_bytes problem)
 {
     if (memmem(problem.ptr, problem.len, "(NOAUTH)", strlen("(NOAUTH)")))
         problem = FK_LIT("it wants a password, and the URL has no sentinel_password (NOAUTH)");
     else if (fk_starts_with(problem, FK_LIT("ERR unknown command")))
         problem = FK_LIT("the server is not a Sentinel");
     snprintf(sentinel->problem, sizeof sentinel->problem, "%.*s", (int)problem.len, problem.ptr);
-    set_state(sentinel, SENTINEL_FAILS);
+    set_state(sentinel, state);
 }
 
 static void read_address(struct sentinel *sentinel, fk_bytes reply)
@@ -303,14 +301,14 @@ static void read_address(struct sentinel *sentinel, fk_bytes reply)
     fk_bytes host = fk_resp_next(&reply).text;
 
     if (item.kind == FK_RESP_ERROR) {
-        set_failure(sentinel, item.text);
+        set_failure(sentinel, SENTINEL_REFUSES, item.text);
     } else if (fk__redis_make_address(sentinel->primary, host, fk_resp_next(&reply).text)) {
         sentinel->state = SENTINEL_ANSWERS;
         sentinel->answered_at = now(sentinel->group);
     } else if (item.kind == FK_RESP_NULL) {
         set_state(sentinel, SENTINEL_LACKS_NAME);
     } else {
-        set_failure(sentinel, FK_LIT("its answer is not an address"));
+        set_failure(sentinel, SENTINEL_REFUSES, FK_LIT("its answer is not an address"));
     }
 }
 
@@ -371,7 +369,7 @@ static void read_replicas(struct sentinel *sentinel, fk_bytes reply)
 /* Both links must lead to it, or its events would be missed. */
 static bool has_id(const struct sentinel *sentinel, fk_bytes id)
 {
-    return sentinel->state != SENTINEL_FAILS && id.len && fk_equal(id, fk_text(sentinel->id)) &&
+    return sentinel->state == SENTINEL_ANSWERS && id.len && fk_equal(id, fk_text(sentinel->id)) &&
            (!*sentinel->events_id || fk_equal(id, fk_text(sentinel->events_id)));
 }
 
@@ -465,9 +463,12 @@ static void on_answer(void *arg, int err, fk_bytes reply)
 static void on_connect_failed(void *arg, int err)
 {
     struct sentinel *sentinel = arg;
+    const char *problem = sentinel->questions.problem;
+    bool is_unreachable = err == -ETIMEDOUT || err == -ENXIO || err == -ECONNRESET ||
+                          strcmp(problem, strerror(-err)) == 0;
 
-    (void)err;
-    set_failure(sentinel, fk_text(sentinel->questions.problem));
+    set_failure(sentinel, is_unreachable ? SENTINEL_UNREACHABLE : SENTINEL_REFUSES,
+                fk_text(problem));
 }
 
 static void on_lost(void *arg)
@@ -475,7 +476,7 @@ static void on_lost(void *arg)
     struct sentinel *sentinel = arg;
 
     sentinel->replies_due = 0;
-    set_failure(sentinel, fk_text(sentinel->questions.problem));
+    set_failure(sentinel, SENTINEL_UNREACHABLE, fk_text(sentinel->questions.problem));
 }
 
 /* An event only makes the client ask. If the user may not subscribe, the polls remain. */

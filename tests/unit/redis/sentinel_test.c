@@ -346,6 +346,35 @@ static void the_shortest_timeout_limits_the_wait_for_a_promotion(void **state)
     fk_redis_close(patient);
 }
 
+static void a_refusal_is_reported_before_a_lost_connection(void **state)
+{
+    char hosts[2 * FK_ADDRESS_TEXT_SIZE];
+
+    (void)state;
+    servers[0].is_cut_off = true;
+    servers[1].refusal = "-NOPERM not you\r\n";
+    snprintf(hosts, sizeof hosts, "%s,%s", servers[0].address, servers[1].address);
+    reopen(hosts, (fk_redis_options){ 0 });
+    PASS_UNTIL(strstr(fk_redis_problem(the.redis), "no Sentinel can be asked"));
+    expect_problem("NOPERM");
+}
+
+static void the_last_primary_is_used_unless_all_lack_the_name(void **state)
+{
+    char hosts[2 * FK_ADDRESS_TEXT_SIZE];
+    fk_redis_options options = { .last_primary = servers[3].address };
+
+    (void)state;
+    servers[0].refusal = servers[1].refusal = "*-1\r\n";
+    snprintf(hosts, sizeof hosts, "%s,%s", servers[0].address, servers[1].address);
+    reopen(hosts, options);
+    PASS_UNTIL(strstr(fk_redis_problem(the.redis), "no master named 'main'"));
+
+    servers[0].is_cut_off = true;
+    reopen(hosts, options);
+    expect_primary(3);
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -370,6 +399,8 @@ int main(void)
         SENTINEL_TEST(each_one_behind_a_load_balancer_is_subscribed_to),
         SENTINEL_TEST(a_promoted_replica_is_kept_through_a_lost_connection),
         SENTINEL_TEST(the_shortest_timeout_limits_the_wait_for_a_promotion),
+        SENTINEL_TEST(a_refusal_is_reported_before_a_lost_connection),
+        SENTINEL_TEST(the_last_primary_is_used_unless_all_lack_the_name),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
