@@ -295,14 +295,37 @@ static void set_failure(struct sentinel *sentinel, sentinel_state state, fk_byte
     set_state(sentinel, state);
 }
 
+/*
+ * When a Sentinel takes its answer back, the lost ones that gave the same are out of date. That
+ * does not hold for one that was lost itself, and may have restarted with an old configuration.
+ */
+static void take_answer_back(const struct sentinel *sentinel)
+{
+    const struct sentinel_group *group = sentinel->group;
+
+    for (size_t i = 0; sentinel->state == SENTINEL_ANSWERS && i < group->count; i++) {
+        struct sentinel *other = group->sentinels[i];
+        if (other->state != SENTINEL_ANSWERS && strcmp(other->primary, sentinel->primary) == 0)
+            *other->primary = '\0';
+    }
+}
+
 static void read_address(struct sentinel *sentinel, fk_bytes reply)
 {
     fk_resp_item item = fk_resp_next(&reply);
     fk_bytes host = fk_resp_next(&reply).text;
+    char address[FK__ADDRESS_SIZE];
 
     if (item.kind == FK_RESP_ERROR) {
         set_failure(sentinel, SENTINEL_REFUSES, item.text);
-    } else if (fk__redis_make_address(sentinel->primary, host, fk_resp_next(&reply).text)) {
+        return;
+    }
+    fk__redis_make_address(address, host, fk_resp_next(&reply).text);
+    if (strcmp(address, sentinel->primary) != 0)
+        take_answer_back(sentinel);
+    strlcpy(sentinel->primary, address, sizeof sentinel->primary);
+
+    if (*address) {
         sentinel->state = SENTINEL_ANSWERS;
         sentinel->answered_at = now(sentinel->group);
     } else if (item.kind == FK_RESP_NULL) {

@@ -375,6 +375,34 @@ static void the_last_primary_is_used_unless_all_lack_the_name(void **state)
     expect_primary(3);
 }
 
+/* SENTINEL REMOVE and MONITOR name another primary, with a lower epoch. */
+static void a_lost_ones_answer_counts_until_another_takes_it_back(void **state)
+{
+    (void)state;
+    primary = 4;
+    PASS_UNTIL(the.ups == 2);
+    pass(FK_SECONDS(2));
+    servers[0].is_cut_off = true;
+    pass(FK_SECONDS(2));
+    primary = 3;
+    pass(FK_SECONDS(2));
+    expect_primary(3);
+}
+
+static void one_that_restarts_with_an_old_configuration_is_not_believed(void **state)
+{
+    (void)state;
+    primary = 4;
+    PASS_UNTIL(the.ups == 2);
+    pass(FK_SECONDS(2));
+    cut_off(2, true);
+    pass(FK_SECONDS(2));
+    primary = 3;
+    servers[1].is_cut_off = false;
+    pass(FK_SECONDS(4));
+    expect_primary(4);
+}
+
 static void an_open_client_lets_the_loop_shut_down(void **state)
 {
     (void)state;
@@ -401,6 +429,8 @@ int main(void)
         SENTINEL_TEST(the_shortest_timeout_limits_the_wait_for_a_promotion),
         SENTINEL_TEST(a_refusal_is_reported_before_a_lost_connection),
         SENTINEL_TEST(the_last_primary_is_used_unless_all_lack_the_name),
+        SENTINEL_TEST(a_lost_ones_answer_counts_until_another_takes_it_back),
+        SENTINEL_TEST(one_that_restarts_with_an_old_configuration_is_not_believed),
         SENTINEL_TEST(an_open_client_lets_the_loop_shut_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
