@@ -187,6 +187,15 @@ def test_replica_that_a_sentinel_names_is_not_used(ha, start_gateway):
     assert b"errorstat_READONLY" not in ha.replica.call("INFO", "errorstats")
 
 
+def test_primary_may_be_announced_by_its_host_name(ha, fyke):
+    sentinel = ha.add_lone_sentinel(ha.primary)
+    for setting in "resolve-hostnames", "announce-hostnames":
+        sentinel.call("SENTINEL", "CONFIG", "SET", setting, "yes")
+    sentinel.call("SENTINEL", "MONITOR", "named", "localhost", ha.primary.port, 2)
+    check = fyke("check", "--redis", f"redis+sentinel://{sentinel.address}/named")
+    assert check.status == 0 and f"primary at localhost:{ha.primary.port}" in check.out
+
+
 def test_primary_is_served_while_every_sentinel_is_down(ha, start_gateway, fyke):
     gateway = start_gateway(ha.url, *PATIENT, *ADMIN)
     client = GatewayClient(gateway)
