@@ -28,7 +28,7 @@
 #define SEARCH_INTERVAL FK_MS(100)
 #define SENTINEL_TIMEOUT FK_SECONDS(1)
 
-/* For Sentinels that may know better: than the first answer, or than an old one. */
+/* How long a first answer waits for the other Sentinels, and a new connection for a fresh one. */
 #define ANSWER_WAIT FK_MS(300)
 
 /* An answer of up to this age confirms the primary for a new connection. */
