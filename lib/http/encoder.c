@@ -304,7 +304,7 @@ static void put_request_line(struct output *out, const fk_http_request *request)
     put(out, request->method.len ? request->method : FK_LIT("GET"));
     put_own(out, FK_LIT(" "));
     put_target(out, request->path.len ? request->path : FK_LIT("/"), true);
-    if (request->query.len > 0) {
+    if (request->query.len > 0 || request->query.ptr == fk__http_empty_query) {
         put_own(out, FK_LIT("?"));
         put_target(out, request->query, false);
     }

@@ -3,10 +3,14 @@
  * response is deferred. They do not depend on the wire format. A kept head is one allocation: its
  * array of fields, then all its text.
  */
+#include "lib/http/syntax.h"
+
 #include <fyke/http.h>
 #include <fyke/json.h>
 
 #include <errno.h>
+
+const char fk__http_empty_query[1];
 
 static size_t fields_size(const fk_http_header *fields, size_t count)
 {
@@ -72,7 +76,8 @@ static int keep_request(void *copy)
     request->trailers = copy_fields(trailers, &space, request->trailers, request->trailer_count);
     request->method = copy_text(&space, request->method);
     request->path = copy_text(&space, request->path);
-    request->query = copy_text(&space, request->query);
+    if (request->query.ptr != fk__http_empty_query)
+        request->query = copy_text(&space, request->query);
     return 0;
 }
 

@@ -389,6 +389,8 @@ static enum http_error split_target(fk_http_request *request, fk_bytes target, f
     const char *mark = memchr(target.ptr, '?', target.len);
     request->path = fk_slice(target, 0, mark ? (size_t)(mark - target.ptr) : target.len);
     request->query = fk_skip(target, mark ? request->path.len + 1 : target.len);
+    if (mark && request->query.len == 0)
+        request->query = fk_view(fk__http_empty_query, 0);
 
     if (fk_equal(request->method, FK_LIT("CONNECT")))
         return HTTP_CONNECT_METHOD;

@@ -10,6 +10,12 @@
 #include <emmintrin.h>
 #endif
 
+/*
+ * The empty query of a target that ends in '?' points here, so that a proxy passes the '?' on
+ * (RFC 9110, 7.7). Any other empty query is no query.
+ */
+extern const char fk__http_empty_query[1];
+
 enum http_class {
     HTTP_CLASS_TOKEN = 1,
     HTTP_CLASS_HOST = 2,   /* of a name, an address or a port */

@@ -1,5 +1,6 @@
 /* The transport of a stream's channel, and the state with which a stream moves. */
 #include "lib/http/access_log.h"
+#include "lib/http/syntax.h"
 #include "lib/http2/connection.h"
 #include "lib/pipeline/migration.h"
 
@@ -167,10 +168,13 @@ static void save_input(const struct http2_stream *stream, fk_buf *state)
     const fk_http_chunk *last = FK_AS(fk_http_chunk, stream->last_chunk);
 
     fk__http_aggregator_save(aggregator, state);
-    if (stream->read_state == HTTP2_READ_STREAM)
+    if (stream->read_state == HTTP2_READ_STREAM) {
         fk_save_bytes(state, fk_buf_bytes(&aggregator->body));
-    else
-        fk_save_number(state, FK_AS(fk_http_request, aggregator->request)->length);
+    } else {
+        const fk_http_request *request = FK_AS(fk_http_request, aggregator->request);
+        fk_save_number(state, request->length);
+        fk_save_number(state, request->query.ptr == fk__http_empty_query);
+    }
     fk__http_save_fields(state, last ? last->trailers : NULL, last ? last->trailer_count : 0);
 }
 
@@ -183,10 +187,14 @@ static int restore_input(struct http2_stream *stream, fk_saved *saved)
                          : -ENOMEM;
     if (err)
         return err;
-    if (is_streamed)
+    if (is_streamed) {
         fk_buf_put(&aggregator->body, fk_restore_bytes(saved));
-    else
-        ((fk_http_request *)aggregator->request.body)->length = fk_restore_number(saved);
+    } else {
+        fk_http_request *request = (fk_http_request *)aggregator->request.body;
+        request->length = fk_restore_number(saved);
+        if (fk_restore_number(saved))
+            request->query = fk_view(fk__http_empty_query, 0);
+    }
 
     fk_http_header trailers[HTTP_MAX_FIELDS];
     fk_http_chunk last = { .id = stream->id, .data = FK_LIT(""), .last = true };

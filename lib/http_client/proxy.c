@@ -16,7 +16,7 @@
 
 enum {
     PROXY_STATE_VERSION = 1, /* increment when the saved fields change, or those of a call do */
-    MAX_FIELDS = 128,        /* above what the codecs read */
+    MAX_FIELDS = 128,        /* above what the codecs read in a head */
     ADDED_FIELDS = 6,
     MAX_FORWARDS = 255,
 };

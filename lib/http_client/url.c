@@ -134,6 +134,7 @@ bool fk__http_prefix_target(fk_http_request *request, const fk_http_url *url, fk
     fk_buf_put(space, request->query);
 
     request->path = fk_slice(fk_buf_bytes(space), 0, path_len);
-    request->query = fk_skip(fk_buf_bytes(space), path_len);
+    if (fk_buf_len(space) > path_len) /* an empty query's pointer says whether it had a '?' */
+        request->query = fk_skip(fk_buf_bytes(space), path_len);
     return !space->failed;
 }

@@ -81,6 +81,23 @@ def test_8_1_1_a_request_with_malformed_trailers_is_never_completed(peer, upstre
     assert peer.outcome().reset == Code.PROTOCOL_ERROR and call.is_dropped()
 
 
+@pytest.mark.parametrize("path", ["/x?", "/x"])
+def test_8_3_1_an_empty_query_is_passed_on_as_it_came(peer, upstream, path):
+    peer.send(headers(head(path=path)))
+    assert upstream.accept().next_request().line == f"GET {path} HTTP/1.1"
+
+
+def test_a_request_has_100_trailers_at_most(peer, upstream):
+    trailers = [(f"t{n}", "1") for n in range(101)]
+    peer.send(headers(head("POST"), end=False))
+    call = upstream.accept()
+    call.next_request()
+    peer.send(headers(trailers[:100]))
+    assert (call._line(), call._fields()) == ("0", dict(trailers[:100]))
+    peer.send(headers(head("POST"), 3, end=False) + headers(trailers, 3))
+    assert peer.outcome(3).statuses == [431]
+
+
 def test_10_3_a_body_without_a_length_is_framed_even_for_get(peer, upstream):
     body = SMUGGLED.encode()
     peer.send(headers(head(), end=False) + data(body))

@@ -1,4 +1,4 @@
-"""What RFC 9110 asks of a proxy for trailers, Max-Forwards and Expect."""
+"""What RFC 9110 asks of a proxy for targets, trailers, Max-Forwards and Expect."""
 
 import pytest
 
@@ -15,6 +15,32 @@ def upstream(cleanup):
 def connect(serve, upstream):
     arguments = "examples/reverse-proxy", "--workers", 1, "--upstream", upstream.address
     return lambda *options: serve(*arguments, *options).http()
+
+
+@pytest.mark.parametrize("prefix", ["", "/base"])
+def test_a_target_keeps_its_question_mark(serve, upstream, prefix):
+    url = f"http://{upstream.address}{prefix}"
+    client = serve("examples/reverse-proxy", "--workers", 1, "--upstream", url).http()
+    far = None
+    for target in ["/x?", "/x", "/x?", "/?", "/x??", "/x?a", "http://a/x?"]:
+        client.send(format_request("GET", target))
+        far = far or upstream.accept()
+        assert far.next_request().line == f"GET {prefix}{target.removeprefix('http://a')} HTTP/1.1"
+        far.send(OK)
+        assert client.response().status == 200
+
+
+def test_128_trailers_are_passed_on_and_no_more(connect, upstream):
+    client, far = connect(), None
+    for count in [128, 129, 3000]:
+        trailers = b"".join(b"t%d:1\r\n" % n for n in range(count))
+        client.send(format_request("POST", "/", None, {"Transfer-Encoding": "chunked"}))
+        client.send(b"0\r\n" + trailers + b"\r\n")
+        far = far or upstream.accept()
+        far.next_request()
+        assert (far._line(), far._fields()) == ("0", {f"t{n}": "1" for n in range(128)})
+        far.send(OK)
+        assert client.response().status == 200
 
 
 def test_trailers_lose_the_fields_that_a_head_would(connect, upstream):

@@ -1,4 +1,5 @@
 /* A stream keeps the contract of fyke/http.h, and touches no other. */
+#include "lib/http/syntax.h"
 #include "tests/unit/http2/fixture.h"
 
 #include <fyke/attribute.h>
@@ -118,6 +119,29 @@ static void a_paused_stream_keeps_its_window_shut_while_others_go_on(void **stat
     fk_resume(app_of(1));
     advance(0);
     assert_input("a>[b=c]");
+}
+
+static void expect_question_mark(fk_ctx *ctx, fk_msg msg)
+{
+    const fk_http_request *request = FK_AS(fk_http_request, msg);
+
+    (void)ctx;
+    assert_int_equal(request->query.ptr == fk__http_empty_query,
+                     fk_equal(request->path, FK_LIT("/a")));
+}
+
+static void a_waiting_request_moves_with_its_empty_query(void **state)
+{
+    (void)state;
+    rig.on_read = expect_question_mark;
+    for (uint32_t id = 1; id <= 3; id += 2) {
+        rig.on_active = fk_pause;
+        send_fields(id, END, id == 1 ? GET("/a?") : GET("/b"));
+        assert_input("");
+        rig.on_active = NULL;
+        assert_int_equal(fk_embedded_move(rig.channel, NULL), 0);
+        assert_input(id == 1 ? "GET /a? [host=h]<>" : "GET /b? [host=h]<>");
+    }
 }
 
 static void data_beyond_the_window_resets_only_its_stream(void **state)
@@ -382,6 +406,7 @@ int main(void)
         HTTP2_TEST(a_head_can_be_rejected_and_its_body_is_then_ignored),
         HTTP2_TEST(a_streamed_body_has_no_limit_and_may_outlast_its_response),
         HTTP2_TEST(a_paused_stream_keeps_its_window_shut_while_others_go_on),
+        HTTP2_TEST(a_waiting_request_moves_with_its_empty_query),
         HTTP2_TEST(data_beyond_the_window_resets_only_its_stream),
         HTTP2_TEST(a_shut_window_makes_only_its_stream_unwritable),
         HTTP2_TEST(streams_take_turns_a_frame_each),
