@@ -103,9 +103,13 @@ static int open_channel(const fk__receiver *receiver, const fk__handoff *handoff
     const fk__listener_config *config = &receiver->listeners[handoff->listener];
     if (config->received) {
         fk_gauge_add(&fk__standard[FK__CONNECTIONS], 1);
-        fk_counter_add(&fk__standard[state.len > 0 ? FK__MIGRATIONS : FK__ACCEPTED], 1);
+        if (state.len == 0)
+            fk_counter_add(&fk__standard[FK__ACCEPTED], 1);
     }
-    return fk__socket_adopt(receiver->loop, handoff->fd, config, state);
+    int err = fk__socket_adopt(receiver->loop, handoff->fd, config, state);
+    if (state.len > 0 && config->received && !err)
+        fk_counter_add(&fk__standard[FK__MIGRATIONS], 1);
+    return err;
 }
 
 static bool has_listener(const fk__receiver *receiver, uint32_t index)

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from support import ROOT
+from support.admin import ADMIN, Admin
 from support.http import format_request
 from support.migrating import owner, wait_for_exit, worker_of
 
@@ -58,6 +59,19 @@ def test_a_raised_version_drains(start, config, first):
     assert server.log.count("does not read version 1 of the state of handler 'session'") == 1
     assert "work cannot be handed over" in server.log
     assert not server.complaints
+
+
+def test_a_state_that_changed_without_its_version_costs_its_connections(start, config):
+    config.write_text("undeclared = on")
+    server = start(*ADMIN)
+    connections = [server.http() for _ in range(3)]
+    (old,) = set(map(owner, connections))
+    config.write_text("undeclared = on\nstate = 2")
+    assert server.reload() == "finished"
+    assert all(connection.at_end() for connection in connections)
+    assert owner(server.http()) != old
+    assert server.log.count("closing a connection whose saved state does not fit") == 3
+    assert Admin(server).metrics()["fyke_migrations_total"] == 0
 
 
 @pytest.mark.parametrize(
