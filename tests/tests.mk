@@ -68,6 +68,9 @@ $(TEST_OBJECTS): private SPEED = -O0
 $(TEST_OBJECTS): private LTO =
 $(TEST_OBJECTS): private HARDENING =
 
+# Some tests look for their own file's name in a backtrace, whatever CFLAGS is.
+$(TEST_OBJECTS): private COMPILE += -g
+
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
 # For tests/support/allocation.c. The linker cannot wrap a call that -flto has resolved.
