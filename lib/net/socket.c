@@ -233,22 +233,38 @@ static void queue_write(fk_ctx *head, fk_msg msg)
 
 static void send_all_corked(void *arg);
 
+/* Makes the loop's cork, or grows it for a write of `len` bytes. Returns it, or NULL. */
+__attribute__((noinline)) static fk__cork *make_cork_room(fk_loop *loop, size_t len)
+{
+    fk__cork **cork = fk__loop_cork(loop);
+
+    if (*cork)
+        return len <= FK__CORK_SHORT_WRITE && fk__cork_grow(*cork, fk_loop_spare_memory(loop) / 8)
+                   ? *cork
+                   : NULL;
+    *cork = calloc(1, sizeof **cork);
+    if (*cork) {
+        (*cork)->task = (fk_task){ .run = send_all_corked, .arg = *cork };
+        fk__cork_reset(*cork);
+    }
+    return *cork;
+}
+
 /* Gives the socket an entry in the cork, if it has no other output and `len` bytes would fit. */
 static bool open_corked(fk_ctx *head, struct socket *socket, size_t len)
 {
     size_t max = MIN(fk__socket_high_water(options_of(head)), max_queued_of(head));
+    max = MIN(max, FK__MAX_CORKED);
     if (socket->corked || socket->queue || socket->blocked || socket->output != OUTPUT_OPEN ||
-        socket->watch.fd < 0 || len == 0 || len > MIN(max, FK__MAX_CORKED))
+        socket->watch.fd < 0 || len == 0 || len > max)
         return false;
 
-    fk__cork **cork = fk__loop_cork(fk_loop_of(head));
-    if (!*cork && (*cork = calloc(1, sizeof **cork)))
-        (*cork)->task = (fk_task){ .run = send_all_corked, .arg = *cork };
-    if (!*cork)
+    fk__cork *cork = cork_of(head);
+    if ((!cork || !fk__cork_has_room(cork)) && !(cork = make_cork_room(fk_loop_of(head), len)))
         return false;
-    fk_task_queue_tail(fk_loop_of(head), &(*cork)->task);
-    socket->corked = fk__cork_open(*cork, head, max);
-    return socket->corked;
+    fk_task_queue_tail(fk_loop_of(head), &cork->task);
+    socket->corked = fk__cork_open(cork, head, max);
+    return true;
 }
 
 __attribute__((noinline)) static void cork_or_queue(fk_ctx *head, fk_msg msg)
@@ -398,7 +414,7 @@ static void send_all_corked(void *arg)
         for (size_t i = 0; i < count; i++)
             after_corked(heads[i], &sends[i]);
     }
-    cork->count = cork->len = 0;
+    fk__cork_reset(cork);
 }
 
 static void send_output(fk_ctx *head)
@@ -494,8 +510,7 @@ static ssize_t read_available(fk_ctx *head, struct socket *socket)
     return received == -EAGAIN ? (ssize_t)total : received;
 }
 
-/* A socket that has failed or is closing sends now, and so does any while the cork is filling up.
- */
+/* A socket that has failed or is closing sends now, and so does any while the cork is full. */
 static bool can_stay_corked(const fk_ctx *head, const struct socket *socket, ssize_t received)
 {
     return socket->corked && received > 0 && socket->output == OUTPUT_OPEN &&

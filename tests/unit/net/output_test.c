@@ -1,4 +1,5 @@
 /* Writing a socket: order, water marks, limits, write futures and closing. */
+#include "lib/loop/internal.h"
 #include "lib/loop/sender.h"
 #include "lib/net/cork.h"
 #include "tests/unit/net/fixture.h"
@@ -55,32 +56,89 @@ static void act_at_random(struct client *client, size_t max_size, uint64_t *seed
     }
 }
 
-/* The sockets outnumber the cork's entries, and their writes outgrow its buffer. */
-static void interleaved_writes_reach_their_own_peers_in_order(void **state)
+enum { CLIENTS = 2 * FK__CORK_ENTRIES + 50 };
+static struct client clients[CLIENTS];
+
+static void serve_clients(void)
 {
-    (void)state;
-    enum { COUNT = FK__CORK_ENTRIES + 50 };
-    static struct client clients[COUNT];
     struct rlimit files;
-    uint64_t seed = 1;
 
     assert_int_equal(getrlimit(RLIMIT_NOFILE, &files), 0);
     files.rlim_cur = files.rlim_max;
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &files), 0);
-    for (size_t i = 0; i < COUNT; i++) {
+    for (size_t i = 0; i < CLIENTS; i++) {
         SERVE(APP);
         clients[i] = (struct client){ .ref = served, .peer = peer };
     }
+}
+
+static void free_clients(void)
+{
+    free_loop();
+    for (size_t i = 0; i < CLIENTS - 1; i++)
+        close(clients[i].peer);
+}
+
+/* The sockets outnumber the cork's entries, and their writes outgrow its buffer. */
+static void interleaved_writes_reach_their_own_peers_in_order(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+
+    serve_clients();
     for (size_t max_size = 10; max_size <= 10000; max_size *= 10) {
-        for (size_t i = 0; i < 2 * (size_t)COUNT; i++)
+        for (size_t i = 0; i < 2 * (size_t)CLIENTS; i++)
             for (size_t repeats = 1 + random_below(&seed, 3); repeats > 0; repeats--)
-                act_at_random(&clients[i * 7 % COUNT], max_size, &seed);
-        for (size_t i = 0; i < COUNT; i++)
+                act_at_random(&clients[i * 7 % CLIENTS], max_size, &seed);
+        for (size_t i = 0; i < CLIENTS; i++)
             TURN_UNTIL(has_all_in_order(&clients[i]));
     }
-    free_loop();
-    for (size_t i = 0; i < COUNT - 1; i++)
-        close(clients[i].peer);
+    free_clients();
+}
+
+/* Returns how many of the writes waited in the cork. */
+static size_t broadcast(size_t size)
+{
+    for (size_t i = 0; i < CLIENTS; i++) {
+        fk_write_bytes(fk_ref_get(clients[i].ref), pattern(clients[i].written, size));
+        clients[i].written += size;
+    }
+
+    const fk__cork *cork = *fk__loop_cork(loop);
+    size_t corked = cork->count;
+    fk_loop_turn(loop, 0);
+    for (size_t i = 0; i < CLIENTS; i++)
+        assert_true(has_all_in_order(&clients[i]));
+    assert_ptr_equal(cork->bytes, cork->own_bytes);
+    return corked;
+}
+
+static void the_cork_grows_for_one_turn_if_a_broadcast_is_short(void **state)
+{
+    (void)state;
+    serve_clients();
+    assert_int_equal(broadcast(10), CLIENTS);
+    assert_int_equal(broadcast(FK__CORK_SHORT_WRITE), CLIENTS);
+    assert_in_range(broadcast(FK__CORK_SHORT_WRITE + 1), 1, FK__CORK_SIZE / FK__CORK_SHORT_WRITE);
+    free_clients();
+}
+
+static void the_cork_grows_within_its_limit_and_the_memory_at_hand(void **state)
+{
+    (void)state;
+    static fk__cork cork;
+    size_t entries = 0;
+
+    fk__cork_reset(&cork);
+    assert_false(fk__cork_grow(&cork, FK__CORK_SIZE));
+    for (; fk__cork_has_room(&cork) || fk__cork_grow(&cork, SIZE_MAX); entries++) {
+        assert_int_equal(fk__cork_open(&cork, NULL, 1), entries + 1);
+        fk__cork_add(&cork, pattern(entries, 1));
+    }
+    assert_int_equal(entries, 32768);
+    for (size_t i = 0; i < entries; i++)
+        assert_true(fk_equal(fk__cork_peek(&cork, (uint16_t)(i + 1)), pattern(i, 1)));
+    fk__cork_reset(&cork);
 }
 
 static void each_send_of_a_batch_has_its_own_result(void **state)
@@ -393,6 +451,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LOOP_TEST(output_waits_for_a_flush_or_the_end_of_the_turn),
         LOOP_TEST(interleaved_writes_reach_their_own_peers_in_order),
+        LOOP_TEST(the_cork_grows_for_one_turn_if_a_broadcast_is_short),
+        LOOP_TEST(the_cork_grows_within_its_limit_and_the_memory_at_hand),
         cmocka_unit_test_setup(interleaved_writes_reach_their_own_peers_in_order,
                                open_loop_with_a_ring),
         LOOP_TEST(each_send_of_a_batch_has_its_own_result),
