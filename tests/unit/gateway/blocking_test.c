@@ -161,6 +161,26 @@ static void call_that_a_failover_unblocks_tries_a_new_link(void **state)
     expect_result(ERROR_UNAVAILABLE, "the link to Redis was lost; the command may have run");
 }
 
+static void unblocking_does_not_wait_for_a_connection_to_another_server(void **state)
+{
+    (void)state;
+    open_pool(2);
+    struct blocking_call *call = start(0, "BLPOP k 0", NULL);
+    struct peer *blocked = expect_command("BLPOP k 0");
+    send_commands("GET k");
+    close_peer(expect_command("GET k"));
+    fk_loop_turn(the.loop, FK_SECONDS(1));
+    expect_result(-ECONNRESET, "");
+
+    assert_int_equal(blocking_call_suspend(call, &(fk_bytes){ 0 }, &(fk_time){ 0 }), -EAGAIN);
+    fk_loop_turn(the.loop, 0);
+    disconnect(blocked);
+    expect_result(ERROR_UNAVAILABLE, "the link to Redis was lost; the command may have run");
+    pass(FK_SECONDS(1));
+    assert_false(backend_is_reconnecting(&the.backend, the.backend.options.url));
+    expect_no_command();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +191,7 @@ int main(void)
         SCRIPTED_TEST(drain_ends_the_call_like_a_timeout_after_the_grace),
         SCRIPTED_TEST(endless_call_is_renewed_so_that_pings_do_not_pile_up),
         SCRIPTED_TEST(call_that_a_failover_unblocks_tries_a_new_link),
+        SCRIPTED_TEST(unblocking_does_not_wait_for_a_connection_to_another_server),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -538,6 +538,16 @@ size_t backend_count_links(const struct backend *backend, bool up)
     return count;
 }
 
+bool backend_is_reconnecting(const struct backend *backend, const char *url)
+{
+    for (size_t i = 0; i < backend->topology->master_count; i++) {
+        const struct node *node = backend->topology->masters[i];
+        if (strcmp(node->url, url) == 0)
+            return node->is_down || node->reconnect != RECONNECT_NONE;
+    }
+    return false;
+}
+
 bool backend_has_failed_over(const struct backend *backend, fk_time since)
 {
     const struct topology *topology = backend->topology;

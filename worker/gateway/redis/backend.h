@@ -143,6 +143,9 @@ const char *backend_node_url(const struct backend *backend, size_t index);
 /* Whether a connection that was made at `since` may be to a single Redis's former master. */
 bool backend_has_failed_over(const struct backend *backend, fk_time since);
 
+/* Whether a command for the master at `url` would wait for a new connection. */
+bool backend_is_reconnecting(const struct backend *backend, const char *url);
+
 /* How many masters can serve, or how many cannot. */
 size_t backend_count_links(const struct backend *backend, bool up);
 

@@ -492,6 +492,9 @@ static void unblock(void *arg)
     if (call->is_at_former_master &&
         fk_redis_url_with_address(url, url, fk_redis_address(call->link->redis)) < 0)
         return;
+    /* The next connection may be to another server, where the id is another client's. */
+    if (backend_is_reconnecting(backend_of(call), url))
+        return;
     snprintf(id, sizeof id, "%" PRId64, call->client_id);
     fk_resp_put_command(&command, (fk_bytes[]){ FK_LIT("CLIENT"), FK_LIT("UNBLOCK"), fk_text(id) },
                         3);
