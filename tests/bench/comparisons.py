@@ -84,11 +84,11 @@ def new_connections(how: str, measure: type[Cpu | Burst], at_once: int) -> Compa
     })
 
 
-def beside_memcached(name: str, workers: int) -> Comparison:
+def beside_memcached(name: str, workers: int, shares_cpu: bool = False) -> Comparison:
     return Comparison(f"memcaslap on {name}, 64 connections", "µs", "request", {
-        "kv": Memcaslap(servers.kv(workers, 256), connections=64, keys=250_000),
-        "memcached": Memcaslap(servers.memcached(workers, 256), connections=64, keys=250_000),
-    }, most_rounds=5)
+        row: Memcaslap(program(workers, 256), connections=64, keys=250_000, shares_cpu=shares_cpu)
+        for row, program in {"kv": servers.kv, "memcached": servers.memcached}.items()
+    }, most_rounds=11)
 
 
 def latency(when: str, reloads: bool) -> Comparison:
@@ -209,6 +209,7 @@ COMPARISONS = {
     "latency": latency("at rest", reloads=False),
     "reload": latency("through a reload", reloads=True),
     "kv": beside_memcached("one worker or thread", 1),
+    "kv-shared": beside_memcached("one that shares its CPU", 1, shares_cpu=True),
     "kv-two": beside_memcached("two workers or threads", 2),
     "kv-reload": Comparison(
         "A reload of 1 GiB in a million keys: the longest wait, and added memory", "ms", "reload",

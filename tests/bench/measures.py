@@ -357,10 +357,11 @@ class Memcaslap:
     program: Program
     connections: int
     keys: int  # that are stored first, to fill it
+    shares_cpu: bool = False  # with memcaslap, so that neither can fill its time with small batches
 
     @contextlib.contextmanager
     def prepare(self, setting: Setting) -> Iterator[Sampler]:
-        with servers.start(self.program, setting.redis) as server:
+        with servers.start(self.program, setting.redis, pinned=not self.shares_cpu) as server:
             with connect(f"127.0.0.1:{server.port}") as stream:
                 _fill_cache(Client(stream), self.keys, 1024)
             yield lambda: self._sample(server, setting.seconds)
