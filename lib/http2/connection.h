@@ -21,7 +21,7 @@
 #include <sys/param.h>
 
 /* Increment when the saved fields of a connection or a stream change, or their enums do. */
-enum { HTTP2_STATE_VERSION = 1 };
+enum { HTTP2_STATE_VERSION = 2 };
 
 /* What the client must send next. It only moves forward. */
 enum http2_input {
