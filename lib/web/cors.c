@@ -13,8 +13,7 @@ enum { CORS_STATE_VERSION = 1, MAX_OWN_HEADERS = 7, HEADERS_ON_STACK = 32 };
 
 /* The headers. */
 
-/* The entry of `origins` that allows this origin. It is "" if none does, and NULL if CORS is off.
- */
+/* The entry of `origins` that allows this origin: "" if none does, and NULL if CORS is off. */
 static const char *match_origin(const fk_cors_options *options, fk_bytes origin)
 {
     const char *otherwise = options->origins.count ? "" : NULL;
@@ -165,7 +164,6 @@ static void answer_preflight(fk_ctx *ctx, const fk_http_request *request, const 
     fk_http_response response = { .id = request->id, .status = 204, .headers = headers };
     fk_buf body = { 0 };
 
-    forget(fk_state(ctx), request->id); /* if it has a body, its head came first */
     if (is_allowed(match)) {
         response.header_count = 1 + put_preflight(headers + 1, options, match, request);
     } else {
@@ -182,19 +180,36 @@ static void answer_preflight(fk_ctx *ctx, const fk_http_request *request, const 
     fk_buf_clear(&body);
 }
 
-/* Returns whether the message goes on to the next stage. */
-static bool admit(fk_ctx *ctx, fk_msg msg)
+/* The refusal needs no memory, and the page can read it. */
+static void refuse_for_memory(fk_ctx *ctx, const fk_http_request *request, const char *match)
+{
+    fk_http_header headers[MAX_OWN_HEADERS];
+
+    fk_http_respond(
+        ctx, &(fk_http_response){ .id = request->id,
+                                  .status = 503,
+                                  .content_type = "application/json",
+                                  .headers = headers,
+                                  .header_count = put_headers(headers, fk_config(ctx), match),
+                                  .body = FK_LIT("{\"error\":\"the server is out of memory\"}") });
+}
+
+/*
+ * Returns whether the message goes on to the next stage. `is_head` is for the event that comes
+ * before a body. After that, a streamed request must go on, since its chunks will follow.
+ */
+static bool admit(fk_ctx *ctx, fk_msg msg, bool is_head)
 {
     const fk_http_request *request = FK_AS(fk_http_request, msg);
     const char *match = request ? match_request(fk_config(ctx), request) : NULL;
-
     if (!match)
         return true;
-    if (fk_equal(request->method, FK_LIT("OPTIONS")) && !request->body_follows &&
-        asked_method(request))
+
+    bool may_answer = is_head || !request->body_follows;
+    if (may_answer && fk_equal(request->method, FK_LIT("OPTIONS")) && asked_method(request))
         answer_preflight(ctx, request, match);
-    else if (!remember(fk_state(ctx), request->id, match))
-        fk_fail(ctx, -ENOMEM);
+    else if (!remember(fk_state(ctx), request->id, match) && may_answer)
+        refuse_for_memory(ctx, request, match);
     else
         return true;
     return false;
@@ -202,13 +217,13 @@ static bool admit(fk_ctx *ctx, fk_msg msg)
 
 static void on_read(fk_ctx *ctx, fk_msg msg)
 {
-    if (admit(ctx, msg))
+    if (admit(ctx, msg, false))
         fk_fire_read(ctx, msg);
 }
 
 static void on_event(fk_ctx *ctx, fk_msg event)
 {
-    if (admit(ctx, event))
+    if (admit(ctx, event, true))
         fk_fire_event(ctx, event);
 }
 
@@ -276,15 +291,17 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
     return 0;
 }
 
-/* Each origin is matched again, since a reload may have changed the options. */
+/*
+ * Each origin is matched again, since a reload may have changed the options. Without memory a
+ * response goes without the headers, which is better than losing the connection.
+ */
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
     fk_saved saved = { .rest = state };
 
     while (saved.rest.len > 0 && !saved.failed) {
         uint32_t id = (uint32_t)fk_restore_number(&saved);
-        if (!remember(fk_state(ctx), id, match_origin(fk_config(ctx), fk_restore_bytes(&saved))))
-            return -ENOMEM;
+        remember(fk_state(ctx), id, match_origin(fk_config(ctx), fk_restore_bytes(&saved)));
     }
     return saved.failed ? -EPROTO : 0;
 }

@@ -146,6 +146,7 @@ def test_connection_follows_reloads_that_turn_cors_on_and_off(configured, redis)
         response = client.connection.response()
         assert json_of(response) == {"result": ["list", "item"]}
         assert response.headers.get("access-control-allow-origin") == allowed
+        assert client.request("OPTIONS", "/", None, page).status == (204 if text else 405)
 
 
 @pytest.mark.soak

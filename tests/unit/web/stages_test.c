@@ -99,16 +99,13 @@ static void a_listed_origin_wins_over_a_star_before_it(void **state)
                     ALLOWS("https://a") "Access-Control-Allow-Credentials: true\r\n");
 }
 
-static void a_preflight_with_a_body_is_not_remembered(void **state)
+static void a_preflight_with_a_body_is_answered_at_its_head(void **state)
 {
     (void)state;
     connect_with((fk_cors_options){ .origins = { origins, 1 } });
     send_head("OPTIONS /now", FROM("https://a") PREFLIGHT, 1);
-    fk_embedded_feed(channel, FK_LIT("x"));
-    assert_int_equal(status_of(output()), 204);
-
-    const fk_buf *open_requests = fk_state(fk_pipeline_find(fk_embedded_head(channel), "cors"));
-    assert_int_equal(fk_buf_len(open_requests), 0);
+    assert_contains(output(), "Access-Control-Allow-Methods: PUT\r\n");
+    assert_null(fk_embedded_head(channel)); /* as after any answer that leaves a body unread */
 }
 
 static void late_responses_get_their_own_origins_after_a_move(void **state)
@@ -135,6 +132,30 @@ static void late_responses_get_their_own_origins_after_a_move(void **state)
     fk_http_header own = { FK_LIT("Access-Control-Allow-Origin"), FK_LIT("x") };
     assert_contains(respond((fk_http_response){ .id = 4, .headers = &own, .header_count = 1 }),
                     "OK\r\n" ALLOWS("x") "Date");
+}
+
+static void without_memory_a_request_gets_a_503_that_the_page_can_read(void **state)
+{
+    const fk_http_header origin = { FK_LIT("Origin"), FK_LIT("https://a") };
+    fk_http_request request = { .id = 1,
+                                .method = FK_LIT("GET"),
+                                .path = FK_LIT("/now"),
+                                .headers = &origin,
+                                .header_count = 1 };
+
+    (void)state;
+    connect_with((fk_cors_options){ .origins = { origins, 1 } });
+    ask("GET /later");
+    fail_allocation(1);
+    fk_fire_read(fk_pipeline_find(fk_embedded_head(channel), "http"),
+                 FK_MSG(fk_http_request, &request));
+    assert_true(allocation_has_failed());
+    fk_embedded_advance(channel, 0);
+
+    const char *response = output();
+    assert_refused(response, 503, "memory");
+    assert_contains(response, ALLOWS("https://a"));
+    assert_int_equal(status_of(ask("GET /now")), 200);
 }
 
 static void a_stage_that_comes_late_can_be_told_of_a_request(void **state)
@@ -274,8 +295,10 @@ int main(void)
         cmocka_unit_test_teardown(only_listed_origins_are_allowed, disconnect),
         cmocka_unit_test_teardown(a_preflight_is_answered_by_the_stage, disconnect),
         cmocka_unit_test_teardown(a_listed_origin_wins_over_a_star_before_it, disconnect),
-        cmocka_unit_test_teardown(a_preflight_with_a_body_is_not_remembered, disconnect),
+        cmocka_unit_test_teardown(a_preflight_with_a_body_is_answered_at_its_head, disconnect),
         cmocka_unit_test_teardown(late_responses_get_their_own_origins_after_a_move, disconnect),
+        cmocka_unit_test_teardown(without_memory_a_request_gets_a_503_that_the_page_can_read,
+                                  disconnect),
         cmocka_unit_test_teardown(a_stage_that_comes_late_can_be_told_of_a_request, disconnect),
         cmocka_unit_test_teardown(no_text_forges_an_event, disconnect),
         cmocka_unit_test_teardown(a_stream_moves_and_beats_while_it_is_silent, disconnect),

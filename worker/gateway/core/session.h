@@ -61,7 +61,7 @@ struct session {
 /* Has the current request look at the session again, later in this turn. */
 void session_wake(struct session *session);
 
-/* The same at once, for a stream: its last event must come before the front end closes. */
+/* Runs the current request's task now, which may free it. A stream can then send a last event. */
 void session_wake_now(struct session *session);
 
 /*

@@ -142,6 +142,11 @@ static void serve(fk_ctx *ctx, const fk_http_request *request)
     bool by_pattern = endpoint->kind == ENDPOINT_PSUBSCRIBE;
     struct error error;
 
+    /* The CORS stage has taken any preflight, so this only asks for the methods. */
+    if (gateway->cors.origins.count && fk_equal(request->method, FK_LIT("OPTIONS"))) {
+        response_send_options(&response);
+        return;
+    }
     if (!request_check_head(gateway->core, request, endpoint, &response) || request->body_follows)
         return;
     response_note_client(&response, ctx, request);
@@ -160,8 +165,6 @@ static int restore(const struct http_gateway *gateway, struct http_session *sess
     const struct principal *principal = gateway_find_principal(gateway->core, header.token);
 
     response.principal = principal;
-    if (session && header.kind == SAVED_JOB_V1) /* no CORS stage has seen its request */
-        fk_cors_admit(fk_ref_get(session->client), response.id, header.origin);
     if (header.kind == SAVED_JOB || header.kind == SAVED_JOB_V2 || header.kind == SAVED_JOB_V1) {
         struct saved_job job = { .principal = principal,
                                  .redis_name = header.redis_name,
@@ -169,6 +172,8 @@ static int restore(const struct http_gateway *gateway, struct http_session *sess
                                  .has_results = response.state != RESPONSE_EMPTY,
                                  .has_history = header.kind == SAVED_JOB,
                                  .rest = state };
+        if (session && header.origin.len) /* it comes from a gateway without the CORS stage */
+            fk_cors_admit(fk_ref_get(session->client), response.id, header.origin);
         job_restore(session ? &session->base : NULL, job, &response.base);
     } else if (session && (header.kind == SAVED_STREAM || header.kind == SAVED_STREAM_V1)) {
         sse_restore(&session->base, &response, header,
@@ -312,7 +317,7 @@ static int on_save(fk_ctx *ctx, fk_buf *state)
     return session->member ? group_save(session, state) : session_save(session, state);
 }
 
-/* The connection may bring any of the stages, whatever the settings. The others go again. */
+/* The old worker may have had any of the three stages. Those with no saved state are removed. */
 static int on_restore(fk_ctx *ctx, fk_bytes state)
 {
     (void)state;

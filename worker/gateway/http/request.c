@@ -66,15 +66,6 @@ static bool is_method(const fk_http_request *request, const char *method)
     return fk_equal(request->method, fk_text(method));
 }
 
-/* The CORS stage answers a preflight, so any OPTIONS here only asks for the methods. */
-static void answer_other_method(const fk_http_request *request, struct http_response *response)
-{
-    if (is_method(request, "OPTIONS") && fk_pipeline_find(fk_ref_get(response->client), "cors"))
-        response_send_options(response);
-    else
-        response_send_status(response, 405, "the method must be GET, HEAD, POST or PUT");
-}
-
 static bool find_bearer_token(const fk_http_request *request, fk_bytes *token)
 {
     const fk_bytes *field = fk_http_find_header(request, FK_LIT("authorization"));
@@ -146,10 +137,10 @@ static bool has_token(const fk_http_request *request)
 static bool answer_health_check(const fk_http_request *request, const struct endpoint *endpoint,
                                 struct http_response *response)
 {
-    bool asks_health = endpoint == &health;
+    bool asks_health = endpoint->kind == ENDPOINT_HEALTH;
 
-    if ((!asks_health && endpoint != &root) || request_has_body(request) || request->body.len ||
-        request->body_follows || (!asks_health && has_token(request)))
+    if ((!asks_health && endpoint->kind != ENDPOINT_ROOT) || request_has_body(request) ||
+        request->body.len || request->body_follows || (!asks_health && has_token(request)))
         return false;
     if (asks_health && !fk_worker_is_healthy()) {
         response_send_status(response, 503, "unhealthy");
@@ -190,7 +181,7 @@ const struct principal *request_check_head(const struct gateway *gateway,
 
     if (!is_method(request, "GET") && !is_method(request, "POST") && !is_method(request, "PUT") &&
         !is_method(request, "HEAD")) {
-        answer_other_method(request, response);
+        response_send_status(response, 405, "the method must be GET, HEAD, POST or PUT");
         return NULL;
     }
     if (answer_health_check(request, endpoint, response))
@@ -260,19 +251,19 @@ bool request_read_batch(const fk_http_request *request, const struct endpoint *e
     if (!read_format(request, response, error))
         return false;
 
-    if (endpoint == &pipeline) {
+    if (endpoint->kind == ENDPOINT_PIPELINE) {
         batch->kind = BATCH_PIPELINE;
         response->is_list = true;
         return json_read_batch(request->body, &batch->entries, &batch->count, error);
     }
-    if (endpoint == &transaction) {
+    if (endpoint->kind == ENDPOINT_TRANSACTION) {
         batch->kind = BATCH_TRANSACTION;
         response->is_list = true;
         if (response->format == FORMAT_RESP)
             response->format = FORMAT_JSON;
         return read_transaction(request->body, batch, error);
     }
-    if (endpoint != &root)
+    if (endpoint->kind != ENDPOINT_ROOT)
         return read_path(request, batch, error);
     if (request->body.len == 0)
         return error_set(error, ERROR_INVALID,

@@ -84,7 +84,7 @@ enum saved_kind { SAVED_JOB_V1 = 1, SAVED_STREAM_V1, SAVED_JOB_V2, SAVED_STREAM,
 struct saved_header {
     uint64_t kind;
     fk_bytes token;
-    fk_bytes origin;     /* of the page that has a stream; in version 1, also of a job's */
+    fk_bytes origin;     /* of a stream's page; earlier gateways saved a job's too */
     fk_bytes redis_name; /* empty in version 1 */
 };
 

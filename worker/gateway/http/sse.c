@@ -131,6 +131,9 @@ static void send_head(struct sink *sink, struct session *session)
 /* Only a connection that has a stream pays for the stage. It has one already after most moves. */
 static void hold_open(const struct sse *sse, struct session *session)
 {
+    if (session->hung_up) /* the stage would close before the stream can say why it ends */
+        return;
+
     fk_ctx *ctx = session_context(session);
     int err =
         fk_pipeline_find(ctx, "sse") ? 0 : fk_pipeline_add_before(ctx, "gateway", fk_sse(NULL));
