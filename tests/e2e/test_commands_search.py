@@ -65,7 +65,7 @@ class Machine:
 
     def __init__(self, serve, pid):
         self._serve = serve
-        self._enter = ["--mount", f"--target={pid}"]
+        self._enter = ["--mount", "--root", "--wd", f"--target={pid}"]  # the root may be a chroot
         self.root = Path(f"/proc/{pid}/root")
 
     def _words(self, user, variables):

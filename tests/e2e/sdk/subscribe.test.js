@@ -1,6 +1,19 @@
 const { deepStrictEqual: same, match } = require("node:assert");
+const diagnostics = require("node:diagnostics_channel");
 const { EventEmitter, on } = require("node:events");
 const { redisTest } = require("./client.js");
+
+const streams = [];
+diagnostics.subscribe("undici:client:sendHeaders", ({ request, socket }) => {
+  if (request.path.includes("subscribe")) streams.push(socket);
+});
+
+// Node 18's fetch ignores an abort once its request has been garbage collected. The stream would
+// then stay open, and the process would never exit.
+async function leave(subscriber) {
+  await subscriber.unsubscribe();
+  for (const socket of streams.splice(0)) socket.destroy();
+}
 
 // Gives a function that waits for the subscriber's next event, as [type, data].
 function listen(subscriber) {
@@ -20,7 +33,7 @@ redisTest("messages come back as they were published", async (redis) => {
     await redis.publish("room/1", message);
     same(await next(), ["message", { channel: "room/1", message }]);
   }
-  await subscriber.unsubscribe();
+  await leave(subscriber);
 });
 
 redisTest("patterns", async (redis) => {
@@ -29,7 +42,7 @@ redisTest("patterns", async (redis) => {
   same(await next(), ["psubscribe", 1]);
   await redis.publish("room:2", "hi");
   same(await next(), ["pmessage", { pattern: "room:*", channel: "room:2", message: "hi" }]);
-  await subscriber.unsubscribe();
+  await leave(subscriber);
 });
 
 redisTest("a message that the client cannot read is an error, and the next arrives", async (redis) => {
@@ -42,5 +55,5 @@ redisTest("a message that the client cannot read is an error, and the next arriv
   same(type, "error");
   match(message, /1 MiB/);
   same(await next(), ["message", { channel: "big", message: "small" }]);
-  await subscriber.unsubscribe();
+  await leave(subscriber);
 });
