@@ -139,6 +139,7 @@ static void the_cork_grows_within_its_limit_and_the_memory_at_hand(void **state)
     for (size_t i = 0; i < entries; i++)
         assert_true(fk_equal(fk__cork_peek(&cork, (uint16_t)(i + 1)), pattern(i, 1)));
     fk__cork_reset(&cork);
+    free_loop();
 }
 
 static void each_send_of_a_batch_has_its_own_result(void **state)
