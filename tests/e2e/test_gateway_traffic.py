@@ -1,5 +1,6 @@
 """Links to Redis that are idle, or are filled by one large value."""
 
+import re
 import time
 
 import pytest
@@ -71,14 +72,19 @@ def test_large_value_on_a_slow_link_holds_nobody_up(start_gateway, redis, proxy_
 def test_eight_links_at_most_are_left_to_large_values(start_gateway, redis, proxy_to):
     proxy = proxy_to(redis, rate=MEBIBYTE)
     gateway = start_gateway(proxy.url, "--redis-timeout", "10m", "--memory", "1G")
-    redis.call("SETRANGE", "large", 16 * MEBIBYTE, "x")
+    redis.call("SET", "large", b"x" * 32 * MEBIBYTE)  # more than the sockets' buffers hold
     for links in range(1, 10):
         wait_until(lambda: proxy.connections == links, "another link")
         client = GatewayClient(gateway)
         client.connection.send(client.format("GET", "/get/large"))
     goal = proxy.carried + 9 * MEBIBYTE // 2
     wait_until(lambda: proxy.carried > goal, "half a second's worth on each link")
-    assert proxy.connections == 9
+
+    # A probe may open a connection too, so count those on which Redis has a reply waiting.
+    client = GatewayClient(gateway)
+    client.connection.send(client.format("GET", "/get/large"))
+    wait_until(lambda: b"cmdstat_get:calls=10," in redis.call("INFO", "commandstats"), "a tenth")
+    assert len(re.findall(rb" omem=[1-9]", redis.call("CLIENT", "LIST"))) == 9
     redis.stop()
     proxy.rate = None
 
