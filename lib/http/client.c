@@ -115,8 +115,9 @@ static void end_response(struct codec *codec, size_t input_left)
 
 static enum http_error parse_body(struct http_body_parser *parser, fk_bytes *in, fk_bytes *data)
 {
-    enum http_error error = fk__http_parse_body(parser, in, data);
+    parser->body_budget = SIZE_MAX; /* there is no limit, so a move need not save what is left */
 
+    enum http_error error = fk__http_parse_body(parser, in, data);
     return error <= HTTP_INCOMPLETE && parser->trailer_count > HTTP_MAX_FIELDS
                ? HTTP_TRAILERS_TOO_LARGE
                : error;
