@@ -20,8 +20,11 @@
 
 #include <sys/param.h>
 
-/* Increment when the saved fields of a connection or a stream change, or their enums do. */
-enum { HTTP2_STATE_VERSION = 2 };
+/*
+ * Increment when the saved fields of a connection or a stream change, or their enums do. Keep
+ * reading version 1, or no connection moves from 0.1.0: see fk__state_versions_send().
+ */
+enum { HTTP2_STATE_VERSION = 1 };
 
 /* What the client must send next. It only moves forward. */
 enum http2_input {
