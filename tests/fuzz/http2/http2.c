@@ -221,9 +221,10 @@ static void start_request(fk_bytes *script)
     CHECK(exchange_of(exchange->id) == exchange);
 }
 
+/* Only once: told twice about an unsent request, nghttp2 1.52 resets a stream that is idle. */
 static void cancel(struct exchange *exchange)
 {
-    if (exchange->id && !exchange->is_closed) {
+    if (exchange->id && !exchange->is_closed && !exchange->was_cancelled) {
         exchange->was_cancelled = true;
         CHECK(nghttp2_submit_rst_stream(run.client, 0, exchange->id, NGHTTP2_CANCEL) == 0);
     }
