@@ -118,9 +118,7 @@ static enum http_error parse_body(struct http_body_parser *parser, fk_bytes *in,
     parser->body_budget = SIZE_MAX; /* there is no limit, so a move need not save what is left */
 
     enum http_error error = fk__http_parse_body(parser, in, data);
-    return error <= HTTP_INCOMPLETE && parser->trailer_count > HTTP_MAX_FIELDS
-               ? HTTP_TRAILERS_TOO_LARGE
-               : error;
+    return parser->trailer_count > HTTP_MAX_FIELDS ? HTTP_TRAILERS_TOO_LARGE : error;
 }
 
 static size_t read_body(fk_ctx *ctx, struct codec *codec, fk_bytes in)

@@ -266,6 +266,21 @@ static void too_many_fields_or_trailers_are_refused(void **state)
     }
 }
 
+static void too_many_trailers_are_reported_before_a_malformed_one_in_the_same_read(void **state)
+{
+    (void)state;
+    fk_buf trailers = { 0 };
+
+    for (int fields = 0; fields <= 100; fields++)
+        fk_buf_put(&trailers, FK_LIT("A: b\r\n"));
+    fk_buf_put(&trailers, FK_LIT("no colon\r\n"));
+    WRITE(fk_http_request, .id = 1);
+    fk_embedded_feed(channel, FK_LIT("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"));
+    fk_embedded_feed(channel, fk_buf_bytes(&trailers));
+    assert_failed(-EMSGSIZE);
+    fk_buf_clear(&trailers);
+}
+
 static void each_part_of_a_response_may_reach_its_limit(void **state)
 {
     static const struct {
@@ -305,6 +320,7 @@ int main(void)
         TEST(responses_read_the_same_in_any_pieces_and_across_moves),
         TEST(a_response_that_ends_early_is_an_error),
         TEST(too_many_fields_or_trailers_are_refused),
+        TEST(too_many_trailers_are_reported_before_a_malformed_one_in_the_same_read),
         TEST(each_part_of_a_response_may_reach_its_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
